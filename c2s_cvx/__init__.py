@@ -1,0 +1,35 @@
+"""Certified solvers, cross-checks and property tests for two multi-task models.
+
+Each public name loads its module on first use, so importing the package costs almost nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "api": ("cvxpy_model", "solve", "solve_path"),
+    "status": ("ConvergenceWarning", "SolverError", "Status"),
+    "validation": ("TooLargeError",),
+    "hierarchical.problem": ("HierarchicalProblem",),
+    "hierarchical.solution": ("Solution",),
+    "hierarchical.certificate": ("certify",),
+    "split.problem": ("SplitProblem",),
+    "split.solution": ("SplitSolution",),
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names}
+_SUBMODULES = ("datasets", "files", "plots", "prox", "testing")
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"c2s_cvx.{name}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'c2s_cvx' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"c2s_cvx.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

@@ -1,0 +1,61 @@
+"""How kernels are compiled, and how they reach BLAS and LAPACK."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import get_cython_function_address, intrinsic
+
+# Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "no_cfunc_wrapper": True,
+}
+
+# The one-letter options of BLAS and LAPACK.
+LOWER, UPPER, PLAIN, TRANSPOSED = (ord(letter) for letter in "LUNT")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile scalar loops, cached on disk wherever there is somewhere to write."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # a read-only install with no writable home
+        return numba.njit(**_OPTIONS)(function)
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels of the same file call. It is cached as part of them."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def fortran(library: str, name: str) -> Any:
+    """A routine of SciPy's "blas" or "lapack", callable inside kernels with Fortran's argument list.
+
+    Arrays pass their first element's address, and Fortran sees a C-ordered matrix transposed. This
+    compiles in milliseconds, where `np.linalg` inside a kernel takes seconds, and it can be cached.
+    """
+    symbol = f"c2s_cvx_{name}"
+    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+
+    def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+        addresses = []
+        for kind, value in zip(signature.args[0], cgutils.unpack_tuple(builder, packed[0]), strict=True):
+            if isinstance(kind, types.Array):
+                address = context.make_array(kind)(context, builder, value).data
+            else:
+                scalar = types.int32 if isinstance(kind, types.Integer) else types.float64
+                address = cgutils.alloca_once_value(builder, context.cast(builder, value, kind, scalar))
+            addresses.append(builder.bitcast(address, cgutils.voidptr_t))
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(addresses))
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), addresses)
+        return context.get_dummy_value()
+
+    def routine(typing_context, *arguments):  # type: ignore[no-untyped-def]
+        return types.none(types.StarArgTuple.from_types(arguments)), generate
+
+    return intrinsic(routine)

@@ -1,0 +1,124 @@
+"""Checks of users' arguments. Every error names the argument and the place in it."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+Indices = NDArray[np.intp]
+AnyArray = TypeVar("AnyArray", bound=np.ndarray)
+
+EPSILON = float(np.finfo(np.float64).eps)
+MAX_ENTRIES = 1_000_000_000  # 8 GB of float64 in one array
+MAX_MAGNITUDE = 1e50  # the solvers form sixth powers, which must not overflow
+
+
+class TooLargeError(ValueError):
+    """The input is past a stated limit."""
+
+
+def require_size(name: str, shape: tuple[int, ...], limit: int = MAX_ENTRIES) -> None:
+    """Refuse a dense array of this shape before anything allocates it."""
+    entries = math.prod(shape)
+    if entries > limit:
+        raise TooLargeError(
+            f"{name} would have shape {shape} and need {8 * entries / 1e9:,.1f} GB; "
+            f"the limit is {limit:,} entries ({8 * limit / 1e9:,.1f} GB)"
+        )
+
+
+def frozen(array: AnyArray) -> AnyArray:
+    """The same array, made read-only."""
+    array.setflags(write=False)
+    return array
+
+
+def float_array(name: str, values: Any, dimensions: int) -> Array:
+    """A finite, C-ordered, read-only float64 copy, so later edits by the caller cannot reach it.
+
+    Where a vector is wanted, a single row or column will do.
+    """
+    require_size(name, getattr(values, "shape", ()))
+    columns = getattr(values, "columns", None)
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.astype(np.float64).filled(np.nan)
+    try:
+        given = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{name} is ragged: its rows differ in length") from None
+    if dimensions == 1 and given.ndim == 2 and 1 in given.shape:
+        given = given.ravel()
+    if given.ndim != dimensions:
+        raise ValueError(f"{name} must be {dimensions}-dimensional, but has shape {given.shape}")
+    if given.dtype.kind in "cmM":
+        raise ValueError(f"{name} must hold real numbers, not {given.dtype}")
+    try:
+        array = np.array(given, dtype=np.float64, order="C")
+    except (TypeError, ValueError):
+        index = next(index for index, cell in np.ndenumerate(given) if not _is_number(cell))
+        raise ValueError(
+            f"{name} has {given.item(index)!r} at {_place(index, columns)}: not a number"
+        ) from None
+    # One pass without a temporary: NaN, infinity and huge entries all show in the sum of squares.
+    flat = array.reshape(-1)
+    if not np.einsum("i,i", flat, flat) <= MAX_MAGNITUDE**2:
+        for index in map(tuple, np.argwhere(~(np.abs(array) <= MAX_MAGNITUDE))[:1]):
+            need = f"at most {MAX_MAGNITUDE:g} in size" if np.isfinite(array[index]) else "finite"
+            raise ValueError(f"{name} has {array[index]} at {_place(index, columns)}: values must be {need}")
+    return frozen(array)
+
+
+def _is_number(cell: Any) -> bool:
+    try:
+        float(cell)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _place(index: tuple[int, ...], columns: Any) -> str:
+    if len(index) == 1:
+        return f"row {index[0]}"
+    return f"row {index[0]}, column {index[1] if columns is None else repr(columns[index[1]])}"
+
+
+def require_length(name: str, values: np.ndarray, length: int, what: str = "rows") -> None:
+    """Require one entry for each of X's `length` rows (or columns)."""
+    if len(values) != length:
+        raise ValueError(f"{name} has {len(values)} entries, but X has {length} {what}")
+
+
+def require_nonnegative(name: str, values: Array) -> None:
+    """Require every entry to be at least 0."""
+    if values.size and values.min() < 0:
+        index = tuple(np.argwhere(values < 0)[0])
+        raise ValueError(f"{name} has {values[index]} at {_place(index, None)}: values must not be negative")
+
+
+def number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
+    """A positive finite number; `zero` and `infinite` admit those two as well."""
+    if isinstance(value, float | numbers.Real) and (
+        0 < value < math.inf or (zero and value == 0) or (infinite and value == math.inf)
+    ):
+        return float(value)
+    kind = ("" if infinite else "finite ") + ("number of at least 0" if zero else "number above 0")
+    raise ValueError(f"{name} must be a {kind}, not {value}")
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    """A whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def choice(name: str, value: Any, options: Iterable[Any]) -> None:
+    """Require one of the options."""
+    if value not in (options := tuple(options)):
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")

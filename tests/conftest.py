@@ -1,0 +1,17 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+# The test problems are tiny, and workers that each spin BLAS threads only slow one another.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
