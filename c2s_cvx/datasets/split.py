@@ -1,0 +1,74 @@
+"""Multi-view data from a known SPLIT model, like the case study of the supplement's Section 5."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.validation import Array, count, number, require_size
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PlantedSplit:
+    """One design and target vector per task, and the factors that produced them."""
+
+    Xs: list[Array]
+    ys: list[Array]
+    view_sizes: tuple[int, ...]
+    A: Array
+    B: Array
+    H: Array
+    W: Array
+    Theta: Array
+
+    def problem(self, **options: Any) -> SplitProblem:
+        """These data as a problem: by default with the true number of topics and the case study's penalties.
+
+        For a loss other than "squared" the labels are the targets' signs, and the penalties default to 1.
+        """
+        if options.get("loss", "squared") == "squared":
+            ys, defaults = self.ys, {"lambda1": 1e1, "lambda2": 1e3, "eta": 1e4}
+        else:
+            ys, defaults = [np.where(y < 0, -1.0, 1.0) for y in self.ys], {}
+        settings: dict[str, Any] = {"n_topics": len(self.H), **defaults, **options}
+        return SplitProblem(self.Xs, ys, self.view_sizes, **settings)
+
+
+def planted_split(
+    seed: int = 0,
+    *,
+    n_tasks: int = 8,
+    n_rows: int = 200,
+    view_sizes: Sequence[int] = (25, 42, 58, 75),
+    n_topics: int = 4,
+    noise: float = 1.0,
+) -> PlantedSplit:
+    """Topic k uses a third of the features of view k fully and of view k + 1 by half; task t leans on topic t.
+
+    Views and topics are counted cyclically. Designs are standard normal, and `noise` is a standard deviation.
+    """
+    sizes = tuple(count(f"view_sizes[{view}]", size) for view, size in enumerate(view_sizes))
+    n_views, n_features = count("the number of views", len(sizes)), sum(sizes)
+    topics, tasks = np.arange(count("n_topics", n_topics)), np.arange(count("n_tasks", n_tasks))
+    require_size("Xs", (n_tasks, count("n_rows", n_rows), n_features))
+    noise, rng = number("noise", noise, zero=True), np.random.default_rng(count("seed", seed, 0))
+
+    B = np.zeros((n_views, n_topics))
+    B[(topics + 1) % n_views, topics] = 0.5
+    B[topics % n_views, topics] = 1.0
+    A = np.zeros((n_features, n_topics))
+    for view, topic in np.argwhere(B):
+        chosen = sum(sizes[:view]) + rng.choice(sizes[view], -(-sizes[view] // 3), replace=False)
+        A[chosen, topic] = rng.choice([-1.0, 1.0], len(chosen)) * rng.uniform(10, 30, len(chosen))
+    H = rng.uniform(-0.1, 0.1, (n_topics, n_tasks))
+    H[tasks % n_topics, tasks] = 1.0
+    W = A * np.repeat(B, sizes, axis=0)
+    Theta = W @ H
+    Xs = [rng.standard_normal((n_rows, n_features)) for _ in tasks]
+    ys = [
+        X @ theta / n_views + noise * rng.standard_normal(n_rows)
+        for X, theta in zip(Xs, Theta.T, strict=True)
+    ]
+    return PlantedSplit(Xs, ys, sizes, A, B, H, W, Theta)

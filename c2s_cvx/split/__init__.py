@@ -1,0 +1,1 @@
+"""SPLIT: multiplicative sparse feature decomposition for multi-view multi-task learning."""

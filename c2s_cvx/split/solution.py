@@ -1,0 +1,134 @@
+"""What solving SPLIT, or one of its convex subproblems, returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from c2s_cvx.split.certificate import Stationarity
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.subproblems import Subproblem
+from c2s_cvx.status import Status
+from c2s_cvx.validation import Array, frozen
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The terms of Eq. 1 at the start and after each step that lowered it."""
+
+    loss: Array
+    penalty_A: Array
+    penalty_B: Array
+    penalty_H: Array
+
+    @classmethod
+    def of(cls, terms: Any) -> "History":
+        """From one (loss, penalty_A, penalty_B, penalty_H) per step."""
+        return cls(*frozen(np.array(terms, dtype=np.float64).reshape(-1, 4).T))
+
+    @property
+    def objective(self) -> Array:
+        return self.loss + self.penalty_A + self.penalty_B + self.penalty_H
+
+    def __len__(self) -> int:
+        return len(self.loss)
+
+
+@dataclass(frozen=True, eq=False)
+class SplitSolution:
+    """A point of Eq. 1 and its certificate.
+
+    `status` is "stationary" if no one of A, B and H can lower the objective by more than `tol` of it,
+    "zero" if Θ = 0 (always a local minimum), and otherwise "iteration_limit" or "stalled".
+    """
+
+    A: Array
+    B: Array
+    H: Array
+    view_sizes: tuple[int, ...]
+    status: Status
+    stationarity: Stationarity
+    history: History
+    iterations: int
+    method: str
+
+    @property
+    def W(self) -> Array:
+        """A ∘ B, as (features, topics)."""
+        return self.A * np.repeat(self.B, self.view_sizes, axis=0)
+
+    @property
+    def Theta(self) -> Array:
+        """W H, as (features, tasks). Task t predicts X Θ[:, t] / V."""
+        return self.W @ self.H
+
+    @property
+    def objective(self) -> float:
+        return self.stationarity.objective
+
+    @property
+    def relative_gap(self) -> float:
+        """The most that any one block could gain. It says nothing of the distance to the global minimum."""
+        return self.stationarity.largest
+
+    def __repr__(self) -> str:
+        return (
+            f"SplitSolution({self.status}, objective={self.objective:.10g}, "
+            f"largest block gain={self.relative_gap:.1e}, "
+            f"{np.count_nonzero(self.B)} of {self.B.size} blocks in use, {self.iterations} iterations)"
+        )
+
+
+def conclude(
+    problem: SplitProblem,
+    factors: tuple[Array, Array, Array],
+    stationarity: Stationarity,
+    terms: Any,
+    *,
+    method: str,
+    iterations: int,
+    max_iter: int,
+    tol: float,
+) -> SplitSolution:
+    """Give a solver's last point the status that its certificate earns."""
+    A, B, H = map(frozen, factors)
+    if stationarity.largest <= tol:
+        status = Status.STATIONARY if B.any() and H.any() else Status.ZERO
+    else:
+        status = Status.ITERATION_LIMIT if iterations >= max_iter else Status.STALLED
+    return SplitSolution(
+        A, B, H, problem.view_sizes, status, stationarity, History.of(terms), iterations, method
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class BlockSolution:
+    """The answer `x` to a convex subproblem. `subproblem.gap(other, dual)` judges any other point sharply."""
+
+    x: Array
+    objective: float
+    gap: float
+    relative_gap: float
+    dual: Array | None
+    status: Status
+
+    @property
+    def lower_bound(self) -> float:
+        return max(self.objective - self.gap, 0.0)
+
+    def __repr__(self) -> str:
+        return (
+            f"BlockSolution({self.status}, objective={self.objective:.10g}, "
+            f"relative_gap={self.relative_gap:.1e})"
+        )
+
+
+def conclude_block(
+    subproblem: Subproblem, x: Array, dual: Array | None, tol: float, out_of_iterations: bool = False
+) -> BlockSolution:
+    """Give a point of a subproblem the status that its gap earns."""
+    objective, gap = subproblem.objective(x), subproblem.gap(x, dual)
+    relative_gap = gap / max(objective, subproblem.problem.resolution) if np.isfinite(objective) else np.inf
+    missed = Status.ITERATION_LIMIT if out_of_iterations else Status.STALLED
+    status = Status.OPTIMAL if relative_gap <= tol else missed
+    return BlockSolution(frozen(x), objective, gap, relative_gap, dual, status)

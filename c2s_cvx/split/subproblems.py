@@ -1,0 +1,232 @@
+"""SPLIT's convex subproblems, each with a duality gap computed from the raw rows."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from c2s_cvx.validation import Array, choice, float_array, require_length
+
+if TYPE_CHECKING:
+    from c2s_cvx.split.problem import SplitProblem
+
+
+class Subproblem(ABC):
+    """A convex problem in the variable named `block`, of shape `shape`, with `fixed` held fixed.
+
+    Its objective leaves out the terms that do not depend on that variable.
+    """
+
+    def __init__(self, problem: "SplitProblem", block: str, fixed: dict[str, Array]) -> None:
+        self.problem, self.block, self.fixed = problem, block, fixed
+        self.shape = problem.shape_of(block)
+        self.nonnegative = block in ("B", "rho")
+
+    def __repr__(self) -> str:
+        return f"Subproblem({self.block} given {', '.join(self.fixed)}, of {self.problem})"
+
+    def validated(self, x: Any) -> Array:
+        """A copy of x, or a ValueError if it has the wrong shape, is not finite or is not feasible."""
+        return self.problem.validated(self.block, x)
+
+    @abstractmethod
+    def objective(self, x: Any) -> float:
+        """The value at x."""
+
+    @abstractmethod
+    def gap(self, x: Any, dual: Any = None) -> float:
+        """A proven upper bound on objective(x) − optimum.
+
+        `dual` is any vector ν over the rows, made feasible here; the default comes from x's own residual.
+        That default can be far above the true error. The `dual` of a solved subproblem is sharp.
+        """
+
+    def lower_bound(self, x: Any, dual: Any = None) -> float:
+        """A proven lower bound on the optimum."""
+        return max(self.objective(x) - self.gap(x, dual), 0.0)
+
+
+class FitSubproblem(Subproblem):
+    """minimise loss(Θ(x)) + weight·Σ magnitudes(x)^power, where Θ is linear in x."""
+
+    weight: float
+    power: int
+
+    @abstractmethod
+    def theta(self, x: Array) -> Array:
+        """Θ(x)."""
+
+    @abstractmethod
+    def pull_back(self, correlations: Array) -> Array:
+        """The adjoint of `theta`."""
+
+    def magnitudes(self, x: Array) -> Array:
+        """The sizes that are penalised."""
+        return np.abs(x)
+
+    def penalty(self, x: Array) -> float:
+        """The objective less the loss."""
+        return self.weight * float((self.magnitudes(x) ** self.power).sum())
+
+    def fitted(self, x: Array) -> Array:
+        """The fitted values at x, task after task."""
+        return self.problem.fitted(self.theta(x))
+
+    def objective(self, x: Any) -> float:
+        x = self.validated(x)
+        return self.problem.total_loss(self.fitted(x)) + self.penalty(x)
+
+    def gradient(self, x: Any) -> Array:
+        """The gradient of the loss in x (for the hinge, one subgradient)."""
+        problem = self.problem
+        dual = problem.loss_function.dual(problem.rows.y, self.fitted(self.validated(x)))
+        return -self.pull_back(problem.correlations(dual))
+
+    def gap(self, x: Any, dual: Any = None) -> float:
+        x, loss, y = self.validated(x), self.problem.loss_function, self.problem.rows.y
+        fitted = self.fitted(x)
+        if dual is None:
+            dual = loss.dual(y, fitted)
+        else:
+            dual = float_array("dual", dual, 1)
+            require_length("dual", dual, len(y), "rows over all tasks")
+            dual = loss.admissible(y, dual)
+        return self.gap_from(x, fitted, dual, self.problem.correlations(dual))
+
+    def gap_from(self, x: Array, fitted: Array, dual: Array, correlations: Array) -> float:
+        """`gap` from parts at hand: an admissible ν and its `problem.correlations`.
+
+        It is the sum of the loss's and the penalty's Fenchel–Young gaps, so nothing cancels against ‖y‖².
+        """
+        pull = self.pull_back(correlations)
+        binding = np.maximum(pull, 0.0) if self.nonnegative else pull
+        if self.power == 2:
+            shrink = 1.0
+            excess = (
+                np.square(2 * self.weight * x - binding) / (4 * self.weight) + (binding - pull) * x
+            ).sum()
+        else:
+            shrink = self.weight / max(self.weight, float(self.magnitudes(binding).max()))
+            excess = self.penalty(x) - shrink * (pull * x).sum()
+        mismatch = self.problem.loss_function.mismatch(self.problem.rows.y, fitted, shrink * dual).sum()
+        return max(float(mismatch + excess), 0.0)
+
+
+class FeatureSubproblem(FitSubproblem):
+    """A given B and H (Eq. 27): a lasso for p = 1, a ridge for p = 2."""
+
+    def __init__(self, problem: "SplitProblem", B: Array, H: Array) -> None:
+        super().__init__(problem, "A", {"B": B, "H": H})
+        self.weight, self.power, self.scales = problem.lambda1, problem.p, problem.penalty.expand(B)
+
+    def theta(self, x: Array) -> Array:
+        return (x * self.scales) @ self.fixed["H"]
+
+    def pull_back(self, correlations: Array) -> Array:
+        return (correlations @ self.fixed["H"].T) * self.scales
+
+
+class ViewSubproblem(FitSubproblem):
+    """B ≥ 0 given A and H."""
+
+    def __init__(self, problem: "SplitProblem", A: Array, H: Array) -> None:
+        super().__init__(problem, "B", {"A": A, "H": H})
+        self.weight, self.power = problem.lambda2, problem.q
+
+    def theta(self, x: Array) -> Array:
+        return (self.fixed["A"] * self.problem.penalty.expand(x)) @ self.fixed["H"]
+
+    def pull_back(self, correlations: Array) -> Array:
+        return self.problem.penalty.view_sums((correlations @ self.fixed["H"].T) * self.fixed["A"])
+
+
+class TaskSubproblem(FitSubproblem):
+    """H given A and B (Eq. 29): a ridge for each task."""
+
+    def __init__(self, problem: "SplitProblem", A: Array, B: Array) -> None:
+        super().__init__(problem, "H", {"A": A, "B": B})
+        self.weight, self.power, self.W = problem.eta, 2, A * problem.penalty.expand(B)
+
+    def theta(self, x: Array) -> Array:
+        return self.W @ x
+
+    def pull_back(self, correlations: Array) -> Array:
+        return self.W.T @ correlations
+
+
+class GroupSubproblem(FitSubproblem):
+    """W given H in Eq. 2, which for p = q = 2 is a group lasso over the blocks."""
+
+    def __init__(self, problem: "SplitProblem", H: Array) -> None:
+        if (problem.p, problem.q) != (2, 2):
+            raise ValueError(f"W given H is convex only for p = q = 2, not p = {problem.p}, q = {problem.q}")
+        super().__init__(problem, "W", {"H": H})
+        self.weight, self.power = problem.penalty.gamma, 1
+
+    def magnitudes(self, x: Array) -> Array:
+        return np.sqrt(self.problem.penalty.masses(x))
+
+    def theta(self, x: Array) -> Array:
+        return x @ self.fixed["H"]
+
+    def pull_back(self, correlations: Array) -> Array:
+        return correlations @ self.fixed["H"].T
+
+
+class ScaleSubproblem(Subproblem):
+    """B in Eq. 23, or ρ in Eq. 5, given W: minimise Σ numerators / x^inverse_power + weight·x^power.
+
+    The loss plays no part, and the gap is exact.
+    """
+
+    def __init__(self, problem: "SplitProblem", block: str, W: Array) -> None:
+        super().__init__(problem, block, {"W": W})
+        penalty, masses = problem.penalty, problem.penalty.masses(W)
+        if block == "B":
+            self.numerators, self.weight = penalty.lambda1 * masses, penalty.lambda2
+            self.inverse_power, self.power, self.minimiser = penalty.p, penalty.q, penalty.best_B(W)
+        else:
+            self.numerators, self.weight = (
+                penalty.mu[0] * masses ** (2 * penalty.r / penalty.p),
+                penalty.mu[1],
+            )
+            self.inverse_power, self.power, self.minimiser = 1, 1, penalty.best_rho(W)
+        self.optimum = float(penalty.costs(W).sum())
+
+    def objective(self, x: Any) -> float:
+        x, used = self.validated(x), self.numerators > 0
+        with np.errstate(divide="ignore", over="ignore"):
+            ratios = self.numerators[used] / x[used] ** self.inverse_power
+        return float(ratios.sum() + self.weight * (x**self.power).sum())
+
+    def gap(self, x: Any, dual: Any = None) -> float:
+        return max(self.objective(x) - self.optimum, 0.0)
+
+    def lower_bound(self, x: Any, dual: Any = None) -> float:
+        return self.optimum
+
+
+_FIXED = {"A": ["B, H"], "B": ["A, H", "W"], "H": ["A, B"], "W": ["H"], "rho": ["W"]}
+_FITS = {"A": FeatureSubproblem, "B": ViewSubproblem, "H": TaskSubproblem, "W": GroupSubproblem}
+
+
+def build_subproblem(problem: "SplitProblem", block: str, fixed: dict[str, Any]) -> Subproblem:
+    """The subproblem in `block`, after checking the fixed variables."""
+    choice("block", block, _FIXED)
+    given = ", ".join(sorted(fixed))
+    if given not in _FIXED[block]:
+        wanted = " or ".join(f"({names})" for names in _FIXED[block])
+        raise ValueError(f"the subproblem in {block} takes {wanted} as fixed, not ({given})")
+    arrays = {name: problem.validated(name, values) for name, values in fixed.items()}
+    if given == "W":
+        return ScaleSubproblem(problem, block, arrays["W"])
+    return _FITS[block](problem, **arrays)
+
+
+def block_subproblems(problem: "SplitProblem", A: Array, B: Array, H: Array) -> dict[str, FitSubproblem]:
+    """The subproblems in A, B and H at one point."""
+    return {
+        "A": FeatureSubproblem(problem, B, H),
+        "B": ViewSubproblem(problem, A, H),
+        "H": TaskSubproblem(problem, A, B),
+    }
