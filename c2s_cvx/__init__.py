@@ -13,6 +13,7 @@ _HOMES = {
     "hierarchical.problem": ("HierarchicalProblem",),
     "hierarchical.solution": ("Solution",),
     "hierarchical.certificate": ("certify",),
+    "hierarchical.penalties": ("suggest_lambdas",),
     "split.problem": ("SplitProblem",),
     "split.solution": ("SplitSolution",),
 }

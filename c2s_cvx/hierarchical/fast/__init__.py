@@ -1,0 +1,1 @@
+"""The fast solver. docs/fast-solver.md explains it."""

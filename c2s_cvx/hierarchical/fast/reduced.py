@@ -1,0 +1,143 @@
+"""The weighted least-squares problem with U eliminated: a smooth function of θ + P alone.
+
+Everything here is in the units of X·diag(s), where U's penalty is the plain norm.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from c2s_cvx.hierarchical import spans
+from c2s_cvx.hierarchical.fast import task_kernels
+from c2s_cvx.hierarchical.problem import HierarchicalProblem
+from c2s_cvx.threads import spread
+from c2s_cvx.validation import Array, Indices
+
+_PIECE_WORK = 4e7  # operations: worth a thread's start-up, and over soon enough for Ctrl-C
+
+
+def _pieces(work: Array) -> list[tuple[int, int]]:
+    """Consecutive ranges of about equal work. They depend on the problem alone, and so does the rounding."""
+    total = np.cumsum(work)
+    count = int(total[-1] / _PIECE_WORK)
+    cuts = total.searchsorted(np.linspace(0, total[-1], count + count % 2, endpoint=False)[1:], side="right")
+    return list(pairwise(np.unique([0, *cuts, len(work)]).tolist()))
+
+
+class Reduced:
+    """Compressed rows and the state of the last evaluation. `load` fills it; one solve uses it at a time."""
+
+    def __init__(self, problem: HierarchicalProblem) -> None:
+        self.problem = problem
+        d, tasks = problem.n_features, problem.n_tasks
+        self.scales = np.ones(d) if problem.feature_scales is None else problem.feature_scales.copy()
+        self.order = problem.task_index.argsort(kind="stable")
+        sizes = np.bincount(problem.task_index + 1)
+        self.starts, self.slots = sizes.cumsum(), np.minimum(sizes, d).cumsum()
+        self.task_starts = problem.task_attribute.searchsorted(np.arange(problem.n_attributes + 1))
+        count = self.slots[-1]
+        self.rows, vectors = np.empty((count, d)), np.zeros((7, count))
+        self.targets, self.residual, self.band, self.state = vectors[0], vectors[1], vectors[2:4], vectors[4:]
+        self.users = np.zeros((tasks, 3))
+        self.constant = 0.0
+        self.load_pieces = self.pieces = [(0, tasks)]
+        self.attribute_pieces = [(0, problem.n_attributes)]
+        if problem.n_rows * d * (d + 100) > 2 * _PIECE_WORK:
+            kept = np.diff(self.slots)
+            self.load_pieces = _pieces(sizes[1:] * d * (kept / 2 + 50))
+            self.pieces = _pieces(kept * d * (kept / 4 + 50))
+            self.attribute_pieces = _pieces(
+                np.add.reduceat(kept, problem.first_tasks) * d * (min(d, 200) / 2 + 50)
+            )
+
+    def load(self, roots: Array, targets: Array, careful: bool) -> None:
+        """Take the loss ‖roots ∘ (targets − Xw)‖². `careful` avoids Gram matrices, at several times the cost."""
+        self.users[:, 2] = careful
+        if careful:
+            self._load_by_svd(roots, targets)
+        else:
+            arguments = (
+                self.problem.X,
+                targets,
+                roots,
+                self.scales,
+                self.order,
+                self.starts,
+                self.slots,
+                self.rows,
+                self.targets,
+            )
+            self.constant = sum(spread(task_kernels.compress, self.load_pieces, *arguments))
+
+    def _load_by_svd(self, roots: Array, targets: Array) -> None:
+        self.constant = 0.0
+        self.band[1] = 0.0
+        for tasks, rows, designs in spans.batches(self.problem, 2, roots):
+            designs *= self.scales
+            basis, _ = spans.bases(designs)
+            given = (roots * targets)[rows][..., None]
+            inside = basis.mT @ given
+            self.constant += float(np.square(given - basis @ inside).sum())
+            # With its largest columns first, a matrix keeps its small singular values accurate.
+            by_size = np.argsort(-np.abs(designs).max(axis=(0, 1)))
+            left, values, right = np.linalg.svd((basis.mT @ designs)[..., by_size], full_matrices=False)
+            kept = np.arange(values.shape[1]) < basis.any(axis=1).sum(axis=1, keepdims=True)
+            slots = self.slots[tasks, None] + np.arange(values.shape[1])
+            self.rows[slots] = ((kept * values)[..., None] * right)[..., np.argsort(by_size)]
+            self.targets[slots] = kept * (left.mT @ inside)[..., 0]
+            self.band[0, slots] = kept * values**2
+
+    def evaluate(self, blocks: Array, strength: float, ridge: float) -> tuple[float, float, Array]:
+        """The loss, U's penalty and minus the gradient (attributes, features), at the best U for [θ, P]."""
+        attribute = self.problem.task_attribute
+        arguments = (
+            self.rows,
+            self.targets,
+            self.slots,
+            attribute,
+            self.band,
+            self.state,
+            self.users,
+            self.residual,
+            blocks,
+            strength,
+            ridge,
+        )
+        if len(self.pieces) == 1:
+            loss, penalty, pull = task_kernels.evaluate(0, len(attribute), *arguments)
+            return loss + self.constant, penalty, pull
+        loss, penalty, pull = self.constant, 0.0, np.zeros((self.problem.n_attributes, len(blocks)))
+        for (first, last), part in zip(
+            self.pieces, spread(task_kernels.evaluate, self.pieces, *arguments), strict=True
+        ):
+            loss, penalty = loss + part[0], penalty + part[1]
+            pull[attribute[first] : attribute[last - 1] + 1] += part[2]
+        return loss, penalty, pull
+
+    def curvature(self, features: Indices, damping: float) -> tuple[Array, Indices, bool]:
+        """The Hessian on `features` as Gram matrices or as their factor, whichever is smaller.
+
+        Returns it, the columns that each attribute owns, and whether it is in Gram form.
+        """
+        size, count = len(features), self.problem.n_attributes
+        gram = size * count <= len(self.rows)
+        out = np.empty((size, size * count if gram else len(self.rows)))
+        arguments = (
+            self.rows,
+            self.slots,
+            self.task_starts,
+            self.state,
+            self.users,
+            features,
+            damping,
+            gram,
+            out,
+        )
+        spread(task_kernels.curvature, self.attribute_pieces, *arguments)
+        return out, np.arange(0, size * count + 1, size) if gram else self.slots[self.task_starts], gram
+
+    def user_weights(self) -> Array:
+        """U / s at the last evaluation, one row per task."""
+        out = np.zeros((self.problem.n_tasks, self.problem.n_features))
+        task_kernels.user_weights(0, len(out), self.rows, self.slots, self.users, self.residual, out)
+        return out
