@@ -16,9 +16,16 @@ _HOMES = {
     "hierarchical.penalties": ("suggest_lambdas",),
     "split.problem": ("SplitProblem",),
     "split.solution": ("SplitSolution",),
+    "testing": ("Verdict", "check", "crosscheck"),
+    "files": ("load_answer", "load_problem", "save_answer", "save_problem"),
+    "estimators.hierarchical": ("HierarchicalClassifier", "HierarchicalRegressor"),
+    "estimators.ranker": ("HierarchicalRanker",),
+    "estimators.folds": ("WithinTaskKFold",),
+    "estimators.split": ("SplitClassifier", "SplitRegressor"),
+    "estimators.storage": ("load_model", "save_model"),
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}
-_SUBMODULES = ("datasets", "files", "plots", "prox", "testing")
+_SUBMODULES = ("datasets", "files", "plots", "prox", "testing", "theory")
 
 __all__ = sorted(_MODULES)
 

@@ -69,7 +69,7 @@ def loss(problem: HierarchicalProblem, V: Any, U: Any) -> tuple[Any, float]:
     d = problem.n_features
     columns = (task[:, None] * d + np.arange(d)).ravel()
     design = scipy.sparse.csr_array(
-        (X.ravel(), columns, np.arange(len(X) + 1) * d), (len(X), d * problem.n_tasks)
+        (X.flatten(), columns, np.arange(len(X) + 1) * d), (len(X), d * problem.n_tasks)
     )
     design.eliminate_zeros()
     fitted = design @ cp.vec(V[:, problem.task_attribute] + U, order="F")

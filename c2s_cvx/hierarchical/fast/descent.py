@@ -26,12 +26,16 @@ class Descent:
             self.penalties[:, 2] = problem.attribute_ridge * reduced.scales**2
         self.blocks = np.zeros((d, 1 + problem.n_attributes))
         if start is not None:
-            self.blocks[:, 0], self.blocks[:, 1:] = start[0] * (self.penalties[:, 0] < np.inf), start[1]
-            self.blocks /= scales
+            self.move_to(start)
         self.scores, self.everything = np.empty(d), np.arange(d)
         self.damping, self.cold, self.hard = 0.3, start is None, False
         self.objective = self.estimate = self.promised = math.inf
         self.pull = np.empty((0, 0))
+
+    def move_to(self, point: Blocks) -> None:
+        """Take θ and P from a point in the problem's own units."""
+        self.blocks[:, 0], self.blocks[:, 1:] = point[0] * (self.penalties[:, 0] < np.inf), point[1]
+        self.blocks /= self.reduced.scales[:, None]
 
     def answer(self) -> Blocks:
         """θ, P and U in the problem's own units."""

@@ -52,6 +52,8 @@ def reweight(
         idle = 0 if value < objective * (1 - 1e-12) else idle + 1
         if length > 1e-9:
             blocks, fitted, objective = trial, trial_fitted, value
+        if length < 1:
+            descent.move_to(blocks)
         history.append(objective)
 
         slope = loss.dual(y, fitted)

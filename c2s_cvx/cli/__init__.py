@@ -1,0 +1,48 @@
+"""The `c2s-cvx` command.
+
+Each subcommand is the function `command` of the module with its name. Those modules import the numerical
+stack only inside functions, so that `--help` answers at once.
+"""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from c2s_cvx.cli.output import say
+from c2s_cvx.status import ConvergenceWarning, SolverError
+
+app = typer.Typer(
+    help="Certified solvers and cross-checks for two multi-task models. "
+    "Exit status: 0 for success, 1 for a failed check or an uncertified solve, 2 for bad input.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _name in ("solve", "check", "crosscheck", "verify", "fit", "predict"):
+    if find_spec(f"c2s_cvx.cli.{_name}"):
+        app.command(_name)(import_module(f"c2s_cvx.cli.{_name}").command)
+
+
+@app.callback()
+def _root() -> None:
+    pass
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input gets a message, not a traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", ConvergenceWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", error=True)
+            app(list(sys.argv[1:] if arguments is None else arguments), prog_name="c2s-cvx")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (ValueError, OSError, MemoryError, SolverError) as error:
+        say(f"error: {str(error) or 'out of memory'}", error=True)
+        return 1 if isinstance(error, SolverError) else 2
+    return 0

@@ -1,0 +1,47 @@
+"""What commands print. Users' text is never read as markup or as terminal control."""
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from c2s_cvx.text import printable
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+
+
+def say(message: Any, *, error: bool = False) -> None:
+    """Print one message, to standard error if it is an error or a warning."""
+    print(printable(message), file=sys.stderr if error else sys.stdout)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a table. Cells wrap on a narrow terminal, and are never cut."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(printable(header)), overflow="fold") for header in headers)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def print_json(document: Any) -> None:
+    """Print strict JSON. It has no infinity or NaN, so those become the strings "inf" and "nan"."""
+    print(json.dumps(_plain(document), indent=2, default=str, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""Checking answers, solvers and the papers."""
