@@ -14,7 +14,8 @@ from c2s_cvx.prox import group_soft_threshold
 from c2s_cvx.validation import Array
 
 MAX_HESSIAN_ENTRIES = 20_000_000  # tasks × features²
-_ROUNDS = 12
+_ROUNDS = 100
+_IDLE_ROUNDS = 8
 
 
 def polish(
@@ -24,7 +25,7 @@ def polish(
     best = blocks, certify_blocks(problem, blocks, dual)
     if problem.n_tasks * problem.n_features**2 > MAX_HESSIAN_ENTRIES:
         return best
-    point = _Point(problem, blocks)
+    point, lowest, idle = _Point(problem, blocks), np.inf, 0
     with np.errstate(all="ignore"):  # a wild step is caught by its certificate
         for _ in range(_ROUNDS):
             try:
@@ -39,10 +40,12 @@ def polish(
             certificate = min(options, key=lambda option: option.relative_gap)
             if certificate.relative_gap <= tol:
                 return blocks, certificate
-            if certificate.objective == np.inf:
-                break
             if certificate.relative_gap < best[1].relative_gap:
                 best = blocks, certificate
+            idle += not certificate.objective < lowest * (1 - 1e-9)
+            lowest = min(lowest, certificate.objective)
+            if idle == _IDLE_ROUNDS or certificate.objective == np.inf:
+                break
     return best
 
 
@@ -61,7 +64,6 @@ class _Point:
             problem.user_ridge,
         )
         self.curvature = np.empty(0)
-        self.objective = problem.objective(*blocks)
         self._linearise()
 
     def blocks(self, groups: list[Array] | None = None) -> Blocks:
@@ -113,9 +115,9 @@ class _Point:
                     group + length / largest * step for group, step in zip(origin, steps, strict=True)
                 ]
                 self._linearise()
-                if self.objective <= before * (1 + 1e-9) + self.problem.objective_floor or largest > 1:
+                if self.objective <= before * (1 + 1e-9) + self.problem.objective_floor:
                     break
-            if largest == 1:
+            if largest == 1 or length < 1:
                 return np.nan_to_num(proposal)
             for group, share in zip(self.groups, shares, strict=True):
                 group[share >= largest * (1 - 1e-9)] = 0.0

@@ -150,8 +150,8 @@ class HierarchicalProblem:
             validation.require_length("y", changes["y"], self.n_rows)
         other = object.__new__(type(self))
         other.__dict__.update(self.__dict__)
-        other.__dict__.pop("_lambda_max", None)
-        other.__dict__.pop("objective_floor", None)
+        for derived in ("_lambda_max", "_rounding", "objective_floor"):
+            other.__dict__.pop(derived, None)
         other._configure(*(changes.get(name, getattr(self, name)) for name in names))
         return other
 
@@ -309,9 +309,15 @@ class HierarchicalProblem:
 
     def significant_lambdas(self) -> Lambdas:
         """`lambdas`, with 0 for any so small that rounding in Xᵀν could exceed it."""
-        sizes = zip(self.lambdas, self.lambda_max(), strict=True)
-        common, attribute, user = (value if value > 1e-10 * largest else 0.0 for value, largest in sizes)
+        scale = 1.0 if self.feature_scales is None else self.feature_scales.max()
+        levels = zip(self.lambdas, (self._rounding, self._rounding, self._rounding * scale), strict=True)
+        common, attribute, user = (value if value > level else 0.0 for value, level in levels)
         return common, attribute if self.attribute_ridge is None else self.lambdas[1], user
+
+    @cached_property
+    def _rounding(self) -> float:
+        longest = np.einsum("ij,ij->j", self.X, self.X).max()
+        return 1e-11 * float(np.sqrt(longest * np.square(self.dual_at(np.zeros(self.n_rows))).sum()))
 
 
 def _norms(theta: Array, P: Array, U: Array) -> Blocks:
