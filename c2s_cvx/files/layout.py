@@ -1,0 +1,60 @@
+"""What problem and answer files share: a version, and variables that may be rows, columns or missing."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from c2s_cvx.files.arrays import FilePath, read_arrays, write_arrays
+
+FORMAT_VERSION = 1
+
+
+class Variables(dict[str, np.ndarray]):
+    """A file's arrays."""
+
+    def require(self, what: str, *names: str) -> list[np.ndarray]:
+        """These variables, or an error that lists what `what` needs."""
+        if missing := [name for name in names if name not in self]:
+            raise ValueError(
+                f"no variable named {' or '.join(missing)}. Save {what} with the variables {', '.join(names)}"
+            )
+        return [self[name] for name in names]
+
+    def scalar(self, name: str) -> Any:
+        """One number or word. MATLAB has only floats, so a whole number comes back as an int."""
+        if self[name].size != 1:
+            raise ValueError(f"{name} must be a single value, but has shape {self[name].shape}")
+        value = self[name].item()
+        return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+@contextmanager
+def reading(path: FilePath, names: Collection[str]) -> Iterator[Variables]:
+    """Those of `names` that the file has. Errors inside the block gain the file's name."""
+    variables = Variables(read_arrays(path, {"format_version", *names}))
+    try:
+        version = variables.scalar("format_version") if "format_version" in variables else FORMAT_VERSION
+        if not isinstance(version, int) or version < 1:
+            raise ValueError(f"format_version must be a whole number of at least 1, not {version!r}")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade c2s-cvx"
+            )
+        yield variables
+    except ValueError as error:
+        error.args = (f"{path}: {error}",)
+        raise
+
+
+def write(path: FilePath, variables: Mapping[str, Any]) -> None:
+    """Write the variables that are not None, with the version."""
+    present = {name: value for name, value in variables.items() if value is not None}
+    write_arrays(path, {"format_version": float(FORMAT_VERSION), **present})
+
+
+def oriented(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The array in this shape, if the two differ only as a row does from a column."""
+    long = [size for size in shape if size != 1]
+    return array.reshape(shape) if len(long) < 2 and list(array.squeeze().shape) == long else array
