@@ -9,11 +9,9 @@ from c2s_cvx.split.certificate import certify
 from c2s_cvx.split.models import CompiledModel, solve_scales
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import BlockSolution, SplitSolution, conclude, conclude_block
-from c2s_cvx.split.start import ridge_fits, spectral_start
+from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem, block_subproblems
 from c2s_cvx.validation import Array
-
-Point = tuple[Array, Array]  # (W, H)
 
 _MEMORY = 8  # rounds that the extrapolation looks back
 _NEGLIGIBLE = 1e-6  # an entry this far below the largest may be an interior-point method's zero
@@ -52,8 +50,9 @@ class Alternation:
         zeros = (np.zeros(problem.shape_of(name)) for name in "ABH")
         blocks = block_subproblems(problem, *zeros)
         self.models = {name: CompiledModel(subproblem, solver) for name, subproblem in blocks.items()}
+        self.fits = RidgeFits(problem)
 
-    def solve(self, problem: SplitProblem, start: Point | None, tol: float, max_iter: int) -> SplitSolution:
+    def solve(self, problem: SplitProblem, point: Point, tol: float, max_iter: int) -> SplitSolution:
         """Alternate until the certificate holds, nothing moves, or `max_iter` rounds are done."""
 
         def value(point: Point) -> float:
@@ -65,9 +64,8 @@ class Alternation:
         def propose(subproblem: FitSubproblem, x: Array) -> Array:
             return _solve(self.models[subproblem.block], subproblem, tol)[1]
 
-        point = start or spectral_start(problem, ridge_fits(problem))
         terms, extrapolation = [problem.terms(*factors())], _Extrapolation(problem)
-        for iterations in range(1, max_iter + 1):  # noqa: B007
+        for iterations in range(1, max_iter + 1):
             before, stepped = sum(terms[-1]), self._round(problem, *factors(), tol)
             settled = before - value(stepped) <= tol * max(before, problem.resolution)
             candidate = _prune(problem, extrapolation.improve(point, stepped), settled)

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx.losses import SMOOTH_LOSSES
+from c2s_cvx.progress import track
 from c2s_cvx.split.certificate import Stationarity, certify
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import BlockSolution, SplitSolution
-from c2s_cvx.split.subproblems import Subproblem
+from c2s_cvx.split.start import Point
+from c2s_cvx.split.subproblems import ScaleSubproblem, Subproblem
 from c2s_cvx.status import ConvergenceWarning, Status
-from c2s_cvx.validation import Array, choice, count, number
-
-Point = tuple[Array, Array]  # (W, H)
+from c2s_cvx.validation import choice, count, number
 
 _MAX_ITER = {"fast": 100_000, "cvxpy": 2_000}
 
@@ -71,7 +72,7 @@ def cvxpy_model(subproblem: Subproblem) -> Any:
     """A convex subproblem in CVXPY: `.problem`, and its `.variable`."""
     if not isinstance(subproblem, Subproblem):
         raise ValueError(
-            'SPLIT is not convex, so it has no CVXPY model. Pass a block, such as problem.subproblem("A", B=B, H=H)'
+            'SPLIT is not convex, so it has no CVXPY model. Pass a block: problem.subproblem("A", B=B, H=H)'
         )
     from c2s_cvx.split.models import plain_model
 
@@ -80,17 +81,24 @@ def cvxpy_model(subproblem: Subproblem) -> Any:
 
 def stationarity(problem: SplitProblem, A: Any, B: Any, H: Any) -> Stationarity:
     """The sharp certificate of anyone's point: each block is solved, and its dual bounds the gain."""
-    method = "cvxpy"
+    method = "fast" if problem.loss in SMOOTH_LOSSES else "cvxpy"
     return certify(
-        problem, A, B, H, lambda block, x: _solve_block(block, method, 1e-11, None, None, None).dual
+        problem, A, B, H, lambda block, x: _solve_block(block, method, 1e-11, None, None, x).dual, 1e-14
     )
 
 
-def _check_options(problem: Any, method: str, tol: float, max_iter: int | None, solver: str | None) -> None:
+def _check_options(
+    problem: SplitProblem | Subproblem, method: str, tol: float, max_iter: int | None, solver: str | None
+) -> None:
     choice("method", method, _MAX_ITER)
     number("tol", tol)
     if max_iter is not None:
         count("max_iter", max_iter)
+    if method == "fast" and solver is not None:
+        raise ValueError('solver applies only to method="cvxpy"')
+    loss = (problem.problem if isinstance(problem, Subproblem) else problem).loss
+    if method == "fast" and loss not in SMOOTH_LOSSES and not isinstance(problem, ScaleSubproblem):
+        raise ValueError(f'the {loss} loss is not smooth, which the fast method needs. Use method="cvxpy"')
 
 
 def _solver(
@@ -102,18 +110,38 @@ def _solver(
     restarts: int,
     seed: int,
 ) -> Callable[[SplitProblem, Point | None], SplitSolution]:
-    from c2s_cvx.split.alternation import Alternation
+    """A function from penalties and a start to the lowest answer. What depends on the data alone is kept."""
+    restarts, seed = count("restarts", restarts, 0), count("seed", seed, 0)
+    engine: Any
+    if method == "fast":
+        from c2s_cvx.split.fast import FastSolver
 
-    engine = Alternation(problem, solver)
-    return lambda each, point: engine.solve(each, point, tol, max_iter or _MAX_ITER[method])
+        engine = FastSolver(problem)
+    else:
+        from c2s_cvx.split.alternation import Alternation
+
+        engine = Alternation(problem, solver)
+
+    def run(each: SplitProblem, first: Point | None) -> SplitSolution:
+        starts = track(engine.fits.starts(each, first, restarts, seed), restarts + 1, "Starts")
+        answers = (engine.solve(each, point, tol, max_iter or _MAX_ITER[method]) for point in starts)
+        # Among answers that tie to within `tol`, a certified one wins.
+        return min(answers, key=lambda answer: answer.objective * (1 + tol * (answer.relative_gap > tol)))
+
+    return run
 
 
 def _solve_block(
     subproblem: Subproblem, method: str, tol: float, max_iter: int | None, solver: str | None, start: Any
 ) -> BlockSolution:
-    from c2s_cvx.split.alternation import solve_block
+    x = np.zeros(subproblem.shape) if start is None else subproblem.validated(getattr(start, "x", start))
+    if method == "fast":
+        from c2s_cvx.split import blocks
 
-    return solve_block(subproblem, solver, tol, max_iter)
+        return blocks.solve_block(subproblem, x, tol, max_iter or _MAX_ITER[method])
+    from c2s_cvx.split import alternation
+
+    return alternation.solve_block(subproblem, solver, tol, max_iter)
 
 
 def _at_penalties(problem: SplitProblem, index: int, penalties: Any) -> SplitProblem:

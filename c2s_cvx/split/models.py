@@ -1,6 +1,5 @@
 """CVXPY models of the convex subproblems: as the equations read, and scaled for repeated solves."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,17 +51,13 @@ def _require_size(problem: SplitProblem, entries: int) -> None:
         )
 
 
-def _views(problem: SplitProblem) -> list[slice]:
-    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(problem.view_sizes, initial=0))]
-
-
 def _coefficients(subproblem: FitSubproblem) -> list[Array]:
     """The fixed variables multiplied out, since a parameter may not multiply another."""
     problem, fixed = subproblem.problem, subproblem.fixed
     if subproblem.block == "H":
         return [fixed["A"] * problem.penalty.expand(fixed["B"])]
     if subproblem.block == "B":
-        products = (np.einsum("ik,kt->itk", fixed["A"][view], fixed["H"]) for view in _views(problem))
+        products = (np.einsum("ik,kt->itk", fixed["A"][view], fixed["H"]) for view in problem.penalty.views)
         return [product.reshape(-1, problem.n_topics) for product in products]
     B = fixed.get("B", np.ones(problem.shape_of("B")))
     return [beta[:, None] * fixed["H"] for beta in B]
@@ -76,12 +71,12 @@ def _theta(subproblem: FitSubproblem, x: cp.Variable, coefficients: list[Any]) -
     if subproblem.block == "B":
         entries = cp.hstack([product @ x[view] for view, product in enumerate(coefficients)])
         return cp.reshape(entries, problem.shape_of("Theta"), order="C")
-    return cp.vstack([x[view] @ BH for view, BH in zip(_views(problem), coefficients, strict=True)])
+    return cp.vstack([x[view] @ BH for view, BH in zip(problem.penalty.views, coefficients, strict=True)])
 
 
 def _penalty(subproblem: FitSubproblem, x: cp.Variable) -> Any:
     if subproblem.block == "W":
-        return sum(cp.sum(cp.norm(x[view], 2, axis=0)) for view in _views(subproblem.problem))
+        return sum(cp.sum(cp.norm(x[view], 2, axis=0)) for view in subproblem.problem.penalty.views)
     if subproblem.power == 2:
         return cp.sum_squares(x)
     return cp.sum(x if subproblem.nonnegative else cp.abs(x))

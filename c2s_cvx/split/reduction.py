@@ -4,6 +4,7 @@ The supplement's Eqs. 4, 12, 13 and 18, its γ and its Theorem 3 hold only for p
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,12 +22,22 @@ class Penalty:
     p: int
     q: int
 
+    @cached_property
+    def starts(self) -> Indices:
+        """The first feature of each view."""
+        return np.cumsum(self.sizes) - self.sizes
+
     @property
+    def views(self) -> list[slice]:
+        """The features of each view."""
+        return [slice(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
+
+    @cached_property
     def r(self) -> float:
         """With the best B, a block w costs γ‖w‖_p^r."""
         return self.p * self.q / (self.p + self.q)
 
-    @property
+    @cached_property
     def gamma(self) -> float:
         """The weight of the blocks' costs in Eq. 2."""
         p, q = self.p, self.q
@@ -49,15 +60,19 @@ class Penalty:
 
     def view_sums(self, per_feature: Array) -> Array:
         """Add up the rows of each view."""
-        return np.add.reduceat(per_feature, np.cumsum(self.sizes) - self.sizes, axis=0)
+        return np.add.reduceat(per_feature, self.starts, axis=0)
 
     def masses(self, W: Array) -> Array:
         """‖w‖_p^p of every block, as (views, topics)."""
-        return self.view_sums(np.abs(W) ** self.p)
+        return self.view_sums(np.abs(W) if self.p == 1 else np.square(W))
 
     def costs(self, W: Array) -> Array:
         """γ‖w‖_p^r of every block: the least that λ1‖α‖_p^p + λ2·β^q can be with α·β = w."""
-        return self.gamma * self.masses(W) ** (self.r / self.p)
+        return self.costs_of(self.masses(W))
+
+    def costs_of(self, masses: Array) -> Array:
+        """`costs`, from the blocks' masses."""
+        return self.gamma * masses ** (self.r / self.p)
 
     def terms(self, A: Array, B: Array, H: Array) -> tuple[float, float, float]:
         """The penalties on A, B and H in Eq. 1."""
@@ -69,22 +84,34 @@ class Penalty:
 
     def best_B(self, W: Array) -> Array:
         """The B that minimises Eq. 1 while A ∘ B stays W."""
+        return self.best_B_of(self.masses(W))
+
+    def best_B_of(self, masses: Array) -> Array:
+        """`best_B`, from the blocks' masses."""
         p, q = self.p, self.q
-        return (p * self.lambda1 / (q * self.lambda2) * self.masses(W)) ** (1 / (p + q))
+        return (p * self.lambda1 / (q * self.lambda2) * masses) ** (1 / (p + q))
+
+    def weights(self, B: Array) -> Array:
+        """λ1 / B^p: each block's weight on Σ|W|^p while B is fixed. It is infinite where B is 0."""
+        powers = B**self.p / self.lambda1
+        return np.divide(1.0, powers, out=np.full(B.shape, np.inf), where=powers > 1e-290)
 
     def best_rho(self, W: Array) -> Array:
         """The ρ that minimises Eq. 5 (Eq. 6)."""
         return self.best_B(W) ** self.q
 
-    def factor(self, W: Array) -> tuple[Array, Array]:
-        """The cheapest (A, B) with A ∘ B = W."""
-        B = self.best_B(W)
+    def factor(self, W: Array, B: Array | None = None) -> tuple[Array, Array]:
+        """The cheapest (A, B) with A ∘ B = W, or the A that goes with a given B."""
+        B = self.best_B(W) if B is None else B
         return W * self.expand(np.divide(1.0, B, out=np.zeros_like(B), where=B > 0)), B
 
     def balance(self, W: Array, H: Array) -> tuple[Array, Array]:
         """Rescale each topic between W and H to its least penalty. W H does not change."""
-        costs, ridges = self.costs(W).sum(axis=0), self.eta * np.square(H).sum(axis=1)
-        alive = (costs > 0) & (ridges > 0)
-        scales = np.ones(len(H))
-        scales[alive] = (2 * ridges[alive] / (self.r * costs[alive])) ** (1 / (self.r + 2))
-        return W * (alive * scales), H * (alive / scales)[:, None]
+        scales, H = self.balance_of(self.costs(W).sum(axis=0), H)
+        return W * scales, H
+
+    def balance_of(self, costs: Array, H: Array) -> tuple[Array, Array]:
+        """From each topic's cost, the factor for its column of W, and the balanced H."""
+        ratios = np.square(H).sum(axis=1) / np.where(costs > 0, costs, np.inf)
+        scales = (2 * self.eta / self.r * ratios) ** (1 / (self.r + 2))
+        return scales, H / np.where(scales > 0, scales, np.inf)[:, None]

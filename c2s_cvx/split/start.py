@@ -1,36 +1,79 @@
 """Where a solve begins. Zero is always a local minimum, so the start decides much."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.quadratic import Quadratic
 from c2s_cvx.validation import Array
 
-_RIDGE = 0.1  # relative to the mean diagonal of XᵀX
+Point = tuple[Array, Array]  # (W, H)
+
+_RIDGE = 0.05  # relative to the diagonal of XᵀX
+_STEPS = 6
 
 
-def ridge_fits(problem: SplitProblem) -> Array:
-    """A lightly regularised least-squares Θ, each task on its own."""
-    rows = problem.rows
-    targets = [rows.y.reshape(problem.n_tasks, -1).T] if rows.shared else [y[:, None] for y in problem.ys]
-    fits = []
-    for X, Y in zip(rows.designs, targets, strict=True):
-        wide = len(X) < problem.n_features
-        gram = X @ X.T if wide else X.T @ X
-        gram[np.diag_indices_from(gram)] += _RIDGE * np.trace(gram) / problem.n_features or 1.0
-        fits.append(X.T @ np.linalg.solve(gram, Y) if wide else np.linalg.solve(gram, X.T @ Y))
-    return problem.n_views * np.hstack(fits)
+class RidgeFits:
+    """A rough ridge fit of each task on its own, from which starting points are cut.
+
+    It takes a few conjugate-gradient steps, on the Gram matrices of `exact` where the caller has them.
+    """
+
+    def __init__(self, problem: SplitProblem, exact: Quadratic | None = None) -> None:
+        if exact is None:
+            diagonals = (
+                np.array([np.einsum("ij,ij->j", X, X) for X in problem.rows.designs]) / problem.n_views**2
+            )
+            residuals = problem.correlations(problem.rows.y).T
+        else:
+            diagonals, residuals = exact.diagonals, exact.linear
+        means = diagonals.mean(axis=0)
+        # The typical column's share stops near-empty columns from taking huge weights.
+        sizes = means + (np.median(means[means > 0]) if means.any() else 1.0)
+        fits, direction, progress = np.zeros(residuals.shape), np.zeros(residuals.shape), np.zeros((1, 1))
+        for _ in range(_STEPS):
+            scaled = residuals / (diagonals + _RIDGE * sizes)
+            previous, progress = progress, _row_dots(residuals, scaled)
+            direction = scaled + _ratio(progress, previous) * direction
+            image = exact.times(direction) if exact else problem.correlations(problem.fitted(direction.T)).T
+            image = image + _RIDGE * sizes * direction
+            length = _ratio(progress, _row_dots(direction, image))
+            fits, residuals = fits + length * direction, residuals - length * image
+        # Near zero, the logistic loss is least squares on twice the labels.
+        self.Theta = fits.T * (2.0 if problem.loss == "logistic" else 1.0)
+        self.units = np.sqrt(sizes)[:, None]
+
+    def spectral(self, problem: SplitProblem) -> tuple[Array, Array]:
+        """(W, H) from the leading singular vectors, rotated so that W is as sparse as may be."""
+        left, values, right = np.linalg.svd(self.Theta * self.units, full_matrices=False)
+        rank = min(problem.n_topics, np.count_nonzero(values > 1e-12 * values[0]))
+        W, H = np.zeros(problem.shape_of("W")), np.zeros(problem.shape_of("H"))
+        if rank:
+            loadings = left[:, :rank] * (values[:rank] / values[0])
+            rotation = _quartimax(loadings)
+            W[:, :rank], H[:rank] = values[0] * loadings @ rotation / self.units, rotation.T @ right[:rank]
+        return problem.penalty.balance(W, H)
+
+    def random(self, problem: SplitProblem, rng: np.random.Generator) -> tuple[Array, Array]:
+        """(W, H) with a random H, leaning towards the fits, and the W that then comes closest to them."""
+        topics = rng.standard_normal((problem.n_topics, problem.n_features)) @ (self.Theta * self.units)
+        left, _, right = np.linalg.svd(topics, full_matrices=False)
+        return problem.penalty.balance(self.Theta @ (left @ right).T, left @ right)
+
+    def starts(self, problem: SplitProblem, first: Point | None, restarts: int, seed: int) -> Iterator[Point]:
+        """`first`, or else the spectral start, and then `restarts` random ones."""
+        yield first or self.spectral(problem)
+        for rng in np.random.default_rng(seed).spawn(restarts) if restarts else ():
+            yield self.random(problem, rng)
 
 
-def spectral_start(problem: SplitProblem, Theta: Array) -> tuple[Array, Array]:
-    """(W, H) from the leading singular vectors of Θ, rotated so that W is as sparse as may be."""
-    left, values, right = np.linalg.svd(Theta, full_matrices=False)
-    rank = min(problem.n_topics, np.count_nonzero(values > 1e-12 * values[0]))
-    W, H = np.zeros(problem.shape_of("W")), np.zeros(problem.shape_of("H"))
-    if rank:
-        loadings = left[:, :rank] * (values[:rank] / values[0])
-        rotation = _quartimax(loadings)
-        W[:, :rank], H[:rank] = values[0] * loadings @ rotation, rotation.T @ right[:rank]
-    return problem.penalty.balance(W, H)
+def _row_dots(left: Array, right: Array) -> Array:
+    return np.einsum("ij,ij->i", left, right)[:, None]
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return top / np.where(bottom > 0, bottom, np.inf)
 
 
 def _quartimax(loadings: Array) -> Array:
