@@ -1,6 +1,7 @@
 """How kernels are compiled, and how they reach BLAS and LAPACK."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -20,17 +21,21 @@ _OPTIONS: dict[str, Any] = {
 LOWER, UPPER, PLAIN, TRANSPOSED = (ord(letter) for letter in "LUNT")
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile scalar loops, cached on disk wherever there is somewhere to write."""
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:  # a read-only install with no writable home
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
+def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels of the same file call. It is cached as part of them."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+
+
+# For code that allocates nothing: without reference counts, a view of a row costs no atomic operation.
+lean_kernel, lean_subroutine = partial(kernel, _nrt=False), partial(subroutine, _nrt=False)
 
 
 def fortran(library: str, name: str) -> Any:

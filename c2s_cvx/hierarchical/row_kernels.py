@@ -1,10 +1,10 @@
 """The two products with the raw rows. They need no temporary the size of X."""
 
-from c2s_cvx.compiled import kernel
+from c2s_cvx.compiled import lean_kernel
 from c2s_cvx.validation import Array, Indices
 
 
-@kernel
+@lean_kernel
 def fitted_values(X: Array, task: Indices, weights: Array, out: Array) -> None:
     """out[i] = ⟨X[i], weights[task[i]]⟩."""
     for i in range(X.shape[0]):
@@ -14,7 +14,7 @@ def fitted_values(X: Array, task: Indices, weights: Array, out: Array) -> None:
         out[i] = total
 
 
-@kernel
+@lean_kernel
 def add_correlations(X: Array, task: Indices, vector: Array, out: Array) -> None:
     """out[t] += X_tᵀ vector_t."""
     for i in range(X.shape[0]):

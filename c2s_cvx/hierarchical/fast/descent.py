@@ -10,6 +10,7 @@ from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
 from c2s_cvx.validation import EPSILON, Array, Indices
 
 _ALL_FEATURES = 64  # up to here, choosing a working set costs more than it saves
+_CHEAP_HESSIAN = 5_000  # entries of the compressed rows
 _MAX_INTERIOR_ENTRIES = 30_000_000
 
 
@@ -31,6 +32,7 @@ class Descent:
         self.damping, self.cold, self.hard = 0.3, start is None, False
         self.objective = self.estimate = self.promised = math.inf
         self.pull = np.empty((0, 0))
+        self.model: tuple[Array, Indices, bool, Indices] | None = None
 
     def move_to(self, point: Blocks) -> None:
         """Take θ and P from a point in the problem's own units."""
@@ -61,7 +63,7 @@ class Descent:
 
         Appends the objective to `history` after each step, and stops when that holds more than `limit`.
         """
-        best, idle = math.inf, 0
+        best, idle, previous = math.inf, 0, 0.0
         while True:
             size = scale or max(self.objective, floor)
             # The estimate cannot see unpenalised blocks; for them, go by what the last step promised.
@@ -69,8 +71,15 @@ class Descent:
             if error <= tol * size or not size or len(history) > limit:
                 return True
             relative, before = error / size, self.objective
+            # While the Hessian is costly and still gives fast progress, keep it.
+            reuse = (
+                self.reduced.rows.size > _CHEAP_HESSIAN
+                and error < 0.04 * previous
+                and self._covers_violations()
+            )
             # Ask of the sweeps what Newton's method can deliver, and no more than the tolerance needs.
-            if not self._step(max(min(0.03, relative), 0.1 * tol / relative) ** 2, floor):
+            previous, reduction = error, max(min(0.03, relative), 0.1 * tol / relative, 0.003 * reuse)
+            if not self._step(reduction**2, reuse, floor):
                 return False
             history.append(self.objective)
             idle = 0 if error < 0.8 * best or before - self.objective > 1e-10 * size else idle + 1
@@ -85,11 +94,11 @@ class Descent:
         )
         self.objective = loss + user_penalty + self.penalty
 
-    def _step(self, reduction: float, floor: float) -> bool:
+    def _step(self, reduction: float, reuse: bool, floor: float) -> bool:
         before, origin = self.objective, self.blocks
         if not before < math.inf:
             return False
-        proposal, self.promised = self._propose(reduction)
+        proposal, self.promised = self._propose(reduction, reuse)
         noise = 1e-14 * (before + math.sqrt(before * floor / EPSILON))
         trial, length = proposal, 1.0
         for _ in range(20):
@@ -108,6 +117,10 @@ class Descent:
         self._evaluate(origin, self.strength)
         return False
 
+    def _covers_violations(self) -> bool:
+        violating = self.scores > 1
+        return self.model is not None and violating[self.model[3]].sum() == violating.sum()
+
     def _working_set(self) -> Indices:
         """The features in use, and as many again of those closest to entering."""
         if len(self.scores) <= _ALL_FEATURES:
@@ -116,22 +129,27 @@ class Descent:
         size = max(1, min(np.count_nonzero(self.scores > 0.9), used + max(used, _ALL_FEATURES)))
         return np.sort(np.argpartition(-self.scores, size - 1)[:size])
 
-    def _propose(self, reduction: float, rough: bool = False) -> tuple[Array, float]:
+    def _propose(self, reduction: float, reuse: bool = False, rough: bool = False) -> tuple[Array, float]:
         """The minimiser of the local model, and the decrease it promises.
 
         Sweeps run for as long as an interior-point solve would take. If they are not done by then the
         model is ill-conditioned, and that solve, which conditioning does not slow, takes over.
         """
-        features = self._working_set()
-        hessian, spans, gram = self.reduced.curvature(features, self.damping)
+        if not reuse:
+            self.model = None  # free the old Hessian first
+        if self.model is None:
+            features = self._working_set()
+            self.model = (*self.reduced.curvature(features, self.damping), features)
+        hessian, spans, gram, features = self.model
         size, count, proposal = len(features), len(self.pull), self.blocks.copy()
         model = (hessian, spans, gram, features, self.blocks, self.pull, self.penalties, proposal)
+        space = feature_kernels.sweep_space(size, count, hessian.shape[1])
         sweep_cost = hessian.size + size * (200 + 20 * count)
         budget = (2e7 + 30 * size**2 * (size + 100) * (count + 1)) / sweep_cost
         budget = 30 if rough else min(budget / (10 if self.hard else 2), 20_000)
         limit, target = max(7, int(min(budget, 1e9 / sweep_cost))), -1.0
         while True:
-            movement, target, value = feature_kernels.sweep(*model, target, reduction, limit)
+            movement, target, value = feature_kernels.sweep(*model, target, reduction, limit, *space)
             budget -= limit
             # Below this, a sweep only moves rounding errors about.
             finished = not movement > max(target, 1e-29 * self.objective)
@@ -151,7 +169,9 @@ class Descent:
                 self.penalties[features],
                 self.objective,
             )
-            *_, other = feature_kernels.sweep(*model[:-1], exact, target, reduction, 30)  # for exact zeros
+            *_, other = feature_kernels.sweep(
+                *model[:-1], exact, target, reduction, 30, *space
+            )  # for exact zeros
             if other <= value + 1e-14 * self.objective:
                 proposal, value = exact, other
         return proposal, max(self.penalty - value, 0.0)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from c2s_cvx.compiled import PLAIN, TRANSPOSED, UPPER, fortran, kernel, subroutine
+from c2s_cvx.compiled import PLAIN, TRANSPOSED, UPPER, fortran, lean_kernel, lean_subroutine
 from c2s_cvx.validation import Array, Indices
 
 dcopy, dgemv, dsyrk = (fortran("blas", name) for name in ("dcopy", "dgemv", "dsyrk"))
@@ -13,7 +13,7 @@ dposv = fortran("lapack", "dposv")
 _MEMORY = 6  # sweeps per Anderson extrapolation
 
 
-@subroutine
+@lean_subroutine
 def _row_penalty(row: Array, penalty: Array) -> float:
     square = 0.0
     for a in range(1, len(row)):
@@ -22,7 +22,7 @@ def _row_penalty(row: Array, penalty: Array) -> float:
     return total + penalty[1] * math.sqrt(square) + penalty[2] * square if square else total
 
 
-@kernel
+@lean_kernel
 def assess(
     blocks: Array, pull: Array, penalties: Array, loss: float, user_penalty: float, scores: Array
 ) -> tuple[float, float]:
@@ -60,7 +60,7 @@ def assess(
     return total, abs(slack + lost * (total - slack)) + lost * (user_penalty + lost * loss)
 
 
-@subroutine
+@lean_subroutine
 def _merged_prox(values: Array, common: float, attribute: float, ridge: float, row: Array) -> None:
     """Set row = (θ, p) to minimise ½‖θ + p − values‖² + common·|θ| + attribute·‖p‖ + ridge·‖p‖²."""
     count = len(values)
@@ -95,7 +95,7 @@ def _merged_prox(values: Array, common: float, attribute: float, ridge: float, r
         row[a + 1] = factor * (values[a] - theta)
 
 
-@subroutine
+@lean_subroutine
 def _model_value(
     state: Array, origin: Array, pull: Array, penalties: Array, features: Indices, gram: bool
 ) -> float:
@@ -114,7 +114,17 @@ def _model_value(
     return total
 
 
-@kernel
+def sweep_space(size: int, count: int, stride: int) -> tuple[Array, Array, Array]:
+    """Scratch space for `sweep` on `size` features, `count` attributes and a Hessian `stride` wide."""
+    head = size * (count + 1)
+    return (
+        np.empty((_MEMORY + 2, head + stride)),
+        np.empty((_MEMORY + 3, head)),
+        np.empty((_MEMORY + 2, _MEMORY)),
+    )
+
+
+@lean_kernel
 def sweep(
     hessian: Array,
     spans: Indices,
@@ -127,22 +137,29 @@ def sweep(
     target: float,
     reduction: float,
     limit: int,
+    states: Array,
+    moves: Array,
+    small: Array,
 ) -> tuple[float, float, float]:
     """Minimise the quadratic model at `origin` plus the penalty over `features`, moving `blocks` in place.
 
     Rows are updated in turn, with Anderson extrapolation. Attribute a owns columns spans[a]:spans[a + 1]
     of `hessian`. Stops once a sweep's movement is at most `target`, which if negative is set to
     `reduction` times that of the first sweep. Returns the last movement, the target and the model's value.
+    The last three arguments come from `sweep_space`.
     """
     size, count, stride = len(features), len(pull), hessian.shape[1]
     width = count + 1
     head = size * width
     length = head + stride
     # A state is the rows of `blocks` in play, then HΔ (or SΔ), so that both are extrapolated together.
-    states, moves = np.empty((_MEMORY + 2, length)), np.empty((_MEMORY, head))
-    small, bounds, status = np.empty((_MEMORY + 1, _MEMORY)), np.empty((1, size))[0], np.empty(1, np.int32)
-    state, trial, work = states[_MEMORY], states[_MEMORY + 1], np.empty((2, count))
-    values, before, product, mix = work[0], work[1], state[head:], small[_MEMORY]
+    state, trial, bounds = states[_MEMORY], states[_MEMORY + 1], moves[_MEMORY]
+    values, before, product, mix = (
+        moves[_MEMORY + 1, :count],
+        moves[_MEMORY + 2],
+        state[head:],
+        small[_MEMORY],
+    )
     for k in range(stride):
         product[k] = 0.0
 
@@ -192,7 +209,8 @@ def sweep(
             for k in range(_MEMORY):
                 small[k, k] *= 1.0 + 1e-12
                 mix[k] = 1.0
-            dposv(UPPER, _MEMORY, 1, small, _MEMORY, mix, _MEMORY, status)
+            # A failed solve needs no test: its result is judged by its value, like any other.
+            dposv(UPPER, _MEMORY, 1, small, _MEMORY, mix, _MEMORY, small[_MEMORY + 1])
             total = 0.0
             for k in range(_MEMORY):
                 total += mix[k]
@@ -204,10 +222,124 @@ def sweep(
             dcopy(length, state, 1, trial, 1)
             dgemv(PLAIN, length, _MEMORY, 1.0 / total, states, length, mix, 1, 1.0, trial, 1)
             current = _model_value(state, origin, pull, penalties, features, gram)
-            if not status[0] and _model_value(
-                trial, origin, pull, penalties, features, gram
-            ) <= current + 1e-15 * abs(current):
+            if _model_value(trial, origin, pull, penalties, features, gram) <= current * (
+                1 + math.copysign(1e-15, current)
+            ):
                 dcopy(length, trial, 1, state, 1)
     for i in range(size):
         dcopy(width, state[i * width :], 1, blocks[features[i]], 1)
     return movement, target, _model_value(state, origin, pull, penalties, features, gram)
+
+
+@lean_kernel
+def accelerate(
+    X: Array,
+    y: Array,
+    weight: Array,
+    starts: Indices,
+    attribute: Indices,
+    scales: Array,
+    penalties: Array,
+    strength: float,
+    ridge: float,
+    metric: Array,
+    shared: Array,
+    users: Array,
+    bounds: Array,
+    pulls: Array,
+    scalars: Array,
+    work: Array,
+    steps: int,
+    target: float,
+) -> float:
+    """Accelerated proximal gradient steps on the logistic loss, one pass over the task-sorted rows each.
+
+    `shared` holds the last, the current and the extrapolated [θ, P]. `users[t]` holds the last and the
+    current u, and the weights and pull of the last step. Step lengths come from secants: one per task in
+    `bounds`, and scalars[0] times `metric` per feature. scalars[1:] are the momentum and its share.
+    Stops after `steps`, or when a step's squared length, which it returns, is at most `target`.
+    """
+    d, count, movement = X.shape[1], pulls.shape[1], np.inf
+    common, ahead, point, pull, slopes = work[0], work[1], work[2], work[3], work[4]
+    values = work[5, :count]
+    for _ in range(steps):
+        share, bend, turn, movement = scalars[2], 0.0, 0.0, 0.0
+        for j in range(d):
+            for a in range(count + 1):
+                shared[2, j, a] = shared[1, j, a] + share * (shared[1, j, a] - shared[0, j, a])
+                shared[0, j, a] = shared[1, j, a]
+        for t in range(len(attribute)):
+            first, size, a = starts[t], starts[t + 1] - starts[t], attribute[t]
+            last, now, last_point, last_pull, summed = (
+                users[t, 0],
+                users[t, 1],
+                users[t, 2],
+                users[t, 3],
+                pulls[0, a],
+            )
+            if not t or a != attribute[t - 1]:
+                for j in range(d):
+                    common[j], pulls[1, a, j], summed[j] = (
+                        shared[2, j, 0] + shared[2, j, a + 1],
+                        summed[j],
+                        0.0,
+                    )
+            for j in range(d):
+                ahead[j] = now[j] + share * (now[j] - last[j])
+                point[j] = scales[j] * (common[j] + ahead[j])
+            dgemv(TRANSPOSED, d, size, 1.0, X[first], d, point, 1, 0.0, slopes, 1)
+            for k in range(size):
+                slopes[k] = weight[first + k] * y[first + k] / (1.0 + math.exp(y[first + k] * slopes[k]))
+            dgemv(PLAIN, d, size, 1.0, X[first], d, slopes, 1, 0.0, pull, 1)
+
+            inner = square = 0.0
+            for j in range(d):
+                change = last_pull[j] - pull[j]
+                inner += change * (point[j] - last_point[j])
+                square += change * change * scales[j] * scales[j]
+            dcopy(d, point, 1, last_point, 1)
+            dcopy(d, pull, 1, last_pull, 1)
+            dcopy(d, now, 1, last, 1)
+            if inner > 0:
+                bend += inner
+                bounds[t] = (
+                    3.0 * square / inner if 3.0 * square > 0.7 * bounds[t] * inner else 0.7 * bounds[t]
+                )
+            step, square = 1.0 / bounds[t], 0.0
+            for j in range(d):
+                summed[j] += scales[j] * pull[j]
+                point[j] = ahead[j] + step * scales[j] * pull[j]
+                square += point[j] * point[j]
+            norm = math.sqrt(square)
+            factor = (
+                (1.0 - step * strength / norm) / (1.0 + 2.0 * step * ridge) if norm > step * strength else 0.0
+            )
+            square = inner = 0.0
+            for j in range(d):
+                now[j] = new = factor * point[j]
+                square += (ahead[j] - new) * (ahead[j] - new)
+                inner += (ahead[j] - new) * (new - last[j])
+            movement, turn = movement + square / step, turn + inner / step
+        if bend > 0:
+            square = 0.0
+            for a in range(count):
+                for j in range(d):
+                    square += (
+                        (pulls[0, a, j] - pulls[1, a, j]) * (pulls[0, a, j] - pulls[1, a, j]) / metric[j]
+                    )
+            scalars[0] = 1.5 * square / bend if 1.5 * square > 0.7 * scalars[0] * bend else 0.7 * scalars[0]
+        for j in range(d):
+            last, now, row, step = shared[0, j], shared[1, j], shared[2, j], 1.0 / (scalars[0] * metric[j])
+            for a in range(count):
+                values[a] = row[0] + row[a + 1] + step * pulls[0, a, j]
+            _merged_prox(values, step * penalties[j, 0], step * penalties[j, 1], step * penalties[j, 2], now)
+            for a in range(count):
+                change = row[0] + row[a + 1] - now[0] - now[a + 1]
+                movement += change * change / step
+                turn += change * (now[0] + now[a + 1] - last[0] - last[a + 1]) / step
+        momentum = 1.0 if turn > 0 else scalars[1]  # restart when the step opposes the momentum
+        scalars[1] = (1.0 + math.sqrt(1.0 + 4.0 * momentum * momentum)) / 2.0
+        scalars[2] = (momentum - 1.0) / scalars[1]
+        if not movement > target:
+            break
+    return movement

@@ -39,7 +39,9 @@ class Reduced:
         self.rows, vectors = np.empty((count, d)), np.zeros((7, count))
         self.targets, self.residual, self.band, self.state = vectors[0], vectors[1], vectors[2:4], vectors[4:]
         self.users = np.zeros((tasks, 3))
-        self.constant = 0.0
+        self.constant, self.tallest = 0.0, int(sizes.max())
+        padded = min(self.tallest, d) + 3
+        self.scratch_shapes = (2, padded, padded), (padded, d + 3)
         self.load_pieces = self.pieces = [(0, tasks)]
         self.attribute_pieces = [(0, problem.n_attributes)]
         if problem.n_rows * d * (d + 100) > 2 * _PIECE_WORK:
@@ -56,18 +58,20 @@ class Reduced:
         if careful:
             self._load_by_svd(roots, targets)
         else:
-            arguments = (
-                self.problem.X,
-                targets,
-                roots,
-                self.scales,
-                self.order,
-                self.starts,
-                self.slots,
-                self.rows,
-                self.targets,
-            )
-            self.constant = sum(spread(task_kernels.compress, self.load_pieces, *arguments))
+            self.constant = sum(spread(self._compress, self.load_pieces, roots, targets))
+
+    def _compress(self, first: int, last: int, roots: Array, targets: Array) -> float:
+        X = self.problem.X
+        width = X.shape[1] + 1 if self.tallest > X.shape[1] else 0
+        scratch = (
+            np.empty((min(self.tallest + 1, 512), width)),
+            np.empty((width, width)),
+            np.empty(width + 1, np.int32),
+        )
+        layout = self.order, self.starts, self.slots
+        return task_kernels.compress(
+            first, last, X, targets, roots, self.scales, *layout, self.rows, self.targets, *scratch
+        )
 
     def _load_by_svd(self, roots: Array, targets: Array) -> None:
         self.constant = 0.0
@@ -90,7 +94,22 @@ class Reduced:
     def evaluate(self, blocks: Array, strength: float, ridge: float) -> tuple[float, float, Array]:
         """The loss, U's penalty and minus the gradient (attributes, features), at the best U for [θ, P]."""
         attribute = self.problem.task_attribute
-        arguments = (
+        if len(self.pieces) == 1:
+            loss, penalty, pull = self._evaluate(0, len(attribute), blocks, strength, ridge)
+            return loss + self.constant, penalty, pull
+        loss, penalty, pull = self.constant, 0.0, np.zeros((self.problem.n_attributes, len(blocks)))
+        parts = spread(self._evaluate, self.pieces, blocks, strength, ridge)
+        for (first, last), part in zip(self.pieces, parts, strict=True):
+            loss, penalty = loss + part[0], penalty + part[1]
+            pull[attribute[first] : attribute[last - 1] + 1] += part[2]
+        return loss, penalty, pull
+
+    def _evaluate(
+        self, first: int, last: int, blocks: Array, strength: float, ridge: float
+    ) -> tuple[float, float, Array]:
+        attribute = self.problem.task_attribute
+        pull = np.empty((attribute.item(last - 1) + 1 - attribute.item(first), len(blocks)))
+        tasks = (
             self.rows,
             self.targets,
             self.slots,
@@ -99,19 +118,10 @@ class Reduced:
             self.state,
             self.users,
             self.residual,
-            blocks,
-            strength,
-            ridge,
         )
-        if len(self.pieces) == 1:
-            loss, penalty, pull = task_kernels.evaluate(0, len(attribute), *arguments)
-            return loss + self.constant, penalty, pull
-        loss, penalty, pull = self.constant, 0.0, np.zeros((self.problem.n_attributes, len(blocks)))
-        for (first, last), part in zip(
-            self.pieces, spread(task_kernels.evaluate, self.pieces, *arguments), strict=True
-        ):
-            loss, penalty = loss + part[0], penalty + part[1]
-            pull[attribute[first] : attribute[last - 1] + 1] += part[2]
+        loss, penalty = task_kernels.evaluate(
+            first, last, *tasks, blocks, strength, ridge, pull, *map(np.empty, self.scratch_shapes)
+        )
         return loss, penalty, pull
 
     def curvature(self, features: Indices, damping: float) -> tuple[Array, Indices, bool]:
@@ -122,19 +132,15 @@ class Reduced:
         size, count = len(features), self.problem.n_attributes
         gram = size * count <= len(self.rows)
         out = np.empty((size, size * count if gram else len(self.rows)))
-        arguments = (
-            self.rows,
-            self.slots,
-            self.task_starts,
-            self.state,
-            self.users,
-            features,
-            damping,
-            gram,
-            out,
-        )
-        spread(task_kernels.curvature, self.attribute_pieces, *arguments)
+        spread(self._curvature, self.attribute_pieces, features, damping, gram, out)
         return out, np.arange(0, size * count + 1, size) if gram else self.slots[self.task_starts], gram
+
+    def _curvature(
+        self, first: int, last: int, features: Indices, damping: float, gram: bool, out: Array
+    ) -> None:
+        tasks = self.rows, self.slots, self.task_starts, self.state, self.users
+        whitened = np.empty((self.scratch_shapes[1][0], len(features)))
+        task_kernels.curvature(first, last, *tasks, features, damping, gram, out, whitened)
 
     def user_weights(self) -> Array:
         """U / s at the last evaluation, one row per task."""

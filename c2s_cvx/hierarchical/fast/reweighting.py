@@ -4,9 +4,13 @@ import numpy as np
 
 from c2s_cvx.hierarchical import spans
 from c2s_cvx.hierarchical.certificate import certify_blocks
+from c2s_cvx.hierarchical.fast import feature_kernels
 from c2s_cvx.hierarchical.fast.descent import Descent
 from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
 from c2s_cvx.hierarchical.solution import Outcome
+from c2s_cvx.validation import Array, frozen
+
+_SMALL = 5_000  # entries of X
 
 
 def reweight(
@@ -19,11 +23,13 @@ def reweight(
 ) -> Outcome:
     """Step until the certificate meets `tol`, progress stops, or `limit` steps are done."""
     loss, y = problem.loss_function, problem.y
-    blocks = start or problem.zeros()
-    fitted = problem.fitted(*blocks) if start else np.zeros(problem.n_rows)
-    objective = problem.loss_at(fitted) + (problem.penalty(*blocks) if start else 0.0)
-    slope = loss.dual(y, fitted)
-    history, accuracy, idle = [objective], 0.1, 0
+    blocks, fitted, history, movement = _first_order(problem, descent, tol, start, careful or limit == 1)
+    if movement <= tol**2:
+        certificate = certify_blocks(problem, blocks, None, fitted)
+        if certificate.relative_gap <= tol:
+            return Outcome(blocks, certificate, history)
+    slope, objective = loss.dual(y, fitted), history[-1]
+    accuracy, idle = max(tol / 4, min(1e-4, 100 * movement**1.5)), 0
     while True:
         # The floor bounds the working target of a badly misclassified row, whose curvature vanishes.
         curvature = np.maximum(loss.curvature(y, fitted), 1e-6 * np.abs(slope) + 1e-200)
@@ -67,3 +73,52 @@ def reweight(
             if last or certificate.relative_gap <= tol:
                 return Outcome(blocks, certificate, history, exhausted=len(history) > limit)
         accuracy = max(tol / 4 / 30**idle, min(accuracy, remaining**1.5))
+
+
+def _first_order(
+    problem: HierarchicalProblem, descent: Descent, tol: float, start: Blocks | None, skip: bool
+) -> tuple[Blocks, Array, list[float], float]:
+    """Cheap accelerated steps, which bring the rows' curvatures near their final values.
+
+    They run for about the cost of two Newton steps, or until one Newton step will do, and count as one
+    iteration. Returns the point, its fitted values, the history, and the last step's relative size.
+    """
+    blocks = start or problem.zeros()
+    fitted = problem.fitted(*blocks) if start else np.zeros(problem.n_rows)
+    objective = problem.loss_at(fitted) + (problem.penalty(*blocks) if start else 0.0)
+    if skip or problem.free_level() == 2:
+        return blocks, fitted, [objective], 1.0
+    reduced, d, count = descent.reduced, problem.n_features, problem.n_attributes
+    scales, order, starts = reduced.scales, reduced.order, reduced.starts
+    X = problem.X if (order[1:] > order[:-1]).all() else frozen(problem.X[order])
+    weight = np.ones(len(X)) if problem.sample_weight is None else problem.sample_weight[order]
+    spread = np.einsum("ij,ij->j", X, X) * scales**2 / (4 * len(X))
+    totals = np.add.reduceat(weight, starts[:-1])
+    metric, bounds = (
+        spread * (totals.sum() / count) + 1e-200,
+        (totals + 1e-3 * totals.max()) * spread.sum() + 1e-200,
+    )
+    shared, users = np.array([descent.blocks] * 3), np.zeros((problem.n_tasks, 4, d))
+    if start:
+        users[:, 1] = blocks[2].T / scales
+    work = np.empty((6, max(d, count, reduced.tallest)))
+    state = metric, shared, users, bounds, np.zeros((2, count, d)), np.array([d, 1.0, 0.0]), work
+    data = X, problem.y[order], weight, starts, problem.task_attribute, scales, descent.penalties
+
+    # On a small problem the interpreter's share of a Newton step pays for hundreds of these steps.
+    small = X.size < _SMALL
+    budget, target = 60 + _SMALL * 100 // (X.size + 2000), objective * (1e-3 * tol**2 if small else 1e-7)
+    while budget > 0:
+        steps = min(budget, 1 + 100_000_000 // X.size)
+        movement = feature_kernels.accelerate(
+            *data, problem.lambdas[2], problem.user_ridge, *state, steps, target
+        )
+        budget = budget - steps if movement > target else 0
+    with np.errstate(all="ignore"):  # the steps are not monotone, so their result has to earn its place
+        point = shared[1, :, 0] * scales, shared[1, :, 1:] * scales[:, None], (users[:, 1] * scales).T
+        reached = problem.fitted(*point)
+        value = problem.loss_at(reached) + problem.penalty(*point)
+    if not 0 < value <= objective:
+        return blocks, fitted, [objective], 1.0
+    descent.blocks, descent.cold = shared[1], False
+    return point, reached, [objective, value], min(movement / value, 1.0)

@@ -11,17 +11,23 @@ For v = θ + p_a and ρ = z − Bv, the best u is ηBᵀr with residual r = (I +
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from c2s_cvx.compiled import LOWER, PLAIN, TRANSPOSED, UPPER, fortran, kernel, subroutine
+from c2s_cvx.compiled import LOWER, PLAIN, TRANSPOSED, UPPER, fortran, lean_kernel, lean_subroutine
 from c2s_cvx.validation import EPSILON, Array, Indices
 
-dgemm, dgemv, dsyrk, dcopy = (fortran("blas", name) for name in ("dgemm", "dgemv", "dsyrk", "dcopy"))
-dpstrf, dsytrd, dorgtr = (fortran("lapack", name) for name in ("dpstrf", "dsytrd", "dorgtr"))
+dgemm, dgemv, dsyrk, dcopy, dtrsv = (
+    fortran("blas", name) for name in ("dgemm", "dgemv", "dsyrk", "dcopy", "dtrsv")
+)
+dpstrf, dsytrd, dorgtr, dlaset = (
+    fortran("lapack", name) for name in ("dpstrf", "dsytrd", "dorgtr", "dlaset")
+)
 
-_BUFFER_ROWS = 256
+_ALL = ord("A")
+_LAPACK_ROWS = 128  # below this, our own tridiagonalisation is up to three times as fast as LAPACK's
 
 
-@kernel
+@lean_kernel
 def compress(
     first: int,
     last: int,
@@ -34,88 +40,154 @@ def compress(
     slots: Indices,
     rows: Array,
     targets: Array,
+    buffer: Array,
+    gram: Array,
+    pivots: NDArray[np.int32],
 ) -> float:
     """Fill B and z from the weighted, scaled raw rows. Returns the loss that no weights can remove.
 
     A task with more rows than features is replaced by the pivoted Cholesky factor of its Gram matrix.
+    `buffer` (at least 3 rows) and `gram` are scratch space, d + 1 wide; `pivots` has d + 2 entries.
     """
     d, constant = X.shape[1], 0.0
     width = d + 1
-    buffer, gram = np.empty((0, 0)), np.empty((0, 0))
-    work, pivots = np.empty((3, d)), np.empty(d + 2, np.int32)
     for t in range(first, last):
-        slot, size = slots[t], starts[t + 1] - starts[t]
-        if size > d and not len(gram):
-            buffer, gram = np.empty((_BUFFER_ROWS, width)), np.empty((width, width))
+        slot, size, filled = slots[t], starts[t + 1] - starts[t], 0
         for k in range(size):
             i = order[starts[t] + k]
-            out, root, filled = (
-                (rows[slot + k] if size <= d else buffer[k % _BUFFER_ROWS]),
-                roots[i],
-                k % _BUFFER_ROWS + 1,
-            )
+            out, source, root = (rows[slot + k] if size <= d else buffer[filled]), X[i], roots[i]
             for j in range(d):
-                out[j] = root * scales[j] * X[i, j]
+                out[j] = root * scales[j] * source[j]
             if size <= d:
                 targets[slot + k] = root * y[i]
                 continue
             out[d] = root * y[i]
-            if filled == _BUFFER_ROWS or k == size - 1:
+            filled += 1
+            if filled == len(buffer) or k == size - 1:
                 dsyrk(
-                    UPPER,
-                    PLAIN,
-                    width,
-                    filled,
-                    1.0,
-                    buffer,
-                    width,
-                    0.0 if k < _BUFFER_ROWS else 1.0,
-                    gram,
-                    width,
+                    UPPER, PLAIN, width, filled, 1.0, buffer, width, 0.0 if k < filled else 1.0, gram, width
                 )
+                filled = 0
         if size <= d:
             continue
         # With a unit diagonal, the rank does not depend on the columns' units.
+        inverse, lengths, z = buffer[0], buffer[2], targets[slot:]
         for j in range(d):
-            work[2, j] = math.sqrt(gram[j, j])
-            work[0, j] = 1.0 / work[2, j] if work[2, j] > 0 else 0.0
+            line = gram[j]
+            lengths[j] = math.sqrt(line[j])
+            inverse[j] = own = 1.0 / lengths[j] if lengths[j] > 0 else 0.0
             for k in range(j + 1):
-                gram[j, k] *= work[0, j] * work[0, k]
-        dpstrf(UPPER, d, gram, width, pivots, pivots[d:], 8 * EPSILON * d, work, pivots[d + 1 :])
+                line[k] *= own * inverse[k]
+        dpstrf(UPPER, d, gram, width, pivots, pivots[d:], 8 * EPSILON * d, buffer, pivots[d + 1 :])
         rank, rest = pivots[d], gram[d, d]
-        for k in range(d):
-            for j in range(d):
-                column = pivots[j] - 1
-                rows[slot + k, column] = gram[j, k] * work[2, column] if k <= j and k < rank else 0.0
-            value = 0.0
-            if k < rank:
-                value = gram[d, pivots[k] - 1] / work[2, pivots[k] - 1]
-                for j in range(k):
-                    value -= gram[k, j] * targets[slot + j]
-                value /= gram[k, k]
-            targets[slot + k] = value
-            rest -= value * value
+        dlaset(_ALL, d, d, 0.0, 0.0, rows[slot], d)
+        for j in range(d):
+            column, line, block = pivots[j] - 1, gram[j], rows[slot:]
+            z[j] = gram[d, column] / lengths[column] if j < rank else 0.0
+            for k in range(j + 1 if j < rank else rank):
+                block[k, column] = line[k] * lengths[column]
+        dtrsv(UPPER, TRANSPOSED, PLAIN, rank, gram, width, z, 1)
+        for k in range(rank):
+            rest -= z[k] * z[k]
         constant += rest if rest > 0 else 0.0
     return constant
 
 
-@subroutine
-def _rotate(slot: int, size: int, rows: Array, targets: Array, residual: Array, band: Array) -> None:
+@lean_subroutine
+def _product(matrix: Array, size: int, vector: Array, out: Array) -> None:
+    """The leading block of `matrix` times `vector`, four rows at a time; `size` is a multiple of 4."""
+    for i in range(0, size, 4):
+        first, second, third, fourth = matrix[i], matrix[i + 1], matrix[i + 2], matrix[i + 3]
+        a = b = c = d = 0.0
+        for j in range(size):
+            a += first[j] * vector[j]
+            b += second[j] * vector[j]
+            c += third[j] * vector[j]
+            d += fourth[j] * vector[j]
+        out[i], out[i + 1], out[i + 2], out[i + 3] = a, b, c, d
+
+
+@lean_subroutine
+def _tridiagonalise(
+    size: int, square: Array, reflectors: Array, diagonal: Array, below: Array, work: Array
+) -> None:
+    """Householder reduction of the zero-padded `square`, which is replaced by the rotation."""
+    for i in range(size):
+        for j in range(i):
+            square[j, i] = square[i, j]
+    diagonal[size - 1] = square[size - 1, size - 1]
+    for k in range(size - 1, 0, -1):
+        padded, vector, total = (k + 3) & ~3, reflectors[k], 0.0
+        for j in range(padded):
+            vector[j] = square[k, j] if j < k else 0.0
+            total += vector[j] * vector[j]
+        below[k - 1] = -math.copysign(math.sqrt(total), vector[k - 1])
+        scale = 1.0 / math.sqrt(total - below[k - 1] * vector[k - 1]) if total > 1e-290 else 0.0
+        vector[k - 1] -= below[k - 1]
+        for j in range(padded):
+            vector[j] *= scale  # the reflection is now I − vvᵀ
+        _product(square, padded, vector, work)
+        total = 0.0
+        for j in range(padded):
+            total += work[j] * vector[j]
+        for j in range(padded):
+            work[j] -= 0.5 * total * vector[j]
+        for i in range(k):
+            line, left, right = square[i], vector[i], work[i]
+            for j in range(padded):
+                line[j] -= left * work[j] + right * vector[j]
+        diagonal[k - 1] = square[k - 1, k - 1]
+    padded = (size + 3) & ~3
+    dlaset(_ALL, padded, padded, 0.0, 1.0, square, square.shape[1])
+    for k in range(1, size):
+        padded, vector = (k + 3) & ~3, reflectors[k]
+        _product(square, padded, vector, work)
+        for i in range(k):
+            line, left = square[i], work[i]
+            for j in range(padded):
+                line[j] -= left * vector[j]
+
+
+@lean_subroutine
+def _rotate(
+    slot: int,
+    size: int,
+    rows: Array,
+    targets: Array,
+    residual: Array,
+    band: Array,
+    squares: Array,
+    work: Array,
+) -> None:
     """Rotate one task's B, z and ρ so that BBᵀ is tridiagonal."""
-    d = rows.shape[1]
-    square, work, status = np.empty((size, size)), np.empty((size + 2, d)), np.empty(1, np.int32)
-    dsyrk(UPPER, TRANSPOSED, size, d, 1.0, rows[slot], d, 0.0, square, size)
-    dsytrd(UPPER, size, square, size, band[0, slot:], band[1, slot:], work[0], work[1], size, status)
+    d, square, stride, padded = rows.shape[1], squares[0], squares.shape[2], (size + 3) & ~3
+    dlaset(_ALL, padded, padded, 0.0, 0.0, square, stride)
+    dsyrk(UPPER, TRANSPOSED, size, d, 1.0, rows[slot], d, 0.0, square, stride)
+    if size < _LAPACK_ROWS:
+        _tridiagonalise(size, square, squares[1], band[0, slot:], band[1, slot:], work[0])
+    else:
+        dsytrd(
+            UPPER,
+            size,
+            square,
+            stride,
+            band[0, slot:],
+            band[1, slot:],
+            work[0],
+            squares[1],
+            size * size,
+            work[1],
+        )
+        dorgtr(UPPER, size, square, stride, work[0], squares[1], size * size, work[1])
     band[1, slot + size - 1] = 0.0
-    dorgtr(UPPER, size, square, size, work[0], work[1], size, status)
-    dgemm(PLAIN, PLAIN, d, size, size, 1.0, rows[slot], d, square, size, 0.0, work, d)
+    dgemm(PLAIN, PLAIN, d, size, size, 1.0, rows[slot], d, square, stride, 0.0, work, d)
     dcopy(size * d, work, 1, rows[slot], 1)
     for vector in (targets[slot:], residual[slot:]):
-        dgemv(TRANSPOSED, size, size, 1.0, square, size, vector, 1, 0.0, work, 1)
+        dgemv(TRANSPOSED, size, size, 1.0, square, stride, vector, 1, 0.0, work, 1)
         dcopy(size, work, 1, vector, 1)
 
 
-@subroutine
+@lean_subroutine
 def _shrink(
     slot: int,
     size: int,
@@ -176,7 +248,7 @@ def _shrink(
     return eta, square, slope / (slope + ridge)
 
 
-@kernel
+@lean_kernel
 def evaluate(
     first: int,
     last: int,
@@ -191,13 +263,17 @@ def evaluate(
     blocks: Array,
     strength: float,
     ridge: float,
-) -> tuple[float, float, Array]:
-    """Eliminate U at `blocks` = [θ, P]. Returns the loss, U's penalty, and 2ΣBᵀr for the attributes reached.
+    pull: Array,
+    squares: Array,
+    work: Array,
+) -> tuple[float, float]:
+    """Eliminate U at `blocks` = [θ, P]. Returns the loss and U's penalty.
 
-    `users[t]` holds η, the curvature share from `_shrink`, and whether the task has been rotated.
+    `pull` gets 2ΣBᵀr for each attribute reached. `users[t]` holds η, the curvature share from `_shrink`,
+    and whether the task has been rotated. For tasks of up to m rows, the scratch space `squares` is
+    (2, m + 3, m + 3) and `work` is (m + 3, d + 3).
     """
     d, half, base = rows.shape[1], strength / 2, attribute[first]
-    pull, work = np.empty((attribute[last - 1] + 1 - base, d)), np.empty((3, d + 1))
     weights, own = work[0], work[1]
     loss = penalty = 0.0
     for t in range(first, last):
@@ -215,7 +291,7 @@ def evaluate(
             for j in range(d):
                 square += own[j] * own[j]
             if square > strength * strength:
-                _rotate(slot, size, rows, targets, residual, band)
+                _rotate(slot, size, rows, targets, residual, band, squares, work[2:])
                 users[t, 2] = 1.0
             else:
                 for j in range(d):
@@ -230,10 +306,10 @@ def evaluate(
         users[t, 0] = eta
         for k in range(size):
             loss += residual[slot + k] * residual[slot + k]
-    return loss, penalty, pull
+    return loss, penalty
 
 
-@kernel
+@lean_kernel
 def curvature(
     first: int,
     last: int,
@@ -246,32 +322,31 @@ def curvature(
     damping: float,
     gram: bool,
     out: Array,
+    whitened: Array,
 ) -> None:
     """The Hessian H_a = SᵀS of attributes first…last − 1 on `features`, at the point last evaluated.
 
     With `gram`, `out` is [H_0, H_1, …]; otherwise it is Sᵀ, with the columns of B's rows. `damping` = 1
     ignores that u can grow along itself at constant cost, which majorises; 0 gives the true Hessian.
+    `whitened` is scratch space for one task's rows of S, and one row more.
     """
     width, stride = len(features), out.shape[1]
-    whitened, along = np.empty((0, 0)), np.empty((1, width))[0]
+    along = whitened[-1]
     for a in range(first, last):
         for t in range(task_starts[a], task_starts[a + 1]):
             slot, size = slots[t], slots[t + 1] - slots[t]
-            if size > len(whitened):
-                whitened = np.empty((size, width))
-            for k in range(size):
-                source, row = rows[slot + k], whitened[k]
-                if width == len(source):
+            if width == rows.shape[1]:
+                dcopy(size * width, rows[slot], 1, whitened, 1)
+            else:
+                for k in range(size):
+                    source, row = rows[slot + k], whitened[k]
                     for j in range(width):
-                        row[j] = source[j]
-                else:
-                    for j in range(width):
-                        row[j] = source[features[j]]
+                        row[j] = source[np.uintp(features[j])]
             if users[t, 0] > 0:
                 for j in range(width):
-                    along[j] = 0.0
-                for k in range(size):
-                    row, above = whitened[k], whitened[k - 1 if k else 0]
+                    along[j] = state[1, slot] * state[2, slot] * whitened[0, j]
+                for k in range(1, size):
+                    row, above = whitened[k], whitened[k - 1]
                     factor, weight = state[0, slot + k], state[1, slot + k] * state[2, slot + k]
                     for j in range(width):
                         row[j] -= factor * above[j]
@@ -308,7 +383,7 @@ def curvature(
                     out[j, a * width + k] = out[k, a * width + j]
 
 
-@kernel
+@lean_kernel
 def user_weights(
     first: int, last: int, rows: Array, slots: Indices, users: Array, residual: Array, out: Array
 ) -> None:
