@@ -96,7 +96,7 @@ class Alternation:
 
 
 class _Extrapolation:
-    """Anderson's method on the rounds, and longer steps along the recent path, kept only if they are lower."""
+    """Anderson's method on the rounds, and longer steps along the recent path, kept only if lower."""
 
     def __init__(self, problem: SplitProblem) -> None:
         self.problem = problem
@@ -128,7 +128,7 @@ class _Extrapolation:
 
 
 def _prune(problem: SplitProblem, point: Point, settled: bool) -> Point:
-    """Zero the blocks that are dying and, once progress has settled, any block or topic not worth its cost."""
+    """Zero dying blocks and, once progress has settled, any block or topic not worth its cost."""
     (W, H), penalty = point, problem.penalty
     lowest, norms = problem.reduced_objective(W, H), penalty.masses(W) ** (1 / problem.p)
     doubtful = (norms > 0) & (settled | (norms < _NEGLIGIBLE * norms.max()))

@@ -113,16 +113,16 @@ def minimise_model(
     subproblem: FitSubproblem, model: Quadratic, W: Array, tol: float, eager: bool = False
 ) -> Array:
     """The W that solves the subproblem in A or W under this model, to an estimated relative gap of `tol`."""
-    problem, convex_blocks = subproblem.problem, subproblem.block == "W"
+    problem = subproblem.problem
     landscape = Landscape(model, problem.penalty, subproblem.fixed["H"], subproblem.fixed.get("B"))
     point = landscape.at(W[model.features])
-    steps, least, idle = landscape.descend(point, 1e9 * eager), np.inf, 0
+    steps, least, idle = landscape.descend(point, eager), np.inf, 0
     for sweeps in range(_SWEEPS_PER_ROUND):
         point, gap = next(steps)
         done = gap <= tol * max(point.value, landscape.noise)
-        if convex_blocks and (done or sweeps % 5 == 0):
-            if moved := sure_move(landscape, point, rays(landscape, point, revive=True)):
-                point, steps, done = moved, landscape.descend(moved, sweeps), False
+        look = subproblem.block == "W" and (done or sweeps % 5 == 0)
+        if look and (moved := sure_move(landscape, point, rays(landscape, point, revive=True))):
+            point, steps, done = moved, landscape.descend(moved, eager), False
         least, idle = (gap, 0) if gap < least else (least, idle + 1)
         if done or idle > 100:
             break

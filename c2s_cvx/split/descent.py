@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx.split import kernels
+from c2s_cvx.split.anderson import Anderson
+from c2s_cvx.split.mixing import best_mixing
 from c2s_cvx.split.newton import newton_step, sweeps_per_newton_step
 from c2s_cvx.split.quadratic import Quadratic
 from c2s_cvx.split.reduction import Penalty
 from c2s_cvx.validation import EPSILON, Array
-
-_MEMORY = 8  # sweeps that the extrapolation looks back
 
 
 class Iterate(NamedTuple):
@@ -54,6 +54,8 @@ class Landscape:
         self.penalty = replace(self.penalty, sizes=np.bincount(self.model.views))
         self.noise = 20 * EPSILON * self.model.constant  # of a value computed from Gram matrices
         self.metric = np.sqrt(self.model.diagonals.sum(axis=0))
+        self.mixing_wait, self.mixing_pause = 0, 1  # in sweeps
+        self.newton_debt = 3.0  # how many Newton steps' worth of sweeps must come before the next one
 
     def at(self, W: Array) -> Iterate:
         """Evaluate W, which has a row for each of the model's features."""
@@ -86,19 +88,29 @@ class Landscape:
         return self.penalty.weights(self.penalty.best_B_of(masses) if self.B is None else self.B)
 
     def sweep(self, point: Iterate) -> tuple[Array, float, float]:
-        """The state after one sweep, the least it has gained, and an estimate of the A block's gap."""
-        model, p = self.model, self.penalty.p
-        state = point.balanced_state()
+        """The state after one sweep, the least it has gained, and an estimate of the subproblem's gap."""
+        model, state = self.model, point.balanced_state()
         decrease, largest, squares = kernels.sweep(
             model.grams, state, model.couplings(point.H), point.H @ model.linear,
-            self.weights(point.masses), model.views, p,
+            self.weights(point.masses), model.views, model.order, self.penalty.p,
         )  # fmt: skip
-        smooth = p == 2 and (self.H is None or self.B is not None)
-        return (
-            state,
-            decrease,
-            squares if smooth else largest * point.cost if p == 1 else (squares * point.cost) ** 0.5,
-        )
+        if self.penalty.p == 1:
+            return state, decrease, largest * point.cost
+        return state, decrease, squares if self.B is not None else (squares * point.cost) ** 0.5
+
+    def extrapolated(self, proposal: Array, swept: Array, bar: float) -> Iterate | None:
+        """The proposed state, held to the sweep's zeros and (for p = 1) signs, if it is under the bar."""
+        signs = swept[:, 0].copy() if self.penalty.p == 1 else proposal[:, 0] * (swept[:, 0] != 0)
+        kernels.keep_signs(self.model.grams, proposal, signs)
+        trial = self.evaluate(proposal)
+        return trial if trial.value <= bar + self.noise else None
+
+    def mixed(self, point: Iterate) -> Iterate:
+        """The point with its topics mixed to a lower penalty."""
+        if (mixing := best_mixing(self.penalty, point.W, point.H)) is None:
+            return point
+        state = (mixing * point.scales) @ point.state.reshape(len(mixing), -1)
+        return self.evaluate(state.reshape(point.state.shape))
 
     def newton(self, point: Iterate) -> Iterate:
         """A Newton step on the non-zero entries, halved until it is no worse."""
@@ -114,60 +126,42 @@ class Landscape:
                 return trial
         return point
 
-    def descend(self, point: Iterate, sweeps: float = 0) -> Iterator[tuple[Iterate, float]]:
-        """Yield ever lower points, each with the gap estimated on the way to it.
+    def descend(self, point: Iterate, eager: bool = False) -> Iterator[tuple[Iterate, float]]:
+        """Yield ever lower points, one per sweep, each with the gap estimated on the way to it.
 
-        `sweeps` already made bring the first Newton step forward.
+        Mixing and Newton steps are tried less often the less they pay. `eager` starts with a Newton step.
         """
-        anderson = _Anderson(point.state.shape)
+        anderson, free = Anderson(point.state.size, point.state[:, 0].size), self.H is None
+        previous, streak, gain = None, 0, 0.0
+        if eager:
+            self.newton_debt = 0.0
         while True:
-            state, decrease, gap = self.sweep(point)
-            mixed = anderson.mix(state, (state[:, 0] - point.state[:, 0]) * self.metric)
-            trial = None
-            if mixed is not None:
-                kernels.keep_signs(
-                    self.model.grams,
-                    mixed,
-                    state[:, 0].copy() if self.penalty.p == 1 else state[:, 0] ** 2 * mixed[:, 0],
-                )
-                trial = self.evaluate(mixed)
-                if not trial.value <= point.value - decrease + self.noise:
-                    trial = None
+            before, self.mixing_wait = point.value, self.mixing_wait - 1
+            if free and self.mixing_wait <= 0:
+                mixed = self.mixed(point)
+                pays = point.value - mixed.value > max(gain, 1e-4 * point.cost) + self.noise
+                self.mixing_wait = self.mixing_pause = 1 if pays else 2 * self.mixing_pause
+                if pays:
+                    point, previous = mixed, None
                     anderson.forget()
-            point = trial or self.evaluate(state)
-            sweeps += 1
-            if sweeps >= sweeps_per_newton_step(self.model, np.count_nonzero(point.state[:, 0])):
-                point, sweeps = self.newton(point), 0
-                anderson.forget(everything=True)
+            state, decrease, gap = self.sweep(point)
+            proposal, trial = anderson.mix(state, (state[:, 0] - point.state[:, 0]) * self.metric), None
+            if proposal is not None:
+                trial = self.extrapolated(proposal, state, point.value - decrease)
+            if trial is None and free and previous is not None:
+                # Anderson's method is drawn to saddles; momentum carries the point away from them.
+                proposal = state + (streak + 2) / (streak + 5) * (state - previous)
+                trial = self.extrapolated(proposal, state, point.value - decrease)
+                streak = streak + 1 if trial else 0
+            point, previous = trial or self.evaluate(state), state
+            gain, price = (
+                before - point.value,
+                sweeps_per_newton_step(self.model, np.count_nonzero(state[:, 0])),
+            )
+            self.newton_debt -= 1 / price
+            if self.newton_debt < 0 and price < np.inf:
+                reached, previous = self.newton(point), None
+                pays = point.value - reached.value > price * gain + self.noise
+                point, self.newton_debt = reached, 1.5 / price if pays else 2.0
+                anderson.forget()
             yield point, gap
-
-
-class _Anderson:
-    """Mixes recent states so that the steps that led to them nearly cancel."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.states, self.steps = np.empty((_MEMORY, *shape)), np.empty((_MEMORY, shape[0] * shape[2]))
-        self.inner, self.count = np.empty((_MEMORY, _MEMORY)), 0
-
-    def forget(self, everything: bool = False) -> None:
-        last = (self.count - 1) % _MEMORY
-        self.count = 0 if everything else 1
-        self.states[0], self.steps[0], self.inner[0, 0] = (
-            self.states[last],
-            self.steps[last],
-            self.inner[last, last],
-        )
-
-    def mix(self, state: Array, step: Array) -> Array | None:
-        slot, self.count = self.count % _MEMORY, self.count + 1
-        used = min(self.count, _MEMORY)
-        self.states[slot], self.steps[slot] = state, step.ravel()
-        self.inner[slot, :used] = self.inner[:used, slot] = self.steps[:used] @ self.steps[slot]
-        self.inner[slot, slot] *= 1 + 1e-8
-        if used < 2 or not self.inner[slot, slot] > 1e-290:
-            return None
-        try:
-            mixture = np.linalg.solve(self.inner[:used, :used], np.full(used, self.inner[slot, slot]))
-        except np.linalg.LinAlgError:
-            return None
-        return ((mixture / mixture.sum()) @ self.states[:used].reshape(used, -1)).reshape(state.shape)

@@ -1,5 +1,6 @@
 """method="fast": descent on the reduced problem, a search over the blocks in use, and a certified finish."""
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ class FastSolver:
         """Descend from `start` until the certificate holds, progress stops, or `max_iter` sweeps are made."""
         run = _Run(problem, self.expansions, max_iter)
         position = run.search(run.begin(*start, self.fits), max(tol, _COARSE))
-        accuracy, previous = 0.3 * tol, np.inf
+        accuracy, previous = 2 * tol, np.inf
         for attempt in range(_FINISHES):
             position = run.relax(position, accuracy, eager=attempt > 0)
             factors, stationarity = run.finish(position, tol)
@@ -103,7 +104,7 @@ class _Run:
     ) -> Iterate:
         """Descend until a sweep gains less than `accuracy`. A trial stops once it has beaten its `rival`, or
         clearly will not."""
-        steps, check, first = landscape.descend(point, 1e9 * eager), 3, point.value
+        steps, check, first = landscape.descend(point, eager), 3, point.value
         p, q = self.problem.p, self.problem.q
         for sweeps in range(1, self.max_iter - self.sweeps + 1):
             before, (point, _) = point.value, next(steps)
@@ -123,7 +124,7 @@ class _Run:
                 check = sweeps + min(sweeps, 10)
                 moved = sure_move(landscape, point, rays(landscape, point, revive=False))
                 if moved and not self.exhausted:
-                    point, steps = moved, landscape.descend(moved, sweeps)
+                    point, steps = moved, landscape.descend(moved, eager)
                 elif done:
                     break
         return point
@@ -158,15 +159,13 @@ class _Run:
 
     def jump(self, position: _Position, accuracy: float) -> _Position | None:
         landscape, point = self.landscape(position)
-        found, rival = rays(landscape, point, revive=True), point.value - 1e-2 * accuracy * position.value
-        rival -= landscape.noise
-
-        def candidates():  # type: ignore[no-untyped-def]
-            yield sure_move(landscape, point, found)
-            for W in trial_moves(landscape, point, found):
-                yield self.settle(landscape, landscape.at(W), accuracy, rival)
-
-        for trial in candidates():
+        found = rays(landscape, point, revive=True)
+        rival = point.value - 1e-2 * accuracy * position.value - landscape.noise
+        trials = (
+            self.settle(landscape, landscape.at(W), accuracy, rival)
+            for W in trial_moves(landscape, point, found)
+        )
+        for trial in chain([sure_move(landscape, point, found)], trials):
             if trial and trial.value < rival and ((trial.masses > 0) != (point.masses > 0)).any():
                 W = landscape.full(trial, len(position.W))
                 landed = _Position(W, trial.H, trial.value) if self.exact else self.position(W, trial.H)
@@ -181,7 +180,7 @@ class _Run:
         A, B = problem.penalty.factor(W)
         features = FeatureSubproblem(problem, B, H)
         if self.exact and not self.exhausted:
-            A = problem.penalty.factor(blocks.minimise_model(features, self.exact.model, W, 0.2 * tol), B)[0]
+            A = problem.penalty.factor(blocks.minimise_model(features, self.exact.model, W, 0.5 * tol), B)[0]
             stationarity = certify(problem, A, B, H, _propose, tol)
             if stationarity.gains["A"] <= tol:
                 return (A, B, H), stationarity

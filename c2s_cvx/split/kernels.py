@@ -26,17 +26,6 @@ def _add(target: Array, factor: float, source: Array) -> None:
 
 
 @subroutine
-def _flush(grams: Array, column: Array, features: Indices, changes: Array) -> None:
-    """Apply up to four changes to one topic's products in a single pass, and clear them."""
-    rows, target = grams.reshape(len(grams), -1), column[1:].reshape(-1)
-    first, second, third, fourth = rows[features[0]], rows[features[1]], rows[features[2]], rows[features[3]]
-    a, b, c, d = changes[0], changes[1], changes[2], changes[3]
-    for i in range(len(target)):
-        target[i] += a * first[i] + b * second[i] + c * third[i] + d * fourth[i]
-    changes[0] = changes[1] = changes[2] = changes[3] = 0.0
-
-
-@subroutine
 def _solve_factored(factor: Array, size: int, x: Array) -> None:
     """Overwrite x with (L Lᵀ)⁻¹ x, for the leading `size` rows of the lower-triangular L."""
     for i in range(size):
@@ -60,58 +49,80 @@ def keep_signs(grams: Array, state: Array, signs: Array) -> None:
 
 @kernel
 def sweep(
-    grams: Array, state: Array, couplings: Array, pulls: Array, weights: Array, views: Indices, p: int
+    grams: Array,
+    state: Array,
+    couplings: Array,
+    pulls: Array,
+    weights: Array,
+    views: Indices,
+    order: Indices,
+    p: int,
 ) -> tuple[float, float, float]:
     """One pass of coordinate descent on the loss + Σ weights[view, topic]·|W|^p, with H fixed.
 
     `pulls` is H times the linear terms. Returns a lower bound on the decrease, and the largest and the
     summed squared violation of optimality, per unit weight.
     """
-    topics, _, designs = couplings.shape
-    by_topic, products = couplings.reshape(topics, -1), np.empty(topics * designs)
-    # Changes wait until a topic has four: memory traffic, not arithmetic, is what a sweep costs.
-    waiting, waiting_features = np.zeros((topics, 4)), np.zeros((topics, 4), np.intp)
-    counts, diagonal = np.zeros(topics, np.intp), np.empty(designs)
+    (topics, _, designs), features = couplings.shape, len(grams)
+    rows, columns, by_topic = (
+        grams.reshape(features, -1),
+        state.reshape(topics, -1),
+        couplings.reshape(topics, -1),
+    )
+    products, diagonal, offset = np.empty(topics * designs), np.empty(designs), np.uintp(features)
+    # A topic's changes wait until there are four: memory traffic, not arithmetic, is what a sweep costs.
+    waiting, sources, counts = (
+        np.zeros((topics, 4)),
+        np.zeros((topics, 4), np.uintp),
+        np.zeros(topics, np.uintp),
+    )
     decrease = largest = squares = 0.0
-    for feature in range(len(grams)):
+    for turn in range(features):
+        feature = np.uintp(order[turn])  # unsigned indices and no array views: both matter for speed
         for design in range(designs):
             diagonal[design] = grams[feature, design, feature]
         for k in range(topics):
+            a, b, c = waiting[k, 0], waiting[k, 1], waiting[k, 2]
+            first, second, third = sources[k, 0], sources[k, 1], sources[k, 2]
             for design in range(designs):
-                total = state[k, 1 + design, feature]
-                for i in range(counts[k]):
-                    total += waiting[k, i] * grams[feature, design, waiting_features[k, i]]
-                products[k * designs + design] = total
+                products[np.uintp(k * designs + design)] = (
+                    state[k, 1 + design, feature]
+                    + a * grams[feature, design, first]
+                    + b * grams[feature, design, second]
+                    + c * grams[feature, design, third]
+                )
         for k in range(topics):
             old, weight, new = state[k, 0, feature], weights[views[feature], k], 0.0
-            if old == 0.0 and weight == np.inf:
-                continue
-            own = _dot(couplings[k, k], diagonal)
-            target = own * old + pulls[k, feature] - _dot(by_topic[k], products)
-            if p == 2:
-                own += weight
-                new = target / own
-            elif 2.0 * abs(target) > weight and own > 0.0:
-                new = (target - np.copysign(0.5 * weight, target)) / own
-            if new == old:
-                continue
-            if weight < np.inf:
-                force = own * abs(new - old)
-                decrease += force * abs(new - old)
-                largest = max(largest, 2.0 * force / weight)
-                squares += force * force / weight
-            for design in range(designs):
-                products[k * designs + design] += (new - old) * diagonal[design]
-            state[k, 0, feature], waiting[k, counts[k]], waiting_features[k, counts[k]] = (
-                new,
-                new - old,
-                feature,
-            )
-            counts[k] = (counts[k] + 1) % 4
-            if counts[k] == 0:
-                _flush(grams, state[k], waiting_features[k], waiting[k])
-    for k in range(topics):
-        _flush(grams, state[k], waiting_features[k], waiting[k])
+            if old != 0.0 or weight < np.inf:
+                own, target = 0.0, pulls[k, feature]
+                for design in range(designs):
+                    own += couplings[k, k, design] * diagonal[design]
+                for i in range(len(products)):
+                    target -= by_topic[k, i] * products[i]
+                target += own * old
+                if p == 2:
+                    own += weight
+                    new = target / own
+                elif 2.0 * abs(target) > weight and own > 0.0:
+                    new = (target - np.copysign(0.5 * weight, target)) / own
+            if new != old:
+                if weight < np.inf:
+                    force = own * abs(new - old)
+                    decrease += force * abs(new - old)
+                    largest = max(largest, 2.0 * force / weight)
+                    squares += force * force / weight
+                for design in range(designs):
+                    products[np.uintp(k * designs + design)] += (new - old) * diagonal[design]
+                state[k, 0, feature], waiting[k, counts[k]], sources[k, counts[k]] = new, new - old, feature
+                counts[k] += 1
+            if counts[k] == 4 or (counts[k] and turn == features - 1):
+                a, b, c, d = waiting[k, 0], waiting[k, 1], waiting[k, 2], waiting[k, 3]
+                first, second, third, fourth = sources[k, 0], sources[k, 1], sources[k, 2], sources[k, 3]
+                for i in range(np.uintp(rows.shape[1])):
+                    columns[k, offset + i] += (
+                        a * rows[first, i] + b * rows[second, i] + c * rows[third, i] + d * rows[fourth, i]
+                    )
+                waiting[k, 0] = waiting[k, 1] = waiting[k, 2] = waiting[k, 3] = counts[k] = 0
     return decrease, largest, squares
 
 

@@ -92,7 +92,7 @@ def trial_moves(landscape: Landscape, point: Iterate, found: Rays) -> Iterator[A
 
 
 def _new_topic(landscape: Landscape, point: Iterate, topic: int) -> Iterator[Array]:
-    """W with `topic` set to the strongest rank-one pattern in the residuals: in all views, then in the best."""
+    """W with `topic` set to the residuals' strongest rank-one pattern: whole, then only its best part."""
     model, penalty = landscape.model, landscape.penalty
     residuals = model.residuals(point.balanced_state(), point.H)
     units = np.where(landscape.metric > 0, landscape.metric, np.inf)

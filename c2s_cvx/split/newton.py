@@ -11,13 +11,13 @@ _MAX_NANOSECONDS = 1e9  # about 3,400 entries: past that, a step would hold up C
 
 
 def sweeps_per_newton_step(model: Quadratic, entries: int) -> float:
-    """How many sweeps take as long as one Newton step. Alternating at that rate wastes at most half."""
+    """How many sweeps take as long as one Newton step."""
     if entries == 0:
         return np.inf
     features, designs, _ = model.grams.shape
     sweep = 1.5e5 + 0.25 * entries * designs * features  # both in nanoseconds, roughly
     step = 5e5 + entries**2 * (15 + len(model.linear)) + entries**3 / 60
-    return max(3.0, step / sweep + 2) if step < _MAX_NANOSECONDS else np.inf
+    return max(3.0, step / sweep) if step < _MAX_NANOSECONDS else np.inf
 
 
 def minimise_signed(hessian: Array, pull: Array, x: Array, signs: Array) -> Array:

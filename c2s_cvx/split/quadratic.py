@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,11 @@ class Quadratic:
     @property
     def diagonals(self) -> Array:
         return self.grams.diagonal(axis1=0, axis2=2)
+
+    @cached_property
+    def order(self) -> Indices:
+        """A fixed shuffle for the sweeps. Neighbouring features are often alike, which slows them in order."""
+        return np.random.default_rng(0).permutation(len(self.features))
 
     def state(self, W: Array) -> Array:
         """What the kernels work on: each column w of W, followed by every G w."""
@@ -76,7 +82,7 @@ class Expansions:
     def about(self, W: Array, H: Array, weights: Array, damping: float = 0.0) -> Quadratic:
         """A model with the raw rows' value and gradient at W H. `weights` are the blocks' weights on |W|.
 
-        `damping` moves the curvature from the true one (0) to its bound (1), where the model is above the loss.
+        `damping` moves the curvature from the true one (0) to its bound (1), for a model above the loss.
         """
         problem, y, last = self.problem, self.problem.rows.y, self.last
         fitted = problem.fitted(Theta := W @ H)

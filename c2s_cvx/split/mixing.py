@@ -1,0 +1,98 @@
+"""Mixing topics: W → W M and H → M⁻¹ H keep Θ, so only the penalty steers along these directions.
+
+Sweeps feel the loss's whole curvature there and crawl. This search ignores the loss and goes straight.
+"""
+
+import numpy as np
+
+from c2s_cvx.compiled import kernel, subroutine
+from c2s_cvx.split.reduction import Penalty
+from c2s_cvx.validation import Array, Indices
+
+_HALVINGS = 7
+_PASSES = 5
+
+
+def best_mixing(penalty: Penalty, W: Array, H: Array) -> Array | None:
+    """Mᵀ for a mixing that lowers the balanced penalty, or None if no shear or rotation of a pair does."""
+    columns, inner, mixing, saved = W.T.copy(), H @ H.T, np.eye(len(H)), 0.0
+    ends = penalty.starts + penalty.sizes
+    for _ in range(_PASSES):
+        gain = sum(
+            _mix_with_earlier(columns, inner, mixing, k, ends, penalty.p, penalty.r) for k in range(len(H))
+        )
+        saved += gain
+        if gain <= 0.2 * saved:
+            break
+    return mixing if saved > 0 else None
+
+
+@subroutine
+def _topic_cost(
+    columns: Array,
+    inner: Array,
+    k: int,
+    other: int,
+    gives: float,
+    takes: float,
+    ends: Indices,
+    p: int,
+    r: float,
+) -> float:
+    """Topic k's balanced penalty, up to a constant, after it takes a multiple of `other` and gives it one."""
+    cost, start = 0.0, np.uintp(0)
+    for view in range(len(ends)):
+        mass, end = 0.0, np.uintp(ends[view])
+        for i in range(start, end):
+            value = columns[k, i] + takes * columns[other, i]
+            mass += abs(value) if p == 1 else value * value
+        cost, start = cost + mass ** (r / p), end
+    ridge = inner[k, k] - 2 * gives * inner[k, other] + gives * gives * inner[other, other]
+    return (cost * cost * (max(ridge, 0.0) / (1 - gives * takes) ** 2) ** r) ** (1 / (r + 2))
+
+
+@subroutine
+def _exchange(rows: Array, k: int, other: int, gives: float, takes: float) -> None:
+    for i in range(rows.shape[1]):
+        rows[k, i], rows[other, i] = rows[k, i] + takes * rows[other, i], rows[other, i] + gives * rows[k, i]
+
+
+@kernel
+def _mix_with_earlier(
+    columns: Array, inner: Array, mixing: Array, k: int, ends: Indices, p: int, r: float
+) -> float:
+    """Search both shears and the rotation of topic k with each earlier one. Returns the saving.
+
+    `columns` is Wᵀ and `inner` is H Hᵀ. They change in place, and `mixing` does as `columns` does.
+    """
+    saved = 0.0
+    for other in range(k):
+        for kind in range(3 if inner[k, k] > 0.0 and inner[other, other] > 0.0 else 0):
+            ratio = (inner[other, other] / inner[k, k]) ** 0.25
+            gives, takes = (0.0 if kind == 1 else -1 / ratio), (0.0 if kind == 2 else ratio)
+            before = lowest = np.inf
+            best, centre, step = 0.0, 0.0, 1.0
+            for trial in range(2 * _HALVINGS + 1):
+                if trial % 2:
+                    centre, step = best, 0.5 * step
+                amount = 0.0 if trial == 0 else centre + step if trial % 2 else centre - step
+                value = _topic_cost(columns, inner, k, other, amount * gives, amount * takes, ends, p, r)
+                value += _topic_cost(columns, inner, other, k, amount * takes, amount * gives, ends, p, r)
+                if trial == 0:
+                    before = value
+                if value < lowest:
+                    best, lowest = amount, value
+            if best != 0.0:
+                gives, takes, saved = best * gives, best * takes, saved + before - lowest
+                _exchange(columns, k, other, gives, takes)
+                _exchange(mixing, k, other, gives, takes)
+                for _ in range(2):  # the inverse, on the rows of H Hᵀ and then on its columns
+                    _exchange(inner, k, other, -takes, -gives)
+                    for i in range(len(inner)):
+                        inner[k, i] /= 1 - gives * takes
+                        inner[other, i] /= 1 - gives * takes
+                    for i in range(len(inner)):
+                        inner[k, i], inner[i, k] = inner[i, k], inner[k, i]
+                        if i != k:
+                            inner[other, i], inner[i, other] = inner[i, other], inner[other, i]
+    return saved
