@@ -38,6 +38,11 @@ def subroutine(function: Callable[..., Any], **options: Any) -> Any:
 lean_kernel, lean_subroutine = partial(kernel, _nrt=False), partial(subroutine, _nrt=False)
 
 
+def any_layout(dimensions: int, writable: bool = False) -> Any:
+    """The type of float64 arrays with any strides, so that one compilation serves them all."""
+    return types.Array(types.float64, dimensions, "A", readonly=not writable)
+
+
 def fortran(library: str, name: str) -> Any:
     """A routine of SciPy's "blas" or "lapack", callable inside kernels with Fortran's argument list.
 

@@ -36,12 +36,20 @@ def encode(name: str, values: Any) -> tuple[np.ndarray, Indices]:
 def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:
     """`encode` for integers. Small ones are counted, which takes linear time."""
     # A negative label wraps round to a huge one, so one comparison checks both ends.
-    if labels.dtype == np.int64 and labels.size and labels.view(np.uint64).max() <= 8 * labels.size + 1000:
+    if (
+        labels.dtype == np.int64
+        and labels.size
+        and _largest(labels.view(np.uint64)) <= 8 * labels.size + 1000
+    ):
         rank = np.bincount(labels)
         (distinct,) = rank.nonzero()
         rank[distinct] = np.arange(len(distinct))
         return distinct, rank[labels]
     return np.unique(labels, return_inverse=True)
+
+
+def _largest(values: np.ndarray) -> int:
+    return values.item(values.argmax())  # a third of the overhead of `max`
 
 
 def _from_sequence(name: str, values: Any) -> np.ndarray:

@@ -65,7 +65,9 @@ def spread(
     function: Callable[..., Result], pieces: Sequence[tuple[int, int]], *arguments: Any
 ) -> list[Result]:
     """`function(first, last, *arguments)` for each piece. Ctrl-C takes effect between pieces."""
-    if len(pieces) == 1 or _BUDGET.holders != 1 or _BUDGET.workers == 1:
+    if len(pieces) == 1:
+        return [function(*pieces[0], *arguments)]
+    if _BUDGET.holders != 1 or _BUDGET.workers == 1:
         return [function(first, last, *arguments) for first, last in pieces]
     pool = ThreadPoolExecutor(min(_BUDGET.workers, len(pieces)))
     try:

@@ -66,8 +66,9 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
             f"{name} has {given.item(index)!r} at {_place(index, columns)}: not a number"
         ) from None
     # One pass without a temporary: NaN, infinity and huge entries all show in the sum of squares.
+    # On a long vector BLAS would start threads, which then spin against the solver's.
     flat = array.reshape(-1)
-    if not np.einsum("i,i", flat, flat) <= MAX_MAGNITUDE**2:
+    if not (np.vdot(flat, flat) if flat.size < 5_000 else np.einsum("i,i", flat, flat)) <= MAX_MAGNITUDE**2:
         for index in map(tuple, np.argwhere(~(np.abs(array) <= MAX_MAGNITUDE))[:1]):
             need = f"at most {MAX_MAGNITUDE:g} in size" if np.isfinite(array[index]) else "finite"
             raise ValueError(f"{name} has {array[index]} at {_place(index, columns)}: values must be {need}")

@@ -63,7 +63,7 @@ class ProximalGradient:
                 theta, P, U = (new - old for new, old in zip(candidate, reference, strict=True))
                 change = problem.fitted(theta, P, U)
                 # Eq. 6 with the linear terms cancelled by hand, so that it still works near the optimum.
-                rise = problem.weighted(loss.divergence(problem.y, fitted, change)).sum()
+                rise = problem.total(loss.divergence(problem.y, fitted, change))
                 if not rise > rho / 2 * sum(np.square(part).sum() for part in (theta, P, U / scales)):
                     break
                 rho *= self.growth

@@ -77,7 +77,7 @@ def _gap(
     level = problem.free_level(lambdas)
     if level is not None:
         dual = _project(problem, level, fitted, dual)
-    norms = problem.dual_norms(*problem.correlations(dual))
+    norms, _, largest = problem.measure(problem.correlations(dual), dual=True)
     ridges = (None, problem.attribute_ridge, problem.user_ridge or None)
     # The projection has zeroed the correlations of its level, and with them those of the coarser levels.
     bounded = range(0 if level is None else level + 1, 3)
@@ -85,15 +85,13 @@ def _gap(
     shrink = 1.0
     for block in bounded:
         ridge = ridges[block]  # a group with a ridge has no constraint
-        largest = norms[block].max() if ridge is None else (norms[block] * (ridge == 0)).max()
-        if largest * shrink > lambdas[block]:
-            shrink = lambdas[block] / largest
+        worst = largest[block] if ridge is None else (norms[block] * (ridge == 0)).max()
+        if worst * shrink > lambdas[block]:
+            shrink = lambdas[block] / worst
     dual = shrink * dual
 
-    gap = problem.weighted(
-        problem.loss_function.mismatch(problem.y, fitted, _unweighted(problem, dual))
-    ).sum()
-    gap += penalty - (dual * fitted).sum()
+    gap = problem.total(problem.loss_function.mismatch(problem.y, fitted, _unweighted(problem, dual)))
+    gap += penalty - np.add.reduce(dual * fitted)
     for block in bounded:
         if (ridge := ridges[block]) is not None:
             excess = np.maximum(shrink * norms[block] - lambdas[block], 0.0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from c2s_cvx import validation
 from c2s_cvx.hierarchical.certificate import certify_blocks
+from c2s_cvx.hierarchical.fast.solver import FastSolver
 from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
 from c2s_cvx.hierarchical.separation import SeparableError, require_minimiser
 from c2s_cvx.hierarchical.solution import Outcome, Solution
@@ -29,8 +30,6 @@ def _solver(method: str, options: dict[str, Any]) -> Solver:
             f"an option of method {method!r}", name, ("tol", "max_iter", "start", *_OPTIONS[method])
         )
     if method == "fast":
-        from c2s_cvx.hierarchical.fast.solver import FastSolver
-
         return FastSolver()
     if method == "cvxpy":
         from c2s_cvx.hierarchical.cvxpy_solver import ConicSolver
@@ -112,7 +111,8 @@ def _run(
             "Raise max_iter" if exhausted else "Rescale or centre the columns, or raise the penalties or tol"
         )
         warnings.warn(
-            f"method {method!r} {reason}: the relative gap is {certificate.relative_gap:.3g}, above tol = {tol:.3g}. {advice}.",
+            f"method {method!r} {reason}: the relative gap is {certificate.relative_gap:.3g}, "
+            f"above tol = {tol:.3g}. {advice}.",
             ConvergenceWarning,
             stacklevel=4,
         )

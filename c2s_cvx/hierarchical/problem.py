@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from c2s_cvx import validation
-from c2s_cvx.hierarchical.row_kernels import add_correlations, fitted_values
+from c2s_cvx.hierarchical.row_kernels import add_correlations, fitted_values, group_norms
 from c2s_cvx.labels import encode, encode_integers
 from c2s_cvx.losses import SMOOTH_LOSSES, SmoothLoss
 from c2s_cvx.validation import EPSILON, Array, Indices, float_array, frozen
@@ -113,8 +113,8 @@ class HierarchicalProblem:
                 attribute_ridge = None
             elif lambdas[1] == 0 and not attribute_ridge.all():
                 raise ValueError(
-                    f"attribute_ridge is 0 for feature {attribute_ridge.argmin()}: with lambdas[1] = 0 it must "
-                    "be positive for every feature or for none"
+                    f"attribute_ridge is 0 for feature {attribute_ridge.argmin()}: with lambdas[1] = 0 it "
+                    "must be positive for every feature or for none"
                 )
         self.__dict__.update(
             y=y,
@@ -166,8 +166,9 @@ class HierarchicalProblem:
 
     def __repr__(self) -> str:
         return (
-            f"HierarchicalProblem({self.n_rows} rows, {self.n_features} features, {self.n_attributes} attributes, "
-            f"{self.n_tasks} tasks, lambdas=({', '.join(f'{value:.6g}' for value in self.lambdas)}), loss={self.loss!r})"
+            f"HierarchicalProblem({self.n_rows} rows, {self.n_features} features, "
+            f"{self.n_attributes} attributes, {self.n_tasks} tasks, "
+            f"lambdas=({', '.join(f'{value:.6g}' for value in self.lambdas)}), loss={self.loss!r})"
         )
 
     @cached_property
@@ -190,7 +191,7 @@ class HierarchicalProblem:
     @cached_property
     def objective_floor(self) -> float:
         """eps·‖y‖²: objectives below it are rounding noise, so relative gaps are taken against it."""
-        return EPSILON * float(self.weighted(np.square(self.y)).sum())
+        return EPSILON * self.total(np.square(self.y))
 
     @property
     def is_extended(self) -> bool:
@@ -220,6 +221,10 @@ class HierarchicalProblem:
         """A vector over the rows times the sample weights."""
         return rows if self.sample_weight is None else self.sample_weight * rows
 
+    def total(self, rows: Array) -> float:
+        """The weighted sum of a vector over the rows."""
+        return float(np.add.reduce(self.weighted(rows)))
+
     def task_weights(self, theta: Array, P: Array, U: Array) -> Array:
         """θ + p_a + u_t, one row per task."""
         weights = np.add(P.T, theta, dtype=np.float64).take(self.task_attribute, axis=0)
@@ -237,10 +242,9 @@ class HierarchicalProblem:
     def correlations(self, vector: Array) -> Blocks:
         """The adjoint of `fitted`: X_tᵀ vector_t summed over all tasks, per attribute, and per task."""
         validation.require_length("the vector", vector, self.n_rows)
-        per_task = np.zeros((self.n_tasks, self.n_features))
-        add_correlations(self.X, self.task_index, np.array(vector, dtype=np.float64), per_task)
-        per_attribute = np.add.reduceat(per_task, self.first_tasks)
-        return per_attribute.sum(axis=0), per_attribute.T, per_task.T
+        sums = np.zeros((self.n_tasks + self.n_attributes + 1, self.n_features))
+        add_correlations(self.X, self.task_index, self.task_attribute, np.array(vector, np.float64), sums)
+        return sums[-1], sums[self.n_tasks : -1].T, sums[: self.n_tasks].T
 
     def dual_at(self, fitted: Array) -> Array:
         """The weighted ν = −∂ℓ/∂f at these fitted values: twice the residual, for the squared loss."""
@@ -248,25 +252,35 @@ class HierarchicalProblem:
 
     def loss_at(self, fitted: Array) -> float:
         """The loss of these fitted values."""
-        return float(self.weighted(self.loss_function.values(self.y, fitted)).sum())
+        return self.total(self.loss_function.values(self.y, fitted))
 
     def group_norms(self, theta: Array, P: Array, U: Array) -> Blocks:
         """What each λ multiplies: |θ_l| and ‖P[l, :]‖ per feature, and ‖u_t / s‖ per task."""
-        return _norms(theta, P, U if self.feature_scales is None else U / self.feature_scales[:, None])
+        return self.measure((theta, P, U))[0]
 
     def dual_norms(self, common: Array, attribute: Array, user: Array) -> Blocks:
         """What each λ bounds in a dual point's `correlations`, group by group."""
-        return _norms(
-            common, attribute, user if self.feature_scales is None else user * self.feature_scales[:, None]
+        return self.measure((common, attribute, user), dual=True)[0]
+
+    def measure(self, blocks: Blocks, dual: bool = False) -> tuple[Blocks, Lambdas, Lambdas]:
+        """`group_norms` or `dual_norms`, with each block's sum and its largest."""
+        (theta, P, U), d = blocks, self.n_features
+        if not len(theta) == len(P) == len(U) == d:
+            raise ValueError(f"theta, P and U must each have {d} rows, one per feature")
+        if (scales := self.feature_scales) is not None:
+            U = U * scales[:, None] if dual else U / scales[:, None]
+        norms = np.empty(2 * d + U.shape[1])
+        sums, largest = group_norms(
+            np.asarray(theta, float), np.asarray(P, float), np.asarray(U, float), norms
         )
+        return (norms[:d], norms[d : 2 * d], norms[2 * d :]), sums, largest
 
     def penalty(self, theta: Array, P: Array, U: Array) -> float:
         """Ω(θ, P, U), ridges included."""
-        norms = self.group_norms(theta, P, U)
+        norms, sums, _ = self.measure((theta, P, U))
         total = 0.0
-        for strength, block in zip(self.lambdas, norms, strict=True):
-            if size := float(block.sum()):  # ∞ · 0 is 0 here
-                total += strength * size
+        for strength, size in zip(self.lambdas, sums, strict=True):
+            total += strength * size if size else 0.0  # ∞ · 0 is 0 here
         if self.attribute_ridge is not None:
             total += float((self.attribute_ridge * np.square(norms[1])).sum())
         if self.user_ridge:
@@ -288,11 +302,10 @@ class HierarchicalProblem:
 
     @cached_property
     def _lambda_max(self) -> Lambdas:
-        common, attribute, user = self.dual_norms(*self.correlations(self.dual_at(np.zeros(self.n_rows))))
-        return float(common.max()), float(attribute.max()), float(user.max())
+        return self.measure(self.correlations(self.dual_at(np.zeros(self.n_rows))), dual=True)[2]
 
     def lipschitz(self, kind: str = "exact") -> float:
-        """The Lipschitz constant of `gradient`: "exact", the cheap "tight" bound, or the "paper"'s Prop. 2."""
+        """The Lipschitz constant of `gradient`: "exact", a cheap "tight" bound, or "paper" (Prop. 2)."""
         from c2s_cvx.hierarchical.lipschitz import KINDS
 
         validation.choice("kind", kind, KINDS)
@@ -318,10 +331,6 @@ class HierarchicalProblem:
     def _rounding(self) -> float:
         longest = np.einsum("ij,ij->j", self.X, self.X).max()
         return 1e-11 * float(np.sqrt(longest * np.square(self.dual_at(np.zeros(self.n_rows))).sum()))
-
-
-def _norms(theta: Array, P: Array, U: Array) -> Blocks:
-    return np.abs(theta), np.sqrt(np.vecdot(P, P)), np.sqrt(np.vecdot(U.T, U.T))
 
 
 def _lambdas(values: Any) -> Lambdas:

@@ -21,8 +21,9 @@ def require_minimiser(problem: HierarchicalProblem) -> None:
                 labels = (None, problem.attributes, problem.tasks)[level]
                 place = "" if labels is None else f" of {('', 'attribute', 'task')[level]} {labels[group]!r}"
                 raise SeparableError(
-                    f"the labels{place} are separable and lambdas[{level}] is 0, so {('theta', 'P', 'U')[level]} "
-                    "can grow without end and the logistic loss has no minimiser. Use a positive penalty"
+                    f"the labels{place} are separable and lambdas[{level}] is 0, so "
+                    f"{('theta', 'P', 'U')[level]} can grow without end and the logistic loss has no "
+                    "minimiser. Use a positive penalty"
                 )
 
 

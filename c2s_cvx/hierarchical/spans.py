@@ -37,7 +37,7 @@ def batches(
 
 def root_weights(problem: HierarchicalProblem) -> Array:
     """√ω for every row."""
-    return np.sqrt(problem.weighted(np.ones(problem.n_rows)))
+    return np.ones(problem.n_rows) if problem.sample_weight is None else np.sqrt(problem.sample_weight)
 
 
 def bases(designs: Array) -> tuple[Array, Array]:

@@ -5,34 +5,35 @@ import math
 import numpy as np
 
 from c2s_cvx.hierarchical.fast import feature_kernels
+from c2s_cvx.hierarchical.fast.local_model import LocalModel
 from c2s_cvx.hierarchical.fast.reduced import Reduced
 from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
 from c2s_cvx.validation import EPSILON, Array, Indices
 
 _ALL_FEATURES = 64  # up to here, choosing a working set costs more than it saves
 _CHEAP_HESSIAN = 5_000  # entries of the compressed rows
-_MAX_INTERIOR_ENTRIES = 30_000_000
 
 
 class Descent:
     """The current [θ, P] on a `Reduced`, and the steps that improve it."""
 
+    pull: Array
+
     def __init__(self, problem: HierarchicalProblem, reduced: Reduced, start: Blocks | None) -> None:
         self.reduced, self.problem = reduced, problem
-        d, scales = problem.n_features, reduced.scales[:, None]
+        d, level = problem.n_features, problem.free_level()
         common, attribute, self.strength = problem.lambdas
-        self.free = problem.free_level() is not None
-        self.penalties = scales * np.array((np.inf if problem.free_level() == 1 else common, attribute, 0.0))
+        self.free = level is not None
+        self.penalties = reduced.scales[:, None] * (math.inf if level == 1 else common, attribute, 0.0)
         if problem.attribute_ridge is not None:
             self.penalties[:, 2] = problem.attribute_ridge * reduced.scales**2
         self.blocks = np.zeros((d, 1 + problem.n_attributes))
         if start is not None:
             self.move_to(start)
         self.scores, self.everything = np.empty(d), np.arange(d)
-        self.damping, self.cold, self.hard = 0.3, start is None, False
+        self.damping, self.cold = 0.3, start is None
         self.objective = self.estimate = self.promised = math.inf
-        self.pull = np.empty((0, 0))
-        self.model: tuple[Array, Indices, bool, Indices] | None = None
+        self.model: LocalModel | None = None
 
     def move_to(self, point: Blocks) -> None:
         """Take θ and P from a point in the problem's own units."""
@@ -41,9 +42,13 @@ class Descent:
 
     def answer(self) -> Blocks:
         """θ, P and U in the problem's own units."""
-        scales, users = self.reduced.scales, self.reduced.user_weights()
-        users *= scales
-        return self.blocks[:, 0] * scales, self.blocks[:, 1:] * scales[:, None], users.T
+        return self.unscale(self.blocks, self.reduced.user_weights())
+
+    def unscale(self, blocks: Array, users: Array) -> Blocks:
+        """θ, P and U in the problem's own units, from [θ, P] and one row per task."""
+        if (scales := self.problem.feature_scales) is not None:
+            blocks, users = blocks * scales[:, None], users * scales
+        return blocks[:, 0].copy(), blocks[:, 1:].copy(), users.T
 
     def begin(self) -> None:
         """Evaluate on freshly loaded rows."""
@@ -52,7 +57,7 @@ class Descent:
             self.cold = False
             self._evaluate(self.blocks, math.inf)
             if self.estimate > 1e-9 * self.objective or self.free:
-                self.blocks = self._propose(1e-3, rough=True)[0]
+                self.blocks = self._propose(None, reuse=False)[0]
         self._evaluate(self.blocks, self.strength)
         self.promised = math.inf if self.free else 0.0
 
@@ -119,7 +124,7 @@ class Descent:
 
     def _covers_violations(self) -> bool:
         violating = self.scores > 1
-        return self.model is not None and violating[self.model[3]].sum() == violating.sum()
+        return self.model is not None and violating[self.model.features].sum() == violating.sum()
 
     def _working_set(self) -> Indices:
         """The features in use, and as many again of those closest to entering."""
@@ -129,49 +134,15 @@ class Descent:
         size = max(1, min(np.count_nonzero(self.scores > 0.9), used + max(used, _ALL_FEATURES)))
         return np.sort(np.argpartition(-self.scores, size - 1)[:size])
 
-    def _propose(self, reduction: float, reuse: bool = False, rough: bool = False) -> tuple[Array, float]:
-        """The minimiser of the local model, and the decrease it promises.
-
-        Sweeps run for as long as an interior-point solve would take. If they are not done by then the
-        model is ill-conditioned, and that solve, which conditioning does not slow, takes over.
-        """
-        if not reuse:
-            self.model = None  # free the old Hessian first
-        if self.model is None:
+    def _propose(self, reduction: float | None, reuse: bool) -> tuple[Array, float]:
+        """The minimiser of the local model, and the decrease it promises."""
+        if self.model is None or not reuse:
             features = self._working_set()
-            self.model = (*self.reduced.curvature(features, self.damping), features)
-        hessian, spans, gram, features = self.model
-        size, count, proposal = len(features), len(self.pull), self.blocks.copy()
-        model = (hessian, spans, gram, features, self.blocks, self.pull, self.penalties, proposal)
-        space = feature_kernels.sweep_space(size, count, hessian.shape[1])
-        sweep_cost = hessian.size + size * (200 + 20 * count)
-        budget = (2e7 + 30 * size**2 * (size + 100) * (count + 1)) / sweep_cost
-        budget = 30 if rough else min(budget / (10 if self.hard else 2), 20_000)
-        limit, target = max(7, int(min(budget, 1e9 / sweep_cost))), -1.0
-        while True:
-            movement, target, value = feature_kernels.sweep(*model, target, reduction, limit, *space)
-            budget -= limit
-            # Below this, a sweep only moves rounding errors about.
-            finished = not movement > max(target, 1e-29 * self.objective)
-            if finished or budget < 1:
-                break
-        if not (finished or rough) and count * size**2 <= _MAX_INTERIOR_ENTRIES:
-            from c2s_cvx.hierarchical.fast.interior import minimise_model
-
-            self.hard = True
-            parts = np.split(hessian, spans[1:-1], axis=1)
-            hessians = np.stack([part if gram else part @ part.T for part in parts])
-            exact = proposal.copy()
-            exact[features] = minimise_model(
-                hessians,
-                self.pull[:, features],
-                self.blocks[features],
-                self.penalties[features],
-                self.objective,
-            )
-            *_, other = feature_kernels.sweep(
-                *model[:-1], exact, target, reduction, 30, *space
-            )  # for exact zeros
-            if other <= value + 1e-14 * self.objective:
-                proposal, value = exact, other
+            if self.model is None or self.model.size != len(features):
+                self.model = None  # free the old Hessian first
+                self.model = LocalModel(self.reduced, len(features))
+            self.model.refresh(features, self.damping)
+        proposal, value = self.model.minimise(
+            self.blocks, self.pull, self.penalties, self.objective, reduction
+        )
         return proposal, max(self.penalty - value, 0.0)

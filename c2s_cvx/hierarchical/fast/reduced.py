@@ -33,15 +33,17 @@ class Reduced:
         self.scales = np.ones(d) if problem.feature_scales is None else problem.feature_scales.copy()
         self.order = problem.task_index.argsort(kind="stable")
         sizes = np.bincount(problem.task_index + 1)
-        self.starts, self.slots = sizes.cumsum(), np.minimum(sizes, d).cumsum()
+        self.starts, self.slots = np.add.accumulate(sizes), np.add.accumulate(np.minimum(sizes, d))
         self.task_starts = problem.task_attribute.searchsorted(np.arange(problem.n_attributes + 1))
-        count = self.slots[-1]
+        count = self.slots.item(-1)
         self.rows, vectors = np.empty((count, d)), np.zeros((7, count))
         self.targets, self.residual, self.band, self.state = vectors[0], vectors[1], vectors[2:4], vectors[4:]
         self.users = np.zeros((tasks, 3))
-        self.constant, self.tallest = 0.0, int(sizes.max())
+        self.constant, self.tallest = 0.0, sizes.item(sizes.argmax())
         padded = min(self.tallest, d) + 3
-        self.scratch_shapes = (2, padded, padded), (padded, d + 3)
+        self.scratch = np.empty((2, padded, padded)), np.empty((padded, d + 3))
+        fixed = self.rows, self.targets, self.slots, problem.task_attribute
+        self.tasks = *fixed, self.band, self.state, self.users, self.residual
         self.load_pieces = self.pieces = [(0, tasks)]
         self.attribute_pieces = [(0, problem.n_attributes)]
         if problem.n_rows * d * (d + 100) > 2 * _PIECE_WORK:
@@ -53,7 +55,7 @@ class Reduced:
             )
 
     def load(self, roots: Array, targets: Array, careful: bool) -> None:
-        """Take the loss ‖roots ∘ (targets − Xw)‖². `careful` avoids Gram matrices, at several times the cost."""
+        """Take the loss ‖roots ∘ (targets − Xw)‖². `careful` is slower, and forms no Gram matrix."""
         self.users[:, 2] = careful
         if careful:
             self._load_by_svd(roots, targets)
@@ -93,54 +95,35 @@ class Reduced:
 
     def evaluate(self, blocks: Array, strength: float, ridge: float) -> tuple[float, float, Array]:
         """The loss, U's penalty and minus the gradient (attributes, features), at the best U for [θ, P]."""
-        attribute = self.problem.task_attribute
         if len(self.pieces) == 1:
-            loss, penalty, pull = self._evaluate(0, len(attribute), blocks, strength, ridge)
+            pull = np.empty((self.problem.n_attributes, len(blocks)))
+            loss, penalty = task_kernels.evaluate(
+                *self.pieces[0], *self.tasks, blocks, strength, ridge, pull, *self.scratch
+            )
             return loss + self.constant, penalty, pull
         loss, penalty, pull = self.constant, 0.0, np.zeros((self.problem.n_attributes, len(blocks)))
-        parts = spread(self._evaluate, self.pieces, blocks, strength, ridge)
-        for (first, last), part in zip(self.pieces, parts, strict=True):
-            loss, penalty = loss + part[0], penalty + part[1]
-            pull[attribute[first] : attribute[last - 1] + 1] += part[2]
+        for attributes, part, values in spread(self._evaluate, self.pieces, blocks, strength, ridge):
+            loss, penalty = loss + values[0], penalty + values[1]
+            pull[attributes] += part
         return loss, penalty, pull
 
     def _evaluate(
         self, first: int, last: int, blocks: Array, strength: float, ridge: float
-    ) -> tuple[float, float, Array]:
-        attribute = self.problem.task_attribute
-        pull = np.empty((attribute.item(last - 1) + 1 - attribute.item(first), len(blocks)))
-        tasks = (
-            self.rows,
-            self.targets,
-            self.slots,
-            attribute,
-            self.band,
-            self.state,
-            self.users,
-            self.residual,
-        )
-        loss, penalty = task_kernels.evaluate(
-            first, last, *tasks, blocks, strength, ridge, pull, *map(np.empty, self.scratch_shapes)
-        )
-        return loss, penalty, pull
+    ) -> tuple[slice, Array, tuple[float, float]]:
+        lowest, highest = self.problem.task_attribute[[first, last - 1]]
+        pull, scratch = np.empty((highest + 1 - lowest, len(blocks))), map(np.empty_like, self.scratch)
+        values = task_kernels.evaluate(first, last, *self.tasks, blocks, strength, ridge, pull, *scratch)
+        return slice(lowest, highest + 1), pull, values
 
-    def curvature(self, features: Indices, damping: float) -> tuple[Array, Indices, bool]:
-        """The Hessian on `features` as Gram matrices or as their factor, whichever is smaller.
+    def curvature(self, features: Indices, damping: float, gram: bool, out: Array) -> None:
+        """Write the Hessian on `features`, at the last evaluation, to `out`."""
 
-        Returns it, the columns that each attribute owns, and whether it is in Gram form.
-        """
-        size, count = len(features), self.problem.n_attributes
-        gram = size * count <= len(self.rows)
-        out = np.empty((size, size * count if gram else len(self.rows)))
-        spread(self._curvature, self.attribute_pieces, features, damping, gram, out)
-        return out, np.arange(0, size * count + 1, size) if gram else self.slots[self.task_starts], gram
+        def fill(first: int, last: int) -> None:
+            tasks = self.rows, self.slots, self.task_starts, self.state, self.users
+            whitened = np.empty((len(self.scratch[1]), len(features)))
+            task_kernels.curvature(first, last, *tasks, features, damping, gram, out, whitened)
 
-    def _curvature(
-        self, first: int, last: int, features: Indices, damping: float, gram: bool, out: Array
-    ) -> None:
-        tasks = self.rows, self.slots, self.task_starts, self.state, self.users
-        whitened = np.empty((self.scratch_shapes[1][0], len(features)))
-        task_kernels.curvature(first, last, *tasks, features, damping, gram, out, whitened)
+        spread(fill, self.attribute_pieces)
 
     def user_weights(self) -> Array:
         """U / s at the last evaluation, one row per task."""

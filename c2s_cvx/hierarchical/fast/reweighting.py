@@ -64,7 +64,7 @@ def reweight(
 
         slope = loss.dual(y, fitted)
         size = max(objective, problem.objective_floor)
-        remaining = float(problem.weighted(np.square(slope - dual) / curvature).sum()) / 2 / size
+        remaining = problem.total(np.square(slope - dual) / curvature) / 2 / size
         last = idle == 3 or len(history) > limit
         if last or remaining + inexact / size <= 2 * tol:
             certificate = certify_blocks(
@@ -92,7 +92,7 @@ def _first_order(
     scales, order, starts = reduced.scales, reduced.order, reduced.starts
     X = problem.X if (order[1:] > order[:-1]).all() else frozen(problem.X[order])
     weight = np.ones(len(X)) if problem.sample_weight is None else problem.sample_weight[order]
-    spread = np.einsum("ij,ij->j", X, X) * scales**2 / (4 * len(X))
+    spread = np.einsum("ij,ij->j", X, X) * scales * scales / (4 * len(X))
     totals = np.add.reduceat(weight, starts[:-1])
     metric, bounds = (
         spread * (totals.sum() / count) + 1e-200,
@@ -107,7 +107,7 @@ def _first_order(
 
     # On a small problem the interpreter's share of a Newton step pays for hundreds of these steps.
     small = X.size < _SMALL
-    budget, target = 60 + _SMALL * 100 // (X.size + 2000), objective * (1e-3 * tol**2 if small else 1e-7)
+    budget, target = 60 + _SMALL * 150 // (X.size + 2000), objective * (0.01 * tol**2 if small else 1e-7)
     while budget > 0:
         steps = min(budget, 1 + 100_000_000 // X.size)
         movement = feature_kernels.accelerate(
@@ -115,7 +115,7 @@ def _first_order(
         )
         budget = budget - steps if movement > target else 0
     with np.errstate(all="ignore"):  # the steps are not monotone, so their result has to earn its place
-        point = shared[1, :, 0] * scales, shared[1, :, 1:] * scales[:, None], (users[:, 1] * scales).T
+        point = descent.unscale(shared[1], users[:, 1].copy())
         reached = problem.fitted(*point)
         value = problem.loss_at(reached) + problem.penalty(*point)
     if not 0 < value <= objective:
