@@ -1,18 +1,23 @@
 """method="fast" for the convex subproblems: Newton's method, with each gradient taken from the raw rows."""
 
+from collections.abc import Iterator
+from itertools import repeat
+
 import numpy as np
 
 from c2s_cvx.losses import SMOOTH_LOSSES
-from c2s_cvx.split.descent import Landscape
+from c2s_cvx.split.descent import Descent
+from c2s_cvx.split.landscape import Landscape
 from c2s_cvx.split.moves import rays, sure_move
-from c2s_cvx.split.newton import minimise_signed
+from c2s_cvx.split.newton import minimise_signed, newton_step, sweeps_per_newton_step
+from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.quadratic import Expansions, Quadratic
 from c2s_cvx.split.solution import BlockSolution, conclude_block
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
-from c2s_cvx.validation import Array
+from c2s_cvx.validation import Array, require_size
 
 _PATIENCE = 3  # rounds without a better objective or gap, after which rounding has won
-_SWEEPS_PER_ROUND = 500
+_SWEEPS_PER_ROUND = 1_000
 
 
 def solve_block(
@@ -22,91 +27,109 @@ def solve_block(
     if isinstance(subproblem, ScaleSubproblem):
         return conclude_block(subproblem, subproblem.minimiser.copy(), None, tol)
     assert isinstance(subproblem, FitSubproblem)
-    wide = subproblem.block in ("A", "W")
-    expansions = expansions or (Expansions(subproblem.problem) if wide else None)
-    best, lowest, idle = None, subproblem.objective(x), 0
+    problem, wide = subproblem.problem, subproblem.block in ("A", "W")
+    expansions = (expansions or Expansions(problem)) if wide else None
+    best = conclude_block(subproblem, x.copy(), _own_dual(subproblem, x), tol)
+    lowest, idle = best.objective, 0
     for rounds in range(1, max_iter + 1):
-        step = (
-            _wide_step(subproblem, x, tol, expansions, rounds)
-            if expansions and wide
-            else small_step(subproblem, x)
-        )
-        dual = newton_dual(subproblem, x, step)
-        x = _line_search(subproblem, x, step, lowest)
-        duals = dual, newton_dual(subproblem, x, np.zeros_like(x))
-        dual = min(duals, key=lambda candidate: subproblem.gap(x, candidate))
-        answer = conclude_block(subproblem, x, dual, tol, rounds == max_iter)
-        idle = (
-            0
-            if answer.objective < lowest * (1 - 1e-13) or not best or answer.gap < 0.9 * best.gap
-            else idle + 1
-        )
-        lowest = min(lowest, answer.objective)
-        if best is None or answer.gap <= best.gap or idle == 0:
-            best = answer
         if best.relative_gap <= tol or idle == _PATIENCE:
             break
-    assert best is not None
+        step, dual = (
+            _wide_step(subproblem, x, tol, expansions, rounds) if expansions else small_step(subproblem, x)
+        )
+        x = _line_search(subproblem, x, step, lowest)
+        dual = min(dual, _own_dual(subproblem, x), key=lambda candidate: subproblem.gap(x, candidate))
+        answer = conclude_block(subproblem, x, dual, tol, rounds == max_iter)
+        idle = 0 if answer.objective < lowest * (1 - 0.1 * tol) or answer.gap < 0.9 * best.gap else idle + 1
+        lowest = min(lowest, answer.objective)
+        if idle == 0 or answer.gap <= best.gap:
+            best = answer
     return best
 
 
 def _line_search(subproblem: FitSubproblem, x: Array, step: Array, objective: float) -> Array:
-    for length in 0.5 ** np.arange(60):
-        if subproblem.objective(x + length * step) <= objective * (1 + 1e-13) + subproblem.problem.resolution:
-            return x + length * step
-    return x
+    bar = objective * (1 + 1e-13) + subproblem.problem.resolution
+    trials = (x + length * step for length in 0.5 ** np.arange(60))
+    return next((trial for trial in trials if subproblem.objective(trial) <= bar), x)
 
 
-def newton_dual(subproblem: FitSubproblem, x: Array, step: Array) -> Array:
-    """The dual vector that the Newton model has at x + step. Its gap is second order in x's error."""
-    loss, y, fitted = SMOOTH_LOSSES[subproblem.problem.loss], subproblem.problem.rows.y, subproblem.fitted(x)
-    return loss.dual(y, fitted) - loss.curvature(y, fitted) * subproblem.fitted(step)
+def _own_dual(subproblem: FitSubproblem, x: Array) -> Array:
+    return subproblem.problem.loss_function.dual(subproblem.problem.rows.y, subproblem.fitted(x))
 
 
-def small_step(subproblem: FitSubproblem, x: Array) -> Array:
-    """The Newton step in B or H, whose Hessians are small enough to form outright."""
-    problem, fixed = subproblem.problem, subproblem.fixed
+def _newton_dual(problem: SplitProblem, fitted: Array, change: Array) -> Array:
+    """The Newton model's dual vector after this change of the fitted values. Its gap is of second order."""
+    loss, y = SMOOTH_LOSSES[problem.loss], problem.rows.y
+    return loss.dual(y, fitted) - loss.curvature(y, fitted) * change
+
+
+def small_step(subproblem: FitSubproblem, x: Array) -> tuple[Array, Array]:
+    """The Newton step in B or H, whose Hessians are small enough to form outright, and its dual vector."""
+    problem, fixed, in_H = subproblem.problem, subproblem.fixed, subproblem.block == "H"
     loss, rows = SMOOTH_LOSSES[problem.loss], problem.rows
-    if subproblem.block == "H":
+    if in_H:
         W = fixed["A"] * problem.penalty.expand(fixed["B"]) / problem.n_views
         columns = [X @ W for X in rows.designs]
-        mixes = x.T
     else:
         A, views = fixed["A"] / problem.n_views, problem.penalty.views
         columns = [np.hstack([X[:, view] @ A[view] for view in views]) for X in rows.designs]
         tasks = np.tile(fixed["H"].T, problem.n_views)
-        mixes = tasks * x.ravel()
     columns *= problem.n_tasks // len(columns)
-    fitted = np.concatenate([F @ mix for F, mix in zip(columns, mixes, strict=True)])
+
+    def fit(values: Array) -> Array:
+        mixes = values.T if in_H else tasks * values.ravel()
+        return np.concatenate([F @ mix for F, mix in zip(columns, mixes, strict=True)])
+
+    fitted, weight, power = fit(x), subproblem.weight, subproblem.power
     pulls = np.array([nu @ F for F, nu in zip(columns, rows.split(loss.dual(rows.y, fitted)), strict=True)])
     # The floor keeps a step finite where every margin is so large that its curvature vanishes.
     curvatures = rows.split(np.maximum(loss.curvature(rows.y, fitted), 1e-14))
-    hessians = ((F.T * curvature) @ F for F, curvature in zip(columns, curvatures, strict=True))
-    weight, power = subproblem.weight, subproblem.power
-    if subproblem.block == "H":
+    hessians: Iterator[Array] = (
+        (F.T * curvature) @ F for F, curvature in zip(columns, curvatures, strict=True)
+    )
+    if rows.shared and problem.loss == "squared":
+        hessians = repeat(next(hessians), problem.n_tasks)
+    if in_H:
         stack = np.array(list(hessians))
         diagonal = np.einsum("tkk->tk", stack)
         diagonal += np.maximum(2 * weight, 1e-15 * diagonal)
-        return np.linalg.solve(stack, (pulls - 2 * weight * x.T)[:, :, None])[:, :, 0].T
-    hessian = 2 * weight * (power - 1) * np.eye(x.size)
-    for part, task in zip(hessians, tasks, strict=True):
-        hessian += part * np.outer(task, task)
-    pull = (pulls * tasks).sum(axis=0) - weight * power * x.ravel() ** (power - 1)
-    step, free = np.zeros(x.size), np.flatnonzero((x.ravel() > 0) | (pull > 0))
-    if len(free):
-        step[free] = minimise_signed(
-            hessian[np.ix_(free, free)], pull[free], x.ravel()[free], np.ones(len(free))
-        )
-    return np.maximum(step.reshape(x.shape), -x)
+        step = np.linalg.solve(stack, (pulls - 2 * weight * x.T)[:, :, None])[:, :, 0].T
+    else:
+        require_size("the Hessian in B", (x.size, x.size))
+        hessian = 2 * weight * (power - 1) * np.eye(x.size)
+        for part, task in zip(hessians, tasks, strict=True):
+            hessian += part * np.outer(task, task)
+        pull = (pulls * tasks).sum(axis=0) - weight * power * x.ravel() ** (power - 1)
+        step, free = np.zeros(x.shape), np.flatnonzero((x.ravel() > 0) | (pull > 0))
+        if len(free):
+            step.flat[free] = minimise_signed(
+                hessian[np.ix_(free, free)], pull[free], x.flat[free], np.ones(len(free))
+            )
+        step = np.maximum(step, -x)
+    return step, _newton_dual(problem, fitted, fit(step))
 
 
-def _wide_step(subproblem: FitSubproblem, x: Array, tol: float, expansions: Expansions, rounds: int) -> Array:
-    """The step in A or W to the minimum of a quadratic model."""
+def _wide_step(
+    subproblem: FitSubproblem, x: Array, tol: float, expansions: Expansions, rounds: int
+) -> tuple[Array, Array]:
+    """The step in A or W to the minimum of a quadratic model, and its dual vector."""
     penalty, H, B = subproblem.problem.penalty, subproblem.fixed["H"], subproblem.fixed.get("B")
     W = x if B is None else x * penalty.expand(B)
-    model = expansions.about(W, H, penalty.weights(penalty.best_B(W) if B is None else B))
-    W = minimise_model(subproblem, model, W, tol * 0.1 ** min(rounds, 5), eager=rounds > 2)
-    return (W if B is None else penalty.factor(W, B)[0]) - x
+    weights = penalty.weights(penalty.best_B(W) if B is None else B)
+    model = expansions.about(W, H, weights)
+    if rounds % 3 == 0 and sweeps_per_newton_step(model, np.count_nonzero(W)) < np.inf:
+        # A step too small to change W can still matter to the dual vector, so it is never added to W.
+        landscape, step = Landscape(expansions.centred, penalty, H, B), np.zeros_like(W)
+        state = landscape.model.state(W[model.features])
+        state[:, 1:] = 0.0
+        step[model.features] = newton_step(
+            landscape.model, landscape.penalty, state, H, weights, free_H=False, free_B=B is None
+        ).T
+        step = step if B is None else penalty.factor(step, B)[0]
+    else:
+        W = minimise_model(subproblem, model, W, tol * 0.1 ** min(rounds, 5), eager=rounds > 2)
+        step = (W if B is None else penalty.factor(W, B)[0]) - x
+    return step, _newton_dual(subproblem.problem, subproblem.fitted(x), subproblem.fitted(step))
 
 
 def minimise_model(
@@ -115,15 +138,15 @@ def minimise_model(
     """The W that solves the subproblem in A or W under this model, to an estimated relative gap of `tol`."""
     problem = subproblem.problem
     landscape = Landscape(model, problem.penalty, subproblem.fixed["H"], subproblem.fixed.get("B"))
-    point = landscape.at(W[model.features])
-    steps, least, idle = landscape.descend(point, eager), np.inf, 0
+    descent, least, idle = Descent(landscape, landscape.at(W[model.features]), eager), np.inf, 0
     for sweeps in range(_SWEEPS_PER_ROUND):
-        point, gap = next(steps)
-        done = gap <= tol * max(point.value, landscape.noise)
-        look = subproblem.block == "W" and (done or sweeps % 5 == 0)
+        point = descent.step()
+        done = descent.gap <= tol * max(point.value, point.noise)
+        look = subproblem.block == "W" and (done or sweeps % 10 == 0)
         if look and (moved := sure_move(landscape, point, rays(landscape, point, revive=True))):
-            point, steps, done = moved, landscape.descend(moved, eager), False
-        least, idle = (gap, 0) if gap < least else (least, idle + 1)
+            descent.restart(moved)
+            done = False
+        least, idle = (descent.gap, 0) if descent.gap < least else (least, idle + 1)
         if done or idle > 100:
             break
-    return landscape.full(point, problem.n_features)
+    return landscape.full(descent.point, problem.n_features)

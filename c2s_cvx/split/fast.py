@@ -7,7 +7,8 @@ import numpy as np
 
 from c2s_cvx.split import blocks
 from c2s_cvx.split.certificate import Stationarity, certify
-from c2s_cvx.split.descent import Iterate, Landscape
+from c2s_cvx.split.descent import Descent
+from c2s_cvx.split.landscape import Iterate, Landscape
 from c2s_cvx.split.moves import rays, sure_move, trial_moves
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.quadratic import Expansions
@@ -20,7 +21,7 @@ _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
 _TRIAL_SWEEPS = 30
 _FINISHES = 30  # attempts at the certificate
 
-Terms = tuple[float, float, float, float]
+Factors = tuple[Array, Array, Array]
 
 
 class FastSolver:
@@ -33,114 +34,108 @@ class FastSolver:
     def solve(self, problem: SplitProblem, start: Point, tol: float, max_iter: int) -> SplitSolution:
         """Descend from `start` until the certificate holds, progress stops, or `max_iter` sweeps are made."""
         run = _Run(problem, self.expansions, max_iter)
-        position = run.search(run.begin(*start, self.fits), max(tol, _COARSE))
+        position = run.search(run.position(*self._within_capacity(*start)), max(tol, _COARSE))
         accuracy, previous = 2 * tol, np.inf
         for attempt in range(_FINISHES):
             position = run.relax(position, accuracy, eager=attempt > 0)
-            factors, stationarity = run.finish(position, tol)
-            if stationarity.largest <= tol or run.exhausted:
-                break
-            if attempt > 2 and stationarity.objective > previous * (1 - 0.1 * tol):
+            (A, B, H), stationarity = run.finish(position, tol)
+            stuck = attempt > 2 and stationarity.objective > previous * (1 - 0.1 * tol)
+            if stationarity.largest <= tol or run.exhausted or stuck:
                 break
             previous, accuracy = stationarity.objective, max(0.1 * accuracy, 1e-15)
-            position = run.position(factors[0] * problem.penalty.expand(factors[1]), factors[2])
+            position = run.position(A * problem.penalty.expand(B), H)
         return conclude(
-            problem, factors, stationarity, run.history,
+            problem, (A, B, H), stationarity, run.history,
             method="fast", iterations=run.sweeps, max_iter=max_iter, tol=tol,
         )  # fmt: skip
+
+    def _within_capacity(self, W: Array, H: Array) -> Point:
+        """A dense start on wide data is cut to its strongest features; the others can come back later."""
+        if np.count_nonzero(W.any(axis=1)) <= self.expansions.capacity:
+            return W, H
+        ranks = np.argsort(np.argsort(-np.square(W @ H * self.fits.units).sum(axis=1)))
+        return W * (ranks < self.expansions.capacity // 2)[:, None], H
 
 
 class _Position(NamedTuple):
     W: Array
     H: Array
     value: float
+    descent: Descent | None = None  # the one that led here, if its landscape is exact and it can go on
 
 
 class _Run:
-    """One descent: its count of sweeps and its history."""
+    """One solve: its count of sweeps and its history."""
 
     def __init__(self, problem: SplitProblem, expansions: Expansions, max_iter: int) -> None:
         self.problem, self.expansions, self.max_iter = problem, expansions, max_iter
         self.exact = Landscape(expansions.exact, problem.penalty) if expansions.exact else None
-        self.sweeps, self.damping = 0, 0.0
-        self.history: list[Terms] = []
+        self.sweeps, self.damping, self.lowest = 0, 0.0, np.inf
+        self.history: list[tuple[float, float, float, float]] = []
 
     @property
     def exhausted(self) -> bool:
         return self.sweeps >= self.max_iter
 
     def record(self, loss: float, penalty_A: float, penalty_B: float, penalty_H: float) -> float:
+        """Add a point to the history, unless it is a trial that lies above the best so far."""
         value = loss + penalty_A + penalty_B + penalty_H
-        if not self.history or value < self.lowest:
+        if value < self.lowest:
             self.history.append((loss, penalty_A, penalty_B, penalty_H))
-            self.lowest: float = value
+            self.lowest = value
         return value
 
     def position(self, W: Array, H: Array) -> _Position:
         """A point with its objective from the raw rows."""
         return _Position(W, H, self.record(*self.problem.terms(*self.problem.penalty.factor(W), H)))
 
-    def begin(self, W: Array, H: Array, fits: RidgeFits) -> _Position:
-        if np.count_nonzero(W.any(axis=1)) > self.expansions.capacity:  # a dense start on wide data
-            strengths = np.square(W @ H * fits.units).sum(axis=1)
-            W = W * (np.argsort(np.argsort(-strengths)) < self.expansions.capacity // 4)[:, None]
-        return self.position(W, H)
-
-    def landscape(self, position: _Position, damping: float = 0.0) -> tuple[Landscape, Iterate]:
-        """The objective with the loss expanded about this position, and the position in it."""
+    def descent(self, position: _Position, damping: float = 0.0, eager: bool = False) -> Descent:
+        """A descent from this position, with the loss expanded about it."""
+        if position.descent:
+            return position.descent
         penalty, landscape = self.problem.penalty, self.exact
         if landscape is None:
             weights = penalty.weights(penalty.best_B(position.W))
             landscape = Landscape(self.expansions.about(position.W, position.H, weights, damping), penalty)
-        return landscape, landscape.at(position.W[landscape.model.features])
+        return Descent(landscape, landscape.at(position.W[landscape.model.features]), eager)
 
-    def settle(
-        self,
-        landscape: Landscape,
-        point: Iterate,
-        accuracy: float,
-        rival: float = np.inf,
-        eager: bool = False,
-    ) -> Iterate:
-        """Descend until a sweep gains less than `accuracy`. A trial stops once it has beaten its `rival`, or
-        clearly will not."""
-        steps, check, first = landscape.descend(point, eager), 3, point.value
-        p, q = self.problem.p, self.problem.q
-        for sweeps in range(1, self.max_iter - self.sweeps + 1):
-            before, (point, _) = point.value, next(steps)
-            self.sweeps += 1
-            if landscape is self.exact:
-                share = point.cost / (p + q)
-                self.record(point.loss, q * share, p * share, p * q / 2 * share)
-            gain = before - point.value
-            if rival < np.inf:
-                if point.value < rival or point.value - rival > (_TRIAL_SWEEPS - sweeps) * max(gain, 0.0):
-                    break
-                continue
-            done = gain <= accuracy * abs(point.value) + landscape.noise
-            if landscape is not self.exact:  # a model is not worth solving much better than it fits
-                done |= gain <= 1e-3 * (first - point.value)
-            if done or sweeps == check:
-                check = sweeps + min(sweeps, 10)
-                moved = sure_move(landscape, point, rays(landscape, point, revive=False))
-                if moved and not self.exhausted:
-                    point, steps = moved, landscape.descend(moved, eager)
-                elif done:
-                    break
+    def step(self, descent: Descent) -> Iterate:
+        point, p, q = descent.step(), self.problem.p, self.problem.q
+        self.sweeps += 1
+        if self.exact:
+            share = point.cost / (p + q)
+            self.record(point.loss, q * share, p * share, p * q / 2 * share)
         return point
+
+    def settle(self, descent: Descent, accuracy: float) -> Iterate:
+        """Descend until a sweep gains less than `accuracy`, removing blocks that are not worth their cost."""
+        first = descent.point.value
+        while not self.exhausted:
+            point = self.step(descent)
+            enough = accuracy * abs(point.value) + point.noise
+            if not self.exact:  # a model is not worth solving much better than it fits
+                enough = max(enough, 1e-3 * (first - point.value))
+            if descent.gain <= enough:
+                break
+            due = descent.sweeps in (4, 8, 14) or descent.sweeps % 24 == 0
+            if due and (
+                moved := sure_move(descent.landscape, point, rays(descent.landscape, point, revive=False))
+            ):
+                descent.restart(moved)
+        return descent.point
 
     def relax(self, position: _Position, accuracy: float, eager: bool = False) -> _Position:
         """Descend on the true objective. A model that misleads is damped until it is an upper bound."""
         while not self.exhausted:
-            landscape, point = self.landscape(position, self.damping)
-            point = self.settle(landscape, point, accuracy, eager=eager)
-            if landscape is self.exact:
-                return _Position(point.W, point.H, point.value)
-            reached = self.position(landscape.full(point, len(position.W)), point.H)
+            descent = self.descent(position, self.damping, eager)
+            point = self.settle(descent, accuracy)
+            if self.exact:
+                return _Position(point.W, point.H, point.value, descent)
+            reached = self.position(descent.landscape.full(point, len(position.W)), point.H)
             promised, gained = position.value - point.value, position.value - reached.value
             if gained >= 0:
                 position = reached
-            if promised <= accuracy * position.value + landscape.noise or (gained < 0 and self.damping == 1):
+            if promised <= accuracy * position.value + point.noise or (gained < 0 and self.damping == 1):
                 break
             if gained < 0.25 * promised:
                 self.damping = min(max(4 * self.damping, 1 / 256), 1.0)
@@ -151,52 +146,59 @@ class _Run:
     def search(self, position: _Position, accuracy: float) -> _Position:
         """Descend, and jump to other blocks and topics for as long as that leads lower."""
         position = self.relax(position, accuracy)
+        if position.value > self.problem.null_objective:
+            position = self.position(np.zeros_like(position.W), np.zeros_like(position.H))
         while not self.exhausted and (lower := self.jump(position, accuracy)):
             position = lower
-        if position.value > self.problem.null_objective and not self.exhausted:
-            return self.position(np.zeros_like(position.W), np.zeros_like(position.H))
         return position
 
     def jump(self, position: _Position, accuracy: float) -> _Position | None:
-        landscape, point = self.landscape(position)
-        found = rays(landscape, point, revive=True)
-        rival = point.value - 1e-2 * accuracy * position.value - landscape.noise
+        """A lower position with other blocks in use, if one of the moves finds it."""
+        descent = self.descent(position)
+        landscape, point, margin = descent.landscape, descent.point, 1e-2 * accuracy * position.value
+        found, rival = rays(landscape, point, revive=True), point.value - margin - point.noise
         trials = (
-            self.settle(landscape, landscape.at(W), accuracy, rival)
+            self.trial(Descent(landscape, landscape.at(W)), rival)
             for W in trial_moves(landscape, point, found)
         )
         for trial in chain([sure_move(landscape, point, found)], trials):
-            if trial and trial.value < rival and ((trial.masses > 0) != (point.masses > 0)).any():
+            if trial and trial.value < rival and (trial.used != point.used).any():
                 W = landscape.full(trial, len(position.W))
-                landed = _Position(W, trial.H, trial.value) if self.exact else self.position(W, trial.H)
-                landed = self.relax(landed, accuracy)
-                if landed.value < position.value * (1 - 1e-2 * accuracy):
+                if self.exact:
+                    return self.relax(_Position(W, trial.H, trial.value, Descent(landscape, trial)), accuracy)
+                if (
+                    landed := self.relax(self.position(W, trial.H), accuracy)
+                ).value < position.value - margin:
                     return landed
         return None
 
-    def finish(self, position: _Position, tol: float) -> tuple[tuple[Array, Array, Array], Stationarity]:
+    def trial(self, descent: Descent, rival: float) -> Iterate:
+        """Descend until the rival value is beaten, or clearly will not be."""
+        while descent.point.value >= rival and not self.exhausted:
+            point = descent.step()
+            self.sweeps += 1
+            if point.value - rival >= (_TRIAL_SWEEPS - descent.sweeps) * max(descent.gain, 0.0):
+                break
+        return descent.point
+
+    def finish(self, position: _Position, tol: float) -> tuple[Factors, Stationarity]:
         """Solve for A exactly, so that its own residual certifies it, and certify all three blocks."""
-        problem, (W, H, _) = self.problem, position
+        problem, W, H, dual = self.problem, position.W, position.H, None
         A, B = problem.penalty.factor(W)
         features = FeatureSubproblem(problem, B, H)
-        if self.exact and not self.exhausted:
+
+        def propose(subproblem: FitSubproblem, x: Array) -> Array | None:
+            return dual if subproblem.block == "A" else blocks.small_step(subproblem, x)[1]
+
+        stationarity = None
+        if self.exact and not self.exhausted:  # Gram matrices alone are nearly always accurate enough
             A = problem.penalty.factor(blocks.minimise_model(features, self.exact.model, W, 0.5 * tol), B)[0]
-            stationarity = certify(problem, A, B, H, _propose, tol)
-            if stationarity.gains["A"] <= tol:
-                return (A, B, H), stationarity
-        dual = None
-        if not self.exhausted:
-            answer = blocks.solve_block(features, A, tol, 20, self.expansions)
-            A, dual = answer.x, answer.dual
-        stationarity = certify(
-            problem, A, B, H, lambda block, x: dual if block.block == "A" else _propose(block, x), tol
-        )
+            stationarity = certify(problem, A, B, H, propose, tol)
+        if stationarity is None or stationarity.gains["A"] > tol:
+            if not self.exhausted:
+                answer = blocks.solve_block(features, A, tol, 20, self.expansions)
+                A, dual = answer.x, answer.dual
+            stationarity = certify(problem, A, B, H, propose, tol)
+        penalties = problem.penalty.terms(A, B, H)
+        self.record(stationarity.objective - sum(penalties), *penalties)
         return (A, B, H), stationarity
-
-
-def _propose(subproblem: FitSubproblem, x: Array) -> Array | None:
-    return (
-        None
-        if subproblem.block == "A"
-        else blocks.newton_dual(subproblem, x, blocks.small_step(subproblem, x))
-    )

@@ -36,13 +36,13 @@ def _solve_factored(factor: Array, size: int, x: Array) -> None:
 
 
 @kernel
-def keep_signs(grams: Array, state: Array, signs: Array) -> None:
-    """Zero each entry of W whose sign is not that of `signs`."""
+def keep_pattern(grams: Array, state: Array, pattern: Array, signs: bool) -> None:
+    """Zero each entry of W that is zero in the state `pattern` or, with `signs`, has the other sign there."""
     rows = grams.reshape(len(grams), -1)
     for topic in range(len(state)):
         for feature in range(len(grams)):
-            value = state[topic, 0, feature]
-            if value != 0.0 and not value * signs[topic, feature] > 0.0:
+            value, wanted = state[topic, 0, feature], pattern[topic, 0, feature]
+            if value != 0.0 and (wanted == 0.0 or (signs and (value > 0.0) != (wanted > 0.0))):
                 state[topic, 0, feature] = 0.0
                 _add(state[topic, 1:].reshape(-1), -value, rows[feature])
 
@@ -126,8 +126,8 @@ def sweep(
     return decrease, largest, squares
 
 
-@kernel
-def fit_tasks(state: Array, linear: Array, eta: float, H: Array, solve: bool) -> float:
+@subroutine
+def _fit_tasks(state: Array, linear: Array, eta: float, H: Array, solve: bool) -> float:
     """The loss's fall from Θ = 0 to Θ = W H. With `solve`, H is first set to its closed form."""
     topics, designs = len(state), state.shape[1] - 1
     inner, factor = np.empty((topics, topics)), np.empty((topics, topics))
@@ -152,6 +152,46 @@ def fit_tasks(state: Array, linear: Array, eta: float, H: Array, solve: bool) ->
             H[k, task] = h[k]
             fall += h[k] * (2.0 * pull[k] - _dot(inner[k], h))
     return fall
+
+
+@kernel
+def assess(
+    state: Array,
+    linear: Array,
+    diagonal: Array,
+    ends: Indices,
+    constants: tuple[float, float, float, float],
+    free: bool,
+    H: Array,
+    scales: Array,
+    weights: Array,
+) -> tuple[float, float, float]:
+    """The loss's fall from Θ = 0, the blocks' cost, and the size of the terms that cancel in that fall.
+
+    With `free`, H is set to its closed form and balanced, and `scales` gets the factors that balance W.
+    `weights` gets the slope of each block's cost in Σ|w|^p. `constants` is (p, r, γ, η).
+    """
+    p, r, gamma, eta = constants
+    fall, total, magnitude = _fit_tasks(state, linear, eta, H, free), 0.0, 0.0
+    for k in range(len(state)):
+        cost, squares, ridge, start = 0.0, 0.0, _dot(H[k], H[k]), np.uintp(0)
+        for view in range(len(ends)):
+            mass, end = 0.0, np.uintp(ends[view])
+            for i in range(start, end):
+                value = state[k, 0, i]
+                mass += abs(value) if p == 1 else value * value
+                squares += value * value * diagonal[i]
+            block, start = gamma * mass ** (r / p), end
+            cost, weights[view, k] = cost + block, r / p * block / mass if mass > 1e-290 else np.inf
+        scale = 1.0
+        if free:
+            scale = (2 * eta * ridge / (r * cost)) ** (1 / (r + 2)) if cost > 0.0 else 0.0
+            for task in range(H.shape[1]):
+                H[k, task] = H[k, task] / scale if scale > 0.0 else 0.0
+            for view in range(len(ends)):
+                weights[view, k] = weights[view, k] * scale ** (r - p) if scale > 0.0 else np.inf
+        scales[k], total, magnitude = scale, total + cost * scale**r, magnitude + squares * ridge
+    return fall, total, magnitude
 
 
 @kernel

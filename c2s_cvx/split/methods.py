@@ -16,7 +16,8 @@ from c2s_cvx.split.subproblems import ScaleSubproblem, Subproblem
 from c2s_cvx.status import ConvergenceWarning, Status
 from c2s_cvx.validation import choice, count, number
 
-_MAX_ITER = {"fast": 100_000, "cvxpy": 2_000}
+_MAX_ITER = {"fast": 100_000, "cvxpy": 2_000}  # sweeps, and rounds of three solves
+_MAX_NEWTON_ROUNDS = 100
 
 
 def solve(
@@ -138,7 +139,7 @@ def _solve_block(
     if method == "fast":
         from c2s_cvx.split import blocks
 
-        return blocks.solve_block(subproblem, x, tol, max_iter or _MAX_ITER[method])
+        return blocks.solve_block(subproblem, x, tol, max_iter or _MAX_NEWTON_ROUNDS)
     from c2s_cvx.split import alternation
 
     return alternation.solve_block(subproblem, solver, tol, max_iter)

@@ -7,7 +7,7 @@ import numpy as np
 
 from c2s_cvx.prox import critical_threshold, norm_power_threshold, power_threshold
 from c2s_cvx.split import kernels
-from c2s_cvx.split.descent import Iterate, Landscape
+from c2s_cvx.split.landscape import Iterate, Landscape
 from c2s_cvx.validation import Array
 
 # A block's worth ignores how the others would adapt, so near misses on either side of 1 get a trial.
@@ -27,7 +27,7 @@ class Rays(NamedTuple):
 
 def rays(landscape: Landscape, point: Iterate, revive: bool) -> Rays:
     """Search every block's ray exactly. With `revive`, blocks out of use get a proximal step as direction."""
-    model, penalty, used = landscape.model, landscape.penalty, point.masses > 0
+    model, penalty, used = landscape.model, landscape.penalty, point.used
     couplings, directions = model.couplings(point.H), point.W.T.copy()
     slopes = point.H @ model.residuals(point.balanced_state(), point.H)
     if revive and not used.all():
@@ -53,7 +53,7 @@ def rays(landscape: Landscape, point: Iterate, revive: bool) -> Rays:
 
 def sure_move(landscape: Landscape, point: Iterate, found: Rays) -> Iterate | None:
     """A lower point with blocks removed, revived or much rescaled, if their rays show one."""
-    used = point.masses > 0
+    used = point.used
     movers = np.abs(found.lengths - used) > 0.2 * used
     if not movers.any():
         return None
@@ -63,14 +63,15 @@ def sure_move(landscape: Landscape, point: Iterate, found: Rays) -> Iterate | No
         trial = landscape.at(
             found.directions * landscape.penalty.expand(np.where(chosen, found.lengths, used))
         )
-        if trial.value <= point.value + landscape.noise * (not (chosen & ~used).any()):
+        # For r = 1 the first step of a revival can be too small to show above rounding.
+        if trial.value < point.value + point.noise * (landscape.penalty.r == 1):
             return trial
     return None
 
 
 def trial_moves(landscape: Landscape, point: Iterate, found: Rays) -> Iterator[Array]:
     """Values of W that are no lower yet, but from which descent may end lower. The likeliest come first."""
-    used, W = point.masses > 0, point.W
+    used, W = point.used, point.W
     alive = used.any(axis=0)
     if not alive.all():
         yield from _new_topic(landscape, point, int(alive.argmin()))
@@ -81,7 +82,7 @@ def trial_moves(landscape: Landscape, point: Iterate, found: Rays) -> Iterator[A
             lengths = used.astype(np.float64)
             lengths.flat[block] = 0.0 if used.flat[block] else found.unpenalised.flat[block]
             yield found.directions * landscape.penalty.expand(lengths)
-    costs = (1 + landscape.penalty.r / 2) * landscape.penalty.costs_of(point.masses).sum(axis=0)
+    costs = (1 + landscape.penalty.r / 2) * landscape.penalty.costs(W).sum(axis=0)
     for topic in np.flatnonzero(alive):
         others = np.arange(len(alive)) != topic
         if (

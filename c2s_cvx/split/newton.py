@@ -20,15 +20,18 @@ def sweeps_per_newton_step(model: Quadratic, entries: int) -> float:
     return max(3.0, step / sweep) if step < _MAX_NANOSECONDS else np.inf
 
 
-def minimise_signed(hessian: Array, pull: Array, x: Array, signs: Array) -> Array:
+def minimise_signed(hessian: Array, pull: Array, x: Array, signs: Array, bend: Array | float = 0.0) -> Array:
     """A step that lowers ½δᵀ·hessian·δ − pullᵀδ and keeps the signs of x + δ. `hessian` is spoilt.
 
-    A singular or indefinite Hessian is damped until it has a Cholesky factor.
+    A singular or indefinite Hessian is damped until it has a Cholesky factor. `bend` is the size of the
+    negative curvature to expect, which can be far below the diagonal.
     """
     diagonal = np.abs(hessian.diagonal())
     diagonal = np.where(diagonal > 0, diagonal, diagonal.max() or 1.0)
-    for damping in (1e-15, 1e-12, 1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0, 10.0):
-        hessian.flat[:: len(x) + 1] += damping * diagonal
+    for attempt in range(9):
+        hessian.flat[:: len(x) + 1] += (
+            1e-15 * 30**attempt * diagonal + (attempt > 0) * 3e-4 * 10**attempt * bend
+        )
         try:
             factor = np.linalg.cholesky(hessian)
         except np.linalg.LinAlgError:
@@ -41,7 +44,10 @@ def newton_step(
     model: Quadratic, penalty: Penalty, state: Array, H: Array, weights: Array, *, free_H: bool, free_B: bool
 ) -> Array:
     """The step in Wᵀ. A free H or B follows W, which takes curvature away. Derivatives are halved."""
-    topics, features = np.nonzero(state[:, 0])
+    topics, features = np.nonzero(state[:, 0] * (np.inf > weights[model.views].T))
+    step = np.zeros_like(state[:, 0])
+    if not len(topics):
+        return step
     w, blocks = state[:, 0][topics, features], (model.views[features], topics)
     weight, residuals = weights[blocks], model.residuals(state, H)
     slopes = weight * (0.5 * np.sign(w) if penalty.p == 1 else w)
@@ -51,10 +57,12 @@ def newton_step(
     kernels.support_hessian(model.grams, model.couplings(H), topics.copy(), features.copy(), hessian)
     if penalty.p == 2:
         hessian.flat[:: len(w) + 1] += weight
-    lost = []  # the Hessian loses lostᵀ·lost
+    lost, bend = [], np.zeros(len(w))  # the Hessian loses lostᵀ·lost
     if free_B:
         index = blocks[0] * len(H) + topics
-        tangents = (weight * penalty.masses(state[:, 0].T)[blocks]) ** 0.5
+        masses = np.bincount(index, np.abs(w) ** penalty.p)[index]
+        tangents = (weight * masses) ** 0.5
+        bend = weight * (0.5 * np.bincount(index)[index] / masses if penalty.p == 1 else 1.0)
         lost.append(np.zeros((weights.size, len(w))))
         lost[0][index, np.arange(len(w))] = (2 - 2 * penalty.r / penalty.p) ** 0.5 * slopes / tangents
     if free_H:
@@ -67,6 +75,5 @@ def newton_step(
     if lost:
         stacked = np.vstack(lost)
         hessian -= stacked.T @ stacked
-    step = np.zeros_like(state[:, 0])
-    step[topics, features] = minimise_signed(hessian, pull, w, np.sign(w) * (penalty.p == 1))
+    step[topics, features] = minimise_signed(hessian, pull, w, np.sign(w) * (penalty.p == 1), bend)
     return step

@@ -72,6 +72,7 @@ class Expansions:
         self._require_size(self.capacity)
         self.complete = problem.p == 2 or (self.squared and self.capacity == d)
         self.last: Quadratic | None = None
+        self.centred: Quadratic  # the last model, in the change of Θ: its linear term has not been rounded
         self.last_fitted, self.last_damping = np.zeros(0), 0.0
         self.exact: Quadratic | None = None  # the loss itself, where one model holds for every Θ
         if self.squared and self.complete:
@@ -98,7 +99,7 @@ class Expansions:
         model = Quadratic(
             features, problem.penalty.expand(np.arange(problem.n_views))[features], grams, slopes, 0
         )
-        linear = slopes + model.times(centre)
+        self.centred, linear = model, slopes + model.times(centre)
         constant = problem.total_loss(fitted) + float(((linear + slopes) * centre).sum())
         self.last = replace(model, linear=linear, constant=constant)
         return self.last

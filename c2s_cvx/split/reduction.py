@@ -68,11 +68,7 @@ class Penalty:
 
     def costs(self, W: Array) -> Array:
         """γ‖w‖_p^r of every block: the least that λ1‖α‖_p^p + λ2·β^q can be with α·β = w."""
-        return self.costs_of(self.masses(W))
-
-    def costs_of(self, masses: Array) -> Array:
-        """`costs`, from the blocks' masses."""
-        return self.gamma * masses ** (self.r / self.p)
+        return self.gamma * self.masses(W) ** (self.r / self.p)
 
     def terms(self, A: Array, B: Array, H: Array) -> tuple[float, float, float]:
         """The penalties on A, B and H in Eq. 1."""
@@ -84,12 +80,8 @@ class Penalty:
 
     def best_B(self, W: Array) -> Array:
         """The B that minimises Eq. 1 while A ∘ B stays W."""
-        return self.best_B_of(self.masses(W))
-
-    def best_B_of(self, masses: Array) -> Array:
-        """`best_B`, from the blocks' masses."""
         p, q = self.p, self.q
-        return (p * self.lambda1 / (q * self.lambda2) * masses) ** (1 / (p + q))
+        return (p * self.lambda1 / (q * self.lambda2) * self.masses(W)) ** (1 / (p + q))
 
     def weights(self, B: Array) -> Array:
         """λ1 / B^p: each block's weight on Σ|W|^p while B is fixed. It is infinite where B is 0."""
@@ -107,11 +99,7 @@ class Penalty:
 
     def balance(self, W: Array, H: Array) -> tuple[Array, Array]:
         """Rescale each topic between W and H to its least penalty. W H does not change."""
-        scales, H = self.balance_of(self.costs(W).sum(axis=0), H)
-        return W * scales, H
-
-    def balance_of(self, costs: Array, H: Array) -> tuple[Array, Array]:
-        """From each topic's cost, the factor for its column of W, and the balanced H."""
+        costs = self.costs(W).sum(axis=0)
         ratios = np.square(H).sum(axis=1) / np.where(costs > 0, costs, np.inf)
         scales = (2 * self.eta / self.r * ratios) ** (1 / (self.r + 2))
-        return scales, H / np.where(scales > 0, scales, np.inf)[:, None]
+        return W * scales, H / np.where(scales > 0, scales, np.inf)[:, None]
