@@ -40,7 +40,8 @@ def reading(path: FilePath, names: Collection[str]) -> Iterator[Variables]:
             raise ValueError(f"format_version must be a whole number of at least 1, not {version!r}")
         if version > FORMAT_VERSION:
             raise ValueError(
-                f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade c2s-cvx"
+                f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade c2s-cvx"
             )
         yield variables
     except ValueError as error:

@@ -28,7 +28,8 @@ def require_problem(problem: Any) -> None:
     """Require a problem of either model, or one of SPLIT's subproblems."""
     if not isinstance(problem, Problem):
         raise ValueError(
-            f"problem must be a HierarchicalProblem, a SplitProblem or a subproblem, not {type(problem).__name__}"
+            f"problem must be a HierarchicalProblem, a SplitProblem or a subproblem, "
+            f"not {type(problem).__name__}"
         )
 
 
@@ -61,7 +62,7 @@ def problem_variables(problem: Problem) -> dict[str, Any]:
         return {**problem_variables(problem.problem), "block": problem.block, **fixed}
     if isinstance(problem, SplitProblem):
         if problem.rows.shared and problem.n_tasks > 1:
-            rows = {"X": problem.Xs[0], "Y": np.column_stack(problem.ys)}
+            rows: dict[str, Any] = {"X": problem.Xs[0], "Y": np.column_stack(problem.ys)}
         else:
             task = np.repeat(np.arange(problem.n_tasks, dtype=np.int32), [len(y) for y in problem.ys])
             rows = {"X": np.concatenate(problem.Xs), "y": problem.rows.y, "task": task}

@@ -1,0 +1,96 @@
+"""`c2s-cvx crosscheck`."""
+
+import json
+import os
+import pkgutil
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from c2s_cvx.cli.output import JsonOption, print_json, say
+
+_TARGETS = (
+    "What the solver computes: hierarchical, split, split-A, split-B, split-H, gradient, split-gradient, "
+    "prox-theta, prox-P, prox-U or prox-split."
+)
+_SWITCHES = "Widen or narrow what is drawn, such as unit_orders=2, zero_lambdas=false or sample_weights=true."
+
+
+def command(
+    solver: Annotated[
+        str | None, typer.Argument(help="module:function. The module may be in the current folder.")
+    ] = None,
+    program: Annotated[
+        str | None, Option("--command", help="Or a program, run with no shell: 'prog {problem} {answer}'.")
+    ] = None,
+    timeout: Annotated[float, Option(help="Seconds that the program may take per run.")] = 60.0,
+    suffix: Annotated[str, Option("--format", help="The program's files: mat or npz.")] = "mat",
+    target: Annotated[str, Option(help=_TARGETS)] = "hierarchical",
+    loss: Annotated[str | None, Option(help="squared unless named; logistic; or, for SPLIT, hinge.")] = None,
+    switches: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help=_SWITCHES)] = None,
+    tol: Annotated[float, Option(help="The largest relative error that passes.")] = 1e-6,
+    seed: Annotated[int, Option(help="The same seed gives the same problems.")] = 0,
+    examples: Annotated[int, Option(help="How many problems to draw.")] = 60,
+    catalogue: Annotated[bool, Option(help="Run the named hard cases.")] = True,
+    max_failures: Annotated[int, Option(help="Stop after this many failures.")] = 10,
+    max_shrinks: Annotated[int, Option(help="Runs to spend on shrinking a failure.")] = 300,
+    save: Annotated[Path | None, Option(help="Write the smallest failing problem here (.npz, .mat).")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a solver on hard problems, and shrink a failure to a small one."""
+    from c2s_cvx.files.arrays import suffix_of
+    from c2s_cvx.testing.crosschecking import crosscheck
+    from c2s_cvx.testing.program import Program
+
+    if (solver is None) == (program is None):
+        raise ValueError("give either module:function or --command 'prog {problem} {answer}'")
+    if save is not None and suffix_of(save) and not save.resolve().parent.is_dir():
+        raise ValueError(f"--save: there is no folder {save.parent}")
+    drawn: dict[str, Any] = dict(map(_switch, switches or ())) | ({"loss": loss} if loss else {})
+    options: dict[str, Any] = {
+        "tol": tol, "seed": seed, "target": target, "examples": examples,
+        "catalogue": catalogue, "max_failures": max_failures, "max_shrinks": max_shrinks,
+    }  # fmt: skip
+    if clashes := drawn.keys() & {"solver", *options}:
+        raise ValueError(f"--set cannot set {min(clashes)}, which has an option of its own")
+    with redirect_stdout(sys.stderr):  # what the solver prints must not mix with the result
+        function = (
+            Program(program, timeout=timeout, format=suffix) if program is not None else _load(solver or "")
+        )
+        result = crosscheck(function, **options, **drawn)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        say(result)
+    if save is not None and result.smallest:
+        result.save(save)
+        say(f"Saved the smallest failure to {save}", error=True)
+    if not result.passed:
+        raise typer.Exit(1)
+
+
+def _switch(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"--set takes NAME=VALUE, not {text!r}")
+    name = name.strip().replace("-", "_")
+    try:
+        return name, json.loads(value.lower())
+    except ValueError:
+        return name, value
+
+
+def _load(name: str) -> Any:
+    module, colon, function = name.partition(":")
+    if not (colon and module and function) or module.endswith(".py") or os.sep in module:
+        raise ValueError(f"the solver must be module:function, as in my_solver:solve, not {name!r}")
+    if os.getcwd() not in sys.path:  # as `python -m` has it
+        sys.path.insert(0, os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except (Exception, SystemExit) as error:
+        raise ValueError(f"cannot load {name!r}: {type(error).__name__}: {error}") from None
