@@ -1,0 +1,183 @@
+"""The statistical guarantee of Yang et al. (2018): its penalties and bounds, as printed and corrected.
+
+Throughout, y is the fitted value of a true (θ*, P*, U*) plus independent N(0, σ²) noise, the loss is the
+squared one, and the error of an answer is ‖X(ŵ − w*)‖² summed over tasks.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from c2s_cvx.hierarchical import spans
+from c2s_cvx.hierarchical.problem import HierarchicalProblem, Lambdas
+from c2s_cvx.validation import Array, count, float_array, number
+
+
+class ErrorBounds(NamedTuple):
+    """Bounds on the error, on ‖θ̂ − θ*‖₁, and on the summed group norms of P̂ − P* and of Û − U*."""
+
+    prediction: float
+    theta: float
+    P: float
+    U: float
+
+
+def column_norms(problem: HierarchicalProblem) -> Array:
+    """The length of each feature's column within each task, as (features, tasks)."""
+    _require_papers_model(problem)
+    squares = np.zeros((problem.n_tasks, problem.n_features))
+    for tasks, _, designs in spans.batches(problem, 2):
+        squares[tasks] = np.square(designs).sum(axis=1)
+    return np.sqrt(squares).T
+
+
+def unit_columns(problem: HierarchicalProblem) -> HierarchicalProblem:
+    """The problem after Eq. 1: X divided by `column_norms`. A column of zeros stays as it is."""
+    norms = column_norms(problem).T
+    X = problem.X / np.where(norms > 0, norms, 1.0)[problem.task_index]
+    attribute, user = (np.array(labels)[problem.task_index] for labels in zip(*problem.tasks, strict=True))
+    return HierarchicalProblem(X, problem.y, attribute, user, problem.lambdas)
+
+
+def chi_square_tail(degrees: int, t: float) -> float:
+    """Lemma 2's bound on P(χ²(degrees) ≥ degrees + t). It exceeds 1 when t is small."""
+    degrees, t = count("degrees", degrees), number("t", t)
+    Z = t - degrees * math.log1p(t / degrees)
+    return math.exp(-Z / 2) / math.sqrt(2 * math.pi * Z) if Z > 0 else math.inf
+
+
+def paper_confidence(problem: HierarchicalProblem, t: float) -> float:
+    """The paper's δ(t). It can be negative, and is proven only if each task's columns are orthonormal."""
+    _require_papers_model(problem)
+    return 1 - chi_square_tail(problem.n_features * problem.n_tasks, t)
+
+
+def paper_deviation(problem: HierarchicalProblem, failure: float = 0.05) -> float:
+    """The t at which `paper_confidence` reaches 1 − `failure`."""
+    from scipy.optimize import brentq
+
+    _require_papers_model(problem)
+    degrees, failure = problem.n_features * problem.n_tasks, _probability(failure)
+    high = 1.0
+    while chi_square_tail(degrees, high) > failure:
+        high *= 2
+    return float(brentq(lambda t: chi_square_tail(degrees, t) - failure, 1e-3 * high, high))
+
+
+def paper_lambdas(problem: HierarchicalProblem, sigma: float, t: float | None = None) -> Lambdas:
+    """Theorem 1's least penalties (n_u·α, ñ·α, α), with α = 2σ√(d·n_u + t), for unit columns.
+
+    By default `t` gives δ(t) = 0.95. At these very values θ and P are redundant: U can do their work.
+    """
+    norms = column_norms(problem)
+    if norms.max() > 1 + 1e-9:
+        feature, task = np.unravel_index(norms.argmax(), norms.shape)
+        raise ValueError(
+            f"problem has a column of length {norms.max():.3g} (feature {feature}, task {task}), but the "
+            "paper's penalties assume Eq. 1. Pass unit_columns(problem), or use corrected_lambdas"
+        )
+    t = paper_deviation(problem) if t is None else number("t", t)
+    alpha = 2 * number("sigma", sigma) * math.sqrt(problem.n_features * problem.n_tasks + t)
+    return problem.n_tasks * alpha, float(np.linalg.norm(np.bincount(problem.task_attribute))) * alpha, alpha
+
+
+def corrected_alpha(problem: HierarchicalProblem, sigma: float, failure: float = 0.05) -> float:
+    """Lemma 3's α for any columns: 2‖[X_tᵀ·noise_t]‖_F exceeds it with probability at most `failure`."""
+    _require_papers_model(problem)
+    level = _quadratic_level(_spectra(problem).ravel(), _probability(failure))
+    return 2 * number("sigma", sigma) * math.sqrt(level)
+
+
+def corrected_lambdas(problem: HierarchicalProblem, sigma: float, failure: float = 0.05) -> Lambdas:
+    """Penalties that exceed the noise's pull on every group, with probability at least 1 − `failure`.
+
+    Then Eq. 23 and `prediction_bound` hold. The columns may have any length and any correlation.
+    """
+    sigma, share = number("sigma", sigma), _probability(failure) / 3  # a third for each block
+    variances = np.add.reduceat(np.square(column_norms(problem)), problem.first_tasks, axis=1)
+    common = 2 * variances.sum(axis=1).max() * math.log(2 * problem.n_features / share)
+    attribute = _quadratic_level(variances, share / problem.n_features).max()
+    user = _quadratic_level(_spectra(problem), share / problem.n_tasks).max()
+    return 2 * sigma * math.sqrt(common), 2 * sigma * math.sqrt(attribute), 2 * sigma * math.sqrt(user)
+
+
+def prediction_bound(problem: HierarchicalProblem, truth: Any) -> float:
+    """Ω(θ*, P*, U*): a bound on the error under `corrected_lambdas` that needs no further assumption."""
+    _require_papers_model(problem)
+    return problem.penalty(*problem.blocks(truth, "truth"))
+
+
+def paper_bounds(
+    problem: HierarchicalProblem,
+    sparsity: ArrayLike,
+    kappas: ArrayLike,
+    betas: ArrayLike,
+    *,
+    as_printed: bool = False,
+) -> ErrorBounds:
+    """Theorem 1 at `problem.lambdas`, with Eq. 13 multiplied by n_min·n_u so that it bounds the error.
+
+    Each argument has an entry for θ, P and U: the number of non-zero groups, and Assumption 1's κ and β.
+    The bounds hold if the penalties exceed the noise's pull and the error lies in that assumption's cone.
+    `as_printed` puts λ2 for λ3 in ζ, as the paper does; the result is then no bound.
+    """
+    _require_papers_model(problem)
+    roots, kappa, beta = (
+        np.sqrt(_triple("sparsity", sparsity)),
+        _triple("kappas", kappas),
+        _triple("betas", betas),
+    )
+    used = roots > 0
+    lambdas = np.array(problem.lambdas)[[0, 1, 1] if as_printed else [0, 1, 2]]
+    if not kappa[used].all() or np.isinf(lambdas[used]).any():
+        return ErrorBounds(math.inf, math.inf, math.inf, math.inf)
+    ratios = roots / np.where(used, kappa, 1.0)
+    zeta = float(lambdas[used] @ ratios[used])
+    rows = int(np.bincount(problem.task_index).min()) * problem.n_tasks
+    return ErrorBounds(4 * zeta**2 / rows, *(2 * (beta + 1) * ratios * zeta / rows).tolist())
+
+
+def _quadratic_level(weights: Array, failure: float) -> Array:
+    """Along the last axis, a level that Σ weights·χ²(1) exceeds with probability at most `failure`.
+
+    This is the inequality of Laurent and Massart (2000).
+    """
+    x = -math.log(failure)
+    return (
+        weights.sum(axis=-1)
+        + 2 * np.linalg.norm(weights, axis=-1) * math.sqrt(x)
+        + 2 * x * weights.max(axis=-1)
+    )
+
+
+def _spectra(problem: HierarchicalProblem) -> Array:
+    """The eigenvalues of each task's XᵀX, padded with zeros, one row per task."""
+    spectra = np.zeros((problem.n_tasks, problem.n_features))
+    for tasks, _, designs in spans.batches(problem, 2):
+        values = np.linalg.svd(designs, compute_uv=False)
+        spectra[tasks, : values.shape[1]] = np.square(values)
+    return spectra
+
+
+def _require_papers_model(problem: Any) -> None:
+    if not isinstance(problem, HierarchicalProblem):
+        raise ValueError(f"problem must be a HierarchicalProblem, not {type(problem).__name__}")
+    if problem.loss != "squared" or problem.sample_weight is not None or problem.is_extended:
+        raise ValueError(
+            "problem must be the paper's model: the squared loss, with no sample weights, scales or ridges"
+        )
+
+
+def _probability(failure: Any) -> float:
+    if number("failure", failure) >= 1:
+        raise ValueError(f"failure must be a probability below 1, not {failure}")
+    return float(failure)
+
+
+def _triple(name: str, values: Any) -> Array:
+    array = float_array(name, values, 1)
+    if len(array) != 3 or array.min() < 0:
+        raise ValueError(f"{name} must be three numbers of at least 0, for theta, P and U, not {values!r}")
+    return array
