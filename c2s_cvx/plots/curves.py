@@ -1,0 +1,147 @@
+"""Line plots: convergence, a path of penalties, and cross-validation."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from c2s_cvx.plots.canvas import legend, prepare, solution_of
+from c2s_cvx.validation import EPSILON, Array, float_array, number
+
+_TERMS = {
+    "loss": "loss",
+    "penalty_A": "penalty on A",
+    "penalty_B": "penalty on B",
+    "penalty_H": "penalty on H",
+}
+
+
+def convergence(runs: Any, *, optimum: float | None = None, figure: Figure | None = None) -> Figure:
+    """The objective at each iteration, and its relative excess over `optimum` (by default the lowest seen).
+
+    `runs` is a solution, a fitted estimator, a history or a sequence of objectives, or a mapping from
+    labels to those. A single SPLIT run also shows its loss and its three penalties.
+    """
+    labelled = runs if isinstance(runs, Mapping) else {"objective": runs}
+    solutions = {label: getattr(run, "solution_", run) for label, run in labelled.items()}
+    histories = {label: getattr(run, "history", run) for label, run in solutions.items()}
+    curves = {
+        label: float_array(
+            f"runs[{label!r}]" if runs is labelled else "runs", getattr(run, "objective", run), 1
+        )
+        for label, run in histories.items()
+    }
+    if not curves or not all(map(len, curves.values())):
+        raise ValueError("runs must hold at least one run, each with at least one objective")
+    lowest = min(map(np.min, curves.values())) if optimum is None else number("optimum", optimum, zero=True)
+    figure = prepare(figure, 10, 4)
+    left, right = figure.subplots(1, 2)
+    for curve in curves.values():
+        excess = (curve - lowest) / (lowest or 1.0)
+        right.plot(np.where(excess > EPSILON, excess, np.nan), marker=_marker(curve))
+    first, *others = histories.values()
+    if not others:
+        curves |= {label: getattr(first, term) for term, label in _TERMS.items() if hasattr(first, term)}
+    legend(left, [left.plot(curve, marker=_marker(curve))[0] for curve in curves.values()], list(curves))
+    _logarithmic_if_wide(left, np.concatenate(list(curves.values())))
+    left.set_ylabel("objective")
+    right.set_ylabel(f"objective / {'lowest seen' if optimum is None else 'optimum'} − 1")
+    if any(np.isfinite(line.get_ydata()).any() for line in right.lines):
+        right.set_yscale("log")
+    for axes in (left, right):
+        axes.set_xlabel("iteration")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return figure
+
+
+def path(solutions: Sequence[Any], penalties: Any = None, *, figure: Figure | None = None) -> Figure:
+    """The size of each block, and the share of its groups in use, along the result of `solve_path`.
+
+    `penalties` gives each solution its place on the axis. By default that is the first λ that varies or,
+    failing one (a SPLIT solution does not carry its penalties), the solution's number.
+    """
+    if not isinstance(solutions, Sequence) or not solutions:
+        raise ValueError("solutions must be a list of at least one solution, as solve_path returns")
+    parts = ("theta", "P", "U") if hasattr(solutions[0], "theta") else ("A", "B", "H")
+    groups = [
+        _groups(solution_of(f"solutions[{index}]", each, parts)) for index, each in enumerate(solutions)
+    ]
+    title, places = _places(solutions, penalties)
+    order = np.argsort(places, kind="stable")
+    figure = prepare(figure, 10, 4)
+    left, right = figure.subplots(1, 2, sharex=True)
+    for name in groups[0]:
+        sizes = [groups[index][name] for index in order]
+        left.plot(places[order], [np.linalg.norm(size) for size in sizes], marker=".")
+        right.plot(places[order], [np.mean(size != 0) for size in sizes], marker=".")
+    legend(left, left.lines, list(groups[0]))
+    left.set(xlabel=title, ylabel="Frobenius norm")
+    right.set(xlabel=title, ylabel="share that is not zero", ylim=(-0.03, 1.03))
+    if title == "solution":
+        left.xaxis.set_major_locator(MaxNLocator(integer=True))
+    elif places.min() > 0:
+        left.set_xscale("log")
+    return figure
+
+
+def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
+    """Each model's held-out loss, ± one standard deviation, against its penalty. A star marks the lowest."""
+    results = getattr(estimator, "cv_results_", None)
+    needed = ("model", "penalty", "mean_loss", "std_loss")
+    if results is None or not all(column in results for column in needed) or not len(results["model"]):
+        raise ValueError(
+            f"estimator must have been fitted with a search, so that its cv_results_ has {', '.join(needed)}"
+        )
+    figure = prepare(figure, 6.5, 4)
+    axes, handles = figure.subplots(), {}
+    for model, rows in results.sort_values("penalty").groupby("model", sort=False, observed=True):
+        handles[model] = axes.errorbar(
+            rows["penalty"], rows["mean_loss"], rows["std_loss"], marker="o", markersize=4, elinewidth=0.7
+        )
+    best = results.sort_values("mean_loss").iloc[0]
+    (star,) = axes.plot(best["penalty"], best["mean_loss"], "k*", markersize=13, zorder=3)
+    legend(axes, [*handles.values(), star], [*handles, "lowest loss"])
+    axes.set(xscale="log", xlabel="penalty", ylabel="held-out loss")
+    _logarithmic_if_wide(axes, results["mean_loss"].to_numpy(float))
+    return figure
+
+
+def _groups(solution: Any) -> dict[str, Array]:
+    """The size of everything that a penalty can set to zero."""
+    if hasattr(solution, "theta"):
+        return {
+            "entries of θ": np.abs(solution.theta),
+            "rows of P": np.linalg.norm(solution.P, axis=1),
+            "columns of U": np.linalg.norm(solution.U, axis=0),
+        }
+    return {
+        "entries of A": solution.A,
+        "entries of B": solution.B,
+        "rows of H": np.linalg.norm(solution.H, axis=1),
+    }
+
+
+def _places(solutions: Sequence[Any], penalties: Any) -> tuple[str, Array]:
+    if penalties is not None:
+        places = float_array("penalties", penalties, 1)
+        if len(places) != len(solutions):
+            raise ValueError(f"penalties has {len(places)} entries, but there are {len(solutions)} solutions")
+        return "penalty", places
+    if hasattr(solutions[0], "theta") and all(hasattr(solution, "problem") for solution in solutions):
+        for index, values in enumerate(np.array([solution.problem.lambdas for solution in solutions]).T):
+            if np.isfinite(values).all() and np.ptp(values):
+                return f"λ{index + 1}", values
+    return "solution", np.arange(len(solutions), dtype=np.float64)
+
+
+def _marker(curve: Array) -> str:
+    return "." if len(curve) <= 30 else ""
+
+
+def _logarithmic_if_wide(axes: Axes, values: Array) -> None:
+    positive = values[values > 0]
+    if len(positive) and positive.max() > 30 * positive.min():
+        axes.set_yscale("log")
