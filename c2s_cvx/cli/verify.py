@@ -1,0 +1,94 @@
+"""`c2s-cvx verify`: run the catalogue of claims."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from c2s_cvx.cli.output import JsonOption, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from c2s_cvx.testing.claims import Comparison, Result
+
+
+def command(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CLAIM]...", help="Names, or patterns such as 'split-*'. All by default."),
+    ] = None,
+    examples: Annotated[
+        int, typer.Option(help="Examples for each claim and loss. Slow claims take a share of them.")
+    ] = 20,
+    seed: Annotated[int, typer.Option(help="The same seed draws the same examples.")] = 0,
+    loss: Annotated[
+        str | None, typer.Option(help="Only the claims about this loss: squared, logistic or hinge.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Test what both papers claim. Exits 0 if every claim behaves as catalogued.
+
+    A true claim must hold on every example. For one that is false as printed, the counterexample must
+    still refute it and the correction must hold. Name a claim to see it in full.
+    """
+    from c2s_cvx.progress import track
+    from c2s_cvx.testing.claims import select
+
+    claims = select(names or (), loss)
+    results = [claim.verify(examples, seed, loss) for claim in track(claims, len(claims), "Claims")]
+    failed = [result for result in results if not result.passed]
+    if as_json:
+        entries = [_entry(result) for result in results]
+        print_json(
+            {"passed": not failed, "examples": examples, "seed": seed, "loss": loss, "claims": entries}
+        )
+    else:
+        print_table(
+            ("claim", "source", "verdict", "examples", "worst margin", "correction"), map(_row, results)
+        )
+        for result in results if names else failed:
+            say(f"\n{result}")
+        say(f"\n{len(results) - len(failed)} of {len(results)} claims behave as catalogued (seed {seed}).")
+    if failed:
+        raise typer.Exit(1)
+
+
+def _row(result: "Result") -> tuple[Any, ...]:
+    claim, margin = result.claim, "" if result.worst is None else f"{result.worst.margin + 0.0:.1e}"
+    return (
+        claim.name,
+        claim.source,
+        result.verdict,
+        result.examples,
+        margin,
+        claim.statement if claim.erratum else "",
+    )
+
+
+def _entry(result: "Result") -> dict[str, Any]:
+    claim = result.claim
+    return {
+        "name": claim.name,
+        "source": claim.source,
+        "statement": claim.statement,
+        "losses": result.losses,
+        "verdict": result.verdict,
+        "passed": result.passed,
+        "examples": result.examples,
+        "worst": _comparison(result.worst),
+        "erratum": claim.erratum
+        and {
+            "printed": claim.erratum.printed,
+            "counterexample": claim.erratum.counterexample,
+            "values": _comparison(result.counterexample),
+        },
+        "failure": result.failure,
+        "case": None if result.case is None else repr(result.case),
+        "seconds": result.seconds,
+    }
+
+
+def _comparison(comparison: "Comparison | None") -> dict[str, Any] | None:
+    if comparison is None:
+        return None
+    values = {name: float(getattr(comparison, name)) for name in ("computed", "claimed", "margin")}
+    return asdict(comparison) | values

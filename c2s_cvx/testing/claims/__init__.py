@@ -1,0 +1,45 @@
+"""One catalogue of what both papers, and this package, claim. `c2s-cvx verify` and pytest both run it.
+
+result = CLAIMS["lipschitz"].verify(examples=100, seed=1)
+assert result.passed, str(result)
+"""
+
+import fnmatch
+from collections.abc import Iterable
+
+from c2s_cvx.losses import LOSSES
+from c2s_cvx.testing.claims import (
+    bounds,
+    duality,
+    noise,
+    smoothness,
+    split_blocks,
+    split_forms,
+    split_theorems,
+)
+from c2s_cvx.testing.claims.claim import EXAMPLES, Claim, Comparison, Erratum, Result
+from c2s_cvx.validation import choice
+
+__all__ = ["CLAIMS", "EXAMPLES", "Claim", "Comparison", "Erratum", "Result", "select"]
+
+CLAIMS: dict[str, Claim] = {
+    entry.name: entry
+    for module in (smoothness, duality, noise, bounds, split_forms, split_theorems, split_blocks)
+    for entry in vars(module).values()
+    if isinstance(entry, Claim)
+}
+
+
+def select(names: Iterable[str] = (), loss: str | None = None) -> list[Claim]:
+    """The claims that match these names or patterns, or all; with a `loss`, only those about it."""
+    chosen: dict[str, Claim] = {}
+    for pattern in ([names] if isinstance(names, str) else list(names)) or ["*"]:
+        if not (matches := fnmatch.filter(CLAIMS, pattern)):
+            raise ValueError(f"no claim is named {pattern!r}. The claims are {', '.join(CLAIMS)}")
+        chosen |= {name: CLAIMS[name] for name in matches}
+    if loss is None:
+        return list(chosen.values())
+    choice("loss", loss, LOSSES)
+    if not (about := [entry for entry in chosen.values() if loss in entry.losses]):
+        raise ValueError(f"none of these claims is about the {loss} loss: {', '.join(chosen)}")
+    return about

@@ -1,0 +1,228 @@
+"""Yang et al. on the error of the estimate, given that the penalties exceed the noise's pull."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from c2s_cvx import theory
+from c2s_cvx.api import solve
+from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
+from c2s_cvx.hierarchical.solution import Solution
+from c2s_cvx.testing.claims import cases
+from c2s_cvx.testing.claims.cases import PAPER, SQUARED, moved
+from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
+from c2s_cvx.testing.claims.oracles import unflat
+from c2s_cvx.testing.recipes import HierarchicalRecipe, random_point
+from c2s_cvx.validation import Array
+
+
+class _Fit(NamedTuple):
+    """An estimate of known weights. `error` is ‖X(ŵ − w*)‖², and `scale` is ‖y‖² + ‖Xw*‖²."""
+
+    problem: HierarchicalProblem
+    truth: Blocks
+    solution: Solution
+    difference: Blocks
+    error: float
+    scale: float
+
+
+def _fit(problem: HierarchicalProblem, truth: Blocks, noise: Array | float, lambdas: object) -> _Fit:
+    signal = problem.fitted(*truth)
+    problem = problem.replace(y=signal + noise, lambdas=lambdas)
+    solution = solve(problem)
+    difference, error = moved(problem.blocks(solution), truth, -1), np.square(solution.fitted - signal).sum()
+    return _Fit(problem, truth, solution, difference, error, float(problem.y @ problem.y + signal @ signal))
+
+
+def _fits(recipe: HierarchicalRecipe, least: float = 1.001) -> Iterator[_Fit]:
+    """Fits with every λ at least `least` times the noise's pull: for random noise, and for hostile noise."""
+    problem, random = recipe.build(), cases.generator(recipe)
+    truth = random_point(problem, recipe.seed + 1, 0.5)
+    signal = problem.fitted(*truth)
+    scatter = (
+        random.standard_normal(problem.n_rows) * (np.abs(signal).max() or 1.0) * 10 ** random.uniform(-3, 0)
+    )
+    for noise, excess in ((scatter, 30 ** random.random(3)), (-signal / 2, 1.0)):
+        yield _fit(problem, truth, noise, least * excess * np.array(problem.replace(y=noise).lambda_max()))
+
+
+def _by_support(problem: HierarchicalProblem, difference: Blocks, point: Blocks) -> list[tuple[Array, Array]]:
+    """For each block, the group norms of `difference` where `point` is not zero, and where it is."""
+    pairs = zip(problem.group_norms(*difference), problem.group_norms(*point), strict=True)
+    return [(norms[sizes > 0], norms[sizes == 0]) for norms, sizes in pairs]
+
+
+def _kappas(problem: HierarchicalProblem, direction: Blocks, truth: Blocks) -> Array:
+    """Assumption 1's three ratios at one direction in its cone. Each κ is at most its ratio."""
+    rows = np.bincount(problem.task_index).min() * problem.n_tasks
+    sizes = np.array([np.linalg.norm(on) for on, _ in _by_support(problem, direction, truth)])
+    return np.linalg.norm(problem.fitted(*direction)) / np.sqrt(rows) / np.where(sizes > 0, sizes, np.inf)
+
+
+@claim(
+    "lemma-1",
+    "Yang, Lemma 1",
+    "‖Â − A‖ + ‖A‖ − ‖Â‖ ≤ 2‖Â − A on A's support‖, in each penalty's norm.",
+    PAPER,
+)
+def lemma_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    point = random_point(problem, recipe.seed + 1)
+    for other in (random_point(problem, recipe.seed + 2), moved(point, point, -0.5)):  # the second is tight
+        parts = _by_support(problem, moved(other, point, -1), point)
+        sizes = zip("θPU", parts, problem.group_norms(*point), problem.group_norms(*other), strict=True)
+        for name, (on, off), own, others in sizes:
+            left = on.sum() + off.sum() + own.sum() - others.sum()
+            yield Comparison(f"the left side for {name}", left, "<=", 2 * on.sum(), own.sum() + others.sum())
+
+
+@claim(
+    "oracle-inequality",
+    "Yang, Eq. 23",
+    "Eq. 23 holds for every W whenever each λ is at least the noise's pull on its block.",
+    PAPER,
+    losses=SQUARED,
+)
+def oracle_inequality(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    for problem, truth, solution, _, error, scale in _fits(recipe):
+        for point in (truth, problem.zeros(), random_point(problem, recipe.seed + 2)):
+            parts = _by_support(problem, moved(problem.blocks(solution), point, -1), point)
+            bound = np.square(problem.fitted(*moved(point, truth, -1))).sum()
+            bound += 2 * np.dot(problem.lambdas, [on.sum() for on, _ in parts])
+            yield Comparison("the error", error, "<=", bound + solution.gap, scale)
+
+
+def _two_users(first: float, second: float, lambda2: float | None) -> _Fit:
+    """X = 1, θ* = P* = 0 and no noise. λ1 and, unless given, λ2 are the least allowed at σ = 1, t = 10."""
+    problem = cases.one_attribute([[1.0], [1.0]], [0, 0], (1, 1, 1))
+    least = theory.paper_lambdas(problem, 1.0, 10.0)
+    truth = unflat(problem, np.array([0, 0, first, second]))
+    return _fit(problem, truth, 0.0, (least[0], lambda2 or least[1], 100))
+
+
+def _two_users_bounds(fit: _Fit, as_printed: bool) -> theory.ErrorBounds:
+    # The cone leaves only U free, and with X = 1 every such direction has the same ratio.
+    kappas = _kappas(fit.problem, fit.truth, fit.truth)
+    return theory.paper_bounds(fit.problem, (0, 0, 2), kappas, (1, 1, 1), as_printed=as_printed)
+
+
+def _printed_zeta() -> Comparison:
+    fit = _two_users(1000, -1000, None)
+    return Comparison("the error", fit.error, "<=", _two_users_bounds(fit, True).prediction)
+
+
+@claim(
+    "theorem-1",
+    "Yang, Theorem 1",
+    "With λ3 in ζ's third term, Eqs. 13–16 hold if Eq. 23 does and the error is in Assumption 1's cone.",
+    PAPER,
+    losses=SQUARED,
+    stored=(HierarchicalRecipe(seed=14, features=1, rows=((1, 1),)),),  # ζ with λ2 is too small here
+    erratum=Erratum(
+        "ζ's third term has λ2.",
+        "Two users, X = 1, u* = (1000, −1000), λ = (13.86, 13.86, 100).",
+        _printed_zeta,
+    ),
+)
+def theorem_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    for problem, truth, solution, difference, error, scale in _fits(recipe):
+        # The largest κ and least β that admit this error, which give the sharpest bounds.
+        parts = _by_support(problem, difference, truth)
+        sparsity = [len(on) * on.any() for on, _ in parts]
+        betas = [off.sum() / (on.sum() or np.inf) for on, off in parts]
+        bounds = theory.paper_bounds(problem, sparsity, _kappas(problem, difference, truth), betas)
+        yield Comparison("the error", error, "<=", bounds.prediction + 2 * solution.gap, scale)
+        for name, (on, off), bound in zip("θPU", parts, bounds[1:], strict=True):
+            if on.any():  # otherwise no β admits it
+                yield Comparison(f"the error in {name}", on.sum() + off.sum(), "<=", bound)
+
+
+def _printed_cone() -> Comparison:
+    fit = _two_users(1000, 1000, 100)
+    return Comparison("‖θ̂ − θ*‖₁", np.abs(fit.difference[0]).sum(), "<=", _two_users_bounds(fit, False).theta)
+
+
+@claim(
+    "theorem-1-cone",
+    "Yang, proof of Theorem 1",
+    "With each λ at least twice the noise's pull, the error lies in one joint cone: "
+    "Ω off the true support is at most 3 times Ω on it.",
+    PAPER,
+    losses=SQUARED,
+    stored=(HierarchicalRecipe(seed=1, features=1, rows=((1, 1),)),),
+    erratum=Erratum(
+        "The error in each block lies in that block's own cone, which gives Eqs. 14–16.",
+        "Two users, X = 1, θ* = P* = 0, u* = (1000, 1000), λ = (13.86, 100, 100).",
+        _printed_cone,
+    ),
+)
+def theorem_1_cone(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    for problem, truth, solution, difference, _, scale in _fits(recipe, 2.0):
+        sums = [(on.sum(), off.sum()) for on, off in _by_support(problem, difference, truth)]
+        on, off = np.dot(problem.lambdas, sums)
+        yield Comparison("Ω off the support", off, "<=", 3 * on + 2 * solution.gap, scale)
+
+
+def _printed_assumption_1() -> Comparison:
+    problem = cases.one_attribute([[1.0]], [0], (1, 1, 1))
+    truth, direction = (unflat(problem, np.array([1.0, sign, 0])) for sign in (1, -1))
+    return Comparison("κ_θ", _kappas(problem, direction, truth)[0], ">", 0)
+
+
+@claim(
+    "assumption-1",
+    "Yang, Assumption 1",
+    "No κ is needed for ‖X(ŵ − w*)‖² ≤ Ω(W*), whenever each λ is at least the noise's pull.",
+    PAPER,
+    losses=SQUARED,
+    stored=(HierarchicalRecipe(features=1, rows=((1,),)),),
+    erratum=Erratum(
+        "Theorem 1 may divide by κ_θ and κ_p, also where θ* and P* share a feature, as in the simulation.",
+        "X = 1, θ* = P* = 1, and the direction Γ_θ = 1, Γ_P = −1.",
+        _printed_assumption_1,
+    ),
+)
+def assumption_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    for problem, truth, solution, _, error, scale in _fits(recipe):
+        # The solver's fitted values are within √gap of the exact ones.
+        bound = (theory.prediction_bound(problem, truth) ** 0.5 + solution.gap**0.5) ** 2
+        yield Comparison("the error", error, "<=", bound, scale)
+
+
+def _printed_remark_1() -> Comparison:
+    errors = []
+    for rows in (1, 10_000):
+        task = HierarchicalProblem.from_tasks([[np.ones((rows, 1))]], [[np.zeros(rows)]], (1, 1, 1))
+        problem = theory.unit_columns(task)
+        lambdas = np.multiply(theory.paper_lambdas(problem, 1.0, 10.0), (1, 2, 2))
+        errors.append(
+            abs(_fit(problem, unflat(problem, np.array([100.0, 0, 0])), 0.0, lambdas).difference[0].item())
+        )
+    return Comparison(
+        "‖θ̂ − θ*‖₁ with 10,000 rows, against half that with one", errors[1], "<=", errors[0] / 2
+    )
+
+
+@claim(
+    "remark-1",
+    "Yang, Remark 1",
+    "Eq. 1 forces κ_θ² ≤ 1/n_min, so for θ* ≠ 0 the condition is never met: Eq. 14's bound is at least 2α.",
+    PAPER,
+    losses=SQUARED,
+    erratum=Erratum(
+        "Under a condition on ζ, the errors tend to 0 as n_min grows.",
+        "One constant feature scaled by Eq. 1, θ* = 100, λ = (α, 2α, 2α).",
+        _printed_remark_1,
+    ),
+)
+def remark_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem = theory.unit_columns(recipe.build())
+    problem = problem.replace(lambdas=theory.paper_lambdas(problem, 1.0))
+    direction = problem.zeros()
+    direction[0][cases.generator(recipe).integers(problem.n_features)] = 1.0
+    kappas = _kappas(problem, direction, direction)
+    yield Comparison("κ_θ²", kappas[0] ** 2, "<=", 1 / np.bincount(problem.task_index).min())
+    bounds = theory.paper_bounds(problem, (1, 0, 0), kappas, (0, 0, 0))
+    yield Comparison("Eq. 14's bound", bounds.theta, ">=", 2 * problem.lambdas[2])

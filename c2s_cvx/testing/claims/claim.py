@@ -1,0 +1,171 @@
+"""What a claim is, and how one is verified."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+
+from c2s_cvx.status import ConvergenceWarning
+from c2s_cvx.testing import seeded
+from c2s_cvx.validation import choice, count
+
+EXAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A computed value against a claimed one. `relation` is "<=", ">=", "=" or ">".
+
+    The margin is taken relative to `scale`, or else to the larger value, and may fall `tolerance` below 0.
+    """
+
+    what: str
+    computed: float
+    relation: str
+    claimed: float
+    scale: float = 0.0
+    tolerance: float = 1e-9
+
+    @property
+    def margin(self) -> float:
+        """The room to spare. An equality has none at best, and NaN has none at all."""
+        computed, claimed = float(self.computed), float(self.claimed)
+        if computed == claimed:
+            return 0.0
+        room = computed - claimed
+        room = {"<=": -room, ">=": room, ">": room, "=": -abs(room)}[self.relation]
+        if not math.isfinite(room):
+            return 1.0 if room > 0 else -math.inf
+        return room / (float(self.scale) or max(abs(computed), abs(claimed)))
+
+    @property
+    def holds(self) -> bool:
+        return self.margin > 0 if self.relation == ">" else self.margin >= -self.tolerance
+
+    def __str__(self) -> str:
+        return f"{self.what}: computed {self.computed:.6g}, claimed {self.relation} {self.claimed:.6g}"
+
+
+Measure = Callable[[Any], Iterable[Comparison]]
+Cases = Callable[[str], SearchStrategy[Any]]
+
+
+@dataclass(frozen=True)
+class Erratum:
+    """What the paper prints, and a small case on which `compare` shows that to be false."""
+
+    printed: str
+    counterexample: str
+    compare: Callable[[], Comparison] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A true statement, as a property. With an `erratum`, it is the correction of a false one.
+
+    `cases(loss)` draws what `measure` takes. `losses` is empty if the loss plays no part. A slow claim runs
+    only `share` of the examples. `stored` cases, on which the claim is nearly tight, run every time.
+    """
+
+    name: str
+    source: str
+    statement: str
+    measure: Measure = field(repr=False)
+    cases: Cases = field(repr=False)
+    losses: tuple[str, ...] = ()
+    erratum: Erratum | None = None
+    share: float = field(default=1.0, repr=False)
+    stored: tuple[Any, ...] = field(default=(), repr=False)
+
+    def verify(
+        self, examples: int = EXAMPLES, seed: int = 0, loss: str | None = None, *, shrink: bool = True
+    ) -> "Result":
+        """Run the property on `examples` cases under each of its losses, and recompute any counterexample."""
+        examples, seed = math.ceil(count("examples", examples) * self.share), count("seed", seed, 0)
+        if loss is not None:
+            choice(f"loss, for the claim {self.name!r},", loss, (*self.losses, None))
+        result, began = Result(self, self.losses if loss is None else (loss,)), time.perf_counter()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", ConvergenceWarning)
+                if self.erratum:
+                    result.counterexample = self.erratum.compare()
+                for name in result.losses or ("squared",):
+                    for case in self.stored:
+                        if getattr(case, "loss", name) == name:
+                            result.record(case)
+                    seeded.run(result.record, self.cases(name), examples=examples, seed=seed, shrink=shrink)
+        except Exception as error:  # a solver that gives up fails the claim, and the other claims still run
+            result.failure = str(error) if isinstance(error, _Refuted) else f"{type(error).__name__}: {error}"
+        else:
+            result.case = None
+            if result.worst is None:
+                result.failure = "no example gave anything to compare"
+            elif result.counterexample and result.counterexample.holds:
+                result.failure = f"the counterexample refutes nothing ({result.counterexample})"
+        result.seconds = time.perf_counter() - began
+        return result
+
+
+class _Refuted(AssertionError):
+    pass
+
+
+@dataclass
+class Result:
+    """What verifying a claim showed. After a failure, `claim.measure(case)` repeats it."""
+
+    claim: Claim
+    losses: tuple[str, ...]
+    examples: int = 0
+    worst: Comparison | None = None
+    counterexample: Comparison | None = None
+    failure: str | None = None
+    case: Any = None
+    seconds: float = 0.0
+
+    def record(self, case: Any) -> None:
+        """Measure one case, and raise if it refutes the claim."""
+        self.examples, self.case = self.examples + 1, case
+        for comparison in self.claim.measure(case):
+            if not comparison.holds:
+                self.worst = comparison
+                raise _Refuted(comparison)
+            if self.worst is None or (self.worst.holds and comparison.margin < self.worst.margin):
+                self.worst = comparison
+
+    @property
+    def passed(self) -> bool:
+        """Whether the property held, and any counterexample still refutes what is printed."""
+        return self.failure is None
+
+    @property
+    def verdict(self) -> str:
+        """One of "holds", "false as printed" (and its correction holds) and "FAILED"."""
+        return "FAILED" if not self.passed else "false as printed" if self.claim.erratum else "holds"
+
+    def __str__(self) -> str:
+        claim = self.claim
+        lines = [f"{claim.name} ({claim.source}): {self.verdict}"]
+        if claim.erratum:
+            lines += [
+                f"printed: {claim.erratum.printed}",
+                f"counterexample: {claim.erratum.counterexample} {self.counterexample or ''}",
+            ]
+        lines.append(f"{'correction' if claim.erratum else 'statement'}: {claim.statement}")
+        if self.failure is None:
+            lines.append(f"closest of {self.examples} examples: {self.worst}")
+        else:
+            lines.append(f"failure: {self.failure}")
+        if self.case is not None:
+            lines.append(f"case: {self.case!r}")
+        return "\n  ".join(lines)
+
+
+def claim(name: str, source: str, statement: str, cases: Cases, **options: Any) -> Callable[[Measure], Claim]:
+    """Turn a function that yields comparisons into a `Claim`."""
+    return lambda measure: Claim(name, source, statement, measure, cases, **options)

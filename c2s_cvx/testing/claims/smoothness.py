@@ -1,0 +1,217 @@
+"""Yang et al. on the objective and on Algorithm 1."""
+
+import itertools
+from collections.abc import Iterator
+
+import cvxpy as cp
+import numpy as np
+
+from c2s_cvx import conic
+from c2s_cvx.api import solve
+from c2s_cvx.hierarchical import apg
+from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
+from c2s_cvx.testing.claims import cases
+from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SMOOTH, WEIGHTED, moved
+from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
+from c2s_cvx.testing.claims.oracles import flat, hessian_spectrum, unflat
+from c2s_cvx.testing.recipes import HierarchicalRecipe, random_point
+
+_ONE_TASK = HierarchicalRecipe(rows=((4,),))  # here the three blocks overlap fully, and L = 6σ₁²
+_ILL_CONDITIONED = HierarchicalRecipe(
+    rows=((6,),), features=2, design="correlated", orders=0.7, fractions=(0, 0, 0)
+)
+_ITERATIONS = 60
+
+
+def _loss(problem: HierarchicalProblem, point: Blocks) -> float:
+    return problem.loss_at(problem.fitted(*point))
+
+
+def _tangent(problem: HierarchicalProblem, reference: Blocks, step: Blocks, rho: float) -> float:
+    """The right side of Eq. 6 at reference + step."""
+    slope, vector = flat(problem.gradient(*reference)), flat(step)
+    return _loss(problem, reference) + float(slope @ vector + rho / 2 * vector @ vector)
+
+
+@claim(
+    "convexity", "Yang, Prop. 1", "The objective is jointly convex in θ, P and U.", EXTENDED, losses=SMOOTH
+)
+def convexity(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem, share = recipe.build(), cases.generator(recipe).random()
+    end = random_point(problem, recipe.seed + 1)
+    for start in (random_point(problem, recipe.seed + 2), problem.zeros()):  # a norm is linear from zero
+        between = moved(start, moved(end, start, -1), share)
+        for what, values in (
+            ("loss", [_loss(problem, point) for point in (start, between, end)]),
+            ("penalty", [problem.penalty(*point) for point in (start, between, end)]),
+        ):
+            chord = (1 - share) * values[0] + share * values[2]
+            yield Comparison(f"the {what} between two points", values[1], "<=", chord)
+
+
+@claim(
+    "gradient",
+    "Yang, Eq. 17",
+    "The gradient in each block matches a central difference.",
+    WEIGHTED,
+    losses=SMOOTH,
+)
+def gradient(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem, random = recipe.build(), cases.generator(recipe)
+    point = random_point(problem, recipe.seed + 1)
+    size = max(np.abs(problem.y).max(), np.abs(problem.fitted(*point)).max()) or 1.0
+    bend = problem.loss_function.max_curvature * problem.weighted(np.ones(problem.n_rows)).sum()
+    for block, (name, slope) in enumerate(zip(("θ", "P", "U"), problem.gradient(*point), strict=True)):
+        direction = problem.zeros()
+        direction[block][...] = random.standard_normal(slope.shape)
+        step = 1e-5 * size / (np.abs(problem.X).max() or 1.0)
+        rise = _loss(problem, moved(point, direction, step)) - _loss(problem, moved(point, direction, -step))
+        predicted = 2 * step * (slope * direction[block]).sum()
+        yield Comparison(f"the loss's change along {name}", rise, "=", predicted, 1e-5 * bend * size**2, 1e-7)
+
+
+@claim(
+    "lipschitz",
+    "Yang, Prop. 2",
+    "The gradient is Lipschitz with ρ = 6·n_u·√(n_u + n_a + 1)·max σ₁²; for the logistic loss, ρ/8.",
+    WEIGHTED,
+    losses=SMOOTH,
+    stored=(_ONE_TASK,),
+)
+def lipschitz(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    first, second = (random_point(problem, recipe.seed + offset, 0.0) for offset in (1, 2))
+    change = float(np.linalg.norm(flat(problem.gradient(*first)) - flat(problem.gradient(*second))))
+    exact = hessian_spectrum(problem)[0][0]
+    yield Comparison(
+        "the gradient's change", change, "<=", exact * np.linalg.norm(flat(first) - flat(second))
+    )
+    yield Comparison("the exact constant", exact, "<=", problem.lipschitz("paper"))
+
+
+@claim(
+    "lipschitz-tight",
+    "this package",
+    "The exact constant L is the Hessian's norm at zero, and the tight bound lies between L and 3L.",
+    WEIGHTED,
+    losses=SMOOTH,
+    stored=(_ONE_TASK,),
+)
+def lipschitz_tight(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    exact, tight = hessian_spectrum(problem)[0][0], problem.lipschitz("tight")
+    yield Comparison("the dense Hessian's norm", exact, "=", problem.lipschitz("exact"))
+    yield Comparison("the exact constant", exact, "<=", tight)
+    yield Comparison("the tight bound", tight, "<=", 3 * exact)
+
+
+def _printed_equation_6() -> Comparison:
+    problem = cases.one_attribute([[1.0]], [0.0], (1, 1, 1))
+    reference, step = unflat(problem, np.array([1.0, 0, 0])), unflat(problem, np.array([-0.1, 0, 0]))
+    surplus = problem.gradient(*reference)[2].item() * (problem.task_weights(*step) - step[2]).item()
+    printed = _tangent(problem, reference, step, problem.lipschitz("paper")) + surplus
+    return Comparison("the loss", _loss(problem, moved(reference, step)), "<=", printed)
+
+
+@claim(
+    "majorisation",
+    "Yang, Eq. 6",
+    "With ∇_U paired with ΔU, the quadratic model lies above the loss for every ρ ≥ L.",
+    WEIGHTED,
+    losses=SMOOTH,
+    erratum=Erratum(
+        "∇_U is paired with ΔW.",
+        "X = 1, y = 0, from θ = 1 to θ = 0.9, with ρ of Prop. 2.",
+        _printed_equation_6,
+    ),
+)
+def majorisation(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    rho, step = problem.lipschitz("exact"), random_point(problem, recipe.seed + 1, 0.0)
+    steepest = unflat(problem, 0.1 * np.linalg.norm(flat(step)) * hessian_spectrum(problem)[1][0])
+    for reference, along in ((random_point(problem, recipe.seed + 2), step), (problem.zeros(), steepest)):
+        reached, model = _loss(problem, moved(reference, along)), _tangent(problem, reference, along, rho)
+        yield Comparison("the loss", reached, "<=", model, max(reached, _loss(problem, reference)))
+
+
+@claim(
+    "proximal-steps",
+    "Yang, Eqs. 7-12",
+    "Eqs. 10–12 give the minimisers that CVXPY finds for Eqs. 7–9.",
+    PAPER,
+)
+def proximal_steps(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    point, rho = random_point(problem, recipe.seed + 1), problem.lipschitz("tight") or 1.0
+    pull = moved(problem.zeros(), problem.gradient(*point), -1)
+    targets = moved(point, pull, 1 / rho)
+    unit = np.abs(flat(targets)).max() or 1.0
+    theta, P, U = variables = [cp.Variable(block.shape) for block in point]
+    norms = cp.norm1(theta), cp.sum(cp.norm(P, 2, axis=1)), cp.sum(cp.norm(U, 2, axis=0))
+    objective: cp.Expression = sum(
+        cp.sum_squares(variable - target / unit) / 2 + strength / (rho * unit) * norm
+        for variable, target, strength, norm in zip(variables, targets, problem.lambdas, norms, strict=True)
+    )
+    conic.run(cp.Problem(cp.Minimize(objective)), "CLARABEL")
+    solved = objective.value
+    for number, variable, closed in zip(
+        (10, 11, 12), variables, apg.proximal_step(problem, point, pull, rho), strict=True
+    ):
+        # An interior-point answer is as far off as the square root of its gap.
+        yield Comparison(
+            f"Eq. {number}'s distance from CVXPY's answer",
+            np.abs(closed / unit - variable.value).max(),
+            "=",
+            0,
+            1,
+            1e-4,
+        )
+        variable.value = closed / unit
+    yield Comparison("the objective of Eqs. 7–9", objective.value, "<=", solved, 1)
+
+
+def _printed_line_search() -> Comparison:
+    problem = cases.one_attribute([[2.0]], [2.0], (1, 4, 4))
+    start, rho = unflat(problem, np.array([-1.0, 1, 1])), 1.0
+    pull = moved(problem.zeros(), problem.gradient(*start), -1)
+    first = apg.proximal_step(problem, start, pull, rho)
+    while _loss(problem, first) > _tangent(problem, start, moved(first, start, -1), rho):
+        rho *= 2
+    reached = problem.objective(*apg.proximal_step(problem, start, pull, rho))
+    return Comparison("the objective after one step", reached, "<=", problem.objective(*start))
+
+
+@claim(
+    "rate",
+    "Yang, Algorithm 1",
+    "With the candidate recomputed for each trial ρ, F_k − F* ≤ 2·max(ηL, ρ0)·‖W0 − W*‖²/(k + 1)².",
+    WEIGHTED,
+    losses=SMOOTH,
+    share=0.5,
+    stored=(_ILL_CONDITIONED,),
+    erratum=Erratum(
+        "Line 5 raises ρ until Eq. 6 holds at the candidate of line 4, so that line 7 takes an MM step.",
+        "X = y = 2, λ = (1, 4, 4), ρ0 = 1, η = 2, from (θ, p, u) = (−1, 1, 1).",
+        _printed_line_search,
+    ),
+)
+def rate(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem, growth = recipe.build(), 1.1
+    solution, (values, vectors) = solve(problem), hessian_spectrum(problem)
+    best, far, L = problem.blocks(solution), random_point(problem, recipe.seed + 1, 0.0), values[0] or 1.0
+    # Plain gradient steps break the bound from a start along this eigenvector; accelerated ones must not.
+    slowest = vectors[np.abs(values - L / (2 * _ITERATIONS)).argmin()] * (flat(far) != 0)
+    for start, rho in (
+        (far, L / 30),
+        (moved(best, unflat(problem, slowest), float(np.linalg.norm(flat(far)))), L),
+    ):
+        iterates = apg.ProximalGradient(rho=rho, growth=growth).iterates(problem, start)
+        excess = (
+            np.array([value for _, value in itertools.islice(iterates, _ITERATIONS)]) - solution.objective
+        )
+        constant = 2 * max(growth * L, rho) * np.square(flat(start) - flat(best)).sum()
+        bounds = constant / np.arange(2, _ITERATIONS + 2) ** 2 + solution.gap
+        k = (excess - bounds).argmax()
+        yield Comparison(
+            f"F_k − F* at k = {k + 1}", excess[k], "<=", bounds[k], max(bounds[k], problem.objective(*start))
+        )

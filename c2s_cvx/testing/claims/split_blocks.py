@@ -1,0 +1,162 @@
+"""SPLIT's convex subproblems, and the alternation between them."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from c2s_cvx.api import solve
+from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.claims import cases
+from c2s_cvx.testing.claims.cases import EVERY_LOSS, SPLIT, SQUARED, solve_certified
+from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
+from c2s_cvx.testing.recipes import SplitRecipe, random_point, random_subproblem
+from c2s_cvx.validation import Array
+
+
+@claim(
+    "split-convexity",
+    "SPLIT, Eqs. 27, 29",
+    "Eq. 1 is convex in each of A, B and H.",
+    SPLIT,
+    losses=EVERY_LOSS,
+    share=0.5,
+)
+def convexity(recipe: SplitRecipe) -> Iterator[Comparison]:
+    problem, share = recipe.build(), cases.generator(recipe).random()
+    point, ends = (
+        dict(zip("ABH", random_point(problem, recipe.seed + offset), strict=True)) for offset in (1, 2)
+    )
+    for name, end in ends.items():
+        for start in (point[name], 0 * end):
+            first, between, last = (
+                problem.objective(**{**point, name: start + along * (end - start)}) for along in (0, share, 1)
+            )
+            yield Comparison(f"Eq. 1 between two {name}", between, "<=", (1 - share) * first + share * last)
+
+
+def _printed_smoothness() -> Comparison:
+    slopes = LOSSES["hinge"].dual(np.ones(2), 1 + np.array([-1e-12, 1e-12]))
+    return Comparison("the slope's jump", np.ptp(slopes), "<=", 1e-6)
+
+
+@claim(
+    "split-smoothness",
+    "SPLIT, below Eq. 27",
+    "The squared and logistic losses are smooth, with constants 2 and 1/4. The hinge has only subgradients.",
+    SPLIT,
+    losses=EVERY_LOSS,
+    share=0.5,
+    erratum=Erratum("The hinge loss is smooth.", "Margins of 1 − 1e-12 and 1 + 1e-12.", _printed_smoothness),
+)
+def smoothness(recipe: SplitRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    loss, y = problem.loss_function, problem.rows.y
+    fitted, change = cases.generator(recipe).standard_normal((2, len(y))) * (np.abs(y).max() or 1.0)
+    before, after = loss.values(y, fitted), loss.values(y, fitted + change)
+    rise = after - before + loss.dual(y, fitted) * change
+    yield Comparison("the loss above its tangent", rise.min(), ">=", 0, (before + after).max())
+    if problem.loss in SMOOTH_LOSSES:
+        steepest = np.abs((loss.dual(y, fitted + change) - loss.dual(y, fitted)) / change).max()
+        yield Comparison(
+            "the slope's rate of change", steepest, "<=", SMOOTH_LOSSES[problem.loss].max_curvature
+        )
+
+
+@claim(
+    "split-duality",
+    "this package",
+    "In each of A, B and H, the gap from any ν is at least the true error, and the optimal ν's equals it.",
+    SPLIT,
+    losses=EVERY_LOSS,
+    share=0.25,
+)
+def duality(recipe: SplitRecipe) -> Iterator[Comparison]:
+    problem, random = recipe.build(), cases.generator(recipe)
+    for name, x in zip("ABH", random_point(problem, recipe.seed + 2), strict=True):
+        block = random_subproblem(problem, name, recipe.seed + 1)
+        solution = solve_certified(block)
+        for point in (x, 0.99 * solution.x + 0.01 * x):
+            value = block.objective(point)
+            error, scale = value - solution.objective, max(value, 1e-6 * problem.null_objective)
+            for dual in (
+                None,
+                1.5 * solution.dual,
+                solution.dual * random.lognormal(0, 0.1, len(solution.dual)),
+            ):
+                yield Comparison(f"the true error in {name}", error, "<=", block.gap(point, dual), scale)
+            sharp = block.gap(point, solution.dual)
+            yield Comparison(
+                f"the true error in {name}, against the sharp gap", error, "=", sharp, scale, 2e-8
+            )
+
+
+@claim(
+    "split-closed-form-H",
+    "SPLIT, Eq. 29",
+    "h_t = (MᵀM + ηI)⁻¹Mᵀy_t with M = X_t·W/V is the H that CVXPY and the fast method find.",
+    SPLIT,
+    losses=SQUARED,
+    share=0.5,
+)
+def closed_form_H(recipe: SplitRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    A, B, _ = random_point(problem, recipe.seed + 1, 0.15)
+    block, W = problem.subproblem("H", A=A, B=B), A * problem.penalty.expand(B) / problem.n_views
+    ridge = problem.eta * np.eye(problem.n_topics)
+    columns = [
+        np.linalg.solve((M := X @ W).T @ M + ridge, y @ M)
+        for X, y in zip(problem.Xs, problem.ys, strict=True)
+    ]
+    closed = block.objective(np.transpose(columns))
+    for method in ("cvxpy", "fast"):
+        yield Comparison(
+            f"the objective by {method}", solve(block, method).objective, "=", closed, tolerance=2e-8
+        )
+
+
+def algorithm_1(
+    problem: SplitProblem, A: Array, B: Array, H: Array, as_printed: bool
+) -> Iterator[tuple[Array, Array, Array]]:
+    """(A, B, H) after each of the steps in A, B and H, without end."""
+    penalty = problem.penalty
+    while True:
+        A = solve_certified(problem.subproblem("A", B=B, H=H), A).x
+        yield A, B, H
+        if as_printed:
+            B = (problem.lambda1 / problem.lambda2 * penalty.masses(A)) ** (1 / problem.q)
+        else:
+            A, B = penalty.factor(A * penalty.expand(B))
+        yield A, B, H
+        H = solve_certified(problem.subproblem("H", A=A, B=B)).x
+        yield A, B, H
+
+
+def _printed_algorithm_1() -> Comparison:
+    problem, (a, b, h) = cases.scalar_split(), np.reshape([3.5, 1, 1], (3, 1, 1))
+    *_, reached = islice(algorithm_1(problem, a, b, h, as_printed=True), 3)
+    return Comparison("J after one iteration", problem.objective(*reached), "<=", problem.objective(a, b, h))
+
+
+@claim(
+    "split-proposition-1",
+    "SPLIT, Prop. 1",
+    "No step raises the objective if B is updated with W fixed, by the corrected Eq. 13, and A becomes W/B.",
+    SPLIT,
+    losses=EVERY_LOSS,
+    share=0.25,
+    erratum=Erratum(
+        "No iteration of Algorithm 1 raises the objective.",
+        "J = (4 − abh)² + |a| + b² + h², from (3.5, 1, 1).",
+        _printed_algorithm_1,
+    ),
+)
+def proposition_1(recipe: SplitRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    start = random_point(problem, recipe.seed + 1, 0.0)
+    before = problem.objective(*start)
+    for name, point in zip("ABHAB", algorithm_1(problem, *start, as_printed=False), strict=False):
+        after = problem.objective(*point)
+        yield Comparison(f"the objective after a step in {name}", after, "<=", before, tolerance=1e-8)
+        before = after

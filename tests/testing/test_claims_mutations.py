@@ -1,0 +1,107 @@
+"""The claims can fail: break one formula of the package, and the claim that guards it notices."""
+
+import inspect
+import pkgutil
+import textwrap
+
+import pytest
+
+from c2s_cvx.testing.claims import CLAIMS
+
+PROBLEM = "hierarchical.problem.HierarchicalProblem"
+PENALTY = "split.reduction.Penalty"
+
+# The claim, the function, a piece of its source, and what that piece becomes.
+MUTANTS = [
+    ("convexity", f"{PROBLEM}.penalty", "strength * size", "strength * size**0.99"),
+    ("gradient", "losses.Squared.dual", "2.0", "2.001"),
+    ("gradient", "losses.Logistic.dual", "-y * fitted", "-fitted"),
+    ("lipschitz", "hierarchical.lipschitz.paper", "3 *", "1.7 *"),
+    ("lipschitz", "hierarchical.lipschitz.paper", "** 0.5", "** -0.5"),
+    ("lipschitz-tight", "hierarchical.lipschitz.tight", "range(3)", "range(2)"),
+    ("lipschitz-tight", "hierarchical.lipschitz.exact", "roots * vector", "vector"),
+    ("lipschitz-tight", "losses.Logistic.curvature", "np.square(1.0 + tail)", "(1.0 + tail)"),
+    ("majorisation", f"{PROBLEM}.lipschitz", "return ", "return 0.99 * "),
+    ("proximal-steps", "prox.soft_threshold", "- threshold", "- 1.01 * threshold"),
+    ("proximal-steps", "prox.group_soft_threshold", "- threshold", "- 0.99 * threshold"),
+    ("proximal-steps", "hierarchical.apg.proximal_step", "axis=1", "axis=0"),
+    ("proximal-steps", "hierarchical.apg.proximal_step", "user / rho", "attribute / rho"),
+    ("rate", "hierarchical.apg.ProximalGradient.iterates", "4 * momentum**2", "4 * momentum"),
+    ("rate", "hierarchical.apg.ProximalGradient.iterates", "rho / 2 *", "rho *"),
+    ("weak-duality", "hierarchical.certificate._gap", "= lambdas[block] /", "= 1.01 * lambdas[block] /"),
+    ("weak-duality", "hierarchical.certificate._gap", "4 * ridge", "4.1 * ridge"),
+    ("weak-duality", "losses.Squared.mismatch", "np.square", "0.99 * np.square"),
+    ("weak-duality", "losses.Logistic.mismatch", "return wrong", "return 0.99 * wrong"),
+    ("strong-duality", "hierarchical.certificate._gap", "max(float(gap), 0.0)", "max(1e-3 * gap, 0.0)"),
+    ("gap-bounds-error", "hierarchical.certificate._gap", "max(float(gap), 0.0)", "max(0.99 * gap, 0.0)"),
+    ("lambda-max", f"{PROBLEM}.lambda_max", "return ", "return np.array([1, 1, 1.001]) * "),
+    ("lambda-max", f"{PROBLEM}.lambda_max", "return ", "return np.array([1, 0.999, 1]) * "),
+    ("redundancy", f"{PROBLEM}.penalty", "(theta, P, U)", "(theta, 1.1 * P, U)"),
+    ("lemma-1", f"{PROBLEM}.group_norms", "(theta, P, U)", "(np.abs(theta) ** 1.01, P, U)"),
+    ("lemma-2", "theory.chi_square_tail", "2 * math.pi", "2.5 * math.pi"),
+    ("lemma-2", "theory.chi_square_tail", "-Z / 2", "-Z / 1.9"),
+    ("lemma-3", "theory._quadratic_level", "2 * x *", "x *"),
+    ("lemma-3", "theory.corrected_alpha", "return 2 *", "return 1.7 *"),
+    ("lemma-3", "theory.paper_lambdas", "n_tasks + t", "n_tasks + t / 2"),
+    ("lemma-3", "theory.paper_lambdas", "problem.n_tasks * alpha", "alpha / 2"),
+    ("corrected-lambdas", "theory.corrected_lambdas", "common = 2 *", "common = 1.5 *"),
+    ("corrected-lambdas", "theory.corrected_lambdas", "math.sqrt(attribute)", "math.sqrt(attribute / 2)"),
+    ("corrected-lambdas", "theory.corrected_lambdas", "math.sqrt(user)", "math.sqrt(user / 2)"),
+    ("oracle-inequality", f"{PROBLEM}.lambda_max", "return ", "return np.full(3, 0.1) * "),
+    ("theorem-1", "theory.paper_bounds", "[0, 1, 2]", "[0, 1, 1]"),
+    ("theorem-1", "theory.paper_bounds", "zeta**2", "zeta"),
+    ("theorem-1", "theory.paper_bounds", "(beta + 1)", "beta"),
+    ("theorem-1-cone", f"{PROBLEM}.lambda_max", "return ", "return np.full(3, 0.1) * "),
+    ("assumption-1", "theory.prediction_bound", "return ", "return 0.99 * "),
+    ("remark-1", "theory.column_norms", "np.sqrt(squares)", "np.sqrt(0.99 * squares)"),
+    ("remark-1", "theory.paper_bounds", "2 * (beta", "1.9 * (beta"),
+    ("split-equation-4", f"{PENALTY}.best_B", "p * self.lambda1", "q * self.lambda1"),
+    ("split-equation-6", f"{PENALTY}.mu", "4 * mu2", "4.1 * mu2"),
+    ("split-equation-12", f"{PENALTY}.gamma", "self.lambda1 / q", "self.lambda1 / p"),
+    ("split-equation-12", f"{PENALTY}.r", "self.p * self.q", "self.q * self.q"),
+    ("split-equation-13", f"{PENALTY}.best_B", "1 / (p + q)", "1 / (2 * q)"),
+    ("split-equation-18", f"{PENALTY}.best_rho", "self.q", "self.p"),
+    ("split-balance", f"{PENALTY}.balance", "self.r + 2", "self.r + 2.1"),
+    ("split-balance", f"{PENALTY}.combined", "self.eta**0.5", "self.eta"),
+    ("split-proximal-step", "prox.norm_power_threshold", "counts * threshold", "threshold"),
+    ("split-similarity", "split.similarity.similarity", "np.square(D)", "np.square(C)"),
+    ("split-theorem-1", f"{PENALTY}.gamma", "return (p + q)", "return 2 * p"),
+    ("split-theorem-2", f"{PENALTY}.mu", "4 * mu2", "2 * mu2"),
+    ("split-theorem-3", f"{PENALTY}.mu", "(2 * self.p)", "(self.p + self.q)"),
+    ("split-global-optima", f"{PENALTY}.gamma", "self.lambda2 / p", "self.lambda2 / q"),
+    ("split-stationary-points", f"{PENALTY}.mu", "(2 * self.p)", "(self.p + self.q)"),
+    ("split-convexity", f"{PENALTY}.terms", "np.abs(A) ** self.p", "np.abs(A) ** (self.p / 2)"),
+    ("split-smoothness", "losses.Hinge.dual", "< 1.0", "< 0.0"),
+    ("split-smoothness", "losses.Logistic.dual", "-y * fitted", "-2 * y * fitted"),
+    ("split-duality", "split.subproblems.FitSubproblem.gap_from", "4 * self.weight", "4.1 * self.weight"),
+    ("split-duality", "losses.Hinge.mismatch", "return ", "return 0.5 * "),
+    ("split-closed-form-H", "split.subproblems.TaskSubproblem.__init__", "problem.eta", "1.1 * problem.eta"),
+    ("split-proposition-1", f"{PENALTY}.best_B", "p * self.lambda1", "q * self.lambda1"),
+]
+
+
+def mutate(monkeypatch, path, old, new):
+    """Swap the function's code, so that every module that has imported it runs the mutant."""
+    function = pkgutil.resolve_name(f"c2s_cvx.{path}")
+    function = getattr(function, "fget", None) or getattr(function, "func", function)
+    source = textwrap.dedent(inspect.getsource(function))
+    assert old in source, f"{path} has changed: choose another piece of it to break"
+    # Within a class, so that a method keeps the cell that `super()` needs.
+    source = "class Home:\n" + textwrap.indent(source.replace(old, new, 1), " ")
+    code = compile(source, path, "exec")
+    for name in ("Home", function.__name__):
+        code = next(part for part in code.co_consts if getattr(part, "co_name", None) == name)
+    monkeypatch.setattr(function, "__code__", code)
+
+
+@pytest.mark.parametrize(("name", "path", "old", "new"), MUTANTS)
+def test_the_claim_catches_the_mutant(monkeypatch, name, path, old, new):
+    mutate(monkeypatch, path, old, new)
+    result = CLAIMS[name].verify(shrink=False)
+    assert not result.passed
+    # A comparison must catch it, or a solver's certificate: a mutant that merely crashes shows nothing.
+    assert result.failure.startswith((str(result.worst), "ConvergenceWarning")), result.failure
+
+
+def test_every_claim_has_a_mutant():
+    assert {name for name, *_ in MUTANTS} == set(CLAIMS)
