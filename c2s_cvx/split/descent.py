@@ -16,10 +16,11 @@ class Descent:
 
     def __init__(self, landscape: Landscape, point: Iterate, eager: bool = False) -> None:
         self.landscape, self.free = landscape, landscape.H is None
-        self.anderson = Anderson(point.state.size, point.state[:, 0].size)
+        self.anderson = Anderson(point.state.shape, landscape.metric)
         self.sweeps, self.gain, self.gap = 0, 0.0, np.inf  # the last step's gain and estimated gap
         self.next_mixing, self.mixing_pause = 0, 1
         self.newton_debt = 0.0 if eager else 3.0  # Newton steps' worth of sweeps due before the next one
+        self.price = np.inf  # of a Newton step, in sweeps
         self.restart(point)
 
     def restart(self, point: Iterate) -> None:
@@ -34,14 +35,20 @@ class Descent:
             self._mix()
         self._sweep()
         self.sweeps, self.gain = self.sweeps + 1, before - self.point.value
-        price = sweeps_per_newton_step(self.landscape.model, np.count_nonzero(self.point.state[:, 0]))
-        self.newton_debt -= 1 / price
-        if self.newton_debt < 0 and price < np.inf:
-            reached = self.landscape.newton(self.point)
-            pays = self.point.value - reached.value > price * self.gain + self.point.noise
-            self.newton_debt, self.gain = 1.5 / price if pays else 2.0, before - reached.value
-            self.restart(reached)
+        self.price = sweeps_per_newton_step(self.landscape.model, np.count_nonzero(self.point.state[:, 0]))
+        self.newton_debt -= 1 / self.price
+        if self.newton_debt < 0:
+            self.newton()
         return self.point
+
+    def newton(self) -> None:
+        """Add a Newton step to the last sweep, unless there are too many entries for one."""
+        if self.price < np.inf and self.previous is not None:
+            reached = self.landscape.newton(self.point)
+            gain = self.point.value - reached.value
+            self.newton_debt = 1.5 / self.price if gain > self.price * self.gain + self.point.noise else 2.0
+            self.gain += gain
+            self.restart(reached)
 
     def _mix(self) -> None:
         point, mixed = self.point, self.landscape.mixed(self.point)
@@ -54,9 +61,8 @@ class Descent:
     def _sweep(self) -> None:
         landscape, point, trial = self.landscape, self.point, None
         state, decrease, self.gap = landscape.sweep(point)
-        self.decrease = decrease
         bar = point.value - decrease + point.noise
-        proposal = self.anderson.mix(state, (state[:, 0] - point.state[:, 0]) * landscape.metric)
+        proposal = self.anderson.mix(point.state, state)
         if proposal is not None:
             trial = landscape.extrapolated(proposal, state, bar)
         if trial is None and self.free and self.previous is not None:

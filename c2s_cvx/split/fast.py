@@ -19,6 +19,7 @@ from c2s_cvx.validation import Array
 
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
 _TRIAL_SWEEPS = 30
+_CHEAP_NEWTON = 5  # sweeps
 _FINISHES = 30  # attempts at the certificate
 
 Factors = tuple[Array, Array, Array]
@@ -86,8 +87,10 @@ class _Run:
         return value
 
     def position(self, W: Array, H: Array) -> _Position:
-        """A point with its objective from the raw rows."""
-        return _Position(W, H, self.record(*self.problem.terms(*self.problem.penalty.factor(W), H)))
+        """A point with its true objective."""
+        problem, Theta = self.problem, W @ H
+        loss = self.exact.model.value(Theta.T) if self.exact else problem.total_loss(problem.fitted(Theta))
+        return _Position(W, H, self.record(loss, *problem.penalty.terms(*problem.penalty.factor(W), H)))
 
     def descent(self, position: _Position, damping: float = 0.0, eager: bool = False) -> Descent:
         """A descent from this position, with the loss expanded about it."""
@@ -115,8 +118,11 @@ class _Run:
             enough = accuracy * abs(point.value) + point.noise
             if not self.exact:  # a model is not worth solving much better than it fits
                 enough = max(enough, 1e-3 * (first - point.value))
+            if descent.gain <= enough and descent.price <= _CHEAP_NEWTON:
+                descent.newton()  # on ill-conditioned data a sweep can gain little while far from the end
             if descent.gain <= enough:
                 break
+            point = descent.point
             due = descent.sweeps in (4, 8, 14) or descent.sweeps % 24 == 0
             if due and (
                 moved := sure_move(descent.landscape, point, rays(descent.landscape, point, revive=False))
@@ -148,7 +154,13 @@ class _Run:
         position = self.relax(position, accuracy)
         if position.value > self.problem.null_objective:
             position = self.position(np.zeros_like(position.W), np.zeros_like(position.H))
-        while not self.exhausted and (lower := self.jump(position, accuracy)):
+        for _ in range(20 + 5 * self.problem.n_views * self.problem.n_topics):
+            if self.exhausted or not (lower := self.jump(position, accuracy)):
+                break
+            if lower.value > position.value * (
+                1 - accuracy
+            ):  # perhaps it only won because descent was cut short
+                accuracy = max(0.1 * accuracy, 1e-10)
             position = lower
         return position
 

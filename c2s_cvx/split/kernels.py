@@ -26,6 +26,16 @@ def _add(target: Array, factor: float, source: Array) -> None:
 
 
 @subroutine
+def _factorise(matrix: Array, ridge: float, relative_ridge: float, factor: Array) -> None:
+    """The Cholesky factor of a semidefinite matrix plus a ridge, which no pivot is allowed to fall below."""
+    for i in range(len(factor)):
+        floor = max(ridge, relative_ridge * matrix[i, i])
+        for j in range(i + 1):
+            rest = matrix[i, j] - _dot(factor[i, :j], factor[j])
+            factor[i, j] = rest / factor[j, j] if j < i else (max(rest, 0.0) + floor) ** 0.5
+
+
+@subroutine
 def _solve_factored(factor: Array, size: int, x: Array) -> None:
     """Overwrite x with (L Lᵀ)⁻¹ x, for the leading `size` rows of the lower-triangular L."""
     for i in range(size):
@@ -126,6 +136,33 @@ def sweep(
     return decrease, largest, squares
 
 
+@kernel
+def cancelling_mixture(
+    before: Array, after: Array, metric: Array, steps: Array, inner: Array, slot: int, mixture: Array
+) -> bool:
+    """Store the step in W between two states, and find the weights, summing to 1, of the shortest mixture.
+
+    `inner` keeps the steps' inner products from call to call. Returns whether there is such a mixture.
+    """
+    used, features = len(mixture), np.uintp(len(metric))
+    for k in range(np.uintp(len(after))):
+        for i in range(features):
+            steps[slot, k * features + i] = (after[k, 0, i] - before[k, 0, i]) * metric[i]
+    for other in range(used):
+        inner[slot, other] = inner[other, slot] = _dot(steps[other], steps[slot])
+        mixture[other] = 1.0
+    if used < 2 or not inner[slot, slot] > 1e-200:
+        return False
+    factor, total = np.empty((used, used)), 0.0
+    _factorise(inner, 1e-200, 1e-8, factor)
+    _solve_factored(factor, used, mixture)
+    for other in range(used):
+        total += mixture[other]
+    for other in range(used):
+        mixture[other] /= total
+    return 0.0 < total < np.inf
+
+
 @subroutine
 def _fit_tasks(state: Array, linear: Array, eta: float, H: Array, solve: bool) -> float:
     """The loss's fall from Θ = 0 to Θ = W H. With `solve`, H is first set to its closed form."""
@@ -137,12 +174,7 @@ def _fit_tasks(state: Array, linear: Array, eta: float, H: Array, solve: bool) -
             for k in range(topics):
                 for other in range(k + 1):
                     inner[k, other] = inner[other, k] = _dot(state[k, 0], state[other, 1 + task])
-                    rest = inner[k, other] - _dot(factor[k, :other], factor[other])
-                    # Where η is lost in rounding, the floor keeps parallel topics from blowing up.
-                    floor = max(eta, 1e-14 * inner[k, k])
-                    factor[k, other] = (
-                        rest / factor[other, other] if other < k else max(rest + eta, floor) ** 0.5
-                    )
+            _factorise(inner, eta, 1e-15, factor)
         for k in range(topics):
             pull[k] = _dot(state[k, 0], linear[task])
             h[k] = pull[k] if solve else H[k, task]

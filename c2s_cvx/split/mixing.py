@@ -10,7 +10,7 @@ from c2s_cvx.split.reduction import Penalty
 from c2s_cvx.validation import Array, Indices
 
 _HALVINGS = 7
-_PASSES = 5
+_PASSES = 3
 
 
 def best_mixing(penalty: Penalty, W: Array, H: Array) -> Array | None:

@@ -34,7 +34,7 @@ class Quadratic:
 
     @cached_property
     def order(self) -> Indices:
-        """A fixed shuffle for the sweeps. Neighbouring features are often alike, which slows them in order."""
+        """A fixed shuffle: neighbouring features are often alike, which slows sweeps in plain order."""
         return np.random.default_rng(0).permutation(len(self.features))
 
     def state(self, W: Array) -> Array:
@@ -51,6 +51,10 @@ class Quadratic:
     def residuals(self, state: Array, H: Array) -> Array:
         """linear[t] − G_t θ_t for each task: minus half the gradient in Θᵀ."""
         return self.linear - (H.T @ state[:, 1] if self.shared else np.einsum("kt,kti->ti", H, state[:, 1:]))
+
+    def value(self, Theta: Array) -> float:
+        """The model at Θ, given as (tasks, features)."""
+        return self.constant + float(((self.times(Theta) - 2 * self.linear) * Theta).sum())
 
     def times(self, Theta: Array) -> Array:
         """Each G_t θ_t, with Θ and the result as (tasks, features)."""
