@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.validation import Indices
+from c2s_cvx.validation import Array, Indices
 
 
 def encode(name: str, values: Any) -> tuple[np.ndarray, Indices]:
@@ -31,6 +31,18 @@ def encode(name: str, values: Any) -> tuple[np.ndarray, Indices]:
     except TypeError as error:
         raise ValueError(f"{name} has labels that cannot be sorted together: {error}") from None
     return distinct, rank[codes]
+
+
+def two_classes(name: str, values: Any) -> tuple[np.ndarray, Array]:
+    """The two sorted classes, and −1 or +1 for each row."""
+    classes, codes = encode(name, values)
+    if len(classes) != 2:
+        shown = ", ".join(map(repr, classes[:5].tolist())) + ", …" * (len(classes) > 5)
+        raise ValueError(
+            f"Only binary classification is supported. {name} must have two classes, but has "
+            f"{len(classes)} class{'es' * (len(classes) > 1)}: {shown}"
+        )
+    return classes, 2.0 * codes - 1.0
 
 
 def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:

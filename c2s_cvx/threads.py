@@ -21,14 +21,14 @@ class _Budget:
     def __init__(self) -> None:
         self.controller: Any = None
         self.limit: Any = None
-        self.holders = 0
+        self.holders: list[int] = []
         self.reset()
 
     def reset(self) -> None:
         if self.holders:
             self.limit.restore_original_limits()
         self.lock = threading.Lock()
-        self.holders = 0
+        self.holders = []
         self.workers = 1
 
 
@@ -51,12 +51,12 @@ def own_threads() -> Iterator[None]:
                 (pool.num_threads for pool in _BUDGET.controller.lib_controllers), default=1
             )
             _BUDGET.limit = _BUDGET.controller.limit(limits=1)
-        _BUDGET.holders += 1
+        _BUDGET.holders.append(threading.get_ident())
     try:
         yield
     finally:
         with _BUDGET.lock:
-            _BUDGET.holders -= 1
+            _BUDGET.holders.remove(threading.get_ident())
             if not _BUDGET.holders:
                 _BUDGET.limit.restore_original_limits()
 
@@ -67,7 +67,8 @@ def spread(
     """`function(first, last, *arguments)` for each piece. Ctrl-C takes effect between pieces."""
     if len(pieces) == 1:
         return [function(*pieces[0], *arguments)]
-    if _BUDGET.holders != 1 or _BUDGET.workers == 1:
+    # Solves in several threads of the caller's already keep the cores busy.
+    if len(set(_BUDGET.holders)) != 1 or _BUDGET.workers == 1:
         return [function(first, last, *arguments) for first, last in pieces]
     pool = ThreadPoolExecutor(min(_BUDGET.workers, len(pieces)))
     try:

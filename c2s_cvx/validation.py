@@ -102,6 +102,22 @@ def require_nonnegative(name: str, values: Array) -> None:
         raise ValueError(f"{name} has {values[index]} at {_place(index, None)}: values must not be negative")
 
 
+def nonnegative_vector(name: str, values: Any, length: int, what: str = "rows") -> Array:
+    """One number for each of X's rows (or columns), none negative. A single number stands for all."""
+    array = float_array(name, np.full(length, values) if np.isscalar(values) else values, 1)
+    require_length(name, array, length, what)
+    require_nonnegative(name, array)
+    return array
+
+
+def row_weights(sample_weight: Any, length: int) -> Array:
+    """Sample weights, not all zero."""
+    weights = nonnegative_vector("sample_weight", sample_weight, length)
+    if not weights.any():
+        raise ValueError("sample_weight is zero on every row")
+    return weights
+
+
 def number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
     """A positive finite number; `zero` and `infinite` admit those two as well."""
     if isinstance(value, float | numbers.Real) and (

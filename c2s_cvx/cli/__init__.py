@@ -12,6 +12,7 @@ from importlib.util import find_spec
 
 import typer
 
+from c2s_cvx.cli.options import repeat_list_options
 from c2s_cvx.cli.output import say
 from c2s_cvx.status import ConvergenceWarning, SolverError
 
@@ -39,7 +40,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", ConvergenceWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", error=True)
-            app(list(sys.argv[1:] if arguments is None else arguments), prog_name="c2s-cvx")
+            app(
+                repeat_list_options(list(sys.argv[1:] if arguments is None else arguments)),
+                prog_name="c2s-cvx",
+            )
     except SystemExit as stop:
         return int(stop.code or 0)
     except (ValueError, OSError, MemoryError, SolverError) as error:

@@ -100,14 +100,10 @@ def _rows(problem: HierarchicalProblem) -> tuple[Array, Array, Indices, Array | 
     """
     if problem.loss != "squared":
         return problem.X, problem.y, problem.task_index, problem.sample_weight, 0.0
-    roots, d = spans.root_weights(problem), problem.n_features
-    parts, tasks, constant = [], [], 0.0
-    for group, rows, designs in spans.batches(problem, 2, roots):
-        triangle = np.linalg.qr(
-            np.concatenate([designs, (roots * problem.y)[rows][..., None]], axis=2), mode="r"
-        )
-        constant += float(np.square(triangle[:, d:]).sum())
-        parts.append(triangle[:, :d].reshape(-1, d + 1))
-        tasks.append(np.repeat(group, min(d, rows.shape[1])))
+    d, parts, tasks, constant = problem.n_features, [], [], 0.0
+    for group, triangles, rest in spans.triangles(problem):
+        constant += rest
+        parts.append(triangles.reshape(-1, d + 1))
+        tasks.append(np.repeat(group, triangles.shape[1]))
     stacked = np.concatenate(parts)
     return stacked[:, :d], stacked[:, d], np.concatenate(tasks), None, constant

@@ -10,7 +10,7 @@ from c2s_cvx import validation
 from c2s_cvx.hierarchical.row_kernels import add_correlations, fitted_values, group_norms
 from c2s_cvx.labels import encode, encode_integers
 from c2s_cvx.losses import SMOOTH_LOSSES, SmoothLoss
-from c2s_cvx.validation import EPSILON, Array, Indices, float_array, frozen
+from c2s_cvx.validation import EPSILON, Array, Indices, float_array, frozen, nonnegative_vector
 
 Blocks = tuple[Array, Array, Array]
 Lambdas = tuple[float, float, float]
@@ -98,17 +98,17 @@ class HierarchicalProblem:
         SMOOTH_LOSSES[loss].check_targets("y", y)
         lambdas = _lambdas(lambdas)
         if sample_weight is not None:
-            sample_weight = _nonnegative("sample_weight", sample_weight, self.n_rows, "rows")
-            if not sample_weight.any():
-                raise ValueError("sample_weight is zero on every row")
+            sample_weight = validation.row_weights(sample_weight, self.n_rows)
         if feature_scales is not None:
-            feature_scales = _nonnegative("feature_scales", feature_scales, self.n_features, "columns")
+            feature_scales = nonnegative_vector("feature_scales", feature_scales, self.n_features, "columns")
             if not feature_scales.all():
                 raise ValueError(
                     f"feature_scales is 0 for feature {feature_scales.argmin()}: scales must be positive"
                 )
         if attribute_ridge is not None:
-            attribute_ridge = _nonnegative("attribute_ridge", attribute_ridge, self.n_features, "columns")
+            attribute_ridge = nonnegative_vector(
+                "attribute_ridge", attribute_ridge, self.n_features, "columns"
+            )
             if not attribute_ridge.any():
                 attribute_ridge = None
             elif lambdas[1] == 0 and not attribute_ridge.all():
@@ -343,10 +343,3 @@ def _lambdas(values: Any) -> Lambdas:
         validation.number("lambdas[1]", attribute, zero=True, infinite=True),
         validation.number("lambdas[2]", user, zero=True, infinite=True),
     )
-
-
-def _nonnegative(name: str, values: Any, length: int, what: str) -> Array:
-    array = float_array(name, np.full(length, values) if np.isscalar(values) else values, 1)
-    validation.require_length(name, array, length, what)
-    validation.require_nonnegative(name, array)
-    return array

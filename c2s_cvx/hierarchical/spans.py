@@ -40,6 +40,15 @@ def root_weights(problem: HierarchicalProblem) -> Array:
     return np.ones(problem.n_rows) if problem.sample_weight is None else np.sqrt(problem.sample_weight)
 
 
+def triangles(problem: HierarchicalProblem) -> Iterator[tuple[Indices, Array, float]]:
+    """Each task's weighted [X y] cut to at most d rows by QR: tasks, their stack, the loss cut off."""
+    roots, d = root_weights(problem), problem.n_features
+    for tasks, rows, designs in batches(problem, 2, roots):
+        joined = np.concatenate([designs, (roots * problem.y)[rows][..., None]], axis=2)
+        triangle = np.linalg.qr(joined, mode="r")
+        yield tasks, triangle[:, :d], float(np.square(triangle[:, d:]).sum())
+
+
 def bases(designs: Array) -> tuple[Array, Array]:
     """Orthonormal bases Q of stacked column spaces, padded with zero columns, and C with X C = Q.
 

@@ -1,0 +1,61 @@
+"""A table of labelled rows, as `solve` and `fit` read it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from c2s_cvx.cli import options
+from c2s_cvx.estimators import columns
+from c2s_cvx.files.tables import Dialect, read_table
+from c2s_cvx.validation import Array
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The table without its target and weights, and those two."""
+
+    frame: pd.DataFrame
+    target: pd.Series
+    weights: Array | None
+    features: list[str] | None
+
+    def classes(self) -> np.ndarray:
+        """The target as class labels: numbers if they all are, else text."""
+        columns.require_present(self.target)
+        numbers = pd.to_numeric(self.target, errors="coerce")
+        if numbers.hasnans or numbers.nunique() > 2:
+            return self.target.to_numpy(dtype=object)
+        return numbers.to_numpy(dtype=None if (numbers % 1).any() else np.int64)
+
+
+def read_labelled(
+    path: Path,
+    dialect: Dialect,
+    target: str | None,
+    weight: str | None,
+    ids: list[Any],
+    features: list[str] | None,
+    categorical: list[str] | None,
+) -> Labelled:
+    """Read the table, keeping `ids` as text and making `categorical` columns categories."""
+    if target is None:
+        raise ValueError("--target must name the column to predict")
+    ids, chosen, categories = (
+        [name for name in ids if name is not None],
+        options.names(features),
+        options.names(categorical),
+    )
+    roles = [target, *ids, *([weight] if weight else [])]
+    for name in roles:
+        if roles.count(name) > 1 or (name == target and name in chosen):
+            raise ValueError(f"column {name!r} is given two roles")
+    frame = read_table(path, dialect, [*roles, *chosen, *categories], [*ids, *categories])
+    weights = columns.as_numbers(frame[weight]) if weight else None
+    if weights is not None and weights.min() < 0:
+        raise ValueError(f"{columns.place(frame[weight], weights.argmin())} has a negative weight")
+    rest = frame.drop(columns=[target, *([weight] if weight and weight not in chosen else [])])
+    rest = rest.astype({name: "category" for name in categories if name in rest})
+    return Labelled(rest, frame[target], weights, chosen or None)
