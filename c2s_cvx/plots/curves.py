@@ -45,7 +45,10 @@ def convergence(runs: Any, *, optimum: float | None = None, figure: Figure | Non
     first, *others = histories.values()
     if not others:
         curves |= {label: getattr(first, term) for term, label in _TERMS.items() if hasattr(first, term)}
-    legend(left, [left.plot(curve, marker=_marker(curve))[0] for curve in curves.values()], list(curves))
+    for index, curve in enumerate(curves.values()):  # two terms can coincide, so their dashes differ
+        style = "-" if index < len(histories) else ("--", "-.", ":")[index % 3]
+        left.plot(curve, linestyle=style, marker=_marker(curve))
+    legend(left, left.lines, list(curves))
     _logarithmic_if_wide(left, np.concatenate(list(curves.values())))
     left.set_ylabel("objective")
     right.set_ylabel(f"objective / {'lowest seen' if optimum is None else 'optimum'} − 1")
@@ -102,7 +105,7 @@ def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
             rows["penalty"], rows["mean_loss"], rows["std_loss"], marker="o", markersize=4, elinewidth=0.7
         )
     best = results.sort_values("mean_loss").iloc[0]
-    (star,) = axes.plot(best["penalty"], best["mean_loss"], "k*", markersize=13, zorder=3)
+    (star,) = axes.plot(best["penalty"], best["mean_loss"], "k*", markersize=18, fillstyle="none", zorder=3)
     legend(axes, [*handles.values(), star], [*handles, "lowest loss"])
     axes.set(xscale="log", xlabel="penalty", ylabel="held-out loss")
     _logarithmic_if_wide(axes, results["mean_loss"].to_numpy(float))

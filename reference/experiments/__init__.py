@@ -1,0 +1,1 @@
+"""The papers' tables and figures. Run each as `python -m reference.experiments.NAME`."""
