@@ -149,7 +149,8 @@ def _penalised(setup: Setup, lambdas: Lambdas | None) -> Setup:
     counts = (f"{size:,} {name.removeprefix('n_')}" for name, size in sizes.items())
     setup.notes.append(f"Problem: {', '.join(counts)}, {problem.loss} loss")
     setup.notes.append(
-        f"Lambdas: {' '.join(f'{value:.10g}' for value in chosen)}{'' if lambdas else ' (chosen to keep the blocks in play)'}"
+        f"Lambdas: {' '.join(f'{value:.10g}' for value in chosen)}"
+        + ("" if lambdas else " (chosen to keep the blocks in play)")
     )
     setup.facts = {"model": "hierarchical", "loss": problem.loss, "lambdas": chosen, **sizes, **setup.facts}
     return setup

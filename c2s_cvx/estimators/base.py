@@ -14,7 +14,7 @@ from c2s_cvx import validation
 from c2s_cvx.estimators import columns
 from c2s_cvx.estimators.effects import Effects, Scaling
 from c2s_cvx.estimators.encoding import Encoding, require_columns
-from c2s_cvx.estimators.folds import assign_folds
+from c2s_cvx.estimators.folds import WithinTaskKFold, assign_folds
 from c2s_cvx.estimators.summary import Summary
 from c2s_cvx.estimators.tuning import Candidate, Search, Split
 from c2s_cvx.hierarchical.methods import solve
@@ -54,7 +54,8 @@ class HierarchicalEstimator(BaseEstimator):
         if not isinstance(X, pd.DataFrame):
             if named := [name for name in ids if isinstance(name, str)]:
                 raise ValueError(
-                    f"X has no column {named[0]!r}: it is an array, not a data frame. If an earlier pipeline step "
+                    f"X has no column {named[0]!r}: it is an array, not a data frame. If an earlier "
+                    "pipeline step "
                     "made it, pass the id columns through and call set_output(transform='pandas')"
                 )
             validation.require_size("X", getattr(X, "shape", ()))
@@ -172,10 +173,11 @@ class HierarchicalEstimator(BaseEstimator):
             fold = assign_folds(task, validation.count("cv", self.cv, 2), self.random_state)
             masks = [(fold != index, fold == index) for index in range(min(self.cv, len(task)))]
         else:
-            rows = np.arange(len(task))
+            rows, splitter = np.arange(len(task)), check_cv(self.cv)
+            by_task = isinstance(splitter, WithinTaskKFold) or "Group" in type(splitter).__name__
             masks = [
                 (np.isin(rows, rows[train]), np.isin(rows, rows[test]))
-                for train, test in check_cv(self.cv).split(frame, None, task)
+                for train, test in splitter.split(frame, None, task if by_task else None)
             ]
         return [
             (np.flatnonzero(train[source]), np.flatnonzero(test[source]))

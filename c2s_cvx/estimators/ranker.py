@@ -81,7 +81,8 @@ class HierarchicalRanker(Probabilities):
             if sides[-1].min() < 0:
                 row = sides[-1].argmin()
                 raise ValueError(
-                    f"{columns.place(frame[name], row)} has the item {frame[name].iloc[row]!r}, which items lacks"
+                    f"{columns.place(frame[name], row)} has the item {frame[name].iloc[row]!r}, which "
+                    "items lacks"
                 )
         return design[sides[0]] - design[sides[1]]
 

@@ -54,7 +54,8 @@ def read_table(
         raise ValueError(f"{path}: no such file")
     if (size := path.stat().st_size) > MAX_BYTES:
         raise TooLargeError(
-            f"{path} has {size / 1e9:.1f} GB and would need several times that in memory; the limit is {MAX_BYTES / 1e9:g} GB"
+            f"{path} has {size / 1e9:.1f} GB and would need several times that in memory; the limit "
+            f"is {MAX_BYTES / 1e9:g} GB"
         )
     suffix = path.suffix.lower()
     reader = (
@@ -68,7 +69,8 @@ def read_table(
         frame = reader(path, dialect, names, lambda header: [*text, *header[:first_is_text]])
     except UnicodeError as error:
         raise ValueError(
-            f"{path} is not {dialect.encoding.removesuffix('-sig')} text ({error}). Name its encoding, such as --encoding cp1252 or --encoding utf-16"
+            f"{path} is not {dialect.encoding.removesuffix('-sig')} text ({error}). Name its "
+            "encoding, such as --encoding cp1252 or --encoding utf-16"
         ) from None
     except ImportError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -110,7 +112,10 @@ def _header(cells: Iterable[Any], names: list[Any], below: Iterable[Iterable[Any
             lower = [number for number, row in enumerate(below, line) if _key(name) in map(_key, row)]
             advice = "If the separator was not recognised, name it with --sep"
             if lower:
-                advice = f"The header seems to be on line {lower[0] + 1}; pass --skip-rows {lower[0]} to skip the title above it"
+                advice = (
+                    f"The header seems to be on line {lower[0] + 1}; pass --skip-rows {lower[0]} to skip "
+                    "the title above it"
+                )
             raise ValueError(
                 f"no column {name!r}. Line {line} was read as the header {header[:20]}. {advice}"
             )

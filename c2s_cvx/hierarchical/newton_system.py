@@ -11,7 +11,7 @@ import numpy as np
 
 from c2s_cvx.validation import Array
 
-_DAMPING = 1e-14  # relative to the curvature: enough to make singular systems solvable
+_DAMPING = 3e-15  # relative to the curvature: enough to make singular systems solvable
 
 
 class Stiffness(NamedTuple):

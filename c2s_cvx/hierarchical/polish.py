@@ -40,9 +40,12 @@ def polish(
             certificate = min(options, key=lambda option: option.relative_gap)
             if certificate.relative_gap <= tol:
                 return blocks, certificate
+            idle += not (
+                certificate.objective < lowest * (1 - 1e-9)
+                or certificate.relative_gap < 0.8 * best[1].relative_gap
+            )
             if certificate.relative_gap < best[1].relative_gap:
                 best = blocks, certificate
-            idle += not certificate.objective < lowest * (1 - 1e-9)
             lowest = min(lowest, certificate.objective)
             if idle == _IDLE_ROUNDS or certificate.objective == np.inf:
                 break

@@ -118,7 +118,7 @@ def _first_order(
         point = descent.unscale(shared[1], users[:, 1].copy())
         reached = problem.fitted(*point)
         value = problem.loss_at(reached) + problem.penalty(*point)
-    if not 0 < value <= objective:
+    if not 0 < value < objective * (1 - 1e-13):
         return blocks, fitted, [objective], 1.0
     descent.blocks, descent.cold = shared[1], False
     return point, reached, [objective, value], min(movement / value, 1.0)

@@ -1,0 +1,262 @@
+"""`solve`, `fit` and `predict` on tables as people save them."""
+
+import gzip
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import c2s_cvx as c2s
+from c2s_cvx.cli import main
+from c2s_cvx.files import tables
+from tests.instances import ratings
+
+FRAME, Y = ratings(users=4, size=6)
+TABLE = FRAME.assign(rater=FRAME.rater.replace({"u0": "007", "u1": "7", "u2": "NA", "u3": "Zoë"}), rating=Y)
+CLEAN = TABLE.to_csv(index=False)
+COLUMNS = ["--target", "rating", "--attribute", "topic", "--user", "rater", "--lambdas", "3", "3", "3"]
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clean.csv").write_bytes(CLEAN.encode())
+
+    def command(*arguments, status=0):
+        returned, captured = main([str(argument) for argument in arguments]), capsys.readouterr()
+        assert returned == status, captured.err
+        return (
+            json.loads(captured.out)
+            if "--json" in arguments
+            else captured.err
+            if status == 2
+            else captured.out
+        )
+
+    return command
+
+
+def results(run, name, *options):
+    """What the three commands make of a file. The model that predicts was fitted on the clean one."""
+    run("fit", "clean.csv", *COLUMNS, "--out", "clean.npz")
+    return (
+        run("solve", name, *COLUMNS, *options, "--json")["objective"],
+        run("fit", name, *COLUMNS, *options, "--out", "model.npz", "--json")["objective"],
+        *run("predict", "clean.npz", name, *options, "--json")["predictions"],
+    )
+
+
+def with_header(header):
+    return header + CLEAN[CLEAN.index("\n") :]
+
+
+def saved_by(method):
+    stream = io.BytesIO()
+    getattr(TABLE, method)(stream, index=False)
+    return stream.getvalue()
+
+
+SAME = {
+    "semicolons.csv": TABLE.to_csv(index=False, sep=";"),
+    "tabs.txt": TABLE.to_csv(index=False, sep="\t"),
+    "quoted.csv": TABLE.to_csv(index=False, quoting=1),
+    "mark.csv": "\ufeff" + CLEAN,
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "cr.csv": CLEAN.replace("\n", "\r"),
+    "blank-lines.csv": "\n\n" + CLEAN.replace("\n", "\n\n", 5) + "\n \n",
+    "empty-rows.csv": ",,,,,\n" + CLEAN.replace("\n", "\n,,,,,\n", 5),
+    "empty-column.csv": CLEAN.replace("\n", ",\n"),
+    "padded.csv": CLEAN.replace(",", " , "),
+    "header.csv": with_header(" Topic,RATER ,Price,HEEL, Colour,Rating"),
+    "index.csv": TABLE.to_csv(),
+    "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "table.parquet": saved_by("to_parquet"),
+    "table.xlsx": saved_by("to_excel"),
+}
+EXPLAINED = {
+    "decimal commas": (
+        TABLE.to_csv(index=False, sep=";", decimal=",").encode(),
+        "--decimal ','",
+        ["--decimal", ","],
+    ),
+    "title": (f"Survey, spring\n\n{CLEAN}".encode(), "--skip-rows 2", ["--skip-rows", "2"]),
+    "legacy encoding": (CLEAN.encode("cp1252"), "--encoding cp1252", ["--encoding", "cp1252"]),
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16", ["--encoding", "utf-16"]),
+    "spaces": (TABLE.to_csv(index=False, sep=" ").encode(), "--sep", ["--sep", " "]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize("name", SAME)
+def test_a_saved_form_gives_the_clean_result(run, tmp_path, name):
+    (tmp_path / name).write_bytes(SAME[name] if isinstance(SAME[name], bytes) else SAME[name].encode())
+    assert results(run, name) == pytest.approx(results(run, "clean.csv"), rel=1e-12)
+
+
+@pytest.mark.parametrize(("contents", "advice", "options"), EXPLAINED.values(), ids=EXPLAINED)
+def test_an_ambiguous_form_names_the_option_that_reads_it(run, tmp_path, contents, advice, options):
+    (tmp_path / "odd.csv").write_bytes(contents)
+    assert results(run, "odd.csv", *options) == pytest.approx(results(run, "clean.csv"), rel=1e-12)
+    for command in (["solve", *COLUMNS], ["fit", *COLUMNS, "--out", "m.npz"], ["predict", "clean.npz"]):
+        assert advice in run(*command, "odd.csv", status=2)
+
+
+def with_cell(column, cell):
+    table = TABLE.astype({column: object})
+    table.loc[3, column] = cell
+    return table.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (with_cell("price", "n/a"), "column 'price', line 5 has 'n/a'"),
+        (with_cell("price", ""), "column 'price', line 5 is empty"),
+        (with_cell("rating", "?"), "column 'rating', line 5 has '?'"),
+        (with_cell("rater", " "), "column 'rater', line 5 is empty"),
+        (
+            TABLE.assign(price="$" + (TABLE.price // 10).astype(str)).to_csv(index=False),
+            "column 'price', line 2 has '$",
+        ),
+        (with_header("topic,rater,price,price,colour,rating"), "more than one column 'price'"),
+        (with_header("topic,rater,price,heel,rating"), "more cells than"),
+        (CLEAN + "a,b,1,2,c,3,4\n", "line 50"),
+        (CLEAN.splitlines()[0], "no rows"),
+        ("", "empty"),
+    ],
+    ids=lambda value: value[-25:],
+)
+def test_a_damaged_table_is_refused_with_the_place(run, tmp_path, contents, message):
+    (tmp_path / "bad.csv").write_bytes(contents.encode())
+    assert message in run("solve", "bad.csv", *COLUMNS, status=2)
+
+
+def test_ids_stay_text_and_mean_the_same_in_fit_and_predict(run, tmp_path):
+    assert run("solve", "clean.csv", *COLUMNS, "--json")["tasks"] == 8
+    run("fit", "clean.csv", *COLUMNS, "--out", "model.npz")
+    expected = (
+        c2s.HierarchicalRegressor("topic", "rater", lambdas=(3, 3, 3))
+        .fit(TABLE.drop(columns="rating"), Y)
+        .predict(TABLE)
+    )
+    rows = np.flatnonzero(TABLE.rater.isin(["007", "7"]))[::-1]  # alone, these ids look like numbers
+    TABLE.iloc[rows].to_csv(tmp_path / "some.csv", index=False)
+    run("predict", "model.npz", "some.csv", "--out", "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv", dtype={"rater": str})
+    assert written.rater.tolist() == TABLE.rater.iloc[rows].tolist()
+    np.testing.assert_allclose(written.prediction, expected[rows])
+
+
+def test_solve_says_what_it_used_and_its_methods_agree(run, tmp_path):
+    TABLE.assign(rownames=range(len(TABLE))).to_csv(tmp_path / "numbered.csv", index=False)
+    text = run("solve", "numbered.csv", *COLUMNS[:6])
+    assert (
+        "colour=red" in text
+        and "ids: rownames" in text
+        and "Intercept: added" in text
+        and "Lambdas: " in text
+    )
+    report = run(
+        "solve",
+        "numbered.csv",
+        *COLUMNS[:6],
+        "--method",
+        "all",
+        "--solver",
+        "ecos",
+        "--features",
+        "heel",
+        "colour",
+        "--json",
+    )
+    assert report["features"][0] == "heel" and [row["method"] for row in report["methods"]] == [
+        "fast",
+        "cvxpy",
+        "apg",
+    ]
+    assert np.ptp([row["objective"] for row in report["methods"]]) < 2e-8 * report["methods"][0]["objective"]
+
+
+def test_solve_on_simulated_data_and_saved_problems(run, tmp_path):
+    report = run("solve", "--json", "--out", "answer.npz")
+    assert report["status"] == "optimal" and report["relative_gap"] <= 1e-8 and all(report["nonzeros"])
+    problem = c2s.datasets.paper_simulation().problem(report["lambdas"])
+    assert problem.objective(*c2s.load_answer(tmp_path / "answer.npz")) == pytest.approx(report["objective"])
+    c2s.save_problem(tmp_path / "problem.mat", problem)
+    assert run("solve", "problem.mat", "--json")["objective"] == report["objective"]
+    assert run("solve", "--max-iter", "1", "--json", status=1)["status"] == "iteration_limit"
+
+
+def test_solve_split(run, tmp_path):
+    assert run("solve", "--model", "split", "--json")["status"] == "stationary"
+    X = np.random.default_rng(0).normal(5, 100, (60, 6))
+    np.savez(tmp_path / "views.npz", X=X, Y=np.sign(X[:, :3] - 5), view_sizes=[2, 4])
+    for loss in ("squared", "logistic"):
+        report = run("solve", "views.npz", "--model", "split", "--topics", "2", "--loss", loss, "--json")
+        assert (report["status"], report["n_topics"], report["loss"]) == ("stationary", 2, loss)
+
+
+def test_a_classifier_and_a_ranker_from_tables(run, tmp_path):
+    labels = np.where(Y.median() < Y, "like", "dislike")
+    TABLE.assign(rating=labels).to_csv(tmp_path / "labels.csv", index=False)
+    assert run("solve", "labels.csv", *COLUMNS, "--loss", "logistic", "--json")["status"] == "optimal"
+    assert run("fit", "labels.csv", *COLUMNS[:6], "--out", "model.npz", "--json")["kind"] == "classifier"
+    report = run("predict", "model.npz", "labels.csv", "--json")
+    assert np.mean(report["predictions"] == labels) > 0.8
+    assert np.array_equal(np.greater(report["probabilities"], 0.5), np.equal(report["predictions"], "like"))
+
+    (tmp_path / "items.csv").write_text("item,size\n01,1\n1,2\n02,4\n")
+    (tmp_path / "pairs.csv").write_text("who,a,b,y\n" + "p,01,1,-1\np,02,1,1\nq,01,02,-1\nq,1,1,0\n" * 5)
+    pairs = ["--first", "a", "--second", "b", "--items", "items.csv"]
+    assert (
+        run("fit", "pairs.csv", "--target", "y", "--user", "who", *pairs, "--out", "model.npz", "--json")[
+            "kind"
+        ]
+        == "ranker"
+    )
+    assert run("predict", "model.npz", "pairs.csv", "--json")["predictions"] == [-1, 1, -1, 0] * 5
+
+
+def test_users_text_stays_text(run, tmp_path):
+    names = {"007": "=1+1", "7": "[bold]x", "NA": "\x1b[2J", "Zoë": "-3"}
+    TABLE.replace({"rater": names}).rename(columns={"heel": "=2+2", "price": "[red]\x1b[0m"}).to_csv(
+        tmp_path / "text.csv", index=False
+    )
+    printed = run("solve", "text.csv", *COLUMNS, "--out", "weights.csv") + run(
+        "fit", "text.csv", *COLUMNS, "--out", "model.npz"
+    )
+    printed += run("predict", "model.npz", "text.csv")
+    assert "[red]" in printed and "[bold]x" in printed and "\x1b" not in printed
+    run("predict", "model.npz", "text.csv", "--out", "out.xlsx")
+    assert set(pd.read_excel(tmp_path / "out.xlsx", dtype=str).rater) == {
+        "'=1+1",
+        "[bold]x",
+        "\\x1b[2J",
+        "-3",
+    }
+    weights = pd.read_csv(tmp_path / "weights.csv")
+    assert "'=2+2" in weights.columns and "'=1+1" in set(weights.user)
+
+
+def test_thousands_of_categories_and_huge_files_are_refused(run, tmp_path, monkeypatch):
+    big = TABLE.sample(6000, replace=True, random_state=0).assign(
+        colour=[f"c{i % 3000}" for i in range(6000)]
+    )
+    big.to_csv(tmp_path / "big.csv", index=False)
+    assert "'colour' has 3,000 categories" in run("solve", "big.csv", *COLUMNS, status=2)
+    monkeypatch.setattr(tables, "MAX_BYTES", 100)
+    assert "the limit is" in run("solve", "clean.csv", *COLUMNS, status=2)
+
+
+def test_a_failed_write_leaves_the_old_file_and_inputs_are_never_overwritten(run, tmp_path, monkeypatch):
+    assert "also an input" in run("solve", "clean.csv", *COLUMNS, "--out", "clean.csv", status=2)
+    (tmp_path / "old.csv").write_text("kept")
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    assert "No space left" in run("solve", "clean.csv", *COLUMNS, "--out", "old.csv", status=2)
+    assert (tmp_path / "old.csv").read_text() == "kept" and len(list(tmp_path.iterdir())) == 2

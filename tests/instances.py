@@ -1,0 +1,70 @@
+"""Small seeded inputs, and the bridge to the oracle."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+import c2s_cvx as c2s
+from reference import hierarchical as oracle
+from reference.benchmarks.hierarchical_workloads import draw
+
+METHODS = {
+    "fast": {},
+    "clarabel": {"method": "cvxpy"},
+    "ecos": {"method": "cvxpy", "solver": "ecos"},
+    "apg": {"method": "apg"},
+}
+
+
+def rows(seed=0, features=4, sizes=(6, 12), attributes=2, users=3):
+    """X, y, attribute and user."""
+    instance = draw(seed, attributes, users, sizes, features, 0.3, 3, 0.05)
+    return instance.X, instance.y, instance.attribute, instance.user
+
+
+def at_fraction(X, y, attribute, user, fraction=(0.04, 0.05, 0.1), **options):
+    """The problem at this fraction of `lambda_max`."""
+    problem = c2s.HierarchicalProblem(X, y, attribute, user, (1, 1, 1), **options)
+    return problem.replace(lambdas=np.multiply(fraction, problem.lambda_max()))
+
+
+def oracle_arguments(problem):
+    def nest(values):
+        return oracle.nest(values, problem.attribute_index, problem.task_index)
+
+    extensions = {
+        "loss": problem.loss,
+        "weights": None if problem.sample_weight is None else nest(problem.sample_weight),
+        "scales": 1.0 if problem.feature_scales is None else problem.feature_scales,
+        "user_ridge": problem.user_ridge,
+        "attribute_ridge": 0.0 if problem.attribute_ridge is None else problem.attribute_ridge,
+    }
+    return (nest(problem.X), nest(problem.y), problem.lambdas), extensions
+
+
+def oracle_objective(problem, blocks=None):
+    """The oracle's objective at these blocks, or at its own answer; infinite if it has none."""
+    arguments, extensions = oracle_arguments(problem)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        blocks = blocks or oracle.solve(*arguments, **extensions)
+        return np.inf if blocks is None else oracle.objective(*blocks, *arguments, **extensions)
+
+
+def ratings(seed=0, users=8, size=12):
+    """A frame of ratings with a text feature, in which each user has an offset of their own."""
+    generator = np.random.default_rng(seed)
+    user = np.repeat(np.arange(2 * users), size)
+    frame = pd.DataFrame(
+        {
+            "topic": np.where(user < users, "bright", "shiny"),
+            "rater": [f"u{index % users}" for index in user],
+            "price": generator.normal(50, 10, len(user)).round(2),
+            "heel": generator.normal(0, 1, len(user)).round(3),
+            "colour": generator.choice(["red", "green", "blue"], len(user)),
+        }
+    )
+    signal = 0.1 * frame.price + np.where(user < users, 1, -1) * frame.heel + (frame.colour == "red")
+    y = signal + generator.normal(0, 1.5, 2 * users)[user] + generator.normal(0, 0.3, len(user))
+    return frame, y.round(3).rename("rating")

@@ -1,0 +1,102 @@
+"""Threads, forks, signals and unusual environments. Each fresh process is a real one."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import c2s_cvx as c2s
+from tests.instances import at_fraction, rows
+
+LARGE = at_fraction(*rows(0, 40, (20, 150), 4, 60))  # enough to be split over threads
+
+
+def python(code, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    result = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=170
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def objective(problem):
+    return c2s.solve(problem).objective
+
+
+def test_threads_change_no_digit_and_blas_gets_its_own_back():
+    expected = objective(LARGE)
+    with threadpool_limits(2):
+        before = threadpool_info()
+        assert objective(LARGE) == expected
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(objective, [LARGE] * 6)) == [expected] * 6
+        assert threadpool_info() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_solve_fork_solve():
+    with threadpool_limits(2):
+        expected = objective(LARGE)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(objective, [LARGE]).get(timeout=60) == expected
+
+
+def test_imports_wait_until_they_are_needed():
+    heavy = (
+        "print(sorted({'cvxpy', 'numba', 'numpy', 'sklearn', 'pandas', 'matplotlib', 'hypothesis'} & "
+        "set(sys.modules)))"
+    )
+    output = python(f"""
+        import sys, c2s_cvx, c2s_cvx.cli
+        c2s_cvx.cli.main(["solve", "--help"])
+        {heavy}
+        c2s_cvx.solve(c2s_cvx.HierarchicalProblem([[1.0]], [1.0], [0], [0], (1, 1, 1)))
+        {heavy}
+    """)
+    assert output.splitlines()[-2:] == ["[]", "['numba', 'numpy']"]
+
+
+def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
+    # Limited to its locator for notebooks, numba finds no cache folder, as on a read-only install.
+    output = python(
+        """
+        import numpy as np, c2s_cvx as c2s
+        from c2s_cvx.hierarchical.fast import task_kernels
+        from tests.instances import at_fraction, rows
+        for shape in [(1, (1, 2), 1, 1), (5, (1, 12), 7, 2), (70, (2, 9), 2, 2), (130, (128, 135), 1, 2)]:
+            X, y, attribute, user = rows(0, *shape)
+            for options in ({}, {"loss": "logistic", "user_ridge": 0.1, "attribute_ridge": 0.1}):
+                assert c2s.solve(at_fraction(X, np.sign(y), attribute, user, **options)).status == "optimal"
+        print(task_kernels.evaluate.stats.cache_path)
+        """,
+        NUMBA_BOUNDSCHECK="1",
+        NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator",
+    )
+    assert output.strip() == "None"
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+@pytest.mark.parametrize("options", [{"tol": 0}, {"method": "apg", "tol": 0}])
+def test_an_interrupt_stops_a_solve_and_spoils_nothing(options):
+    expected = objective(LARGE)
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with threadpool_limits(2):
+            before = threadpool_info()
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            with pytest.raises(KeyboardInterrupt):
+                c2s.solve_path(LARGE, np.outer(np.geomspace(1, 1e-3, 500), LARGE.lambdas), **options)
+            assert threadpool_info() == before
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert objective(LARGE) == expected
