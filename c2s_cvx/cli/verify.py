@@ -42,9 +42,7 @@ def command(
             {"passed": not failed, "examples": examples, "seed": seed, "loss": loss, "claims": entries}
         )
     else:
-        print_table(
-            ("claim", "source", "verdict", "examples", "worst margin", "correction"), map(_row, results)
-        )
+        print_table(("claim", "examples", "worst margin", "verdict"), map(_row, results))
         for result in results if names else failed:
             say(f"\n{result}")
         say(f"\n{len(results) - len(failed)} of {len(results)} claims behave as catalogued (seed {seed}).")
@@ -54,14 +52,8 @@ def command(
 
 def _row(result: "Result") -> tuple[Any, ...]:
     claim, margin = result.claim, "" if result.worst is None else f"{result.worst.margin + 0.0:.1e}"
-    return (
-        claim.name,
-        claim.source,
-        result.verdict,
-        result.examples,
-        margin,
-        claim.statement if claim.erratum else "",
-    )
+    correction = f". Correction: {claim.statement}" if claim.erratum and result.passed else ""
+    return claim.name, result.examples, margin, result.verdict + correction
 
 
 def _entry(result: "Result") -> dict[str, Any]:

@@ -14,7 +14,7 @@ def test_the_table_has_verdicts_margins_and_corrections(capsys):
     assert main(["verify", "lemma-2", "split-similarity"]) == 0
     header, _, true, false, *details = capsys.readouterr().out.splitlines()
     assert "worst margin" in header
-    assert "holds" in true and 0 < float(true.split()[-1]) < 1
+    assert "holds" in true and 0 < float(true.split()[2]) < 1
     assert "false as printed" in false and "[1 − N, 1]" in false
     assert any("computed -1, claimed >= 0" in line for line in details)
     assert details[-1] == "2 of 2 claims behave as catalogued (seed 0)."

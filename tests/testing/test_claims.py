@@ -1,6 +1,7 @@
 import math
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,6 +43,13 @@ def test_every_claim_behaves_as_catalogued(name):
     if name in COUNTEREXAMPLES:
         values = result.counterexample.computed, result.counterexample.claimed
         assert values == pytest.approx(COUNTEREXAMPLES[name], rel=1e-5)
+
+
+def test_the_docs_cover_the_catalogue():
+    docs = Path(__file__).parents[2] / "docs"
+    guide, errata = ((docs / name).read_text(encoding="utf-8") for name in ("claims.md", "errata.md"))
+    assert [name for name in CLAIMS if f"`{name}`" not in guide] == []
+    assert [name for name in COUNTEREXAMPLES if f"`c2s-cvx verify {name}`" not in errata] == []
 
 
 def below(limit):

@@ -154,7 +154,8 @@ class Result:
         if claim.erratum:
             lines += [
                 f"printed: {claim.erratum.printed}",
-                f"counterexample: {claim.erratum.counterexample} {self.counterexample or ''}",
+                f"counterexample: {claim.erratum.counterexample}",
+                f"  {self.counterexample or 'could not be computed'}",
             ]
         lines.append(f"{'correction' if claim.erratum else 'statement'}: {claim.statement}")
         if self.failure is None:
