@@ -50,7 +50,7 @@ class Alternation:
         zeros = (np.zeros(problem.shape_of(name)) for name in "ABH")
         blocks = block_subproblems(problem, *zeros)
         self.models = {name: CompiledModel(subproblem, solver) for name, subproblem in blocks.items()}
-        self.fits = RidgeFits(problem)
+        self.starts = RidgeFits(problem).starts
 
     def solve(self, problem: SplitProblem, point: Point, tol: float, max_iter: int) -> SplitSolution:
         """Alternate until the certificate holds, nothing moves, or `max_iter` rounds are done."""

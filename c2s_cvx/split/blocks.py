@@ -6,6 +6,7 @@ from itertools import repeat
 import numpy as np
 
 from c2s_cvx.losses import SMOOTH_LOSSES
+from c2s_cvx.split.certificate import Stationarity, certify
 from c2s_cvx.split.descent import Descent
 from c2s_cvx.split.landscape import Landscape
 from c2s_cvx.split.moves import rays, sure_move
@@ -45,6 +46,15 @@ def solve_block(
         if idle == 0 or answer.gap <= best.gap:
             best = answer
     return best
+
+
+def certify_sharply(
+    problem: SplitProblem, A: Array, B: Array, H: Array, tol: float, dual: Array | None = None
+) -> Stationarity:
+    """The certificate, sharpened where needed: by a Newton step for B and H, and by `dual` for A."""
+    return certify(
+        problem, A, B, H, lambda block, x: dual if block.block == "A" else small_step(block, x)[1], tol
+    )
 
 
 def _line_search(subproblem: FitSubproblem, x: Array, step: Array, objective: float) -> Array:
@@ -116,7 +126,7 @@ def _wide_step(
     penalty, H, B = subproblem.problem.penalty, subproblem.fixed["H"], subproblem.fixed.get("B")
     W = x if B is None else x * penalty.expand(B)
     weights = penalty.weights(penalty.best_B(W) if B is None else B)
-    model = expansions.about(W, H, weights)
+    model = expansions.about(W, H, weights, reuse=rounds % 3 != 0)
     if rounds % 3 == 0 and sweeps_per_newton_step(model, np.count_nonzero(W)) < np.inf:
         # A step too small to change W can still matter to the dual vector, so it is never added to W.
         landscape, step = Landscape(expansions.centred, penalty, H, B), np.zeros_like(W)

@@ -7,6 +7,8 @@ from c2s_cvx.split.landscape import Iterate, Landscape
 from c2s_cvx.split.newton import sweeps_per_newton_step
 from c2s_cvx.validation import Array
 
+_REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
+
 
 class Descent:
     """Each `step` makes one sweep and moves `point`, never upwards by more than rounding.
@@ -30,6 +32,8 @@ class Descent:
         self.anderson.forget()
 
     def step(self) -> Iterate:
+        if self.sweeps % _REFRESH == _REFRESH - 1:
+            self.restart(self.landscape.at(self.point.W))
         before = self.point.value
         if self.free and self.sweeps >= self.next_mixing:
             self._mix()

@@ -1,12 +1,14 @@
 """method="fast": descent on the reduced problem, a search over the blocks in use, and a certified finish."""
 
+from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from c2s_cvx.split import blocks
-from c2s_cvx.split.certificate import Stationarity, certify
+from c2s_cvx.split.axes import PrincipalAxes
+from c2s_cvx.split.certificate import Stationarity
 from c2s_cvx.split.descent import Descent
 from c2s_cvx.split.landscape import Iterate, Landscape
 from c2s_cvx.split.moves import rays, sure_move, trial_moves
@@ -14,7 +16,7 @@ from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.quadratic import Expansions
 from c2s_cvx.split.solution import SplitSolution, conclude
 from c2s_cvx.split.start import Point, RidgeFits
-from c2s_cvx.split.subproblems import FeatureSubproblem, FitSubproblem
+from c2s_cvx.split.subproblems import FeatureSubproblem
 from c2s_cvx.validation import Array
 
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
@@ -29,12 +31,20 @@ class FastSolver:
     """What the fast method keeps of one data set between penalties and starts."""
 
     def __init__(self, problem: SplitProblem) -> None:
-        self.expansions = Expansions(problem)
-        self.fits = RidgeFits(problem, self.expansions.exact)
+        self.axes = PrincipalAxes(problem) if problem.p == 2 and problem.rows.shared else None
+        inner = self.axes.rotated(problem) if self.axes else problem
+        self.expansions = Expansions(inner)
+        self.fits = RidgeFits(inner, self.expansions.exact)
+
+    def starts(self, problem: SplitProblem, first: Point | None, restarts: int, seed: int) -> Iterator[Point]:
+        """Starting points for `solve`, as `RidgeFits.starts` makes them."""
+        if self.axes:
+            problem, first = self.axes.rotated(problem), first and (self.axes.forward(first[0]), first[1])
+        return self.fits.starts(problem, first, restarts, seed)
 
     def solve(self, problem: SplitProblem, start: Point, tol: float, max_iter: int) -> SplitSolution:
-        """Descend from `start` until the certificate holds, progress stops, or `max_iter` sweeps are made."""
-        run = _Run(problem, self.expansions, max_iter)
+        """Descend from one of `starts` until the certificate holds, progress stops, or the sweeps run out."""
+        run = _Run(self.axes.rotated(problem) if self.axes else problem, self.expansions, max_iter)
         position = run.search(run.position(*self._within_capacity(*start)), max(tol, _COARSE))
         accuracy, previous = 2 * tol, np.inf
         for attempt in range(_FINISHES):
@@ -44,7 +54,10 @@ class FastSolver:
             if stationarity.largest <= tol or run.exhausted or stuck:
                 break
             previous, accuracy = stationarity.objective, max(0.1 * accuracy, 1e-15)
-            position = run.position(A * problem.penalty.expand(B), H)
+            position = run.position(A * run.problem.penalty.expand(B), H)
+        if self.axes:  # only the raw rows can certify
+            A = self.axes.back(A)
+            stationarity = blocks.certify_sharply(problem, A, B, H, tol, run.dual)
         return conclude(
             problem, (A, B, H), stationarity, run.history,
             method="fast", iterations=run.sweeps, max_iter=max_iter, tol=tol,
@@ -72,6 +85,8 @@ class _Run:
         self.problem, self.expansions, self.max_iter = problem, expansions, max_iter
         self.exact = Landscape(expansions.exact, problem.penalty) if expansions.exact else None
         self.sweeps, self.damping, self.lowest = 0, 0.0, np.inf
+        self.trusted = True  # whether the last model kept its promise
+        self.dual: Array | None = None  # of the last exact solve for A, if it needed one
         self.history: list[tuple[float, float, float, float]] = []
 
     @property
@@ -99,7 +114,8 @@ class _Run:
         penalty, landscape = self.problem.penalty, self.exact
         if landscape is None:
             weights = penalty.weights(penalty.best_B(position.W))
-            landscape = Landscape(self.expansions.about(position.W, position.H, weights, damping), penalty)
+            model = self.expansions.about(position.W, position.H, weights, damping, reuse=self.trusted)
+            landscape = Landscape(model, penalty)
         return Descent(landscape, landscape.at(position.W[landscape.model.features]), eager)
 
     def step(self, descent: Descent) -> Iterate:
@@ -116,8 +132,8 @@ class _Run:
         while not self.exhausted:
             point = self.step(descent)
             enough = accuracy * abs(point.value) + point.noise
-            if not self.exact:  # a model is not worth solving much better than it fits
-                enough = max(enough, 1e-3 * (first - point.value))
+            if not self.exact and enough < descent.gain <= 1e-3 * (first - point.value):
+                break  # a model is not worth solving much better than it fits
             if descent.gain <= enough and descent.price <= _CHEAP_NEWTON:
                 descent.newton()  # on ill-conditioned data a sweep can gain little while far from the end
             if descent.gain <= enough:
@@ -143,6 +159,7 @@ class _Run:
                 position = reached
             if promised <= accuracy * position.value + point.noise or (gained < 0 and self.damping == 1):
                 break
+            self.trusted = 0.5 * promised < gained < 1.5 * promised
             if gained < 0.25 * promised:
                 self.damping = min(max(4 * self.damping, 1 / 256), 1.0)
             else:
@@ -195,22 +212,19 @@ class _Run:
 
     def finish(self, position: _Position, tol: float) -> tuple[Factors, Stationarity]:
         """Solve for A exactly, so that its own residual certifies it, and certify all three blocks."""
-        problem, W, H, dual = self.problem, position.W, position.H, None
+        problem, W, H, self.dual = self.problem, position.W, position.H, None
         A, B = problem.penalty.factor(W)
         features = FeatureSubproblem(problem, B, H)
-
-        def propose(subproblem: FitSubproblem, x: Array) -> Array | None:
-            return dual if subproblem.block == "A" else blocks.small_step(subproblem, x)[1]
 
         stationarity = None
         if self.exact and not self.exhausted:  # Gram matrices alone are nearly always accurate enough
             A = problem.penalty.factor(blocks.minimise_model(features, self.exact.model, W, 0.5 * tol), B)[0]
-            stationarity = certify(problem, A, B, H, propose, tol)
+            stationarity = blocks.certify_sharply(problem, A, B, H, tol)
         if stationarity is None or stationarity.gains["A"] > tol:
             if not self.exhausted:
                 answer = blocks.solve_block(features, A, tol, 20, self.expansions)
-                A, dual = answer.x, answer.dual
-            stationarity = certify(problem, A, B, H, propose, tol)
+                A, self.dual = answer.x, answer.dual
+            stationarity = blocks.certify_sharply(problem, A, B, H, tol, self.dual)
         penalties = problem.penalty.terms(A, B, H)
         self.record(stationarity.objective - sum(penalties), *penalties)
         return (A, B, H), stationarity

@@ -87,6 +87,9 @@ def sweep(
         np.zeros(topics, np.uintp),
     )
     decrease = largest = squares = 0.0
+    sizes = np.empty(topics)
+    for k in range(topics):
+        sizes[k] = _dot(state[k, 0], state[k, 0])
     for turn in range(features):
         feature = np.uintp(order[turn])  # unsigned indices and no array views: both matter for speed
         for design in range(designs):
@@ -133,6 +136,15 @@ def sweep(
                         a * rows[first, i] + b * rows[second, i] + c * rows[third, i] + d * rows[fourth, i]
                     )
                 waiting[k, 0] = waiting[k, 1] = waiting[k, 2] = waiting[k, 3] = counts[k] = 0
+    for k in range(topics):
+        if (
+            _dot(state[k, 0], state[k, 0]) < 0.05 * sizes[k]
+        ):  # a collapsing topic would be left with rounding error
+            for i in range(features, columns.shape[1]):
+                columns[k, i] = 0.0
+            for source in range(features):
+                if state[k, 0, source] != 0.0:
+                    _add(columns[k, features:], state[k, 0, source], rows[source])
     return decrease, largest, squares
 
 

@@ -124,7 +124,7 @@ def _solver(
         engine = Alternation(problem, solver)
 
     def run(each: SplitProblem, first: Point | None) -> SplitSolution:
-        starts = track(engine.fits.starts(each, first, restarts, seed), restarts + 1, "Starts")
+        starts = track(engine.starts(each, first, restarts, seed), restarts + 1, "Starts")
         answers = (engine.solve(each, point, tol, max_iter or _MAX_ITER[method]) for point in starts)
         # Among answers that tie to within `tol`, a certified one wins.
         return min(answers, key=lambda answer: answer.objective * (1 + tol * (answer.relative_gap > tol)))

@@ -11,6 +11,7 @@ from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.validation import Array, Indices, require_size
 
 _CHEAP_ENTRIES = 25_000_000  # of Gram matrices
+_DRIFT = 0.1  # the relative change of curvature up to which Gram matrices are reused
 _FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
 
 
@@ -77,14 +78,16 @@ class Expansions:
         self.complete = problem.p == 2 or (self.squared and self.capacity == d)
         self.last: Quadratic | None = None
         self.centred: Quadratic  # the last model, in the change of Θ: its linear term has not been rounded
-        self.last_fitted, self.last_damping = np.zeros(0), 0.0
+        self.curvature = np.zeros(1)  # of each row, in the last Gram matrices
         self.exact: Quadratic | None = None  # the loss itself, where one model holds for every Θ
         if self.squared and self.complete:
             features, linear = np.arange(d), problem.correlations(problem.rows.y).T.copy()
             grams, views = self._grams(features, None), problem.penalty.expand(np.arange(problem.n_views))
             self.exact = self.last = Quadratic(features, views, grams, linear, problem.null_objective)
 
-    def about(self, W: Array, H: Array, weights: Array, damping: float = 0.0) -> Quadratic:
+    def about(
+        self, W: Array, H: Array, weights: Array, damping: float = 0.0, reuse: bool = True
+    ) -> Quadratic:
         """A model with the raw rows' value and gradient at W H. `weights` are the blocks' weights on |W|.
 
         `damping` moves the curvature from the true one (0) to its bound (1), for a model above the loss.
@@ -93,12 +96,13 @@ class Expansions:
         fitted = problem.fitted(Theta := W @ H)
         slopes = 0.5 * problem.correlations(self.loss.dual(y, fitted))
         needed, wanted = self._working_set(W, H, weights, slopes)
-        if last is not None and np.isin(needed, last.features).all() and self._is_fresh(fitted, damping):
+        curvature = (1 - damping) * self.loss.curvature(y, fitted) + damping * self.loss.max_curvature
+        fresh = reuse and np.abs(curvature - self.curvature).sum() <= _DRIFT * curvature.sum()
+        if last is not None and (self.squared or fresh) and np.isin(needed, last.features).all():
             features, grams = last.features, last.grams
         else:
-            curvature = (1 - damping) * self.loss.curvature(y, fitted) + damping * self.loss.max_curvature
             features, grams = wanted, self._grams(wanted, None if self.squared else curvature)
-            self.last_fitted, self.last_damping = fitted, damping
+            self.curvature = curvature
         centre, slopes = Theta[features].T.copy(), slopes[features].T.copy()
         model = Quadratic(
             features, problem.penalty.expand(np.arange(problem.n_views))[features], grams, slopes, 0
@@ -107,12 +111,6 @@ class Expansions:
         constant = problem.total_loss(fitted) + float(((linear + slopes) * centre).sum())
         self.last = replace(model, linear=linear, constant=constant)
         return self.last
-
-    def _is_fresh(self, fitted: Array, damping: float) -> bool:
-        """Whether the curvature is still that of the last Gram matrices, to within about a tenth."""
-        return self.squared or (
-            damping == self.last_damping and np.abs(fitted - self.last_fitted).max() < 0.1
-        )
 
     def _working_set(self, W: Array, H: Array, weights: Array, slopes: Array) -> tuple[Indices, Indices]:
         """The features that are in use or most want to be, and those with some likely to follow."""

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from c2s_cvx.losses import SMOOTH_LOSSES
+from c2s_cvx.prox import critical_threshold
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.quadratic import Quadratic
 from c2s_cvx.validation import Array
@@ -66,6 +68,26 @@ class RidgeFits:
         yield first or self.spectral(problem)
         for rng in np.random.default_rng(seed).spawn(restarts) if restarts else ():
             yield self.random(problem, rng)
+
+
+def penalty_scale(problem: SplitProblem) -> float:
+    """A combined penalty below which some model of one topic is sure to beat Θ = 0: the top of a useful grid.
+
+    It is 0 if no feature correlates with any target. The loss must be smooth.
+    """
+    loss, penalty = SMOOTH_LOSSES[problem.loss], problem.with_combined_penalty(1.0).penalty
+    slopes = problem.correlations(loss.dual(problem.rows.y, np.zeros(len(problem.rows.y))))
+    h = np.linalg.svd(slopes, full_matrices=False)[2][:1]
+    w, views, scale = slopes @ h.T, penalty.expand(np.arange(problem.n_views))[:, None], 0.0
+    exponent = (
+        2 * penalty.r / (penalty.r + 2)
+    )  # a balanced topic costs (combined penalty × its size)^exponent
+    for part in (w, w * (views == penalty.masses(w).argmax()), w * (np.abs(w) == np.abs(w).max())):
+        if (curvature := loss.max_curvature * np.square(problem.fitted(part @ h)).sum()) > 0:
+            cost = (1 + penalty.r / 2) * penalty.costs(penalty.balance(part, h)[0]).sum()
+            bearable = curvature * critical_threshold(np.square(part).sum() / curvature, exponent)
+            scale = max(scale, float(bearable / cost) ** (1 / exponent))
+    return scale
 
 
 def _row_dots(left: Array, right: Array) -> Array:
