@@ -4,6 +4,7 @@ Each subcommand is the function `command` of the module with its name. Those mod
 stack only inside functions, so that `--help` answers at once.
 """
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ def _root() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Bad input gets a message, not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy console has no Greek letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", ConvergenceWarning)

@@ -1,5 +1,6 @@
 """A table of labelled rows, as `solve` and `fit` read it."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,14 @@ def read_labelled(
         if roles.count(name) > 1 or (name == target and name in chosen):
             raise ValueError(f"column {name!r} is given two roles")
     frame = read_table(path, dialect, [*roles, *chosen, *categories], [*ids, *categories])
+    for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
+        spellings = pd.Series(frame[name].dropna().unique()).astype(str)
+        if len(alike := spellings[spellings.str.casefold().duplicated(keep=False)]):
+            shown = sorted(alike, key=str.casefold)[:2]
+            warnings.warn(
+                f"column {name!r} has both {shown[0]!r} and {shown[1]!r}, which count as different",
+                stacklevel=1,
+            )
     weights = columns.as_numbers(frame[weight]) if weight else None
     if weights is not None and weights.min() < 0:
         raise ValueError(f"{columns.place(frame[weight], weights.argmin())} has a negative weight")

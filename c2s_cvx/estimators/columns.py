@@ -9,8 +9,10 @@ import pandas as pd
 from c2s_cvx.labels import encode
 from c2s_cvx.validation import MAX_MAGNITUDE, Array, Indices
 
-# Numbers as people dress them: 1,5  1 200  $12  15%  (3)  <0.1
-_NUMBER_LIKE = re.compile(r"[\s(<>']*[-+−]?[$€£¥]?\s*[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?\s*[-%$€£¥)]?\s*")
+# Numbers as people dress them: 1,5  1 200  $12  15%  3 kg  (3)  <0.1
+_NUMBER_LIKE = re.compile(
+    r"[\s(<>']*[-+−]?[$€£¥]?\s*[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?(\s*[-%$€£¥)]|\s[A-Za-zµ°/]{1,4})?\s*"
+)
 _NO_VALUE = {"", "-", ".", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 _ID_NAME = re.compile(
     r"(?i:(.*[\s_.-])?(id|uuid)|index|row[\s_.]?(names?|numbers?|no|ids?)?|unnamed: \d+|#)|.*[a-z]I[dD]"
@@ -42,7 +44,7 @@ def as_numbers(column: pd.Series) -> Array:
         texts = column[wrong].astype(str)
         unlike = ~texts.str.fullmatch(_NUMBER_LIKE).to_numpy(dtype=bool)
         cell, position = texts.iloc[unlike.argmax()], np.flatnonzero(wrong)[unlike.argmax()]
-        advice = "Correct it; a column of categories must be marked as categorical"
+        advice = "Correct it, or mark a column of categories as such (--categorical, or the category dtype)"
         if re.fullmatch(r"\s*[-+]?\d*[,.]\d+([eE][-+]?\d+)?\s*", cell) and np.isnan(numbers[position]):
             mark = "," if "," in cell else "."
             advice = f"If {mark!r} is the decimal mark, read the file with --decimal {mark!r}"
@@ -69,10 +71,10 @@ def looks_like_id(column: pd.Series) -> bool:
     named, rows = _ID_NAME.fullmatch(str(column.name).strip()) is not None, len(column)
     if column.dtype.kind == "O":
         return named or (rows >= 10 and is_categorical(column) and column.nunique() > 0.9 * rows)
-    if column.dtype.kind not in "iuf" or column.iloc[:1].hasnans or column.iloc[0] % 1:
+    if column.dtype.kind not in "iuf" or column.iloc[:1].hasnans or not float(column.iloc[0]).is_integer():
         return False
     values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    if not np.array_equal(values, np.rint(values)):
+    if not (np.isfinite(values).all() and np.array_equal(values, np.rint(values))):
         return False
     steps = np.diff(values)
     counts = (steps == 1).all() or (rows >= 20 and ((steps > 0).all() or np.ptp(values) < 1.5 * rows))
@@ -85,7 +87,9 @@ def as_labels(column: pd.Series, ids: bool = False) -> tuple[list[Any], Indices]
     codes, seen = pd.factorize(column)
     labels = seen.tolist()
     if ids and any(isinstance(label, float) and not label.is_integer() for label in labels):
-        position = next(code for code, label in enumerate(labels) if isinstance(label, float) and label % 1)
+        position = next(
+            code for code, label in enumerate(labels) if isinstance(label, float) and not label.is_integer()
+        )
         raise ValueError(
             f"{place(column, (codes == position).argmax())} has the id {labels[position]}, which is not a "
             "whole number or text. Did an earlier pipeline step scale or move the id columns? Pass them "

@@ -38,7 +38,7 @@ class Encoding:
     def learn(
         cls, frame: pd.DataFrame, features: Sequence[Hashable] | None, reserved: Sequence[Hashable]
     ) -> tuple[Self, list[Any]]:
-        """Use `features`, or else every column but the reserved and those that look like ids, which are returned."""
+        """Use `features`, or all columns but the reserved ones and apparent ids, which are returned."""
         if isinstance(features, str):
             raise ValueError(f"features must be a list of column names, not the text {features!r}")
         names = (

@@ -100,7 +100,7 @@ class HierarchicalRanker(Probabilities):
         return float(np.average(predicted == outcomes, weights=weight)) if weight.any() else np.nan
 
     def score_items(self, items: Any = None, *, attribute: Any = None, user: Any = None) -> pd.Series:
-        """A score per item, by default for the training items: by θ, by θ + p for an attribute, or for its user."""
+        """A score per item, by default of `self.items`: in common, for an attribute, or for its user."""
         check_is_fitted(self)
         if items is None and self.items is None:
             raise ValueError("pass the items' features: this ranker was fitted on differences alone")

@@ -30,7 +30,7 @@ def require_model_path(path: FilePath) -> None:
 
 
 def save_model(path: FilePath, estimator: Any) -> None:
-    """Write a fitted `HierarchicalRegressor`, `HierarchicalClassifier` or `HierarchicalRanker` to an `.npz`."""
+    """Write a fitted hierarchical regressor, classifier or ranker to an `.npz` file."""
     kind = next((name for name, cls in KINDS.items() if isinstance(estimator, cls)), None)
     if kind is None:
         raise ValueError(f"save_model takes a hierarchical estimator, not {type(estimator).__name__}")
@@ -83,7 +83,7 @@ def save_model(path: FilePath, estimator: Any) -> None:
 
 
 def load_model(path: FilePath) -> Any:
-    """Read an estimator that predicts as the saved one did. It has no `solution_`. Nothing in the file is run."""
+    """Read an estimator that predicts as the saved one did, less `solution_`. Nothing in it is run."""
     with layout.reading(path, _VARIABLES) as variables:
         if "description" not in variables:
             raise ValueError("this is not a model file. `c2s-cvx fit` and `save_model` write those")

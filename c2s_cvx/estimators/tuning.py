@@ -18,7 +18,7 @@ from c2s_cvx.validation import Array, Indices
 Split = tuple[Indices, Indices]
 
 _SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
-_PAPER_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the scaled one
+_SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges
 _VARIANCE_FEATURES = 100
 _VARIANCE_TASKS = 2_000
 _LOWEST_STEP = 24
@@ -26,7 +26,10 @@ _LOWEST_STEP = 24
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model with its penalties. `ridges` multiplies both ridges of the scaled model."""
+    """A model with its penalties. `ridges` multiplies both ridges of the scaled model.
+
+    Without ridges, the scaled model is the paper's with a scale for the intercept alone.
+    """
 
     model: str
     lambdas: Lambdas
@@ -62,13 +65,17 @@ class Search:
 
     def configure(self, candidate: Candidate) -> HierarchicalProblem:
         """The problem that a candidate stands for."""
-        options = {
-            name: value if name == "feature_scales" else candidate.ridges * value
-            for name, value in self.extension.items()
-        }
-        return self.problem.replace(
-            lambdas=candidate.lambdas, **(options if candidate.model == "scaled" else {})
-        )
+        options = {}
+        if candidate.ridges:
+            options = {
+                name: value * (1 if name == "feature_scales" else candidate.ridges)
+                for name, value in self.extension.items()
+            }
+        elif candidate.model == "scaled":
+            scales = self.extension["feature_scales"] * self.sizes
+            ratio = scales[-1] / math.sqrt(np.square(scales[:-1]).mean())
+            options = {"feature_scales": np.append(np.ones(len(scales) - 1), ratio)}
+        return self.problem.replace(lambdas=candidate.lambdas, **options)
 
     def choose(self, model: str) -> Candidate:
         """The best candidate of the "paper" model, the "scaled" model, or with "auto" of either."""
@@ -77,8 +84,15 @@ class Search:
         scaled = self._best(self.scaled_candidates())
         if model == "scaled":
             return scaled
-        paper = self._best_paper()
-        return paper if self._loss(paper) < (1 - _PAPER_MUST_GAIN) * self._loss(scaled) else scaled
+        sparse = self._best_paper()
+        close = self._loss(sparse) < (1 + 5 * _SPARSE_MUST_GAIN) * self._loss(scaled)
+        if close and self.users and self.intercept and self.problem.n_features > 1:
+            sparse = self._best([sparse, Candidate("scaled", sparse.lambdas)])
+        if not self.splits:
+            return scaled
+        gains = self.losses[scaled] - self.losses[sparse]
+        doubt = 2 * gains.std() / math.sqrt(max(len(gains) - 1, 1))  # two standard errors
+        return sparse if gains.mean() > max(_SPARSE_MUST_GAIN * self._loss(scaled), doubt) else scaled
 
     def results(self) -> pd.DataFrame:
         """One row per candidate tried. `penalty` is the one that varies along a `model`'s curve."""
@@ -102,27 +116,29 @@ class Search:
         user = np.inf
         if self.users:
             self.extension.update(feature_scales=np.sqrt(found.user) / self.sizes, user_ridge=0.8 * unit)
-            user = 0.1 * self._typical_pull(
-                self.problem.replace(feature_scales=self.extension["feature_scales"])
-            )
+            user = self._typical_pull(self.problem.replace(feature_scales=self.extension["feature_scales"]))
         if self.attributes:
             self.extension.update(attribute_ridge=unit * self.sizes**2 / found.attribute)
-        levels = (
-            (0.05, 0.7)
-            if not self.wide
-            else (1.5,)
-            if self.problem.n_features > _VARIANCE_FEATURES
-            else (1.5, 0.5, 0.05)
-        )
-        ridges = (1.0,) if self.problem.loss == "squared" else (1.0, 0.4)
+        # Each setting is (λ1 in units of chance, λ3 in units of the median user's pull, ridges).
+        if self.problem.n_features > _VARIANCE_FEATURES:
+            settings = [(0.7, 0.1, 1.0)]
+        else:
+            # The second is all but the mixed model itself, which wins where users differ far more than noise.
+            settings = [
+                (0.05, 0.1, 1.0),
+                (0.001, 0.0003, 1.2),
+                (0.7, 0.1, 1.0),
+                *[(1.5, 0.1, 1.0)] * self.wide,
+            ]
+            settings += [(0.05, 0.1, 0.4)] * (self.problem.loss == "logistic")
+        attribute = self.noise if self.attributes else np.inf
         return [
             Candidate(
                 "scaled",
-                (level * self.noise, max(level, 0.1) * self.noise if self.attributes else np.inf, user),
-                ridge,
+                (level * self.noise, min(2 * level, max(level, 0.1)) * attribute, share * user),
+                ridges,
             )
-            for ridge in ridges
-            for level in levels
+            for level, share, ridges in settings
         ]
 
     def _variances(self) -> variances.Variances:
@@ -152,7 +168,7 @@ class Search:
         return variances.Variances(spread[0], spread[1], found.noise)
 
     def _best_paper(self) -> Candidate:
-        """Walk downhill on a grid of λ3 (in steps of √2), then of λ1 and λ2 (in steps of 2), then of λ3 again."""
+        """Walk downhill over λ3 (in steps of √2), then λ1 and λ2 (in steps of 2), then λ3 again."""
         pull = self._typical_pull(self.problem) if self.users else np.inf
 
         def at(shared_step: int, user_step: int) -> Candidate:
@@ -161,7 +177,7 @@ class Search:
                 return Candidate("paper", (min(attribute, 0.5 * user * self.problem.n_tasks), np.inf, user))
             return Candidate("paper", balanced(self.problem, attribute, user))
 
-        position = [-1 if self.wide else 1, 0]
+        position = [1, 2]
         for axis in (1, 0, 1) if self.users else (0,):
             low, high = position[axis] - 1, position[axis] + 1
             while True:
@@ -212,7 +228,7 @@ def _length(vector: Array) -> float:
 
 
 def _held_out_losses(paths: list[tuple[HierarchicalProblem, list[Lambdas]]], split: Split) -> list[float]:
-    """The mean loss on one fold's test rows. Test rows get zero weight, so X and the tasks stay as they are."""
+    """The mean loss on one fold's test rows. They get zero weight, so X and the tasks stay as they are."""
     losses, start = [], None
     for problem, grid in paths:
         train, test = (

@@ -12,7 +12,7 @@ import numpy as np
 
 from c2s_cvx.hierarchical import spans
 from c2s_cvx.hierarchical.problem import HierarchicalProblem
-from c2s_cvx.validation import Array, Indices
+from c2s_cvx.validation import Array
 
 _ROUNDS = 10
 
@@ -31,12 +31,13 @@ def estimate(problem: HierarchicalProblem, intercept: bool, users: bool, attribu
     `users` and `attributes` say which effects the model has.
     """
     d, count = problem.n_features, problem.n_attributes
-    by_size: dict[int, list[tuple[Indices, Array]]] = defaultdict(list)
+    parts: dict[tuple[int, int], list[Array]] = defaultdict(list)
     constant = 0.0
     for tasks, triangles, rest in spans.triangles(problem):
-        by_size[triangles.shape[1]].append((problem.task_attribute[tasks], triangles))
         constant += rest
-    groups = [tuple(map(np.concatenate, zip(*parts, strict=True))) for parts in by_size.values()]
+        for owner in np.unique(owners := problem.task_attribute[tasks]):
+            parts[owner, triangles.shape[1]].append(triangles[owners == owner])
+    groups = [(owner, np.concatenate(stacks)) for (owner, _), stacks in parts.items()]
     rows = np.count_nonzero(spans.root_weights(problem))
     user = np.where(np.arange(d) < d - intercept, 0.1 / d, 0.1)
     user, attribute, noise = user * users, user * attributes, 1.0
@@ -44,12 +45,10 @@ def estimate(problem: HierarchicalProblem, intercept: bool, users: bool, attribu
     for _ in range(_ROUNDS):
         # Per task, (I + R diag(s²) Rᵀ)⁻¹ [R z] removes u; summed by attribute, that leaves [M_a c_a].
         joint, solved = np.zeros((count, d + 1, d + 1)), []
-        for owners, triangles in groups:
+        for owner, triangles in groups:
             covariance = (triangles[..., :d] * user) @ triangles[..., :d].mT + np.eye(triangles.shape[1])
             solved.append(np.linalg.solve(covariance, triangles))
-            for owner in np.unique(owners):
-                left, right = (stack[owners == owner].reshape(-1, d + 1) for stack in (triangles, solved[-1]))
-                joint[owner] += left.T @ right
+            joint[owner] += triangles.reshape(-1, d + 1).T @ solved[-1].reshape(-1, d + 1)
         # The same step removes P, and leaves a system in θ.
         reduced = np.linalg.solve(np.eye(d) + joint[:, :d, :d] * attribute, joint[:, :d])
         hessians = reduced[..., :d]
@@ -57,9 +56,16 @@ def estimate(problem: HierarchicalProblem, intercept: bool, users: bool, attribu
         theta = inverse @ reduced[..., d].sum(axis=0)
         attribute_pull = reduced[..., d] - hessians @ theta
         shared = np.concatenate([-theta - attribute * attribute_pull, np.ones((count, 1))], axis=1)
-        user_pull = np.zeros(d)
-        for (owners, triangles), part in zip(groups, solved, strict=True):
-            user_pull += np.square(triangles[..., :d].mT @ (part @ shared[owners, :, None])).sum(axis=(0, 2))
+        # What is uncertain about θ + p_a is not the users' to explain.
+        passed = np.eye(d) - attribute[:, None] * hessians
+        uncertainty = passed @ inverse @ passed.mT + passed * attribute
+        user_pull, user_chance = np.zeros(d), np.einsum("all->l", joint)[:d].copy()
+        for (owner, triangles), part in zip(groups, solved, strict=True):
+            design, precision = triangles[..., :d], part[..., :d]
+            user_pull += np.square(np.vecdot(design.mT, (part @ shared[owner])[:, None])).sum(axis=0)
+            user_chance -= (design * (precision @ uncertainty[owner] @ precision.mT @ design)).sum(
+                axis=(0, 1)
+            )
 
         freedom = rows - np.vdot(inverse, hessians.sum(axis=0))
         noise = max(
@@ -68,7 +74,7 @@ def estimate(problem: HierarchicalProblem, intercept: bool, users: bool, attribu
             1e-300,
         )
         if users:
-            user = _update(user**2 * user_pull / noise, user * np.einsum("all->l", joint)[:d], intercept)
+            user = _update(user**2 * user_pull / noise, user * user_chance, intercept)
         if attributes:
             chance = np.einsum("all->l", hessians) - np.einsum("alk,akl->l", hessians @ inverse, hessians)
             attribute = _update(

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -33,8 +34,13 @@ class Dialect:
     skip_rows: int = 0
 
 
+def _tidy(text: str) -> str:
+    """Without padding, and with accents in one form: systems differ in how they store them."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
 def _key(name: Any) -> str:
-    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+    return re.sub(r"[\s_-]+", "", _tidy(str(name))).casefold()
 
 
 def read_table(
@@ -82,7 +88,7 @@ def read_table(
     for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
         if not isinstance(frame[name].dtype, pd.CategoricalDtype):
             codes, cells = pd.factorize(frame[name])  # tidy each distinct cell once
-            tidy = [(cell.strip() or None) if isinstance(cell, str) else cell for cell in cells]
+            tidy = [(_tidy(cell) or None) if isinstance(cell, str) else cell for cell in cells]
             frame[name] = pd.array([*tidy, None], dtype=object).to_numpy()[codes]
     present = frame.notna()
     blank = [name for name in frame.columns if str(name).startswith("Unnamed: ") and not present[name].any()]
@@ -93,7 +99,7 @@ def read_table(
 
 
 def _header(cells: Iterable[Any], names: list[Any], below: Iterable[Iterable[Any]], line: int) -> list[Any]:
-    """The header's cells, with `names` in place of those they match. `below` serves only to explain a miss."""
+    """The header's cells, with `names` in place of those they match. `below` only explains a miss."""
     header = [
         ("" if pd.isna(cell) else str(cell).strip()) or f"Unnamed: {index}"
         for index, cell in enumerate(cells)
@@ -227,7 +233,7 @@ def as_csv(frame: pd.DataFrame, separator: str = ",") -> str:
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
-    """Write CSV, TSV, Parquet or Excel, by the name's ending. An existing file is replaced only by a whole one."""
+    """Write CSV, TSV, Parquet or Excel, by the name's ending. An old file gives way only to a whole one."""
     suffix = path.suffix.lower()
     try:
         with replacing(path) as stream:

@@ -70,6 +70,7 @@ SAME = {
     "empty-column.csv": CLEAN.replace("\n", ",\n"),
     "padded.csv": CLEAN.replace(",", " , "),
     "header.csv": with_header(" Topic,RATER ,Price,HEEL, Colour,Rating"),
+    "accents.csv": CLEAN.replace("ë", "e\u0308"),
     "index.csv": TABLE.to_csv(),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "table.parquet": saved_by("to_parquet"),

@@ -317,10 +317,20 @@ def test_the_search_picks_the_model_that_fits_how_users_differ():
     assert c2s.HierarchicalRegressor(**IDS).fit(FRAME, Y).model_ == "scaled"
     sparse = draw(0, 3, 40, (15, 40), 20, 0.5, 12, 0.02)
     X = np.c_[sparse.attribute, sparse.user, sparse.X]
-    assert c2s.HierarchicalRegressor(0, 1).fit(X, sparse.y).model_ == "paper"
+    solution = c2s.HierarchicalRegressor(0, 1).fit(X, sparse.y).solution_
+    assert solution.problem.user_ridge == 0 and solution.nonzeros[2] < solution.problem.n_tasks
     assert (
         c2s.HierarchicalRegressor(**IDS, model="paper").fit(FRAME, Y).solution_.problem.is_extended is False
     )
+
+
+def test_users_who_differ_far_more_than_noise_are_not_shrunk():
+    generator = np.random.default_rng(0)
+    user, age = np.repeat(np.arange(25), 8), generator.uniform(-1, 1, 200)
+    truth = generator.normal(150, 8, 25)[user] + generator.normal(6, 2, 25)[user] * age
+    X = np.c_[user, age]
+    fitted = c2s.HierarchicalRegressor(user=0).fit(X, truth + generator.normal(0, 0.1, 200)).predict(X)
+    assert np.std(fitted - truth) < 0.06  # least squares per user leaves 0.05
 
 
 def test_the_variances_of_a_mixed_model_are_recovered():
@@ -333,7 +343,7 @@ def test_the_variances_of_a_mixed_model_are_recovered():
     y = np.vecdot(X, weights[task]) + 2 * generator.standard_normal(len(task))
     found = variances.estimate(c2s.HierarchicalProblem(X, y, task // 10, task, (0, 0, 0)), True, True, True)
     assert found.noise == pytest.approx(4, rel=0.05)
-    np.testing.assert_allclose(found.user * found.noise, [0.25, 1, 9], rtol=0.25)
+    np.testing.assert_allclose(found.user * found.noise, [0.25, 1, 9], rtol=0.1)
     np.testing.assert_allclose(found.attribute * found.noise, 1, rtol=0.5)
 
 

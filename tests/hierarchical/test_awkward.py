@@ -43,7 +43,7 @@ def test_units_change_nothing(options, x_unit, y_unit):
     "design",
     [
         X * [1e-6, 1e-2, 1e2, 1e6],
-        X + [1e6, 1e4, 1e5, 0],
+        X + np.array([1e6, 1e4, 1e5, 0]),
         X[:, [0, 1, 1, 2, 0]],
         np.c_[X, np.full(len(X), 7), 0 * Y],
     ],

@@ -107,7 +107,10 @@ def _first_order(
 
     # On a small problem the interpreter's share of a Newton step pays for hundreds of these steps.
     small = X.size < _SMALL
-    budget, target = 60 + _SMALL * 150 // (X.size + 2000), objective * (0.01 * tol**2 if small else 1e-7)
+    budget, target = (
+        60 + _SMALL * 150 // (X.size + 2000),
+        objective * (0.01 * tol**2 if small else max(1e-7, 0.03 * tol)),
+    )
     while budget > 0:
         steps = min(budget, 1 + 100_000_000 // X.size)
         movement = feature_kernels.accelerate(
