@@ -1,7 +1,6 @@
 """Checks of users' arguments. Every error names the argument and the place in it."""
 
 import math
-import numbers
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ AnyArray = TypeVar("AnyArray", bound=np.ndarray)
 EPSILON = float(np.finfo(np.float64).eps)
 MAX_ENTRIES = 1_000_000_000  # 8 GB of float64 in one array
 MAX_MAGNITUDE = 1e50  # the solvers form sixth powers, which must not overflow
+_REAL = (float, int, np.floating, np.integer)
 
 
 class TooLargeError(ValueError):
@@ -47,7 +47,7 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
     if hasattr(values, "toarray"):
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     try:
         given = np.asarray(values)
     except ValueError:
@@ -120,12 +120,11 @@ def row_weights(sample_weight: Any, length: int) -> Array:
 
 def number(name: str, value: Any, *, zero: bool = False, infinite: bool = False) -> float:
     """A positive finite number; `zero` and `infinite` admit those two as well."""
-    if isinstance(value, float | numbers.Real) and (
-        0 < value < math.inf or (zero and value == 0) or (infinite and value == math.inf)
-    ):
-        return float(value)
+    given = float(value) if isinstance(value, _REAL) else math.nan
+    if 0 < given < math.inf or (zero and given == 0) or (infinite and given == math.inf):
+        return given
     kind = ("" if infinite else "finite ") + ("number of at least 0" if zero else "number above 0")
-    raise ValueError(f"{name} must be a {kind}, not {value}")
+    raise ValueError(f"{name} must be a {kind}, not {value if isinstance(value, _REAL) else repr(value)}")
 
 
 def count(name: str, value: Any, least: int = 1) -> int:

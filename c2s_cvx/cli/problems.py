@@ -127,11 +127,13 @@ def from_table(
         notes.append(f"Labels: {classes[0]} is -1 and {classes[1]} is +1")
     else:
         y = columns.as_numbers(table.target)
-    ids = (
+    attributes, users = (
         np.array(names, dtype=object)[codes]
         for names, codes in (columns.as_labels(table.frame[name]) for name in (attribute, user))
     )
-    problem = HierarchicalProblem(X, y, *ids, (1, 1, 1), sample_weight=table.weights, loss=loss or "squared")
+    problem = HierarchicalProblem(
+        X, y, attributes, users, (1, 1, 1), sample_weight=table.weights, loss=loss or "squared"
+    )
     facts = {"features": labels + ["(intercept)"] * intercept, "intercept": intercept, "left_out": skipped}
     return _penalised(Setup(problem, notes, facts), lambdas)
 
@@ -166,7 +168,7 @@ def split(
     standardize: bool,
 ) -> Setup:
     """A saved SPLIT problem, a multi-view data set (X, Y, view_sizes), or the planted data."""
-    given = {
+    given: dict[str, Any] = {
         name: value for name, value in (("loss", loss), ("n_topics", topics), ("p", p), ("q", q)) if value
     }
     if path is None:

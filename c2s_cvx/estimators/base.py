@@ -123,20 +123,18 @@ class HierarchicalEstimator(BaseEstimator):
             ties = np.flatnonzero(y == 0)
             source, weight = np.concatenate([source, ties]), weight * np.where(y == 0, 0.5, 1.0)
             design, y = design[source], np.concatenate([np.where(y == 0, 1.0, y), -np.ones(len(ties))])
-        ids = [
-            np.fromiter(labels, object)[codes[source]] if labels != [None] else 0 * source
-            for labels, codes in ((attributes, attribute), (users, user))
-        ]
-        absent = (False, self.attribute is None, self.user is None)
-        problem = HierarchicalProblem(
-            design,
-            y,
-            *ids,
-            (1.0, 1.0, 1.0) if self.lambdas is None else self.lambdas,
-            loss=loss,
-            sample_weight=None if (weight == 1).all() else weight[source],
+        row_attributes, row_users = (
+            codes[source] if name is None else np.fromiter(labels, object)[codes[source]]
+            for name, labels, codes in ((self.attribute, attributes, attribute), (self.user, users, user))
         )
-        del design
+        lambdas = (1.0, 1.0, 1.0) if self.lambdas is None else self.lambdas
+        options: dict[str, Any] = {
+            "loss": loss,
+            "sample_weight": None if (weight == 1).all() else weight[source],
+        }
+        problem = HierarchicalProblem(design, y, row_attributes, row_users, lambdas, **options)
+        del design  # the problem has its own copy
+        absent = (False, self.attribute is None, self.user is None)
         problem = problem.replace(lambdas=np.where(absent, np.inf, problem.lambdas))
 
         with own_threads():

@@ -45,7 +45,7 @@ def triangles(problem: HierarchicalProblem) -> Iterator[tuple[Indices, Array, fl
     roots, d = root_weights(problem), problem.n_features
     for tasks, rows, designs in batches(problem, 2, roots):
         joined = np.concatenate([designs, (roots * problem.y)[rows][..., None]], axis=2)
-        triangle = np.linalg.qr(joined, mode="r")
+        triangle = np.asarray(np.linalg.qr(joined, mode="r"))
         yield tasks, triangle[:, :d], float(np.square(triangle[:, d:]).sum())
 
 

@@ -130,8 +130,8 @@ class Descent:
         """The features in use, and as many again of those closest to entering."""
         if len(self.scores) <= _ALL_FEATURES:
             return self.everything
-        used = np.count_nonzero(self.scores == np.inf)
-        size = max(1, min(np.count_nonzero(self.scores > 0.9), used + max(used, _ALL_FEATURES)))
+        used, close = int((self.scores == np.inf).sum()), int((self.scores > 0.9).sum())
+        size = max(1, min(close, used + max(used, _ALL_FEATURES)))
         return np.sort(np.argpartition(-self.scores, size - 1)[:size])
 
     def _propose(self, reduction: float | None, reuse: bool) -> tuple[Array, float]:

@@ -89,7 +89,7 @@ def compress(
         dtrsv(UPPER, TRANSPOSED, PLAIN, rank, gram, width, z, 1)
         for k in range(rank):
             rest -= z[k] * z[k]
-        constant += rest if rest > 0 else 0.0
+        constant += float(rest) if rest > 0 else 0.0
     return constant
 
 
