@@ -139,6 +139,6 @@ def _prune(problem: SplitProblem, point: Point, settled: bool) -> Point:
         kept = np.ones_like(norms)
         kept[blocks] = 0.0
         trial = penalty.balance(W * penalty.expand(kept), H)
-        if (reached := problem.reduced_objective(*trial)) < lowest:
+        if (reached := problem.reduced_objective(*trial)) <= lowest:
             (W, H), lowest = trial, reached
     return W, H

@@ -48,7 +48,7 @@ class FastSolver:
         position = run.search(run.position(*self._within_capacity(*start)), max(tol, _COARSE))
         accuracy, previous = 2 * tol, np.inf
         for attempt in range(_FINISHES):
-            position = run.relax(position, accuracy, eager=attempt > 0)
+            position = run.tidy(run.relax(position, accuracy, eager=attempt > 0))
             (A, B, H), stationarity = run.finish(position, tol)
             stuck = attempt > 2 and stationarity.objective > previous * (1 - 0.1 * tol)
             if stationarity.largest <= tol or run.exhausted or stuck:
@@ -209,6 +209,19 @@ class _Run:
             if point.value - rival >= (_TRIAL_SWEEPS - descent.sweeps) * max(descent.gain, 0.0):
                 break
         return descent.point
+
+    def tidy(self, position: _Position) -> _Position:
+        """Zero the blocks that were still dying away when the descent ended, if that is no worse."""
+        penalty = self.problem.penalty
+        costs = penalty.costs(position.W)
+        for share in (1e-5, 1e-9, 1e-13):
+            dying = (costs > 0) & (costs <= share * position.value)
+            if not dying.any():
+                break
+            trial = self.position(*penalty.balance(position.W * penalty.expand(~dying), position.H))
+            if trial.value <= position.value + 20 * self.problem.resolution:
+                return trial
+        return position
 
     def finish(self, position: _Position, tol: float) -> tuple[Factors, Stationarity]:
         """Solve for A exactly, so that its own residual certifies it, and certify all three blocks."""

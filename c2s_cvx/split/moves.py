@@ -41,9 +41,9 @@ def rays(landscape: Landscape, point: Iterate, revive: bool) -> Rays:
                 )
     curvatures, costs = np.zeros(used.shape), penalty.costs(directions.T)
     kernels.block_curvatures(model.grams, couplings, directions, model.views, curvatures)
-    pulls = np.maximum(penalty.view_sums((slopes * directions).T) + used * curvatures, 0.0)
+    pulls = penalty.view_sums((slopes * directions).T) + used * curvatures
     inverse = 1 / np.where(curvatures > 1e-290, curvatures, np.inf)
-    unpenalised, thresholds = np.minimum(pulls * inverse, 1e100), 0.5 * costs * inverse
+    unpenalised, thresholds = np.clip(pulls * inverse, 0.0, 1e100), 0.5 * costs * inverse
     lengths = power_threshold(unpenalised, thresholds, penalty.r)
     gains = used * (curvatures - 2 * pulls + costs)
     gains -= lengths * (lengths * curvatures - 2 * pulls) + costs * lengths**penalty.r

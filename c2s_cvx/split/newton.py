@@ -44,7 +44,9 @@ def newton_step(
     model: Quadratic, penalty: Penalty, state: Array, H: Array, weights: Array, *, free_H: bool, free_B: bool
 ) -> Array:
     """The step in Wᵀ. A free H or B follows W, which takes curvature away. Derivatives are halved."""
-    topics, features = np.nonzero(state[:, 0] * (np.inf > weights[model.views].T))
+    block_masses = penalty.masses(state[:, 0].T)
+    in_use = (weights < 1e150) & (block_masses > 1e-150)  # a block about to vanish would overflow the Hessian
+    topics, features = np.nonzero(state[:, 0] * in_use[model.views].T)
     step = np.zeros_like(state[:, 0])
     if not len(topics):
         return step
@@ -60,7 +62,7 @@ def newton_step(
     lost, bend = [], np.zeros(len(w))  # the Hessian loses lostᵀ·lost
     if free_B:
         index = blocks[0] * len(H) + topics
-        masses = np.bincount(index, np.abs(w) ** penalty.p)[index]
+        masses = block_masses[blocks]
         tangents = (weight * masses) ** 0.5
         bend = weight * (0.5 * np.bincount(index)[index] / masses if penalty.p == 1 else 1.0)
         lost.append(np.zeros((weights.size, len(w))))

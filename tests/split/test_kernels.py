@@ -1,0 +1,66 @@
+"""Each compiled step against the plain formula that it stands for."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import c2s_cvx as c2s
+from c2s_cvx.split.landscape import Landscape
+from c2s_cvx.split.moves import rays
+from c2s_cvx.split.newton import minimise_signed
+from c2s_cvx.split.quadratic import Expansions
+
+seeds, exponents = st.integers(0, 2**31), st.sampled_from([1, 2])
+
+
+def landscape_and_point(problem, A, B):
+    landscape = Landscape(Expansions(problem).exact, problem.penalty)
+    return landscape, landscape.at(A * problem.penalty.expand(B))
+
+
+@given(seeds, exponents, exponents)
+def test_an_evaluation_is_the_best_H_and_then_the_balance(drawn, seed, p, q):
+    problem, A, B, _ = drawn(seed, p, q)
+    point, penalty = landscape_and_point(problem, A, B)[1], problem.penalty
+    H = c2s.solve(problem.subproblem("H", A=A, B=B), tol=1e-14).x
+    W, H = penalty.balance(A * penalty.expand(B), H)
+    np.testing.assert_allclose(point.W, W, atol=1e-8)
+    np.testing.assert_allclose(point.H, H, atol=1e-8)
+    np.testing.assert_allclose(point.weights, penalty.weights(penalty.best_B(W)), rtol=1e-6)
+    assert point.value == pytest.approx(problem.reduced_objective(W, H), rel=1e-10)
+
+
+@given(seeds, exponents, exponents)
+def test_every_step_descends_and_keeps_the_state_true(drawn, seed, p, q):
+    problem, A, B, _ = drawn(seed, p, q)
+    landscape, point = landscape_and_point(problem, A, B)
+    state, decrease, _ = landscape.sweep(point)
+    assert problem.reduced_objective(state[:, 0].T, point.H) <= point.value - decrease + 1e-10
+    for moved in (landscape.evaluate(state), landscape.mixed(point), landscape.newton(point)):
+        assert moved.value <= point.value + 1e-10
+        np.testing.assert_allclose(moved.state, landscape.model.state(moved.state[:, 0].T), atol=1e-9)
+
+
+@given(seeds, exponents, exponents)
+def test_a_ray_gains_what_it_promises(drawn, seed, p, q):
+    problem, A, B, _ = drawn(seed, p, q)
+    landscape, point = landscape_and_point(problem, A, B)
+    found = rays(landscape, point, revive=True)
+    for block in np.ndindex(B.shape):
+        lengths = point.used.astype(float)
+        lengths[block] = found.lengths[block]
+        reached = problem.reduced_objective(found.directions * problem.penalty.expand(lengths), point.H)
+        assert point.value - reached == pytest.approx(found.gains[block], abs=1e-9 * point.value)
+        assert (found.lengths[block] > 0) == (found.worths[block] > 1)
+
+
+@given(seeds, st.integers(1, 12))
+def test_a_signed_step_is_exact_on_the_entries_it_keeps(seed, size):
+    rng = np.random.default_rng(seed)
+    root, (pull, x) = rng.standard_normal((size + 2, size)), rng.standard_normal((2, size))
+    hessian = root.T @ root
+    step = minimise_signed(hessian.copy(), 5 * pull, x, np.sign(x))
+    assert (x * (x + step) >= 0).all()
+    assert 0.5 * step @ hessian @ step < 5 * pull @ step
+    np.testing.assert_allclose((hessian @ step - 5 * pull)[x + step != 0], 0, atol=1e-8)
