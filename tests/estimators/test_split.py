@@ -1,0 +1,139 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import log_loss, r2_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from c2s_cvx.datasets import planted_split
+from c2s_cvx.estimators.split import SplitClassifier, SplitRegressor
+
+SIZES = (6, 9, 12)
+rng = np.random.default_rng(0)
+Theta = planted_split(n_tasks=6, n_rows=1, view_sizes=SIZES, n_topics=2).Theta / 15
+X, X_test = rng.standard_normal((90, 27)), rng.standard_normal((600, 27))
+Y, Y_test = (rows @ Theta + 1.5 + 1.5 * rng.standard_normal((len(rows), 6)) for rows in (X, X_test))
+
+
+# The regressor is checked with its search, and the classifier, whose search is the same code, without.
+@parametrize_with_checks(
+    [SplitRegressor(), SplitClassifier(penalty=1.0), SplitClassifier(loss="squared", penalty=1.0)]
+)
+def test_scikit_learn_accepts_them(estimator, check):
+    check(estimator)
+
+
+def test_the_default_regressor_beats_ridge_and_shows_its_search():
+    model = SplitRegressor(SIZES).fit(X, Y)
+    ridge = RidgeCV(np.logspace(-2, 3, 12)).fit(X, Y)
+    assert model.score(X_test, Y_test) > r2_score(Y_test, ridge.predict(X_test))
+    assert model.solution_.status == "stationary"
+    results = model.cv_results_
+    assert {"model", "penalty", "mean_loss", "std_loss"} <= set(results)
+    assert results["penalty"].min() < model.penalty_ < results["penalty"].max()
+    assert model.penalty_ == results["penalty"][results["mean_loss"].idxmin()]
+
+
+def test_the_number_of_topics_is_tuned_when_asked():
+    model = SplitRegressor(SIZES, n_topics="auto").fit(X, Y)
+    assert list(model.cv_results_["model"].unique()) == ["1 topic", "2 topics", "4 topics", "6 topics"]
+    assert model.n_topics_ > 1
+    assert model.solution_.B.any(axis=0).sum() == 2
+
+
+def test_noiseless_targets_drive_the_penalty_down():
+    assert SplitRegressor(SIZES, n_topics=2).fit(X, X @ Theta).score(X_test, X_test @ Theta) > 1 - 1e-6
+
+
+def test_the_default_classifier_gives_good_probabilities():
+    model = SplitClassifier(SIZES).fit(X, (Y > 0).astype(int))
+    ridge, truth = RidgeCV(np.logspace(-2, 3, 12)).fit(X, Y > 0), Y_test > 0
+    probabilities = model.predict_proba(X_test)
+    assert roc_auc_score(truth, probabilities) > roc_auc_score(truth, ridge.predict(X_test))
+    assert log_loss(truth.ravel(), probabilities.ravel()) < 0.45
+    assert probabilities.mean() == pytest.approx(truth.mean(), abs=0.05)
+    np.testing.assert_array_equal(model.predict(X_test), probabilities > 0.5)
+    assert not hasattr(SplitClassifier(loss="squared"), "predict_proba")
+
+
+def test_labels_come_back_as_they_went_in():
+    model = SplitClassifier(SIZES, penalty=1.0)
+    assert set(model.fit(X, np.sign(Y)).predict(X).ravel()) == {-1, 1}
+    names = np.array(["low", "middle", "high"])[np.digitize(Y[:, 0], [0, 3])]
+    assert model.fit(X, names).score(X, names) > 0.7
+    np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"), [(SplitRegressor(SIZES), Y), (SplitClassifier(SIZES, penalty=1.0), Y > 0)]
+)
+def test_units_containers_and_pickling_change_nothing(model, y):
+    def scores(fitted, rows):
+        return getattr(fitted, "decision_function", fitted.predict)(rows)
+
+    expected = scores(pickle.loads(pickle.dumps(clone(model).fit(X, y))), X_test)
+    for change in (
+        lambda rows: rows * np.logspace(-8, 8, 27) + np.logspace(-5, 11, 27),
+        pd.DataFrame,
+        sparse.csr_array,
+    ):
+        np.testing.assert_allclose(
+            scores(clone(model).fit(change(X), y), change(X_test)), expected, atol=0.02
+        )
+
+
+def test_a_constant_column_gets_no_weight():
+    rows = np.c_[X[:, :-1], np.full(len(X), 0.1)]
+    assert not SplitRegressor(SIZES, penalty=1.0).fit(rows, Y).coef_[:, -1].any()
+
+
+@pytest.mark.parametrize(("kind", "y"), [(SplitRegressor, Y), (SplitClassifier, (Y > 0).astype(int))])
+def test_a_pipeline_in_a_grid_search_and_a_refit(kind, y):
+    pipeline, step = make_pipeline(StandardScaler(), kind(SIZES)), kind.__name__.lower()
+    search = GridSearchCV(pipeline, {f"{step}__penalty": [1e9, 1.0]}, cv=2).fit(X, y)
+    assert search.best_params_ == {f"{step}__penalty": 1.0}
+    refitted = kind(SIZES, penalty=[5.0, 50.0]).fit(X, y).set_params(penalty=1.0).fit(X, y)
+    assert refitted.cv_results_.empty
+    np.testing.assert_array_equal(refitted.coef_, kind(SIZES, penalty=1.0).fit(X, y).coef_)
+
+
+def test_two_jobs_on_read_only_data_give_the_serial_result():
+    rows = X.copy()
+    rows.setflags(write=False)
+    model = SplitRegressor(SIZES, penalty=[3.0, 30.0], cv=ShuffleSplit(2, random_state=0))
+    serial, parallel = (clone(model).set_params(n_jobs=jobs).fit(rows, Y) for jobs in (None, 2))
+    pd.testing.assert_frame_equal(serial.cv_results_, parallel.cv_results_)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "message"),
+    [
+        (SplitRegressor([3, 4]), Y, "view_sizes add up to 7, but X has 27 columns"),
+        (SplitRegressor(penalty=-1), Y, "penalty must be"),
+        (SplitRegressor(penalty=[]), Y, "at least one candidate"),
+        (SplitRegressor(n_topics="many"), Y, "n_topics"),
+        (SplitRegressor(cv=1), Y, "cv must be"),
+        (SplitClassifier(loss="hinge"), Y > 0, "loss must be one of 'squared', 'logistic'"),
+        (SplitClassifier(), np.digitize(Y, [0, 3]), "has 3 classes"),
+        (SplitClassifier(), np.ones(90), "only one class"),
+    ],
+)
+def test_bad_settings_are_named(model, y, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, y)
+
+
+def test_a_stray_cell_is_named_and_a_row_number_is_noticed():
+    frame = pd.DataFrame({"size": X[:, 0], "age": X[:, 1].astype(object), "id": np.arange(90)})
+    with pytest.warns(UserWarning, match="column 'id' of X looks like a row number"):
+        SplitRegressor(penalty=1.0).fit(frame, Y)
+    frame.loc[7, "age"] = "3,5"
+    with pytest.raises(ValueError, match="X has '3,5' at row 7, column 'age'"):
+        SplitRegressor().fit(frame, Y)
