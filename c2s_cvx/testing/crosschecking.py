@@ -61,6 +61,7 @@ def crosscheck(
         raise ValueError(f"solver must be a function or a Program, not {type(solver).__name__}")
     choice("target", target, TARGETS)
     count("max_failures", max_failures)
+    count("examples", examples, 0)
     session = _Session(
         solver,
         TARGETS[target](switches),
@@ -155,12 +156,15 @@ class _Session:
         return replace(case, subject=subject), finding, needs
 
 
-def _alike(first: Finding, second: Finding) -> bool:
-    """The same outcome and, for an exception, the same type."""
-    kinds = [
-        finding.message.split(":")[1] for finding in (first, second) if finding.outcome == Outcome.EXCEPTION
-    ]
-    return first.outcome == second.outcome and len(set(kinds)) < 2
+def _alike(new: Finding, old: Finding) -> bool:
+    """The same outcome and type of exception, with no slide to an optimum of 0, which convicts anyone."""
+    kinds = [finding.message.split(":")[1] for finding in (new, old) if finding.outcome == Outcome.EXCEPTION]
+    return new.outcome == old.outcome and len(set(kinds)) < 2 and _fits_exactly(new) <= _fits_exactly(old)
+
+
+def _fits_exactly(finding: Finding) -> bool:
+    report = finding.report
+    return report is not None and report.optimum is not None and report.optimum[0] <= 1e-12 * report.objective
 
 
 def _answered_zero(finding: Finding) -> bool:
@@ -194,4 +198,8 @@ def _likeliest(findings: Iterable[Finding]) -> Diagnosis | None:
             case, found = next((case, one) for case, each in explained for one in each if one.cause == cause)
             basis = f"Confirmed on {times} of {len(explained)} cases, such as {case!r}."
             return replace(found, description=f"{found.description} {basis}")
-    return Diagnosis("unconverged", "It looks unconverged: no nearby problem fits most of its wrong answers.")
+    return Diagnosis(
+        "unconverged",
+        "No nearby problem fits most of its wrong answers. It looks unconverged, or it mishandles "
+        "what the failing cases have in common.",
+    )

@@ -37,6 +37,10 @@ def check_hierarchical(
         )
     if report.verdict == Verdict.OPTIMAL:
         return replace(report, implied_lambdas=problem.lambdas)
+    if bracket.upper <= bracket.floor:
+        report = replace(
+            report, reason="The optimum is 0 to rounding, so errors count against eps * sum(y**2)."
+        )
     if explain:
         report = replace(report, worst=worst_violation(problem, blocks, bounds.objective))
     if explain and report.verdict == Verdict.SUBOPTIMAL:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
+from c2s_cvx.testing.reducers import hierarchical_arguments
 from c2s_cvx.testing.regrouped import Axes, RegroupedProblem
 from c2s_cvx.testing.violations import BLOCK_NAMES
 from c2s_cvx.validation import Array
@@ -61,6 +62,20 @@ def other_problems(problem: HierarchicalProblem) -> Iterator[Mistake]:
             description = f"the loss is averaged within each {unit}" + (count > 1) * f", then over {unit}s"
             description += (half > 1) * ", with a factor of 1/2"
             yield f"mean per {unit}", description, replace(sample_weight=weight / (half * count * sizes))
+    single = np.bincount(problem.task_index)[problem.task_index] == 1
+    if single.any() and (weight * ~single).any():
+        yield (
+            "one-row tasks dropped",
+            "tasks of one row are left out",
+            replace(sample_weight=weight * ~single),
+        )
+    if (np.diff(problem.task_index) < 0).any():
+        labels: dict[str, Any] = {
+            "attribute": np.sort(problem.attribute_index),
+            "user": np.sort(problem.task_index),
+        }
+        as_sorted = HierarchicalProblem(**hierarchical_arguments(problem) | labels)
+        yield "rows assumed sorted", "the rows are taken to be sorted by task, which they are not", as_sorted
     if problem.sample_weight is not None:
         for cause, power in (("ignored", 0), ("squared", 2), ("square-rooted", 0.5)):
             yield f"weights {cause}", f"the sample weights are {cause}", replace(sample_weight=weight**power)

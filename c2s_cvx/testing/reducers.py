@@ -51,8 +51,7 @@ class HierarchicalReducer(Reducer):
         old, new = subject.lambda_max(), smaller.lambda_max()
         if min(old) > 0 and min(new) > 1e-9 * max(new):
             yield smaller.replace(lambdas=np.multiply(subject.lambdas, np.divide(new, old)))
-        if dimension != "rows":
-            yield smaller
+        yield smaller
 
     def plainer(self, subject: HierarchicalProblem) -> Iterator[tuple[str, Any]]:
         arguments = hierarchical_arguments(subject)

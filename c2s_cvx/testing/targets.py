@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,12 @@ from c2s_cvx.testing.checking import check
 from c2s_cvx.testing.findings import Arguments, Finding, Outcome
 from c2s_cvx.testing.reducers import HierarchicalReducer, SplitReducer
 from c2s_cvx.testing.report import Verdict
-from c2s_cvx.testing.scopes import HierarchicalScope, SplitScope
+from c2s_cvx.testing.scopes import HierarchicalScope, Scope, SplitScope
 from c2s_cvx.testing.shrinking import Reducer
 from c2s_cvx.testing.split_diagnosis import penalties_of
 from c2s_cvx.validation import Array
+
+_STRIDE = 3
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,15 @@ class Target(ABC):
         return case
 
 
+@lru_cache(16)  # a test suite checks many solvers on the same draws
+def _recipes(scope: Scope, examples: int, seed: int) -> list[Any]:
+    strategy: Any = (
+        strategies.split_recipes if isinstance(scope, SplitScope) else strategies.hierarchical_recipes
+    )
+    # Hypothesis follows a draw with several near copies, which would waste a slow solver's time.
+    return seeded.sample(strategy(scope), _STRIDE * examples, seed)[::_STRIDE]
+
+
 class Solver(Target):
     """solver(problem) for either model."""
 
@@ -74,11 +86,10 @@ class Solver(Target):
     def drawn_cases(self, examples: int, seed: int, small: bool = False) -> Iterator[Case]:
         limits = {"max_features": 3} | ({} if self.split else {"max_attributes": 2, "max_users": 2})
         sizes: Any = {name: min(size, getattr(self.scope, name)) for name, size in limits.items() if small}
-        strategy: Any = strategies.split_recipes if self.split else strategies.hierarchical_recipes
-        for number, recipe in enumerate(
-            seeded.sample(strategy(replace(self.scope, **sizes)), examples, seed), 1
-        ):
-            yield Case(f"drawn {number}", recipe.build(), recipe.seed)
+        for number, recipe in enumerate(_recipes(replace(self.scope, **sizes), examples, seed), 1):
+            # With no penalty to damp it, the full condition number is past any first-order method.
+            orders = recipe.orders / 2 if 0 in getattr(recipe, "fractions", ()) else recipe.orders
+            yield Case(f"drawn {number}", replace(recipe, orders=orders).build(), recipe.seed)
 
     def arguments(self, case: Case) -> Arguments:
         return {"problem": case.subject}

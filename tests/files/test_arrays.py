@@ -1,0 +1,121 @@
+import io
+import struct
+import zipfile
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+from c2s_cvx import TooLargeError
+from c2s_cvx.files import read_arrays, write_arrays
+
+BOTH = pytest.mark.parametrize("suffix", [".npz", ".mat"])
+TEXT = ["007", "NA", "", "a ", "é☃", "=1+1"]
+
+
+@BOTH
+def test_numbers_and_text_come_back(tmp_path, suffix):
+    arrays = {
+        "file": np.arange(6.0).reshape(2, 3),
+        "ids": np.array([2**62, -1]),
+        "text": TEXT,
+        "word": "a b ",
+    }
+    write_arrays(path := tmp_path / f"arrays{suffix}", arrays)
+    back = read_arrays(path)
+    assert {name: array.ravel().tolist() for name, array in back.items()} == {
+        name: np.ravel(array).tolist() for name, array in arrays.items()
+    }
+    assert back["file"].shape == (2, 3) and list(read_arrays(path, {"ids"})) == ["ids"]
+
+
+@BOTH
+def test_a_cut_anywhere_is_noticed(tmp_path, suffix):
+    write_arrays(path := tmp_path / f"arrays{suffix}", {"first": np.ones(3), "second": np.ones((2, 2))})
+    whole = path.read_bytes()
+    # The format has no end mark, so a cut between two variables leaves a whole .mat file.
+    between = {128, 128 + 8 + struct.unpack("<I", whole[132:136])[0]} if suffix == ".mat" else set()
+    for size in set(range(0, len(whole), 4)) - between:
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=r"cut short.*Copy it again"):
+            read_arrays(path, {"first"})
+
+
+def test_matlabs_own_kinds(tmp_path):
+    contents = {"X": scipy.sparse.csc_array(np.eye(2)), "ids": np.array(["ab", "c"]), "options": {"a": 1}}
+    scipy.io.savemat(path := tmp_path / "workspace.mat", contents, do_compression=True)
+    back = read_arrays(path, {"X", "ids"})
+    assert back["X"].tolist() == [[1, 0], [0, 1]] and back["ids"].tolist() == ["ab", "c"]
+    with pytest.raises(ValueError, match="'options' is a MATLAB struct"):
+        read_arrays(path)
+    scipy.io.savemat(path, {"Xs": np.array([np.ones(2), np.ones(3)], dtype=object)})
+    with pytest.raises(ValueError, match="Stack it"):
+        read_arrays(path)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM".ljust(388, b"\0") + b"\x89HDF", r"v7\.3.*'-v7'"),
+        (b"# Created by Octave 9.4.0\n# name: theta\n# type: scalar\n1\n" * 4, "'-v7'.*text format"),
+    ],
+)
+def test_other_mat_formats_get_the_command_that_writes_ours(tmp_path, contents, message):
+    (path := tmp_path / "answer.mat").write_bytes(contents)
+    with pytest.raises(ValueError, match=message):
+        read_arrays(path)
+
+
+def test_pickles_are_never_loaded(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    np.savez(tmp_path / "trap.npz", X=np.array([Trap()]))
+    with pytest.raises(ValueError, match="pickled"):
+        read_arrays(tmp_path / "trap.npz")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("side", "error"), [(10**6, TooLargeError), (20_000, ValueError)])
+@BOTH
+def test_a_header_that_claims_too_much_is_refused_unread(tmp_path, monkeypatch, suffix, side, error):
+    path = tmp_path / f"huge{suffix}"
+    if suffix == ".npz":
+        header = {"descr": "<f8", "fortran_order": False, "shape": (side, side)}
+        np.lib.format.write_array_header_1_0(entry := io.BytesIO(), header)
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("X.npy", entry.getvalue())
+    else:
+        write_arrays(path, {"X": np.ones((3, 7))})
+        path.write_bytes(path.read_bytes().replace(struct.pack("<ii", 3, 7), struct.pack("<ii", side, side)))
+    monkeypatch.setattr(np.lib.format, "read_array", lambda *_, **__: pytest.fail("read"))
+    monkeypatch.setattr(scipy.io, "loadmat", lambda *_, **__: pytest.fail("read"))
+    with pytest.raises(error, match=rf"'X' .*\({side}, {side}\)"):
+        read_arrays(path)
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(stream, *_, **__):
+        stream.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    write_arrays(path := tmp_path / "arrays.mat", {"x": 1.0})
+    monkeypatch.setattr(scipy.io, "savemat", full_disk)
+    with pytest.raises(OSError, match="No space left"):
+        write_arrays(path, {"x": 2.0})
+    assert read_arrays(path)["x"] == 1 and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "message"),
+    [
+        ("a.csv", {}, "must end in"),
+        ("a.npz", {"x": [None]}, "numbers or text"),
+        ("a.mat", {"_x": 1}, "cannot name"),
+    ],
+)
+def test_what_cannot_be_written(tmp_path, name, arrays, message):
+    with pytest.raises(ValueError, match=message):
+        write_arrays(tmp_path / name, arrays)
