@@ -136,15 +136,15 @@ class CrosscheckResult:
             lines.append(printable(f"  {finding.case}: {finding.message}"))
         if len(self.undecided) > 10:
             lines.append(f"  and {len(self.undecided) - 10} more undecided")
-        lines += [labelled("note", note) for note in self.notes]
+        if self.diagnosis:
+            lines += ["", textwrap.fill(printable(f"Diagnosis: {self.diagnosis.description}"), 100)]
+        lines += [printable(f"Note: {note}") for note in self.notes]
         if self.smallest is None:
             return "\n".join(lines)
         lines += ["", printable(f"Smallest failure: {self.smallest.message}")]
         report, code = self.smallest.report, self.code or ""
         if report is not None and report.worst:
             lines.append(labelled("worst", report.worst.description))
-        if self.diagnosis:
-            lines.append(labelled("diagnosis", self.diagnosis.description))
         if self.needs:
             lines.append(labelled("needs", "; ".join(self.needs)))
         if switches := sorted({_SWITCHES[trait] for trait in self.needs if trait in _SWITCHES}):

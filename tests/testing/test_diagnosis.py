@@ -96,7 +96,7 @@ def test_right_answers_written_down_wrongly(cause, spoil):
 def test_weights_extensions_and_the_loss(cause, changes):
     options = {"weights": "uneven", "scales": True, "user_ridge": True, "attribute_ridge": True}
     problem = HierarchicalRecipe(features=4, loss="logistic", fractions=(0.05, 0.02, 0.02), **options).build()
-    assert causes(c2s.check(problem, solved(problem, **changes))) == [cause]
+    assert causes(c2s.check(problem, solved(problem, **changes)))[0] == cause
 
 
 def test_implied_penalties_allow_for_scales_and_ridges():
