@@ -5,6 +5,7 @@ python -m reference.benchmarks.interfaces [--parts table scaling start] [--only 
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,7 @@ SIZES = {
     "10× features": (4, 25, 40, 120),
     "large": (10, 500, 40, 30),
 }
+PATIENCE = 30  # seconds for one call
 IDS = {"attribute": "attribute", "user": "user"}
 
 
@@ -73,13 +75,6 @@ def interfaces(size, folder):
     split = c2s.SplitProblem(multi.Xs[0], Y, multi.view_sizes, 2, 3.0, 3.0, 3.0)
     np.savez(views_file := Path(folder) / "views.npz", X=multi.Xs[0], Y=Y, view_sizes=multi.view_sizes)
 
-    def plot():
-        import matplotlib.pyplot as plt
-
-        figure = c2s.plots.blocks(solution)
-        figure.savefig(Path(folder) / "blocks.png")
-        plt.close(figure)
-
     return {
         "`HierarchicalProblem`": partial(c2s.HierarchicalProblem, *arguments),
         "`solve`": partial(c2s.solve, problem),
@@ -103,7 +98,7 @@ def interfaces(size, folder):
         "`predict`": partial(fitted().predict, frame),
         "`summary`": fitted().summary,
         "`save_model`, `load_model`": lambda: (c2s.save_model(model, fitted()), c2s.load_model(model)),
-        "`plots.blocks`, saved": plot,
+        "`plots.blocks`, saved": lambda: c2s.plots.blocks(solution).savefig(Path(folder) / "blocks.png"),
         "SPLIT `solve`": partial(c2s.solve, split),
         "SPLIT `solve`, cvxpy": partial(c2s.solve, split, "cvxpy"),
         "SPLIT `check`": partial(c2s.check, split, c2s.solve(split)),
@@ -119,6 +114,23 @@ def interfaces(size, folder):
     }
 
 
+def cell(call, patience):
+    def give_up(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(patience)
+    try:
+        first, _ = timed(call)
+    except c2s.TooLargeError:
+        return "–"
+    except TimeoutError:
+        return f"> {patience}"
+    finally:
+        signal.alarm(0)
+    return f"{best_time(call, first if first > 1 and patience == PATIENCE else None, budget=0.2):.2g}"
+
+
 def table(options):
     """Seconds, with default threads. A dash is a refusal for size."""
     cells = {}
@@ -128,15 +140,8 @@ def table(options):
         with tempfile.TemporaryDirectory() as folder:
             for name, call in interfaces(size, folder).items():
                 if options.only in name:
-                    try:
-                        first, _ = timed(call)
-                        # The first call of the first size also compiles and imports.
-                        seconds = best_time(
-                            call, None if first < 1 or label == "small" else first, budget=0.2
-                        )
-                    except c2s.TooLargeError:
-                        seconds = None
-                    cells.setdefault(name, {})[label] = "–" if seconds is None else f"{seconds:.2g}"
+                    # The first call of the first size also compiles and imports.
+                    cells.setdefault(name, {})[label] = cell(call, 60 if label == "small" else PATIENCE)
                     print(label, name, cells[name][label], file=sys.stderr)
     labels = list(next(iter(cells.values())))
     print("| Interface |", " | ".join(labels), "|\n|---|" + "---:|" * len(labels))
