@@ -23,6 +23,19 @@ class Stiffness(NamedTuple):
     direction: Array  # (features, attributes), with rows of unit length or zero
 
 
+def penalty_model(
+    group: Array, pull: Array, strength: float | Array, ridge: float | Array
+) -> tuple[Array, Array, Array, Array]:
+    """Per group: its direction, the penalty's curvature across and along it, and minus the whole gradient."""
+    norms = np.linalg.norm(group, axis=1, keepdims=True)
+    live = (norms > 0) | (strength == 0)
+    inverse = np.divide(1.0, norms, out=np.zeros_like(norms), where=norms > 0)
+    finite = np.where(strength < np.inf, strength, 0.0)
+    across = np.where(live, finite * inverse + 2 * ridge, np.inf)
+    along = np.where(live, 2 * ridge, np.inf)
+    return group * inverse, across[:, 0], along[:, 0], pull - (finite * inverse + 2 * ridge) * group
+
+
 def solve_damped(matrices: Array, right: Array, scale: Array) -> Array:
     """Solve stacked positive semi-definite systems whose diagonals are of the order of `scale`."""
     unit = 1 / np.sqrt(np.where(scale > 0, scale, 1.0))[..., None]
@@ -53,7 +66,8 @@ def newton_step(
     loading = np.concatenate([np.ones((len(direction), len(free))), direction[:, softer]], axis=1)
     along, across = stiffness.along[softer], stiffness.across[softer]
     own = np.concatenate([stiffness.common[free], along * across / (across - along)]) * unit[features] ** 2
-    matrix = np.einsum("ai,aij,aj->ij", loading, reduced[:, features][:, :, features], loading) + np.diag(own)
+    coupled = reduced[:, features[:, None], features]
+    matrix = np.einsum("ai,aij->ij", loading, coupled * loading[:, None, :]) + np.diag(own)
     right = (loading * passed[:, features]).sum(axis=0)
     right[: len(free)] += (unit * common - pull.sum(axis=(0, 2)))[free]
     shared = solve_damped(matrix, right[:, None], 1.0 + own)[:, 0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from c2s_cvx.hierarchical import spans
 from c2s_cvx.hierarchical.certificate import Certificate, certify_blocks
-from c2s_cvx.hierarchical.newton_system import Stiffness, newton_step, solve_damped
+from c2s_cvx.hierarchical.newton_system import Stiffness, newton_step, penalty_model, solve_damped
 from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
 from c2s_cvx.prox import group_soft_threshold
 from c2s_cvx.validation import Array
@@ -129,7 +129,7 @@ class _Point:
     def _direction(self) -> list[Array]:
         problem, scales = self.problem, self.scales
         units, across, along, forces = zip(
-            *map(_penalty_model, self.groups, self.pulls, problem.lambdas, self.ridges), strict=True
+            *map(penalty_model, self.groups, self.pulls, problem.lambdas, self.ridges), strict=True
         )
 
         # Eliminate the users in the support.
@@ -159,16 +159,3 @@ class _Point:
         users = np.zeros(self.diagonal.shape)
         users[active] = (own - response @ (common + rows.T)[problem.task_attribute[active], :, None])[..., 0]
         return [common[:, None], rows, users]
-
-
-def _penalty_model(
-    group: Array, pull: Array, strength: float, ridge: float | Array
-) -> tuple[Array, Array, Array, Array]:
-    """Per group: its direction, the penalty's curvature across and along it, and minus the whole gradient."""
-    norms = np.linalg.norm(group, axis=1, keepdims=True)
-    live = (norms > 0) | (strength == 0)
-    inverse = np.divide(1.0, norms, out=np.zeros_like(norms), where=norms > 0)
-    finite = strength if strength < np.inf else 0.0
-    across = np.where(live, finite * inverse + 2 * ridge, np.inf)
-    along = np.where(live, 2 * ridge, np.inf)
-    return group * inverse, across[:, 0], along[:, 0], pull - (finite * inverse + 2 * ridge) * group

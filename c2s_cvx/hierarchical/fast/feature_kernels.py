@@ -165,7 +165,7 @@ def sweep(
 
     movement = 0.0
     for done in range(limit + 1):  # pass 0 only sets up
-        movement, place = 0.0, (done - 1) % _MEMORY
+        movement, extent, place = 0.0, 0.0, (done - 1) % _MEMORY
         for i in range(size):
             j, line, row = features[i], hessian[i], state[i * width : (i + 1) * width]
             if not done:
@@ -192,6 +192,7 @@ def sweep(
             for a in range(count):
                 change = row[0] + row[a + 1] - before[a]
                 moves[place, i * count + a] = root * change
+                extent += bounds[i] * before[a] * before[a]
                 if change:
                     movement += bounds[i] * change * change
                     column, other = line[spans[a] : spans[a + 1]], product[spans[a] :]
@@ -199,6 +200,8 @@ def sweep(
                         other[k] += change * column[k]
         if not done:
             continue
+        if movement < 1e-30 * extent:  # only the last digits are changing
+            movement = 0.0
         if target < 0:
             target = reduction * movement
         if not movement > target or done == limit:

@@ -1,13 +1,31 @@
-"""A primal-dual interior-point solve of the local model, for when sweeps crawl.
+"""Second-order solves of the local model, for when sweeps crawl.
 
-Each penalised group x gives a second-order cone (t, x), with dual (λ, s) where s is the model's gradient.
-Steps use Nesterov–Todd scaling, under which each Newton system has the shape that `newton_step` solves.
+In the primal-dual interior-point method, each penalised group x gives a second-order cone (t, x), with
+dual (λ, s) where s is the model's gradient. Steps use Nesterov–Todd scaling, under which each Newton
+system has the shape that `newton_step` solves.
 """
+
+from contextlib import suppress
 
 import numpy as np
 
-from c2s_cvx.hierarchical.newton_system import Stiffness, newton_step
+from c2s_cvx.hierarchical.newton_system import Stiffness, newton_step, penalty_model
 from c2s_cvx.validation import Array
+
+
+def step_on_support(hessians: Array, pull: Array, origin: Array, penalties: Array, point: Array) -> Array:
+    """One Newton step from `point` that keeps its zeros. It is all that is needed if those are right."""
+    pulled = (
+        pull - (hessians @ (point[:, :1] + point[:, 1:] - origin[:, :1] - origin[:, 1:]).T[..., None])[..., 0]
+    ).T
+    _, _, common, common_force = penalty_model(
+        point[:, :1], pulled.sum(axis=1, keepdims=True), penalties[:, :1], 0.0
+    )
+    direction, across, along, force = penalty_model(point[:, 1:], pulled, penalties[:, 1:2], penalties[:, 2:])
+    stiffness = Stiffness(common, across, along, direction)
+    return point + np.column_stack(
+        newton_step(hessians, np.einsum("all->l", hessians), stiffness, common_force[:, 0], force)
+    )
 
 
 def minimise_model(hessians: Array, pull: Array, origin: Array, penalties: Array, objective: float) -> Array:
@@ -24,7 +42,7 @@ def minimise_model(hessians: Array, pull: Array, origin: Array, penalties: Array
     height = np.linalg.norm(point[cones], axis=1) + objective / limit / max(len(cones), 1)
     dual, centring = np.zeros((len(cones), count)), 0.3
 
-    with np.errstate(all="ignore"):  # the last steps run into rounding, and the caller checks the result
+    with suppress(np.linalg.LinAlgError):  # the last steps run into rounding; keep the point reached
         for _ in range(60 if len(cones) else 2):
             slope = (hessians @ (point[:size, :1] + point[size:] - start).T[..., None])[..., 0] - pull
             force = -ridge[:, None] * point
@@ -48,13 +66,10 @@ def minimise_model(hessians: Array, pull: Array, origin: Array, penalties: Array
             direction[cones] = axis / np.sqrt(np.where(bend > 0, bend / 2, 1.0))[:, None]
             force[cones] += dual + _stiffen(wanted, stiff, bend, direction[cones])
             step = np.zeros_like(point)
-            try:
-                stiffness = Stiffness(along[:size], across[size:], along[size:], direction[size:])
-                step[:size, 0], step[size:] = newton_step(
-                    hessians, scale, stiffness, force[:size, 0], force[size:]
-                )
-            except np.linalg.LinAlgError:
-                break
+            stiffness = Stiffness(along[:size], across[size:], along[size:], direction[size:])
+            step[:size, 0], step[size:] = newton_step(
+                hessians, scale, stiffness, force[:size, 0], force[size:]
+            )
             dual_step = _stiffen(wanted - step[cones], stiff, bend, direction[cones])
             height_step = aim * limit - height - 2 * top * np.vecdot(axis, dual_step) / stiff
 

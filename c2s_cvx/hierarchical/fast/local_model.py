@@ -1,5 +1,7 @@
 """The quadratic model of the reduced loss on a working set, and its minimisation with the penalty."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from c2s_cvx.hierarchical.fast import feature_kernels
@@ -9,6 +11,7 @@ from c2s_cvx.validation import Array, Indices
 _MAX_INTERIOR_ENTRIES = 30_000_000
 _CALL_WORK = 1e9  # operations in one kernel call, which Ctrl-C has to wait for
 _FEW_SWEEPS = 30
+_SUPPORT_STEPS = 3
 
 
 class LocalModel:
@@ -40,8 +43,8 @@ class LocalModel:
         """The minimiser from `origin`, and the model's value there; a rough one if `reduction` is None.
 
         Sweeps run until their movement has fallen by `reduction`, or for as long as an interior-point
-        solve would take. If they are not done by then the model is ill-conditioned, and that solve,
-        which conditioning does not slow, takes over.
+        solve would take. If they are not done by then the model is ill-conditioned, and Newton's method
+        takes over: on the support found so far, then as that solve, which conditioning does not slow.
         """
         model = self.hessian, self.spans, self.gram, self.features, origin, pull, penalties
         proposal, target, budget = origin.copy(), -1.0, self.budget if reduction else _FEW_SWEEPS
@@ -50,20 +53,32 @@ class LocalModel:
             movement, target, value = feature_kernels.sweep(
                 *model, proposal, target, reduction or 1e-3, limit, *self.space
             )
-            # Below the second bound, a sweep only moves rounding errors about.
-            if not (movement > target and movement > 1e-29 * objective):
+            if not movement > target:
                 return proposal, value
             budget -= limit
         if reduction is None or self.count * self.size**2 > _MAX_INTERIOR_ENTRIES:
             return proposal, value
 
-        from c2s_cvx.hierarchical.fast.interior import minimise_model
+        from c2s_cvx.hierarchical.fast import interior
 
         self.budget = max(self.budget // 3, _FEW_SWEEPS)  # the next model will be no easier
         parts, used = np.split(self.hessian, self.spans[1:-1], axis=1), self.features
         hessians = np.stack([part if self.gram else part @ part.T for part in parts])
-        exact = proposal.copy()
-        exact[used] = minimise_model(hessians, pull[:, used], origin[used], penalties[used], objective)
-        # Interior points have no exact zeros; a few sweeps make them.
-        *_, other = feature_kernels.sweep(*model, exact, target, reduction, _FEW_SWEEPS, *self.space)
-        return (exact, other) if other <= value + 1e-14 * objective else (proposal, value)
+        local = hessians, pull[:, used], origin[used], penalties[used]
+        for attempts_left in reversed(range(_SUPPORT_STEPS + 1)):
+            trial = proposal.copy()
+            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):  # the result is judged below
+                trial[used] = (
+                    interior.step_on_support(*local, proposal[used])
+                    if attempts_left
+                    else interior.minimise_model(*local, objective)
+                )
+            # A few sweeps correct the support, and give an interior point its exact zeros.
+            movement, _, other = feature_kernels.sweep(
+                *model, trial, target, reduction, _FEW_SWEEPS, *self.space
+            )
+            if other <= value + 1e-14 * objective:
+                proposal, value = trial, other
+                if not movement > target:
+                    break
+        return proposal, value

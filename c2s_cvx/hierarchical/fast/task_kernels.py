@@ -206,7 +206,7 @@ def _shrink(
     """
     diagonal, below, rho = band[0, slot:], band[1, slot:], residual[slot:]
     lower, inverse, bent = state[0, slot:], state[1, slot:], state[2, slot:]
-    square = slope = bend = 0.0
+    square = slope = bend = last = 0.0
     for _ in range(100):
         factor = coupling = carried = 0.0
         for k in range(size):
@@ -238,8 +238,10 @@ def _shrink(
         if error <= 1e-12 and eta == 0:
             return 0.0, square, 0.0
         following = eta + error / (slope + ridge)
-        if abs(error) <= 1e-12 or abs(following - eta) <= 1e-13 * eta:
+        # Once it is positive, the error falls and stays so; if it does not, only rounding is left.
+        if abs(error) <= 1e-12 or (0 < last < 1e-3 and not 0 < error < last):
             break
+        last = error
         eta = following if following > 0 else 0.0
     length = 1.0 / math.sqrt(bend)
     for k in range(size):
