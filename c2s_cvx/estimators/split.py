@@ -166,7 +166,7 @@ class _SplitEstimator(MultiOutputMixin, BaseEstimator):
     def _search(
         self, X: Array, Y: Array, settings: _Settings, topics: list[int], penalties: list[float]
     ) -> Any:
-        """Held-out losses from the largest penalty down. On the default grid a curve ends once it has turned."""
+        """Held-out losses from the top penalty down. On the default grid a curve ends once it turns."""
         if len(X) < 2:
             raise ValueError("choosing the penalty needs at least 2 rows, but X has 1 sample. Give `penalty`")
         if isinstance(self.cv, int | np.integer):
@@ -234,7 +234,7 @@ class SplitClassifier(ClassifierMixin, _SplitEstimator):
     """SPLIT for several yes/no labels per row, given as a matrix of 0 and 1 or of −1 and +1.
 
     A vector of classes becomes one task per class, or a single task if there are two. `loss` is "logistic",
-    which gives `predict_proba`, or "squared". The other parameters and the attributes are `SplitRegressor`'s.
+    which gives `predict_proba`, or "squared". All else is as in `SplitRegressor`.
     """
 
     def __init__(

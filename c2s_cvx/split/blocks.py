@@ -127,7 +127,7 @@ def _wide_step(
     W = x if B is None else x * penalty.expand(B)
     weights = penalty.weights(penalty.best_B(W) if B is None else B)
     model = expansions.about(W, H, weights, reuse=rounds % 3 != 0)
-    if rounds % 3 == 0 and sweeps_per_newton_step(model, np.count_nonzero(W)) < np.inf:
+    if rounds % 3 == 0 and sweeps_per_newton_step(model, W) < np.inf:
         # A step too small to change W can still matter to the dual vector, so it is never added to W.
         landscape, step = Landscape(expansions.centred, penalty, H, B), np.zeros_like(W)
         state = landscape.model.state(W[model.features])

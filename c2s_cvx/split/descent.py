@@ -39,7 +39,8 @@ class Descent:
             self._mix()
         self._sweep()
         self.sweeps, self.gain = self.sweeps + 1, before - self.point.value
-        self.price = sweeps_per_newton_step(self.landscape.model, np.count_nonzero(self.point.state[:, 0]))
+        if self.sweeps % 4 == 1:
+            self.price = sweeps_per_newton_step(self.landscape.model, self.point.state[:, 0])
         self.newton_debt -= 1 / self.price
         if self.newton_debt < 0:
             self.newton()
@@ -56,7 +57,7 @@ class Descent:
 
     def _mix(self) -> None:
         point, mixed = self.point, self.landscape.mixed(self.point)
-        pays = point.value - mixed.value > max(self.gain, 1e-4 * point.cost) + point.noise
+        pays = point.value - mixed.value > max(self.gain, 1e-5 * point.cost) + point.noise
         self.mixing_pause = 1 if pays else 3 * self.mixing_pause
         self.next_mixing = self.sweeps + self.mixing_pause
         if pays:

@@ -1,6 +1,7 @@
 """method="fast": descent on the reduced problem, a search over the blocks in use, and a certified finish."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import chain
 from typing import NamedTuple
 
@@ -17,9 +18,11 @@ from c2s_cvx.split.quadratic import Expansions
 from c2s_cvx.split.solution import SplitSolution, conclude
 from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FeatureSubproblem
+from c2s_cvx.threads import own_threads
 from c2s_cvx.validation import Array
 
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
+_THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save
 _TRIAL_SWEEPS = 30
 _CHEAP_NEWTON = 5  # sweeps
 _FINISHES = 30  # attempts at the certificate
@@ -31,10 +34,13 @@ class FastSolver:
     """What the fast method keeps of one data set between penalties and starts."""
 
     def __init__(self, problem: SplitProblem) -> None:
-        self.axes = PrincipalAxes(problem) if problem.p == 2 and problem.rows.shared else None
-        inner = self.axes.rotated(problem) if self.axes else problem
-        self.expansions = Expansions(inner)
-        self.fits = RidgeFits(inner, self.expansions.exact)
+        largest = max(X.size for X in problem.rows.designs) * problem.n_features
+        self.threads = own_threads if largest < _THREADED_FLOPS else nullcontext
+        with self.threads():
+            self.axes = PrincipalAxes(problem) if problem.p == 2 and problem.rows.shared else None
+            inner = self.axes.rotated(problem) if self.axes else problem
+            self.expansions = Expansions(inner)
+            self.fits = RidgeFits(inner, self.expansions.exact)
 
     def starts(self, problem: SplitProblem, first: Point | None, restarts: int, seed: int) -> Iterator[Point]:
         """Starting points for `solve`, as `RidgeFits.starts` makes them."""
@@ -44,6 +50,10 @@ class FastSolver:
 
     def solve(self, problem: SplitProblem, start: Point, tol: float, max_iter: int) -> SplitSolution:
         """Descend from one of `starts` until the certificate holds, progress stops, or the sweeps run out."""
+        with self.threads():
+            return self._solve(problem, start, tol, max_iter)
+
+    def _solve(self, problem: SplitProblem, start: Point, tol: float, max_iter: int) -> SplitSolution:
         run = _Run(self.axes.rotated(problem) if self.axes else problem, self.expansions, max_iter)
         position = run.search(run.position(*self._within_capacity(*start)), max(tol, _COARSE))
         accuracy, previous = 2 * tol, np.inf

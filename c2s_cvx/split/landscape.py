@@ -30,7 +30,7 @@ class Iterate(NamedTuple):
         return self.state[:, 0].T * self.scales
 
     @property
-    def used(self) -> Array:
+    def used(self) -> np.ndarray:
         """Which blocks are in use."""
         return self.weights < np.inf
 

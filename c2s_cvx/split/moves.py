@@ -72,7 +72,7 @@ def sure_move(landscape: Landscape, point: Iterate, found: Rays) -> Iterate | No
 def trial_moves(landscape: Landscape, point: Iterate, found: Rays) -> Iterator[Array]:
     """Values of W that are no lower yet, but from which descent may end lower. The likeliest come first."""
     used, W = point.used, point.W
-    alive = used.any(axis=0)
+    alive = used.max(axis=0)
     if not alive.all():
         yield from _new_topic(landscape, point, int(alive.argmin()))
     if landscape.penalty.r < 1:  # at r = 1 the blocks' problem is convex, and the rays miss nothing

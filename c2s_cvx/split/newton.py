@@ -10,9 +10,9 @@ from c2s_cvx.validation import Array
 _MAX_NANOSECONDS = 1e9  # about 3,400 entries: past that, a step would hold up Ctrl-C
 
 
-def sweeps_per_newton_step(model: Quadratic, entries: int) -> float:
-    """How many sweeps take as long as one Newton step."""
-    if entries == 0:
+def sweeps_per_newton_step(model: Quadratic, W: Array) -> float:
+    """How many sweeps take as long as one Newton step on W's non-zero entries."""
+    if (entries := int(np.count_nonzero(W))) == 0:
         return np.inf
     features, designs, _ = model.grams.shape
     sweep = 1.5e5 + 0.25 * entries * designs * features  # both in nanoseconds, roughly

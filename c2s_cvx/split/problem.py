@@ -185,7 +185,7 @@ def read_view_sizes(view_sizes: Any, n_features: int) -> tuple[int, ...]:
     return sizes
 
 
-def _read_penalties(lambda1: float, lambda2: float, eta: float) -> dict[str, float]:
+def _read_penalties(lambda1: float, lambda2: float, eta: float) -> dict[str, Any]:
     penalties = {"lambda1": lambda1, "lambda2": lambda2, "eta": eta}
     for name, value in penalties.items():
         if number(name, value, zero=True) == 0:

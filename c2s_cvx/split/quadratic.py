@@ -82,7 +82,7 @@ class Expansions:
         self.exact: Quadratic | None = None  # the loss itself, where one model holds for every Θ
         if self.squared and self.complete:
             features, linear = np.arange(d), problem.correlations(problem.rows.y).T.copy()
-            grams, views = self._grams(features, None), problem.penalty.expand(np.arange(problem.n_views))
+            grams, views = self._grams(features, None), problem.penalty.view_of
             self.exact = self.last = Quadratic(features, views, grams, linear, problem.null_objective)
 
     def about(
@@ -104,9 +104,7 @@ class Expansions:
             features, grams = wanted, self._grams(wanted, None if self.squared else curvature)
             self.curvature = curvature
         centre, slopes = Theta[features].T.copy(), slopes[features].T.copy()
-        model = Quadratic(
-            features, problem.penalty.expand(np.arange(problem.n_views))[features], grams, slopes, 0
-        )
+        model = Quadratic(features, problem.penalty.view_of[features], grams, slopes, 0)
         self.centred, linear = model, slopes + model.times(centre)
         constant = problem.total_loss(fitted) + float(((linear + slopes) * centre).sum())
         self.last = replace(model, linear=linear, constant=constant)
@@ -117,7 +115,7 @@ class Expansions:
         penalty, everything = self.problem.penalty, np.arange(len(W))
         if self.complete:
             return everything, everything
-        used = W.any(axis=1)
+        used = np.abs(W).max(axis=1) > 0
         urges = np.where(used, 0.0, (2 * np.abs(slopes @ H.T) / penalty.expand(weights)).max(axis=1))
         keenest = np.argsort(-urges)[: max(20, used.sum() // 2)]
         used[keenest[urges[keenest] > 1]] = True

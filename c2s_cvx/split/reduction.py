@@ -27,6 +27,11 @@ class Penalty:
         """The first feature of each view."""
         return np.cumsum(self.sizes) - self.sizes
 
+    @cached_property
+    def view_of(self) -> Indices:
+        """The view of each feature."""
+        return self.expand(np.arange(len(self.sizes)))
+
     @property
     def views(self) -> list[slice]:
         """The features of each view."""
@@ -54,7 +59,7 @@ class Penalty:
         """λ1^(1/p)·λ2^(1/q)·η^(1/2). The best Θ depends on the three penalties through this alone."""
         return self.lambda1 ** (1 / self.p) * self.lambda2 ** (1 / self.q) * self.eta**0.5
 
-    def expand(self, per_view: Array) -> Array:
+    def expand(self, per_view: np.ndarray) -> np.ndarray:
         """Repeat each view's row for each of its features."""
         return np.repeat(per_view, self.sizes, axis=0)
 

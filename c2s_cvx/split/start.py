@@ -78,7 +78,7 @@ def penalty_scale(problem: SplitProblem) -> float:
     loss, penalty = SMOOTH_LOSSES[problem.loss], problem.with_combined_penalty(1.0).penalty
     slopes = problem.correlations(loss.dual(problem.rows.y, np.zeros(len(problem.rows.y))))
     h = np.linalg.svd(slopes, full_matrices=False)[2][:1]
-    w, views, scale = slopes @ h.T, penalty.expand(np.arange(problem.n_views))[:, None], 0.0
+    w, views, scale = slopes @ h.T, penalty.view_of[:, None], 0.0
     exponent = (
         2 * penalty.r / (penalty.r + 2)
     )  # a balanced topic costs (combined penalty × its size)^exponent
