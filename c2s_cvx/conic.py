@@ -1,6 +1,10 @@
 """Running a CVXPY problem on a named conic solver, without believing what the solver says."""
 
+import threading
 import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -14,6 +18,8 @@ _OPTION_NAMES = {
     "ECOS": (("abstol", "reltol", "feastol"), "max_iters", 200),
     "SCS": (("eps_abs", "eps_rel"), "max_iters", 20_000),
 }
+_QUICK_SIZE = 50_000  # entries of variables and data: a smaller solve is over in a moment
+_ECOS_INTERRUPTED = -4
 
 
 def solver_name(solver: str | None) -> str:
@@ -47,8 +53,40 @@ def run(problem: cp.Problem, solver: str, accuracy: float = 1e-10, max_iter: int
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Solution may be inaccurate")
             # A warm start would reuse the options of the previous solve.
-            problem.solve(solver=solver, warm_start=False, **options)
+            solve = partial(problem.solve, solver=solver, warm_start=False, **options)
+            if solver == "ECOS":
+                solve = partial(_solve_by_ecos, problem, options)
+            if sum(part.size for part in (*problem.variables(), *problem.constants())) > _QUICK_SIZE:
+                _interruptibly(solve)
+            else:
+                solve()
     except cp.SolverError as error:
         raise SolverError(f"{solver} failed on this problem ({error}). {advice}") from error
     if problem.status not in cp.settings.SOLUTION_PRESENT:
         raise SolverError(f"{solver} returned no point (its status: {problem.status}). {advice}")
+
+
+def _solve_by_ecos(problem: cp.Problem, options: dict[str, Any]) -> None:
+    """ECOS takes Ctrl-C for itself, and `problem.solve` would report that as a failure to be retried."""
+    data, chain, inverse = problem.get_problem_data("ECOS")
+    result = chain.solve_via_data(problem, data, solver_opts=options)
+    if result["info"]["exitFlag"] == _ECOS_INTERRUPTED:
+        raise KeyboardInterrupt
+    problem.unpack_results(result, chain, inverse)
+
+
+def _interruptibly(call: Callable[[], Any]) -> Any:
+    """Wait for native code that Ctrl-C cannot reach. If interrupted, it finishes unheeded in its thread."""
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    worker = threading.Thread(target=work, daemon=True)
+    worker.start()
+    while worker.is_alive():
+        worker.join(0.1)  # on Windows a wait without a time-out ignores Ctrl-C
+    return future.result()

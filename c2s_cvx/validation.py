@@ -44,7 +44,7 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
     """
     require_size(name, getattr(values, "shape", ()))
     columns = getattr(values, "columns", None)
-    if hasattr(values, "toarray"):
+    if sparse := hasattr(values, "toarray"):
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
@@ -59,7 +59,7 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
     if given.dtype.kind in "cmM":
         raise ValueError(f"{name} must hold real numbers, not {given.dtype}")
     try:
-        array = np.array(given, dtype=np.float64, order="C")
+        array = np.array(given, dtype=np.float64, order="C", copy=None if sparse else True)
     except (TypeError, ValueError):
         index = next(index for index, cell in np.ndenumerate(given) if not _is_number(cell))
         raise ValueError(

@@ -84,6 +84,25 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
     assert output.strip() == "None"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.parametrize("solver", ["CLARABEL", "ECOS"])
+def test_an_interrupt_gets_through_a_conic_solver(solver):
+    # Without an interrupt this solve takes several seconds, so it is still running when the signal comes.
+    output = python(f"""
+        import os, signal, threading, c2s_cvx as c2s
+        from c2s_cvx import conic
+        from tests.instances import at_fraction, rows
+        wait = conic._interruptibly
+        conic._interruptibly = lambda call: threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start() or wait(call)
+        try:
+            c2s.solve(at_fraction(*rows(0, 120, (40, 40), 4, 25)), method="cvxpy", solver="{solver}")
+        except KeyboardInterrupt:
+            print("interrupted, with", threading.active_count(), "threads")
+    """)
+    assert output.startswith("interrupted")
+    assert solver == "ECOS" or "2 threads" in output  # we did not wait for Clarabel to finish
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 @pytest.mark.parametrize("options", [{"tol": 0}, {"method": "apg", "tol": 0}])
 def test_an_interrupt_stops_a_solve_and_spoils_nothing(options):
