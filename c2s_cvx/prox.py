@@ -21,7 +21,8 @@ def group_soft_threshold(z: Array, threshold: float | Array, axis: int = -1) -> 
 
 def power_threshold(z: Array, threshold: float | Array, r: float) -> Array:
     """The prox of Σ|x|^r for 0 < r ≤ 1. Below 1 it jumps from 0, and a tie goes to 0."""
-    return np.sign(z) * _larger_root(np.abs(z), threshold, r)
+    size = np.abs(z)
+    return np.sign(z) * _larger_root(size, threshold, r) * (threshold < critical_threshold(size, r))
 
 
 def norm_power_threshold(z: Array, threshold: float | Array, p: int, r: float) -> Array:
@@ -52,16 +53,18 @@ def critical_threshold(size: Array, r: float) -> Array:
 
 
 def _larger_root(total: Array, weight: float | Array, r: float) -> Array:
-    """The larger S with S + weight·r·S^(r−1) = total, or 0 where none could beat S = 0."""
+    """The larger S with S + weight·r·S^(r−1) = total, or 0 where there is none."""
     if not 0 < r <= 1:
         raise ValueError(f"r must be above 0 and at most 1, not {r}")
     if r == 1:
         return np.maximum(total - weight, 0.0)
     # In units of the total, u + slope·u^(r−1) = 1.
-    useful = weight < critical_threshold(total, r)
+    fold = (1 - r) / (2 - r)  # the u at which the two roots meet
+    useful = weight * r < (1 - fold) * fold ** (1 - r) * total ** (2 - r)
     slope = np.where(useful, weight * r, 0.0) / np.where(useful, total, 1.0) ** (2 - r)
     root = 1.0 - slope
-    for _ in range(5):  # Newton from above, on a convex curve whose slope stays above ½
+    # Newton from above, on a convex curve. A root near the fold is slow, but never the best.
+    for _ in range(10):
         bend = slope * root ** (r - 1)
         root = root - (root + bend - 1.0) / (1.0 + (r - 1) * bend / root)
     return useful * root * total

@@ -93,7 +93,8 @@ def test_an_interrupt_gets_through_a_conic_solver(solver):
         from c2s_cvx import conic
         from tests.instances import at_fraction, rows
         wait = conic._interruptibly
-        conic._interruptibly = lambda call: threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start() or wait(call)
+        timer = threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT))
+        conic._interruptibly = lambda call: timer.start() or wait(call)
         try:
             c2s.solve(at_fraction(*rows(0, 120, (40, 40), 4, 25)), method="cvxpy", solver="{solver}")
         except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 """method="cvxpy": exact, monotone alternation over the CVXPY models, with safeguarded extrapolation."""
 
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import BlockSolution, SplitSolution, conclude, conclude_block
 from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem, block_subproblems
+from c2s_cvx.status import SolverError
 from c2s_cvx.validation import Array
 
 _MEMORY = 8  # rounds that the extrapolation looks back
@@ -35,7 +37,14 @@ def _solve(
     model: CompiledModel, subproblem: FitSubproblem, tol: float, max_iter: int | None = None
 ) -> tuple[Array, Array]:
     """The model's point, with exact zeros where they are no worse, and the sharper of two dual vectors."""
-    x, dual = model.solve(subproblem, min(1e-11, 1e-3 * tol), max_iter)
+    accuracy = min(1e-11, 1e-3 * tol)
+    x, dual = model.solve(subproblem, accuracy, max_iter)
+    # The solver's tolerance is absolute below 1, too coarse for the tiny objective of separable data.
+    share = subproblem.objective(x) / (subproblem.problem.null_objective or 1.0)
+    if share < 0.1 and subproblem.gap(x, dual) > tol * subproblem.objective(x):
+        with suppress(SolverError):
+            finer = model.solve(subproblem, max(0.1 * share * accuracy, 1e-16), max_iter)
+            x, dual = min((x, dual), finer, key=lambda pair: subproblem.gap(*pair))
     cleaned = np.where(np.abs(x) > _NEGLIGIBLE * np.abs(x).max(), x, 0.0)
     x = min(np.zeros_like(x), cleaned, x, key=subproblem.objective)
     own = subproblem.problem.loss_function.dual(subproblem.problem.rows.y, subproblem.fitted(x))
