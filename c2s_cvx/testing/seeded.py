@@ -21,12 +21,14 @@ _HOME_LOCK = threading.RLock()
 def temporary_home() -> Iterator[None]:
     """Send Hypothesis's caches to a folder that is then removed. It writes them even with no database."""
     with _HOME_LOCK, tempfile.TemporaryDirectory(prefix="c2s-cvx-") as folder:
-        previous = configuration.storage_directory(intent_to_write=False).path
+        home: Any = configuration.storage_directory(intent_to_write=False)
         configuration.set_hypothesis_home_dir(folder)
         try:
             yield
         finally:
-            configuration.set_hypothesis_home_dir(previous)
+            configuration.set_hypothesis_home_dir(
+                getattr(home, "path", home)
+            )  # a plain path in older releases
 
 
 def run(

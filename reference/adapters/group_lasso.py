@@ -26,10 +26,10 @@ def through(GroupLasso, problem, **options):
 def celer_solver(problem):
     from celer import GroupLasso
 
-    return through(GroupLasso, problem, tol=1e-10)
+    return through(GroupLasso, problem, tol=1e-10, max_epochs=2000)
 
 
 def skglm_solver(problem):
     from skglm import GroupLasso
 
-    return through(GroupLasso, problem, tol=1e-10)
+    return through(GroupLasso, problem, tol=1e-10, max_epochs=2000)
