@@ -22,6 +22,7 @@ from c2s_cvx.split.start import penalty_scale
 from c2s_cvx.validation import Array, choice, count, float_array, number, require_size
 
 _MAX_DEFAULT_TOPICS = 20
+_MAX_DENSE_FEATURES = 100  # up to here there is little to select, and p = 2 is cheap
 _GRID = 0.4 ** np.arange(-1, 30)  # times a penalty near which the model vanishes; the search stops early
 _SEARCH_TOL, _SEARCH_SWEEPS = 1e-4, 1_000  # ranking candidates needs no more
 _CONSTANT = 30.0  # the logistic intercept's column, in standard deviations: large, so that it costs little
@@ -84,7 +85,7 @@ class _SplitEstimator(MultiOutputMixin, BaseEstimator):
         *,
         n_topics: Any = None,
         penalty: Any = None,
-        p: int = 1,
+        p: int | None = None,
         q: int = 2,
         fit_intercept: bool = True,
         standardize: bool = True,
@@ -120,7 +121,8 @@ class _SplitEstimator(MultiOutputMixin, BaseEstimator):
         number("tol", self.tol)
         count("max_iter", self.max_iter)
         sizes = read_view_sizes([X.shape[1]] if self.view_sizes is None else self.view_sizes, X.shape[1])
-        settings = _Settings(sizes, self.p, self.q, loss, bool(self.fit_intercept), bool(self.standardize))
+        p = self.p if self.p is not None else 2 if X.shape[1] <= _MAX_DENSE_FEATURES else 1
+        settings = _Settings(sizes, p, self.q, loss, bool(self.fit_intercept), bool(self.standardize))
         self._warn_of_row_numbers(X)
         training, topics = _Training(X, Y, settings), self._topic_counts(Y.shape[1])
         if self.penalty is None:
@@ -213,7 +215,8 @@ class SplitRegressor(RegressorMixin, _SplitEstimator):
     `view_sizes` cuts X's columns into consecutive views; None is one view. `penalty` is the combined
     λ1^(1/p)·λ2^(1/q)·η^(1/2): a number, a list to choose from, or None for a grid set by the data.
     `n_topics` is a number, a list to choose from, "auto" to try 1, 2, 4, …, or None for one per task, up
-    to 20. `cv` is a number of shuffled folds or a scikit-learn splitter.
+    to 20. `p` = 1 selects features and 2 keeps them all; None is 2 up to 100 features, and 1 beyond. `cv` is
+    a number of shuffled folds or a scikit-learn splitter.
 
     After `fit`: `coef_` and `intercept_` in X's units; `penalty_`, `n_topics_` and `cv_results_`; and the
     scaled `problem_` with its certified `solution_`.
@@ -244,7 +247,7 @@ class SplitClassifier(ClassifierMixin, _SplitEstimator):
         loss: str = "logistic",
         n_topics: Any = None,
         penalty: Any = None,
-        p: int = 1,
+        p: int | None = None,
         q: int = 2,
         fit_intercept: bool = True,
         standardize: bool = True,
@@ -256,7 +259,8 @@ class SplitClassifier(ClassifierMixin, _SplitEstimator):
     ) -> None:
         super().__init__(
             view_sizes, n_topics=n_topics, penalty=penalty, p=p, q=q, fit_intercept=fit_intercept,
-            standardize=standardize, cv=cv, tol=tol, max_iter=max_iter, n_jobs=n_jobs, random_state=random_state,
+            standardize=standardize, cv=cv, tol=tol, max_iter=max_iter, n_jobs=n_jobs,
+            random_state=random_state,
         )  # fmt: skip
         self.loss = loss
 

@@ -7,6 +7,7 @@ from c2s_cvx.split.landscape import Iterate, Landscape
 from c2s_cvx.split.newton import sweeps_per_newton_step
 from c2s_cvx.validation import Array
 
+_MOMENTUM = 0.9
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
 
 
@@ -27,12 +28,13 @@ class Descent:
 
     def restart(self, point: Iterate) -> None:
         """Go on from another point, with no memory of the path so far."""
-        self.point, self.streak = point, 0
+        self.point = point
         self.previous: Array | None = None
         self.anderson.forget()
 
     def step(self) -> Iterate:
-        if self.sweeps % _REFRESH == _REFRESH - 1:
+        if self.sweeps % _MOMENTUM = 0.9
+_REFRESH == _REFRESH - 1:
             self.restart(self.landscape.at(self.point.W))
         before = self.point.value
         if self.free and self.sweeps >= self.next_mixing:
@@ -72,7 +74,5 @@ class Descent:
             trial = landscape.extrapolated(proposal, state, bar)
         if trial is None and self.free and self.previous is not None:
             # Anderson's method is drawn to saddles; momentum carries the point away from them.
-            momentum = (self.streak + 2) / (self.streak + 5)
-            trial = landscape.extrapolated(state + momentum * (state - self.previous), state, bar)
-            self.streak = self.streak + 1 if trial else 0
+            trial = landscape.extrapolated(state + _MOMENTUM * (state - self.previous), state, bar)
         self.point, self.previous = trial or landscape.evaluate(state), state
