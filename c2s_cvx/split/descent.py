@@ -33,8 +33,7 @@ class Descent:
         self.anderson.forget()
 
     def step(self) -> Iterate:
-        if self.sweeps % _MOMENTUM = 0.9
-_REFRESH == _REFRESH - 1:
+        if self.sweeps % _REFRESH == _REFRESH - 1:
             self.restart(self.landscape.at(self.point.W))
         before = self.point.value
         if self.free and self.sweeps >= self.next_mixing:
