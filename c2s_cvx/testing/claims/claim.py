@@ -68,7 +68,7 @@ class Claim:
     """A true statement, as a property. With an `erratum`, it is the correction of a false one.
 
     `cases(loss)` draws what `measure` takes. `losses` is empty if the loss plays no part. A slow claim runs
-    only `share` of the examples. `stored` cases, on which the claim is nearly tight, run every time.
+    only `share` of the examples. `stored` cases, which are hard or nearly tight, run every time.
     """
 
     name: str

@@ -164,6 +164,7 @@ def balance(recipe: SplitRecipe) -> Iterator[Comparison]:
     "this package",
     "The closed-form prox of τ‖w‖_p^r is a global minimiser, though the penalty is not convex.",
     cases.seeds,
+    stored=(285,),  # for p = 1, its minimiser has a 1-norm that the scalar prox would send to 0
 )
 def proximal_step(seed: int) -> Iterator[Comparison]:
     random = np.random.default_rng(seed)
