@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 
 def alternate(instance, seed, tol=1e-5, max_rounds=2_000):
-    """(A, B, H) from a random start, once a round changes the objective by less than `tol`, as in the paper."""
+    """(A, B, H) from a random start. It stops as the paper does, at a relative change of `tol`."""
     sizes, topics, p = instance.view_sizes, instance.n_topics, instance.p
     lambda1, lambda2, eta, views = instance.lambda1, instance.lambda2, instance.eta, len(sizes)
     shared = all(X is instance.Xs[0] for X in instance.Xs)
@@ -21,7 +21,7 @@ def alternate(instance, seed, tol=1e-5, max_rounds=2_000):
         return (H @ H.T)[None] if shared else np.einsum("kt,lt->tkl", H, H)
 
     def best_A(A, B, H):
-        """Accelerated proximal gradient in W = A ∘ B, until W stops moving."""
+        """Accelerated proximal gradient in W = A ∘ B, until W stops moving or for 100 steps."""
         scales, pull = member @ B, (H @ linear).T
         step = 1 / (largest * np.maximum(np.abs(H @ H.T).sum(axis=0), 1e-100))
         shrink = step * lambda1 / np.maximum(scales**p, 1e-200)
