@@ -41,9 +41,11 @@ def _solve(
     x, dual = model.solve(subproblem, accuracy, max_iter)
     # The solver's tolerance is absolute below 1, too coarse for the tiny objective of separable data.
     share = subproblem.objective(x) / (subproblem.problem.null_objective or 1.0)
-    if share < 0.1 and subproblem.gap(x, dual) > tol * subproblem.objective(x):
+    for factor in (1e-2, 1e-4):  # finer still, and rounding makes the answer worse
+        if share >= 0.1 or subproblem.gap(x, dual) <= tol * subproblem.objective(x):
+            break
         with suppress(SolverError):
-            finer = model.solve(subproblem, max(0.1 * share * accuracy, 1e-16), max_iter)
+            finer = model.solve(subproblem, factor * accuracy, max_iter)
             x, dual = min((x, dual), finer, key=lambda pair: subproblem.gap(*pair))
     cleaned = np.where(np.abs(x) > _NEGLIGIBLE * np.abs(x).max(), x, 0.0)
     x = min(np.zeros_like(x), cleaned, x, key=subproblem.objective)

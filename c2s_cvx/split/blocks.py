@@ -30,6 +30,7 @@ def solve_block(
     assert isinstance(subproblem, FitSubproblem)
     problem, wide = subproblem.problem, subproblem.block in ("A", "W")
     expansions = (expansions or Expansions(problem)) if wide else None
+    x = min(x, np.zeros_like(x), key=subproblem.objective)  # for y = 0, only an exact zero can be certified
     best = conclude_block(subproblem, x.copy(), _own_dual(subproblem, x), tol)
     lowest, idle = best.objective, 0
     for rounds in range(1, max_iter + 1):
