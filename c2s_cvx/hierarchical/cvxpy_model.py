@@ -14,7 +14,7 @@ from c2s_cvx.validation import Array, Indices, TooLargeError
 MAX_VARIABLES = 50_000
 MAX_NONZEROS = 2_500_000
 MAX_LOGISTIC_ROWS = 50_000
-MAX_WORK = 5e9  # tasks × features³, which sets the cost of one interior-point iteration
+MAX_WORK = 1e9  # tasks × features³, which sets the cost of one interior-point iteration
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class CvxpyModel:
 
 
 def require_small(problem: HierarchicalProblem) -> None:
-    """Refuse at once what would take a conic solver many minutes."""
+    """Refuse at once what would take a conic solver more than about a minute."""
     d, logistic = problem.n_features, problem.loss == "logistic"
     rows = problem.n_rows if logistic else int(np.minimum(np.bincount(problem.task_index), d).sum())
     for what, size, limit in (
