@@ -45,7 +45,7 @@ def planted_split(
     n_topics: int = 4,
     noise: float = 1.0,
 ) -> PlantedSplit:
-    """Topic k uses a third of the features of view k fully and of view k + 1 by half; task t leans on topic t.
+    """Topic k uses a third of the features of view k and, at half weight, k + 1. Task t leans on topic t.
 
     Views and topics are counted cyclically. Designs are standard normal, and `noise` is a standard deviation.
     """
