@@ -14,7 +14,11 @@ _QUIET_SECONDS = 1.0
 def track(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
     """Yield the items; once that has taken a second, draw a bar on standard error."""
     remaining, started = iter(items), time.monotonic()
-    visible = sys.stderr is not None and sys.stderr.isatty() and threading.current_thread() is threading.main_thread()
+    visible = (
+        sys.stderr is not None
+        and sys.stderr.isatty()
+        and threading.current_thread() is threading.main_thread()
+    )
     for done, item in enumerate(remaining, 1):
         yield item
         if visible and time.monotonic() - started > _QUIET_SECONDS:

@@ -15,5 +15,7 @@ def run_jobs(
     description: str = "",
 ) -> list[Any]:
     """`function(*arguments)` for each tuple, in order, on whichever joblib backend is active."""
-    results = Parallel(n_jobs=n_jobs, return_as="generator")(delayed(function)(*job) for job in argument_tuples)
+    results = Parallel(n_jobs=n_jobs, return_as="generator")(
+        delayed(function)(*job) for job in argument_tuples
+    )
     return list(track(results, len(argument_tuples), description))

@@ -39,7 +39,7 @@ def estimate(problem: HierarchicalProblem, intercept: bool, users: bool, attribu
             parts[owner, triangles.shape[1]].append(triangles[owners == owner])
     groups = [(owner, np.concatenate(stacks)) for (owner, _), stacks in parts.items()]
     rows = np.count_nonzero(spans.root_weights(problem))
-    user = np.where(np.arange(d) < d - intercept, 0.1 / d, 0.1)
+    user = np.where(np.arange(d) < d - intercept, 0.1 / max(1, int(problem.X.any(axis=0).sum())), 0.1)
     user, attribute, noise = user * users, user * attributes, 1.0
 
     for _ in range(_ROUNDS):
