@@ -76,7 +76,8 @@ def compare(workload, loss, seed, options):
     with threadpool_limits(1):
         ours = best_time(solve)
         print(
-            f"{workload}, {loss}, seed {seed}: {ours:.3g} s; {threaded:.3g} s on all cores; {memory:.1f} × X in memory"
+            f"{workload}, {loss}, seed {seed}: {ours:.3g} s; {threaded:.3g} s on all cores; "
+            f"{memory:.1f} × X in memory"
         )
         rival, target = TARGETS[workload, loss]
         if rival not in PEERS:

@@ -50,7 +50,7 @@ def judge(inst, theta, P, U):
 def with_penalties(X, y, attribute, user, strength):
     """Penalties at `strength` times the all-zero level, in proportions that keep every block in play."""
     inst = Instance(X, y, attribute, user, (1.0, 1.0, 1.0))
-    common, shared, personal = correlations(X, y, attribute, inst.task)
+    _, shared, personal = correlations(X, y, attribute, inst.task)
     n_attributes = attribute.max() + 1
     lambda2 = strength * shared
     lambda1 = min(1.2, 0.9 * np.sqrt(n_attributes)) * lambda2
