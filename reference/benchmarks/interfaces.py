@@ -32,7 +32,7 @@ SIZES = {
     "10× features": (4, 25, 40, 120),
     "large": (10, 500, 40, 30),
 }
-PATIENCE = 30  # seconds for one call
+PATIENCE = 15  # seconds for one call
 IDS = {"attribute": "attribute", "user": "user"}
 
 
