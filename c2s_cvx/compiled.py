@@ -18,7 +18,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 # The one-letter options of BLAS and LAPACK.
-LOWER, UPPER, PLAIN, TRANSPOSED = (ord(letter) for letter in "LUNT")
+LOWER, UPPER, PLAIN, TRANSPOSED, WHOLE = (ord(letter) for letter in "LUNTA")
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:

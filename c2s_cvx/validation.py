@@ -14,6 +14,7 @@ AnyArray = TypeVar("AnyArray", bound=np.ndarray)
 EPSILON = float(np.finfo(np.float64).eps)
 MAX_ENTRIES = 1_000_000_000  # 8 GB of float64 in one array
 MAX_MAGNITUDE = 1e50  # the solvers form sixth powers, which must not overflow
+_RUN = 4096
 _REAL = (float, int, np.floating, np.integer)
 
 
@@ -65,14 +66,22 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
         raise ValueError(
             f"{name} has {given.item(index)!r} at {_place(index, columns)}: not a number"
         ) from None
-    # One pass without a temporary: NaN, infinity and huge entries all show in the sum of squares.
-    # On a long vector BLAS would start threads, which then spin against the solver's.
-    flat = array.reshape(-1)
-    if not (np.vdot(flat, flat) if flat.size < 5_000 else np.einsum("i,i", flat, flat)) <= MAX_MAGNITUDE**2:
+    # NaN, infinity and huge entries all show in the sum of squares.
+    if not _sum_of_squares(array.reshape(-1)) <= MAX_MAGNITUDE**2:
         for index in map(tuple, np.argwhere(~(np.abs(array) <= MAX_MAGNITUDE))[:1]):
             need = f"at most {MAX_MAGNITUDE:g} in size" if np.isfinite(array[index]) else "finite"
             raise ValueError(f"{name} has {array[index]} at {_place(index, columns)}: values must be {need}")
     return frozen(array)
+
+
+def _sum_of_squares(flat: Array) -> float:
+    """In short runs: on a long one BLAS would start threads, which then spin against the solver's."""
+    rest = flat[len(flat) - len(flat) % _RUN :]
+    if len(flat) < _RUN:
+        return float(np.vdot(rest, rest))
+    runs = flat[: len(flat) - len(rest)].reshape(-1, _RUN)
+    with np.errstate(all="ignore"):
+        return float(np.vecdot(runs, runs).sum() + np.vdot(rest, rest))
 
 
 def _is_number(cell: Any) -> bool:

@@ -9,7 +9,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx import conic
-from c2s_cvx.hierarchical.fast import task_kernels
+from c2s_cvx.hierarchical.fast import compression_kernels
 from tests.instances import METHODS, at_fraction, oracle_objective, rows
 
 X, Y, ATTRIBUTE, USER = rows()
@@ -217,8 +217,10 @@ def test_a_path_compresses_once_and_matches_single_solves(monkeypatch):
         (0, 5, 5),
     ]
     expected = [c2s.solve(PROBLEM.replace(lambdas=lambdas)).objective for lambdas in grid]
-    calls, compress = [], task_kernels.compress
-    monkeypatch.setattr(task_kernels, "compress", lambda *arguments: calls.append(1) or compress(*arguments))
+    calls, compress = [], compression_kernels.compress
+    monkeypatch.setattr(
+        compression_kernels, "compress", lambda *arguments: calls.append(1) or compress(*arguments)
+    )
     path = c2s.solve_path(PROBLEM, grid)
     assert [solution.objective for solution in path] == pytest.approx(expected, rel=2e-8)
     assert len(calls) == 1

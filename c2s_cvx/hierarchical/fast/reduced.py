@@ -3,16 +3,18 @@
 Everything here is in the units of X·diag(s), where U's penalty is the plain norm.
 """
 
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from c2s_cvx.hierarchical import spans
-from c2s_cvx.hierarchical.fast import task_kernels
+from c2s_cvx.hierarchical.fast import compression_kernels, curvature_kernel, task_kernels
 from c2s_cvx.hierarchical.problem import HierarchicalProblem
 from c2s_cvx.threads import spread
 from c2s_cvx.validation import Array, Indices
 
+_SHORT_CUT_FEATURES = range(16, 80)  # where rotating every tall task at once beats waiting to see
 _PIECE_WORK = 4e7  # operations: worth a thread's start-up, and over soon enough for Ctrl-C
 
 
@@ -46,7 +48,7 @@ class Reduced:
         self.tasks = *fixed, self.band, self.state, self.users, self.residual
         self.load_pieces = self.pieces = [(0, tasks)]
         self.attribute_pieces = [(0, problem.n_attributes)]
-        if problem.n_rows * d * (d + 100) > 2 * _PIECE_WORK:
+        if problem.n_rows * d * (d + 100) > 4 * _PIECE_WORK:
             kept = np.diff(self.slots)
             self.load_pieces = _pieces(sizes[1:] * d * (kept / 2 + 50))
             self.pieces = _pieces(kept * d * (kept / 4 + 50))
@@ -54,25 +56,42 @@ class Reduced:
                 np.add.reduceat(kept, problem.first_tasks) * d * (min(d, 200) / 2 + 50)
             )
 
+    @cached_property
+    def in_order(self) -> bool:
+        """Whether the problem's rows are sorted by task."""
+        return not np.count_nonzero(self.order[1:] < self.order[:-1])
+
     def load(self, roots: Array, targets: Array, careful: bool) -> None:
         """Take the loss ‖roots ∘ (targets − Xw)‖². `careful` is slower, and forms no Gram matrix."""
         self.users[:, 2] = careful
         if careful:
             self._load_by_svd(roots, targets)
         else:
-            self.constant = sum(spread(self._compress, self.load_pieces, roots, targets))
+            # Reading X in place pays unless the problem is tiny, or a task is too tall to stay in the cache.
+            large = self.problem.n_rows > 1000 and self.tallest < 2000
+            plain = (
+                large and self.problem.feature_scales is None and self.in_order and bool((roots == 1).all())
+            )
+            self.constant = sum(spread(self._compress, self.load_pieces, roots, targets, plain))
 
-    def _compress(self, first: int, last: int, roots: Array, targets: Array) -> float:
-        X = self.problem.X
-        width = X.shape[1] + 1 if self.tallest > X.shape[1] else 0
-        scratch = (
-            np.empty((min(self.tallest + 1, 512), width)),
-            np.empty((width, width)),
-            np.empty(width + 1, np.int32),
+    def _compress(self, first: int, last: int, roots: Array, targets: Array, plain: bool) -> float:
+        """Load these tasks. Returns the part of their loss that no weights can remove."""
+        X, d = self.problem.X, self.problem.n_features
+        tasks, tall = (self.starts, self.slots, self.rows, self.targets), self.tallest > d
+        buffer = np.empty((min(self.tallest, 512) * tall, d + 1))
+        total = compression_kernels.compress(
+            first, last, X, targets, roots, self.scales, plain, self.order, *tasks, buffer
         )
-        layout = self.order, self.starts, self.slots
-        return task_kernels.compress(
-            first, last, X, targets, roots, self.scales, *layout, self.rows, self.targets, *scratch
+        if not tall:
+            return 0.0
+        squares, work = self.scratch if len(self.load_pieces) == 1 else map(np.empty_like, self.scratch)
+        if d in _SHORT_CUT_FEATURES:
+            task_kernels.rotate_grams(first, last, *tasks, self.users, self.band, squares, work)
+        pivots = np.empty(d + 2, np.int32)
+        return max(
+            total
+            - compression_kernels.factor_grams(first, last, *tasks, self.users, squares[0], work, pivots),
+            0.0,
         )
 
     def _load_by_svd(self, roots: Array, targets: Array) -> None:
@@ -121,7 +140,9 @@ class Reduced:
         def fill(first: int, last: int) -> None:
             tasks = self.rows, self.slots, self.task_starts, self.state, self.users
             whitened = np.empty((len(self.scratch[1]), len(features)))
-            task_kernels.curvature(first, last, *tasks, features, damping, gram, out, whitened)
+            curvature_kernel.curvature(
+                first, last, *tasks, features, damping, gram, out, whitened, np.empty(len(whitened))
+            )
 
         spread(fill, self.attribute_pieces)
 

@@ -90,7 +90,7 @@ def _first_order(
         return blocks, fitted, [objective], 1.0
     reduced, d, count = descent.reduced, problem.n_features, problem.n_attributes
     scales, order, starts = reduced.scales, reduced.order, reduced.starts
-    X = problem.X if (order[1:] > order[:-1]).all() else frozen(problem.X[order])
+    X = problem.X if reduced.in_order else frozen(problem.X[order])
     weight = np.ones(len(X)) if problem.sample_weight is None else problem.sample_weight[order]
     spread = np.einsum("ij,ij->j", X, X) * scales * scales / (4 * len(X))
     totals = np.add.reduceat(weight, starts[:-1])

@@ -1,4 +1,4 @@
-"""Kernels over tasks: compress each to at most d rows, and eliminate its u exactly.
+"""Kernels that eliminate each task's u exactly.
 
 Task t owns rows `slots[t]:slots[t + 1]` of `rows` (B) and `targets` (z). Once it first turns active, they
 are rotated so that T = BBᵀ is tridiagonal, which takes a third of the time of an eigendecomposition and
@@ -11,86 +11,67 @@ For v = θ + p_a and ρ = z − Bv, the best u is ηBᵀr with residual r = (I +
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from c2s_cvx.compiled import LOWER, PLAIN, TRANSPOSED, UPPER, fortran, lean_kernel, lean_subroutine
-from c2s_cvx.validation import EPSILON, Array, Indices
+from c2s_cvx.compiled import PLAIN, TRANSPOSED, UPPER, WHOLE, fortran, lean_kernel, lean_subroutine
+from c2s_cvx.validation import Array, Indices
 
-dgemm, dgemv, dsyrk, dcopy, dtrsv = (
-    fortran("blas", name) for name in ("dgemm", "dgemv", "dsyrk", "dcopy", "dtrsv")
-)
-dpstrf, dsytrd, dorgtr, dlaset = (
-    fortran("lapack", name) for name in ("dpstrf", "dsytrd", "dorgtr", "dlaset")
-)
+dgemm, dgemv, dsyrk, dcopy = (fortran("blas", name) for name in ("dgemm", "dgemv", "dsyrk", "dcopy"))
+dsytrd, dorgtr, dlaset = (fortran("lapack", name) for name in ("dsytrd", "dorgtr", "dlaset"))
 
-_ALL = ord("A")
 _LAPACK_ROWS = 128  # below this, our own tridiagonalisation is up to three times as fast as LAPACK's
 
 
 @lean_kernel
-def compress(
+def rotate_grams(
     first: int,
     last: int,
-    X: Array,
-    y: Array,
-    roots: Array,
-    scales: Array,
-    order: Indices,
     starts: Indices,
     slots: Indices,
     rows: Array,
     targets: Array,
-    buffer: Array,
-    gram: Array,
-    pivots: NDArray[np.int32],
-) -> float:
-    """Fill B and z from the weighted, scaled raw rows. Returns the loss that no weights can remove.
+    users: Array,
+    band: Array,
+    squares: Array,
+    work: Array,
+) -> None:
+    """A short cut from Gram matrices straight to rotated rows, taken until one is ill-conditioned.
 
-    A task with more rows than features is replaced by the pivoted Cholesky factor of its Gram matrix.
-    `buffer` (at least 3 rows) and `gram` are scratch space, d + 1 wide; `pivots` has d + 2 entries.
+    If QGQᵀ = LLᵀ is tridiagonal, then B = LᵀQ has BᵀB = G, and BBᵀ = LᵀL is tridiagonal too.
     """
-    d, constant = X.shape[1], 0.0
-    width = d + 1
+    d, square, stride = rows.shape[1], squares[0], squares.shape[2]
+    diagonal, below, rotated = work[1], work[2], work[3]
     for t in range(first, last):
-        slot, size, filled = slots[t], starts[t + 1] - starts[t], 0
-        for k in range(size):
-            i = order[starts[t] + k]
-            out, source, root = (rows[slot + k] if size <= d else buffer[filled]), X[i], roots[i]
-            for j in range(d):
-                out[j] = root * scales[j] * source[j]
-            if size <= d:
-                targets[slot + k] = root * y[i]
-                continue
-            out[d] = root * y[i]
-            filled += 1
-            if filled == len(buffer) or k == size - 1:
-                dsyrk(
-                    UPPER, PLAIN, width, filled, 1.0, buffer, width, 0.0 if k < filled else 1.0, gram, width
-                )
-                filled = 0
-        if size <= d:
+        if starts[t + 1] - starts[t] <= d:
             continue
-        # With a unit diagonal, the rank does not depend on the columns' units.
-        inverse, lengths, z = buffer[0], buffer[2], targets[slot:]
+        slot, trace = slots[t], 0.0
+        dlaset(WHOLE, (d + 3) & ~3, (d + 3) & ~3, 0.0, 0.0, square, stride)
         for j in range(d):
-            line = gram[j]
-            lengths[j] = math.sqrt(line[j])
-            inverse[j] = own = 1.0 / lengths[j] if lengths[j] > 0 else 0.0
-            for k in range(j + 1):
-                line[k] *= own * inverse[k]
-        dpstrf(UPPER, d, gram, width, pivots, pivots[d:], 8 * EPSILON * d, buffer, pivots[d + 1 :])
-        rank, rest = pivots[d], gram[d, d]
-        dlaset(_ALL, d, d, 0.0, 0.0, rows[slot], d)
-        for j in range(d):
-            column, line, block = pivots[j] - 1, gram[j], rows[slot:]
-            z[j] = gram[d, column] / lengths[column] if j < rank else 0.0
-            for k in range(j + 1 if j < rank else rank):
-                block[k, column] = line[k] * lengths[column]
-        dtrsv(UPPER, TRANSPOSED, PLAIN, rank, gram, width, z, 1)
-        for k in range(rank):
-            rest -= z[k] * z[k]
-        constant += float(rest) if rest > 0 else 0.0
-    return constant
+            dcopy(j + 1, rows[slot + j], 1, square[j], 1)
+            trace += square[j, j]
+        _tridiagonalise(d, square, squares[1], diagonal, below, work[0])
+        below[d - 1] = above = 0.0
+        for k in range(d):
+            if not diagonal[k] - above * above > 1e-5 * trace:
+                return
+            diagonal[k] = math.sqrt(diagonal[k] - above * above)
+            below[k] = above = below[k] / diagonal[k]
+        dgemv(TRANSPOSED, d, d, 1.0, square, stride, targets[slot:], 1, 0.0, rotated, 1)
+        carried = 0.0
+        for k in range(d):
+            following = k + 1 if k + 1 < d else k
+            row, line, other, own, shared = (
+                rows[slot + k],
+                square[k],
+                square[following],
+                diagonal[k],
+                below[k],
+            )
+            for j in range(d):
+                row[j] = own * line[j] + shared * other[j]
+            targets[slot + k] = (rotated[k] - carried) / own
+            carried = shared * targets[slot + k]
+            band[0, slot + k], band[1, slot + k] = own * own + shared * shared, shared * diagonal[following]
+        users[t, 2] = 1.0
 
 
 @lean_subroutine
@@ -138,7 +119,7 @@ def _tridiagonalise(
                 line[j] -= left * work[j] + right * vector[j]
         diagonal[k - 1] = square[k - 1, k - 1]
     padded = (size + 3) & ~3
-    dlaset(_ALL, padded, padded, 0.0, 1.0, square, square.shape[1])
+    dlaset(WHOLE, padded, padded, 0.0, 1.0, square, square.shape[1])
     for k in range(1, size):
         padded, vector = (k + 3) & ~3, reflectors[k]
         _product(square, padded, vector, work)
@@ -161,7 +142,7 @@ def _rotate(
 ) -> None:
     """Rotate one task's B, z and ρ so that BBᵀ is tridiagonal."""
     d, square, stride, padded = rows.shape[1], squares[0], squares.shape[2], (size + 3) & ~3
-    dlaset(_ALL, padded, padded, 0.0, 0.0, square, stride)
+    dlaset(WHOLE, padded, padded, 0.0, 0.0, square, stride)
     dsyrk(UPPER, TRANSPOSED, size, d, 1.0, rows[slot], d, 0.0, square, stride)
     if size < _LAPACK_ROWS:
         _tridiagonalise(size, square, squares[1], band[0, slot:], band[1, slot:], work[0])
@@ -309,80 +290,6 @@ def evaluate(
         for k in range(size):
             loss += residual[slot + k] * residual[slot + k]
     return loss, penalty
-
-
-@lean_kernel
-def curvature(
-    first: int,
-    last: int,
-    rows: Array,
-    slots: Indices,
-    task_starts: Indices,
-    state: Array,
-    users: Array,
-    features: Indices,
-    damping: float,
-    gram: bool,
-    out: Array,
-    whitened: Array,
-) -> None:
-    """The Hessian H_a = SᵀS of attributes first…last − 1 on `features`, at the point last evaluated.
-
-    With `gram`, `out` is [H_0, H_1, …]; otherwise it is Sᵀ, with the columns of B's rows. `damping` = 1
-    ignores that u can grow along itself at constant cost, which majorises; 0 gives the true Hessian.
-    `whitened` is scratch space for one task's rows of S, and one row more.
-    """
-    width, stride = len(features), out.shape[1]
-    along = whitened[-1]
-    for a in range(first, last):
-        for t in range(task_starts[a], task_starts[a + 1]):
-            slot, size = slots[t], slots[t + 1] - slots[t]
-            if width == rows.shape[1]:
-                dcopy(size * width, rows[slot], 1, whitened, 1)
-            else:
-                for k in range(size):
-                    source, row = rows[slot + k], whitened[k]
-                    for j in range(width):
-                        row[j] = source[np.uintp(features[j])]
-            if users[t, 0] > 0:
-                for j in range(width):
-                    along[j] = state[1, slot] * state[2, slot] * whitened[0, j]
-                for k in range(1, size):
-                    row, above = whitened[k], whitened[k - 1]
-                    factor, weight = state[0, slot + k], state[1, slot + k] * state[2, slot + k]
-                    for j in range(width):
-                        row[j] -= factor * above[j]
-                        along[j] += weight * row[j]
-                removed = 1.0 - math.sqrt(1.0 - users[t, 1] * (1.0 - damping))
-                for k in range(size):
-                    row, root, weight = (
-                        whitened[k],
-                        math.sqrt(state[1, slot + k]),
-                        removed * state[2, slot + k],
-                    )
-                    for j in range(width):
-                        row[j] = root * (row[j] - weight * along[j])
-            if gram:
-                dsyrk(
-                    LOWER,
-                    PLAIN,
-                    width,
-                    size,
-                    2.0,
-                    whitened,
-                    width,
-                    0.0 if t == task_starts[a] else 1.0,
-                    out[0, a * width :],
-                    stride,
-                )
-            else:
-                for j in range(width):
-                    for k in range(size):
-                        out[j, slot + k] = math.sqrt(2.0) * whitened[k, j]
-        if gram:
-            for j in range(width):
-                for k in range(j):
-                    out[j, a * width + k] = out[k, a * width + j]
 
 
 @lean_kernel
