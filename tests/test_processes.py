@@ -72,7 +72,8 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
         import numpy as np, c2s_cvx as c2s
         from c2s_cvx.hierarchical.fast import task_kernels
         from tests.instances import at_fraction, rows
-        for shape in [(1, (1, 2), 1, 1), (5, (1, 12), 7, 2), (70, (2, 9), 2, 2), (17, (600, 700), 1, 2), (130, (128, 135), 1, 2)]:
+        shapes = [(1, (1, 2), 1, 1), (5, (1, 12), 7, 2), (70, (2, 9), 2, 2), (17, (600, 700), 1, 2)]
+        for shape in [*shapes, (130, (128, 135), 1, 2)]:
             X, y, attribute, user = rows(0, *shape)
             for options in ({}, {"loss": "logistic", "user_ridge": 0.1, "attribute_ridge": 0.1}):
                 assert c2s.solve(at_fraction(X, np.sign(y), attribute, user, **options)).status == "optimal"

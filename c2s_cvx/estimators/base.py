@@ -55,8 +55,8 @@ class HierarchicalEstimator(BaseEstimator):
             if named := [name for name in ids if isinstance(name, str)]:
                 raise ValueError(
                     f"X has no column {named[0]!r}: it is an array, not a data frame. If an earlier "
-                    "pipeline step "
-                    "made it, pass the id columns through and call set_output(transform='pandas')"
+                    "pipeline step made it, pass the id columns through and call "
+                    "set_output(transform='pandas')"
                 )
             validation.require_size("X", getattr(X, "shape", ()))
             text = ids and isinstance(X, list)  # NumPy would turn every cell of such rows into text
