@@ -1,6 +1,7 @@
 """Small seeded inputs, and the bridge to the oracle."""
 
 import warnings
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ METHODS = {
     "ecos": {"method": "cvxpy", "solver": "ecos"},
     "apg": {"method": "apg"},
 }
+if not find_spec("ecos"):  # it is optional where it has no wheel
+    del METHODS["ecos"]
+EXACT = [name for name in METHODS if name != "apg"]
 
 
 def rows(seed=0, features=4, sizes=(6, 12), attributes=2, users=3):

@@ -88,6 +88,7 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
 @pytest.mark.parametrize("solver", ["CLARABEL", "ECOS"])
 def test_an_interrupt_gets_through_a_conic_solver(solver):
+    pytest.importorskip(solver.lower())
     # Without an interrupt this solve takes several seconds, so it is still running when the signal comes.
     output = python(f"""
         import os, signal, threading, c2s_cvx as c2s

@@ -166,7 +166,7 @@ def test_solve_says_what_it_used_and_its_methods_agree(run, tmp_path):
         "--method",
         "all",
         "--solver",
-        "ecos",
+        "clarabel",
         "--features",
         "heel",
         "colour",

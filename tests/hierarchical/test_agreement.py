@@ -6,7 +6,7 @@ from hypothesis import given, settings, strategies
 
 import c2s_cvx as c2s
 from c2s_cvx.testing.strategies import hierarchical_problems
-from tests.instances import METHODS, at_fraction, oracle_objective, rows
+from tests.instances import EXACT, METHODS, at_fraction, oracle_objective, rows
 
 EVERYTHING = {"infinite_lambdas": True, "sample_weights": True, "extensions": True}
 
@@ -24,18 +24,18 @@ def assert_all_reach_the_optimum(problem, methods):
 @settings(max_examples=80)
 @given(hierarchical_problems(infinite_lambdas=True, min_fraction=1e-5))
 def test_the_papers_model(problem):
-    assert_all_reach_the_optimum(problem, ("fast", "clarabel", "ecos"))
+    assert_all_reach_the_optimum(problem, EXACT)
 
 
 @given(hierarchical_problems(**EVERYTHING))
 def test_weights_scales_and_ridges(problem):
-    assert_all_reach_the_optimum(problem, ("fast", "clarabel", "ecos"))
+    assert_all_reach_the_optimum(problem, EXACT)
 
 
 @settings(max_examples=60)
 @given(hierarchical_problems(**EVERYTHING, loss="logistic", min_fraction=1e-5))
 def test_logistic_loss(problem):
-    assert_all_reach_the_optimum(problem, ("fast", "clarabel", "ecos"))
+    assert_all_reach_the_optimum(problem, EXACT)
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
@@ -70,7 +70,7 @@ def test_the_fast_solvers_paths_for_larger_problems(
     )
 
 
-@pytest.mark.parametrize("method", ["fast", "clarabel", "ecos"])
+@pytest.mark.parametrize("method", EXACT)
 def test_zeros_are_exact_and_agree(method):
     problem = at_fraction(*rows(3, 8), (0.1, 0.15, 0.22))
     solution = c2s.solve(problem, **METHODS[method])

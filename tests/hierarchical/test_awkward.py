@@ -10,14 +10,12 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx import conic
 from c2s_cvx.hierarchical.fast import compression_kernels
-from tests.instances import METHODS, at_fraction, oracle_objective, rows
+from tests.instances import EXACT, METHODS, at_fraction, oracle_objective, rows
 
 X, Y, ATTRIBUTE, USER = rows()
 PROBLEM = at_fraction(X, Y, ATTRIBUTE, USER)
 every_method = pytest.mark.parametrize("options", METHODS.values(), ids=METHODS)
-exact_methods = pytest.mark.parametrize(
-    "options", [METHODS[name] for name in ("fast", "clarabel", "ecos")], ids=str
-)
+exact_methods = pytest.mark.parametrize("options", [METHODS[name] for name in EXACT], ids=str)
 
 
 def assert_optimal(problem, options):
