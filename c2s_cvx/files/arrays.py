@@ -133,7 +133,7 @@ def _read_mat(stream: BinaryIO, names: Container[str] | None) -> dict[str, np.nd
 
 def _from_matlab(name: str, value: Any) -> np.ndarray:
     if hasattr(value, "toarray"):
-        value.check_format()
+        value.tocsc().check_format()
         return value.toarray()
     if value.dtype.kind == "U":  # the rows of a char matrix are padded with blanks
         return (
