@@ -11,6 +11,7 @@ from c2s_cvx.files import layout
 from c2s_cvx.hierarchical.penalties import suggest_lambdas
 from c2s_cvx.hierarchical.problem import HierarchicalProblem, Lambdas
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.start import penalty_scale
 from c2s_cvx.validation import float_array
 
 if TYPE_CHECKING:
@@ -188,7 +189,10 @@ def split(
             Y = layout.oriented(Y, (len(X), 1))
             if standardize:
                 X = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), np.inf)
-            base = SplitProblem(X, Y, view_sizes, n_topics=min(Y.shape[-1], 10))
+            base = SplitProblem(X, Y, view_sizes, n_topics=min(Y.shape[-1], 10), p=p or 1, q=q or 2)
+        # Well below the penalty at which the model vanishes, and rounded so that it prints in full.
+        each = base.with_combined_penalty(0.01 * penalty_scale(base) or 1.0).eta
+        base = base.with_penalties(*[float(f"{each:.3g}")] * 3)
     kept = {name: getattr(base, name) for name in ("n_topics", "lambda1", "lambda2", "eta", "p", "q", "loss")}
     shared, ys = base.rows.shared, base.ys
     problem = SplitProblem(
