@@ -1,5 +1,6 @@
 """Running a CVXPY problem on a named conic solver, without believing what the solver says."""
 
+import signal
 import threading
 import warnings
 from collections.abc import Callable
@@ -87,6 +88,12 @@ def _interruptibly(call: Callable[[], Any]) -> Any:
 
     worker = threading.Thread(target=work, daemon=True)
     worker.start()
+    handler = (
+        signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
+    )
     while worker.is_alive():
-        worker.join(0.1)  # on Windows a wait without a time-out ignores Ctrl-C
+        worker.join(0.02)
+        # ECOS installs a handler of its own, and near the optimum it reports an interrupt as success.
+        if handler is not None:
+            signal.signal(signal.SIGINT, handler)
     return future.result()

@@ -89,13 +89,13 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
 @pytest.mark.parametrize("solver", ["CLARABEL", "ECOS"])
 def test_an_interrupt_gets_through_a_conic_solver(solver):
     pytest.importorskip(solver.lower())
-    # Without an interrupt this solve takes several seconds, so it is still running when the signal comes.
+    # Without an interrupt this solve takes over a second, so it is still running when the signal comes.
     output = python(f"""
         import os, signal, threading, c2s_cvx as c2s
         from c2s_cvx import conic
         from tests.instances import at_fraction, rows
         wait = conic._interruptibly
-        timer = threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT))
+        timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
         conic._interruptibly = lambda call: timer.start() or wait(call)
         try:
             c2s.solve(at_fraction(*rows(0, 120, (40, 40), 4, 25)), method="cvxpy", solver="{solver}")
