@@ -100,7 +100,8 @@ def test_an_interrupt_gets_through_a_conic_solver(solver):
         try:
             c2s.solve(at_fraction(*rows(0, 120, (40, 40), 4, 25)), method="cvxpy", solver="{solver}")
         except KeyboardInterrupt:
-            print("interrupted, with", threading.active_count(), "threads")
+            print("interrupted, with", threading.active_count(), "threads", flush=True)
+        os._exit(0)  # the abandoned solve can abort the interpreter's shutdown: see docs/limits.md
     """)
     assert output.startswith("interrupted")
     assert solver == "ECOS" or "2 threads" in output  # we did not wait for Clarabel to finish
