@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-_MODELS = {"HierarchicalProblem": "hierarchical", "SplitProblem": "split", "Subproblem": "split"}
+_MODELS = {"HierarchicalProblem": "convex", "SplitProblem": "split", "Subproblem": "split"}
 
 
 @cache

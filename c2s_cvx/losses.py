@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.validation import Array
+from c2s_cvx._support.validation import Array
 
 _TINY = float(np.finfo(np.float64).tiny)
 

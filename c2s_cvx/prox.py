@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from c2s_cvx.validation import Array, choice
+from c2s_cvx._support.validation import Array, choice
 
 
 def soft_threshold(z: Array, threshold: float | Array) -> Array:

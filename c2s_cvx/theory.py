@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from c2s_cvx.hierarchical import spans
-from c2s_cvx.hierarchical.problem import HierarchicalProblem, Lambdas
-from c2s_cvx.validation import Array, count, float_array, number
+from c2s_cvx._support.validation import Array, count, float_array, number
+from c2s_cvx.convex import spans
+from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
 
 
 class ErrorBounds(NamedTuple):

@@ -8,7 +8,7 @@ from matplotlib.text import Text
 
 import c2s_cvx as c2s
 from c2s_cvx import plots
-from c2s_cvx.testing.recipes import HierarchicalRecipe
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 
 TEXTS = [r"$\broken{x$", "_a", "=1+1"]
 

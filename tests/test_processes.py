@@ -70,7 +70,7 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
     output = python(
         """
         import numpy as np, c2s_cvx as c2s
-        from c2s_cvx.hierarchical.fast import task_kernels
+        from c2s_cvx.convex.solvers.three_level import task_kernels
         from tests.instances import at_fraction, rows
         shapes = [(1, (1, 2), 1, 1), (5, (1, 12), 7, 2), (70, (2, 9), 2, 2), (17, (600, 700), 1, 2)]
         for shape in [*shapes, (130, (128, 135), 1, 2)]:
@@ -92,7 +92,7 @@ def test_an_interrupt_gets_through_a_conic_solver(solver):
     # Without an interrupt this solve takes over a second, so it is still running when the signal comes.
     output = python(f"""
         import os, signal, threading, c2s_cvx as c2s
-        from c2s_cvx import conic
+        from c2s_cvx._support import conic
         from tests.instances import at_fraction, rows
         wait = conic._interruptibly
         timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))

@@ -16,7 +16,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Prove an answer right or wrong, and say what is wrong with it."""
-    from c2s_cvx.testing.checking import check
+    from c2s_cvx.testing.verdicts.checking import check
 
     report = check(problem, answer, tol, exact=exact)
     if as_json:

@@ -43,8 +43,8 @@ def command(
 ) -> None:
     """Run a solver on hard problems, and shrink a failure to a small one."""
     from c2s_cvx.files.arrays import suffix_of
-    from c2s_cvx.testing.crosschecking import crosscheck
-    from c2s_cvx.testing.program import Program
+    from c2s_cvx.testing.crosschecks.crosschecking import crosscheck
+    from c2s_cvx.testing.crosschecks.program import Program
 
     if (solver is None) == (program is None):
         raise ValueError("give either module:function or --command 'prog {problem} {answer}'")

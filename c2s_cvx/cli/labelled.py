@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.cli import options
 from c2s_cvx.estimators import columns
 from c2s_cvx.files.tables import Dialect, read_table
-from c2s_cvx.validation import Array
 
 
 @dataclass(frozen=True)

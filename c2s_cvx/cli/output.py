@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from c2s_cvx.text import printable
+from c2s_cvx._support.text import printable
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from c2s_cvx import datasets, files
+from c2s_cvx._support.validation import float_array
+from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
+from c2s_cvx.convex.suggestion import suggest_lambdas
 from c2s_cvx.files import layout
-from c2s_cvx.hierarchical.penalties import suggest_lambdas
-from c2s_cvx.hierarchical.problem import HierarchicalProblem, Lambdas
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.start import penalty_scale
-from c2s_cvx.validation import float_array
 
 if TYPE_CHECKING:
     from c2s_cvx.cli.labelled import Labelled
@@ -98,9 +98,9 @@ def from_table(
     loss: str | None,
 ) -> Setup:
     """A table's columns as they are, unscaled, with indicators for text."""
+    from c2s_cvx._support.labels import two_classes
     from c2s_cvx.estimators import columns
     from c2s_cvx.estimators.encoding import Encoding
-    from c2s_cvx.labels import two_classes
 
     if attribute is None or user is None:
         raise ValueError(

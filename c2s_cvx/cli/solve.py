@@ -106,13 +106,13 @@ def _run(
 ) -> tuple[list[Any], list[dict[str, Any]]]:
     import numpy as np
 
+    from c2s_cvx._support.validation import TooLargeError
     from c2s_cvx.api import solve
-    from c2s_cvx.validation import TooLargeError
 
     if (
         "cvxpy" in methods
     ):  # a wrong name should not wait for the other methods, nor the import count as solving
-        from c2s_cvx.conic import solver_name
+        from c2s_cvx._support.conic import solver_name
 
         solver_name(solver)
     solutions, rows = [], []

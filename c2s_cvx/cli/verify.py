@@ -30,7 +30,7 @@ def command(
     A true claim must hold on every example. For one that is false as printed, the counterexample must
     still refute it and the correction must hold. Name a claim to see it in full.
     """
-    from c2s_cvx.progress import track
+    from c2s_cvx._support.progress import track
     from c2s_cvx.testing.claims import select
 
     claims = select(names or (), loss)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
-from c2s_cvx.validation import Array, Indices, count
+from c2s_cvx._support.validation import Array, Indices, count
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
 
 
 @dataclass(frozen=True, eq=False)

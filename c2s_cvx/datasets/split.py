@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array, count, number, require_size
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.validation import Array, count, number, require_size
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,18 +10,18 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from c2s_cvx import validation
+from c2s_cvx._support import validation
+from c2s_cvx._support.labels import encode_integers
+from c2s_cvx._support.threads import own_threads
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.methods import solve
 from c2s_cvx.estimators import columns
 from c2s_cvx.estimators.effects import Effects, Scaling
 from c2s_cvx.estimators.encoding import Encoding, require_columns
 from c2s_cvx.estimators.folds import WithinTaskKFold, assign_folds
 from c2s_cvx.estimators.summary import Summary
 from c2s_cvx.estimators.tuning import Candidate, Search, Split
-from c2s_cvx.hierarchical.methods import solve
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
-from c2s_cvx.labels import encode_integers
-from c2s_cvx.threads import own_threads
-from c2s_cvx.validation import Array, Indices
 
 
 class HierarchicalEstimator(BaseEstimator):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from c2s_cvx.labels import encode
-from c2s_cvx.validation import MAX_MAGNITUDE, Array, Indices
+from c2s_cvx._support.labels import encode
+from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, Indices
 
 # Numbers as people dress them: 1,5  1 200  $12  15%  3 kg  (3)  <0.1
 _NUMBER_LIKE = re.compile(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.hierarchical.row_kernels import fitted_values
-from c2s_cvx.hierarchical.solution import Solution
-from c2s_cvx.validation import Array, Indices, frozen
+from c2s_cvx._support.validation import Array, Indices, frozen
+from c2s_cvx.convex.rows.kernels import fitted_values
+from c2s_cvx.convex.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)

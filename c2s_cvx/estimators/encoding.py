@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, TooLargeError, require_size
 from c2s_cvx.estimators import columns
-from c2s_cvx.validation import MAX_MAGNITUDE, Array, TooLargeError, require_size
 
 MAX_LEVELS = 1_000
 

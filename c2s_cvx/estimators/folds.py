@@ -8,10 +8,10 @@ import pandas as pd
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
+from c2s_cvx._support.labels import encode
+from c2s_cvx._support.validation import Indices, count, require_length
 from c2s_cvx.estimators import columns
 from c2s_cvx.estimators.encoding import require_columns
-from c2s_cvx.labels import encode
-from c2s_cvx.validation import Indices, count, require_length
 
 
 def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:

@@ -7,10 +7,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from c2s_cvx._support.labels import two_classes
+from c2s_cvx._support.validation import Array, float_array
 from c2s_cvx.estimators.base import HierarchicalEstimator
-from c2s_cvx.labels import two_classes
 from c2s_cvx.losses import sigmoid
-from c2s_cvx.validation import Array, float_array
 
 
 class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):

@@ -5,7 +5,7 @@ from typing import Any
 
 from joblib import Parallel, delayed
 
-from c2s_cvx.progress import track
+from c2s_cvx._support.progress import track
 
 
 def run_jobs(

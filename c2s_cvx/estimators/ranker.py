@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from c2s_cvx._support.validation import Array, float_array, row_weights
 from c2s_cvx.estimators import columns
 from c2s_cvx.estimators.encoding import require_columns
 from c2s_cvx.estimators.hierarchical import Probabilities
-from c2s_cvx.validation import Array, float_array, row_weights
 
 
 class HierarchicalRanker(Probabilities):

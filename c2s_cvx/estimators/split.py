@@ -13,13 +13,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from c2s_cvx._support.validation import Array, choice, count, float_array, number, require_size
 from c2s_cvx.estimators.parallel import run_jobs
 from c2s_cvx.losses import SMOOTH_LOSSES, sigmoid, softplus
 from c2s_cvx.split.fast import FastSolver
 from c2s_cvx.split.methods import solve
 from c2s_cvx.split.problem import SplitProblem, read_view_sizes
 from c2s_cvx.split.start import penalty_scale
-from c2s_cvx.validation import Array, choice, count, float_array, number, require_size
 
 _MAX_DEFAULT_TOPICS = 20
 _MAX_DENSE_FEATURES = 100  # up to here there is little to select, and p = 2 is cheap

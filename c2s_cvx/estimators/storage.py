@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from c2s_cvx._support.validation import float_array
 from c2s_cvx.estimators.effects import Effects
 from c2s_cvx.estimators.encoding import Encoding
 from c2s_cvx.estimators.hierarchical import HierarchicalClassifier, HierarchicalRegressor
 from c2s_cvx.estimators.ranker import HierarchicalRanker
 from c2s_cvx.files import layout
 from c2s_cvx.files.arrays import FilePath
-from c2s_cvx.validation import float_array
 
 KINDS = {
     "regressor": HierarchicalRegressor,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from c2s_cvx.text import printable
+from c2s_cvx._support.text import printable
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
+from c2s_cvx.convex.methods import solve, solve_path
+from c2s_cvx.convex.suggestion import balanced
 from c2s_cvx.estimators import variances
 from c2s_cvx.estimators.parallel import run_jobs
-from c2s_cvx.hierarchical.methods import solve, solve_path
-from c2s_cvx.hierarchical.penalties import balanced
-from c2s_cvx.hierarchical.problem import HierarchicalProblem, Lambdas
-from c2s_cvx.validation import Array, Indices
 
 Split = tuple[Indices, Indices]
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from c2s_cvx.hierarchical import spans
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
-from c2s_cvx.validation import Array
+from c2s_cvx._support.validation import Array
+from c2s_cvx.convex import spans
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
 
 _ROUNDS = 10
 

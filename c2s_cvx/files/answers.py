@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.files import layout
 from c2s_cvx.files.arrays import FilePath
 from c2s_cvx.files.problems import Problem, require_problem
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
 from c2s_cvx.split.problem import SplitProblem
 
 _HIERARCHICAL, _SPLIT, _BLOCK = _KINDS = ("theta", "P", "U"), ("A", "B", "H"), ("x",)

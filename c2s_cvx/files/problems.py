@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx._support.labels import encode
+from c2s_cvx._support.validation import float_array, require_length
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.files import layout
 from c2s_cvx.files.arrays import FilePath
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
-from c2s_cvx.labels import encode
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
-from c2s_cvx.validation import float_array, require_length
 
 Problem = HierarchicalProblem | SplitProblem | Subproblem
 

@@ -9,7 +9,7 @@ from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from c2s_cvx.text import printable
+from c2s_cvx._support.text import printable
 
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 

@@ -8,9 +8,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.plots.canvas import name_ticks, prepare, solution_of
 from c2s_cvx.split.similarity import match_topics
-from c2s_cvx.validation import Array
 
 _COLOURS = colormaps["RdBu_r"].with_extremes(bad="0.78")
 _MOST_CELLS = 250  # along one side: fewer than a large panel has pixels

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from c2s_cvx._support.validation import EPSILON, Array, float_array, number
 from c2s_cvx.plots.canvas import legend, prepare, solution_of
-from c2s_cvx.validation import EPSILON, Array, float_array, number
 
 _TERMS = {
     "loss": "loss",

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from c2s_cvx import conic
+from c2s_cvx._support import conic
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split.certificate import certify
 from c2s_cvx.split.models import CompiledModel, solve_scales
 from c2s_cvx.split.problem import SplitProblem
@@ -13,7 +14,6 @@ from c2s_cvx.split.solution import BlockSolution, SplitSolution, conclude, concl
 from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem, block_subproblems
 from c2s_cvx.status import SolverError
-from c2s_cvx.validation import Array
 
 _MEMORY = 8  # rounds that the extrapolation looks back
 _NEGLIGIBLE = 1e-6  # an entry this far below the largest may be an interior-point method's zero

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split import kernels
-from c2s_cvx.validation import Array
 
 _MEMORY = 6
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array, frozen, require_size
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.validation import Array, frozen, require_size
 
 _MAX_WIDTH = 1_500  # the factorisation of a view with more rows and columns than this would hold up Ctrl-C
 

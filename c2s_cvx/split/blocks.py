@@ -5,6 +5,7 @@ from itertools import repeat
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array, require_size
 from c2s_cvx.losses import SMOOTH_LOSSES
 from c2s_cvx.split.certificate import Stationarity, certify
 from c2s_cvx.split.descent import Descent
@@ -15,7 +16,6 @@ from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.quadratic import Expansions, Quadratic
 from c2s_cvx.split.solution import BlockSolution, conclude_block
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
-from c2s_cvx.validation import Array, require_size
 
 _PATIENCE = 3  # rounds without a better objective or gap, after which rounding has won
 _SWEEPS_PER_ROUND = 1_000

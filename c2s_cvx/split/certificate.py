@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, block_subproblems
-from c2s_cvx.validation import Array
 
 
 @dataclass(frozen=True)

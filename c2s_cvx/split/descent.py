@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split.anderson import Anderson
 from c2s_cvx.split.landscape import Iterate, Landscape
 from c2s_cvx.split.newton import sweeps_per_newton_step
-from c2s_cvx.validation import Array
 
 _MOMENTUM = 0.9
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error

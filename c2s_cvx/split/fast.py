@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from c2s_cvx._support.threads import own_threads
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split import blocks
 from c2s_cvx.split.axes import PrincipalAxes
 from c2s_cvx.split.certificate import Stationarity
@@ -18,8 +20,6 @@ from c2s_cvx.split.quadratic import Expansions
 from c2s_cvx.split.solution import SplitSolution, conclude
 from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FeatureSubproblem
-from c2s_cvx.threads import own_threads
-from c2s_cvx.validation import Array
 
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
 _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save

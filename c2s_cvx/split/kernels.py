@@ -7,8 +7,8 @@ It is linear in W, so states can be mixed, and carrying it makes a sweep the onl
 
 import numpy as np
 
-from c2s_cvx.compiled import kernel, subroutine
-from c2s_cvx.validation import Array, Indices
+from c2s_cvx._support.compiled import kernel, subroutine
+from c2s_cvx._support.validation import Array, Indices
 
 
 @subroutine

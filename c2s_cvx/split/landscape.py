@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.split import kernels
 from c2s_cvx.split.mixing import best_mixing
 from c2s_cvx.split.newton import newton_step
 from c2s_cvx.split.quadratic import Quadratic
 from c2s_cvx.split.reduction import Penalty
-from c2s_cvx.validation import EPSILON, Array
 
 
 class Iterate(NamedTuple):

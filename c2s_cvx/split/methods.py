@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx._support.progress import track
+from c2s_cvx._support.validation import choice, count, number
 from c2s_cvx.losses import SMOOTH_LOSSES
-from c2s_cvx.progress import track
 from c2s_cvx.split.certificate import Stationarity, certify
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import BlockSolution, SplitSolution
 from c2s_cvx.split.start import Point
 from c2s_cvx.split.subproblems import ScaleSubproblem, Subproblem
 from c2s_cvx.status import ConvergenceWarning, Status
-from c2s_cvx.validation import choice, count, number
 
 _MAX_ITER = {"fast": 100_000, "cvxpy": 2_000}  # sweeps, and rounds of three solves
 _MAX_NEWTON_ROUNDS = 100

@@ -5,9 +5,9 @@ Sweeps feel the loss's whole curvature there and crawl. This search ignores the 
 
 import numpy as np
 
-from c2s_cvx.compiled import kernel, subroutine
+from c2s_cvx._support.compiled import kernel, subroutine
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.split.reduction import Penalty
-from c2s_cvx.validation import Array, Indices
 
 _HALVINGS = 7
 _PASSES = 3

@@ -6,10 +6,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from c2s_cvx import conic
+from c2s_cvx._support import conic
+from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
-from c2s_cvx.validation import Array, TooLargeError
 
 MAX_COEFFICIENTS = 20_000_000
 _BYTES_PER_COEFFICIENT = 400  # CVXPY's copies and the solver's factor

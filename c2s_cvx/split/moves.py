@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.prox import critical_threshold, norm_power_threshold, power_threshold
 from c2s_cvx.split import kernels
 from c2s_cvx.split.landscape import Iterate, Landscape
-from c2s_cvx.validation import Array
 
 # A block's worth ignores how the others would adapt, so near misses on either side of 1 get a trial.
 _WORTH_REVIVING, _WORTH_REMOVING = 0.5, 3.0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split import kernels
 from c2s_cvx.split.quadratic import Quadratic
 from c2s_cvx.split.reduction import Penalty
-from c2s_cvx.validation import Array
 
 _MAX_NANOSECONDS = 1e9  # about 3,400 entries: past that, a step would hold up Ctrl-C
 

@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.losses import LOSSES
-from c2s_cvx.split.reduction import Penalty
-from c2s_cvx.split.rows import read_rows
-from c2s_cvx.split.subproblems import Subproblem, build_subproblem
-from c2s_cvx.validation import (
+from c2s_cvx._support.validation import (
     EPSILON,
     MAX_MAGNITUDE,
     Array,
@@ -22,6 +18,10 @@ from c2s_cvx.validation import (
     require_nonnegative,
     require_size,
 )
+from c2s_cvx.losses import LOSSES
+from c2s_cvx.split.reduction import Penalty
+from c2s_cvx.split.rows import read_rows
+from c2s_cvx.split.subproblems import Subproblem, build_subproblem
 
 
 class SplitProblem:

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array, Indices, require_size
 from c2s_cvx.losses import SMOOTH_LOSSES
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.validation import Array, Indices, require_size
 
 _CHEAP_ENTRIES = 25_000_000  # of Gram matrices
 _DRIFT = 0.1  # the relative change of curvature up to which Gram matrices are reused

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from c2s_cvx.validation import Array, Indices
+from c2s_cvx._support.validation import Array, Indices
 
 
 @dataclass(frozen=True, eq=False)

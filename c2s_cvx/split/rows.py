@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array, float_array, frozen, require_size
 from c2s_cvx.losses import Loss
-from c2s_cvx.validation import Array, float_array, frozen, require_size
 
 
 @dataclass(frozen=True, eq=False, repr=False)

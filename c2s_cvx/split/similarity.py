@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from c2s_cvx.validation import Array, Indices, float_array
+from c2s_cvx._support.validation import Array, Indices, float_array
 
 
 def similarity(C: Any, D: Any) -> float:

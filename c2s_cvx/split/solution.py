@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.split.certificate import Stationarity
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.status import Status
-from c2s_cvx.validation import Array, frozen
 
 
 @dataclass(frozen=True, eq=False)

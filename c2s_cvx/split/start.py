@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.losses import SMOOTH_LOSSES
 from c2s_cvx.prox import critical_threshold
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.quadratic import Quadratic
-from c2s_cvx.validation import Array
 
 Point = tuple[Array, Array]  # (W, H)
 

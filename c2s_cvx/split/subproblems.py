@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from c2s_cvx.validation import Array, choice, float_array, require_length
+from c2s_cvx._support.validation import Array, choice, float_array, require_length
 
 if TYPE_CHECKING:
     from c2s_cvx.split.problem import SplitProblem

@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "report": ("Diagnosis", "Report", "Verdict", "Violation"),
-    "checking": ("check",),
-    "crosschecking": ("crosscheck",),
-    "findings": ("CrosscheckResult", "Finding", "UndecidedWarning"),
-    "program": ("Program",),
+    "verdicts.report": ("Diagnosis", "Report", "Verdict", "Violation"),
+    "verdicts.checking": ("check",),
+    "crosschecks.crosschecking": ("crosscheck",),
+    "crosschecks.findings": ("CrosscheckResult", "Finding", "UndecidedWarning"),
+    "crosschecks.program": ("Program",),
     "assertions": ("assert_optimal", "assert_same_fit", "assert_solver_correct", "assert_stationary"),
     "strategies": ("hierarchical_problems", "points", "split_problems", "split_subproblems"),
 }

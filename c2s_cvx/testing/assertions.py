@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
+from c2s_cvx._support.validation import number
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.checking import check
-from c2s_cvx.testing.findings import CrosscheckResult
-from c2s_cvx.testing.report import Report
-from c2s_cvx.validation import number
+from c2s_cvx.testing.crosschecks.findings import CrosscheckResult
+from c2s_cvx.testing.verdicts.checking import check
+from c2s_cvx.testing.verdicts.report import Report
 
 __tracebackhide__ = True  # pytest then points at the caller's line
 
@@ -28,7 +28,7 @@ def assert_stationary(problem: SplitProblem, answer: Any, tol: float = 1e-6) -> 
 
 def assert_solver_correct(solver: Any, tol: float = 1e-6, seed: int = 0, **options: Any) -> CrosscheckResult:
     """Require that `crosscheck`, given the same arguments, proves every case right."""
-    from c2s_cvx.testing.crosschecking import crosscheck
+    from c2s_cvx.testing.crosschecks.crosschecking import crosscheck
 
     result = crosscheck(solver, tol, seed, **options)
     if result.failures or result.undecided:

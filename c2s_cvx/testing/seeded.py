@@ -10,7 +10,7 @@ import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity, configuration
 from hypothesis.strategies import SearchStrategy
 
-from c2s_cvx.validation import count
+from c2s_cvx._support.validation import count
 
 Example = TypeVar("Example")
 

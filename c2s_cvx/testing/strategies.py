@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
+from c2s_cvx._support.validation import Array, choice
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
-from c2s_cvx.testing import recipes
-from c2s_cvx.testing.recipes import HierarchicalRecipe, SplitRecipe
-from c2s_cvx.testing.scopes import HierarchicalScope, Scope, SplitScope
-from c2s_cvx.validation import Array, choice
+from c2s_cvx.testing.cases import recipes
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, SplitRecipe
+from c2s_cvx.testing.cases.scopes import HierarchicalScope, Scope, SplitScope
 
 __all__ = ["hierarchical_problems", "points", "seeds", "split_problems", "split_subproblems"]
 

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import c2s_cvx as c2s
+from c2s_cvx._support.progress import track
+from c2s_cvx._support.validation import Array
 from c2s_cvx.cli.output import print_table
-from c2s_cvx.hierarchical.apg import ProximalGradient
-from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
-from c2s_cvx.progress import track
-from c2s_cvx.validation import Array
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.solvers.apg import ProximalGradient
 from reference.experiments import common
 from reference.experiments.yang_protocol import figure_2_problem, split
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx import HierarchicalProblem, theory
+from c2s_cvx._support.validation import Array
 from c2s_cvx.datasets import Simulation
-from c2s_cvx.validation import Array
 
 SIGMA = 1.0
 FIGURE_2_T = 10.0

@@ -13,9 +13,9 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import SVR, LinearSVR
 
 import c2s_cvx as c2s
+from c2s_cvx._support.progress import track
+from c2s_cvx._support.validation import Array
 from c2s_cvx.cli.output import print_table
-from c2s_cvx.progress import track
-from c2s_cvx.validation import Array
 from reference.experiments import common
 from reference.experiments.yang_protocol import SIGMA, Rows, split
 

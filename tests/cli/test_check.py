@@ -5,7 +5,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx.cli import main
-from c2s_cvx.testing.recipes import HierarchicalRecipe, SplitRecipe
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, SplitRecipe
 
 PROBLEM = HierarchicalRecipe().build()
 

@@ -10,16 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
-from c2s_cvx.testing import (
-    assert_optimal,
-    assert_same_fit,
-    assert_stationary,
-    exact,
-    hierarchical_problems,
-    points,
-)
-from c2s_cvx.testing.recipes import HierarchicalRecipe
-from c2s_cvx.testing.violations import group_gains
+from c2s_cvx.testing import assert_optimal, assert_same_fit, assert_stationary, hierarchical_problems, points
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
+from c2s_cvx.testing.verdicts import exact
+from c2s_cvx.testing.verdicts.violations import group_gains
 from reference import hierarchical as oracle
 
 EVERYTHING = {"sample_weights": True, "extensions": True, "infinite_lambdas": True}

@@ -8,7 +8,7 @@ import pytest
 
 from c2s_cvx.testing.claims import CLAIMS
 
-PROBLEM = "hierarchical.problem.HierarchicalProblem"
+PROBLEM = "convex.hierarchical.HierarchicalProblem"
 PENALTY = "split.reduction.Penalty"
 
 # The claim, the function, a piece of its source, and what that piece becomes.
@@ -16,24 +16,24 @@ MUTANTS = [
     ("convexity", f"{PROBLEM}.penalty", "strength * size", "strength * size**0.99"),
     ("gradient", "losses.Squared.dual", "2.0", "2.001"),
     ("gradient", "losses.Logistic.dual", "-y * fitted", "-fitted"),
-    ("lipschitz", "hierarchical.lipschitz.paper", "3 *", "1.7 *"),
-    ("lipschitz", "hierarchical.lipschitz.paper", "** 0.5", "** -0.5"),
-    ("lipschitz-tight", "hierarchical.lipschitz.tight", "range(3)", "range(2)"),
-    ("lipschitz-tight", "hierarchical.lipschitz.exact", "roots * vector", "vector"),
+    ("lipschitz", "convex.lipschitz.paper", "3 *", "1.7 *"),
+    ("lipschitz", "convex.lipschitz.paper", "** 0.5", "** -0.5"),
+    ("lipschitz-tight", "convex.lipschitz.tight", "range(3)", "range(2)"),
+    ("lipschitz-tight", "convex.lipschitz.exact", "roots * vector", "vector"),
     ("lipschitz-tight", "losses.Logistic.curvature", "np.square(1.0 + tail)", "(1.0 + tail)"),
     ("majorisation", f"{PROBLEM}.lipschitz", "return ", "return 0.99 * "),
     ("proximal-steps", "prox.soft_threshold", "- threshold", "- 1.01 * threshold"),
     ("proximal-steps", "prox.group_soft_threshold", "- threshold", "- 0.99 * threshold"),
-    ("proximal-steps", "hierarchical.apg.proximal_step", "axis=1", "axis=0"),
-    ("proximal-steps", "hierarchical.apg.proximal_step", "user / rho", "attribute / rho"),
-    ("rate", "hierarchical.apg.ProximalGradient.iterates", "4 * momentum**2", "4 * momentum"),
-    ("rate", "hierarchical.apg.ProximalGradient.iterates", "rho / 2 *", "rho *"),
-    ("weak-duality", "hierarchical.certificate._gap", "= lambdas[block] /", "= 1.01 * lambdas[block] /"),
-    ("weak-duality", "hierarchical.certificate._gap", "4 * ridge", "4.1 * ridge"),
+    ("proximal-steps", "convex.solvers.apg.proximal_step", "axis=1", "axis=0"),
+    ("proximal-steps", "convex.solvers.apg.proximal_step", "user / rho", "attribute / rho"),
+    ("rate", "convex.solvers.apg.ProximalGradient.iterates", "4 * momentum**2", "4 * momentum"),
+    ("rate", "convex.solvers.apg.ProximalGradient.iterates", "rho / 2 *", "rho *"),
+    ("weak-duality", "convex.certificate._gap", "= lambdas[block] /", "= 1.01 * lambdas[block] /"),
+    ("weak-duality", "convex.certificate._gap", "4 * ridge", "4.1 * ridge"),
     ("weak-duality", "losses.Squared.mismatch", "np.square", "0.99 * np.square"),
     ("weak-duality", "losses.Logistic.mismatch", "return wrong", "return 0.99 * wrong"),
-    ("strong-duality", "hierarchical.certificate._gap", "max(float(gap), 0.0)", "max(1e-3 * gap, 0.0)"),
-    ("gap-bounds-error", "hierarchical.certificate._gap", "max(float(gap), 0.0)", "max(0.99 * gap, 0.0)"),
+    ("strong-duality", "convex.certificate._gap", "max(float(gap), 0.0)", "max(1e-3 * gap, 0.0)"),
+    ("gap-bounds-error", "convex.certificate._gap", "max(float(gap), 0.0)", "max(0.99 * gap, 0.0)"),
     ("lambda-max", f"{PROBLEM}.lambda_max", "return ", "return np.array([1, 1, 1.001]) * "),
     ("lambda-max", f"{PROBLEM}.lambda_max", "return ", "return np.array([1, 0.999, 1]) * "),
     ("redundancy", f"{PROBLEM}.penalty", "(theta, P, U)", "(theta, 1.1 * P, U)"),

@@ -11,8 +11,9 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx import prox
 from c2s_cvx.files import read_arrays
-from c2s_cvx.testing import UndecidedWarning, assert_solver_correct, catalogue
-from c2s_cvx.testing.scopes import HierarchicalScope
+from c2s_cvx.testing import UndecidedWarning, assert_solver_correct
+from c2s_cvx.testing.cases import catalogue
+from c2s_cvx.testing.cases.scopes import HierarchicalScope
 
 
 def half_loss(problem):
@@ -129,7 +130,7 @@ def test_a_solver_that_keeps_state_is_caught():
 
 
 def test_labels_stay_text_in_the_printed_code():
-    from c2s_cvx.testing.source import as_code
+    from c2s_cvx.testing.crosschecks.source import as_code
 
     users = ["'); raise SystemExit('", "inf\n\u202e"]
     problem, names = c2s.HierarchicalProblem([[0.1], [1 / 3]], [1, 2], [5, 5], users, (np.inf, 0, 1e-300)), {}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import c2s_cvx as c2s
-from c2s_cvx.testing.recipes import HierarchicalRecipe
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 
 PROBLEM = HierarchicalRecipe(features=4, fractions=(0.003, 0.006, 0.015), labels="shuffled").build()
 LAMBDAS, TASK = np.array(PROBLEM.lambdas), PROBLEM.task_index

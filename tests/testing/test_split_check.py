@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import c2s_cvx as c2s
 from c2s_cvx.testing import assert_optimal, assert_stationary, split_problems, split_subproblems
-from c2s_cvx.testing.recipes import SplitRecipe, random_point, random_subproblem
+from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point, random_subproblem
 
 PROBLEM = SplitRecipe().build()
 PENALTIES = np.array([PROBLEM.lambda1, PROBLEM.lambda2, PROBLEM.eta])

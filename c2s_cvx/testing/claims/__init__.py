@@ -7,6 +7,7 @@ assert result.passed, str(result)
 import fnmatch
 from collections.abc import Iterable
 
+from c2s_cvx._support.validation import choice
 from c2s_cvx.losses import LOSSES
 from c2s_cvx.testing.claims import (
     bounds,
@@ -18,7 +19,6 @@ from c2s_cvx.testing.claims import (
     split_theorems,
 )
 from c2s_cvx.testing.claims.claim import EXAMPLES, Claim, Comparison, Erratum, Result
-from c2s_cvx.validation import choice
 
 __all__ = ["CLAIMS", "EXAMPLES", "Claim", "Comparison", "Erratum", "Result", "select"]
 

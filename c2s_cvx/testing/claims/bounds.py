@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx import theory
+from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
-from c2s_cvx.hierarchical.solution import Solution
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.solution import Solution
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import PAPER, SQUARED, moved
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 from c2s_cvx.testing.claims.oracles import unflat
-from c2s_cvx.testing.recipes import HierarchicalRecipe, random_point
-from c2s_cvx.validation import Array
 
 
 class _Fit(NamedTuple):

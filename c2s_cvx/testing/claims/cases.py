@@ -8,13 +8,13 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx.api import solve
-from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
 from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import strategies
+from c2s_cvx.testing.cases.recipes import SplitRecipe
+from c2s_cvx.testing.cases.scopes import HierarchicalScope, SplitScope
 from c2s_cvx.testing.claims.claim import Cases
-from c2s_cvx.testing.recipes import SplitRecipe
-from c2s_cvx.testing.scopes import HierarchicalScope, SplitScope
 
 SQUARED, SMOOTH, EVERY_LOSS = ("squared",), tuple(SMOOTH_LOSSES), tuple(LOSSES)
 

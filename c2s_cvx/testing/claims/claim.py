@@ -9,9 +9,9 @@ from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
+from c2s_cvx._support.validation import choice, count
 from c2s_cvx.status import ConvergenceWarning
 from c2s_cvx.testing import seeded
-from c2s_cvx.validation import choice, count
 
 EXAMPLES = 20
 

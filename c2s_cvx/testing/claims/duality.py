@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.hierarchical import apg
-from c2s_cvx.hierarchical.certificate import certify
-from c2s_cvx.hierarchical.problem import HierarchicalProblem
+from c2s_cvx.convex.certificate import certify
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.solvers import apg
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SMOOTH, moved
 from c2s_cvx.testing.claims.claim import Comparison, claim
 from c2s_cvx.testing.claims.oracles import dual_constraints, dual_objective, flat
-from c2s_cvx.testing.recipes import HierarchicalRecipe, random_point
-from c2s_cvx.validation import Array
 
 _SOURCE = "this package"
 

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import chdtrc
 
 from c2s_cvx import theory
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import PAPER, SQUARED
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 from c2s_cvx.testing.claims.oracles import design, groups, quadratic_tail
-from c2s_cvx.testing.recipes import HierarchicalRecipe
 
 _ONE_COLUMN = HierarchicalRecipe(features=1, rows=((3,),))  # one χ²(1): the heaviest tail there is
 _FAILURES = (0.3, 1e-2, 1e-8)

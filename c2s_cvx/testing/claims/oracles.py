@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import entr
 
-from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
-from c2s_cvx.validation import Array, Indices
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
 
 
 def flat(blocks: Blocks) -> Array:

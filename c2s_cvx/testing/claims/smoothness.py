@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import cvxpy as cp
 import numpy as np
 
-from c2s_cvx import conic
+from c2s_cvx._support import conic
 from c2s_cvx.api import solve
-from c2s_cvx.hierarchical import apg
-from c2s_cvx.hierarchical.problem import Blocks, HierarchicalProblem
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.solvers import apg
+from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SMOOTH, WEIGHTED, moved
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 from c2s_cvx.testing.claims.oracles import flat, hessian_spectrum, unflat
-from c2s_cvx.testing.recipes import HierarchicalRecipe, random_point
 
 _ONE_TASK = HierarchicalRecipe(rows=((4,),))  # here the three blocks overlap fully, and L = 6σ₁²
 _ILL_CONDITIONED = HierarchicalRecipe(

@@ -5,14 +5,14 @@ from itertools import islice
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
 from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point, random_subproblem
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import EVERY_LOSS, SPLIT, SQUARED, solve_certified
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
-from c2s_cvx.testing.recipes import SplitRecipe, random_point, random_subproblem
-from c2s_cvx.validation import Array
 
 
 @claim(

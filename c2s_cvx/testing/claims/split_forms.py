@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx import prox
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.similarity import similarity
+from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import SPLIT, every_exponent
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 from c2s_cvx.testing.claims.oracles import scalar_search
-from c2s_cvx.testing.recipes import SplitRecipe, random_point
-from c2s_cvx.validation import Array
 
 _UNIT_CASE = "p = 1, q = 2, λ1 = λ2 = 1 and w = 1, so that the cost is 1/β + β²."
 

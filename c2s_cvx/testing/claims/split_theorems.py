@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import EVERY_LOSS, SPLIT, every_exponent
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
-from c2s_cvx.testing.recipes import SplitRecipe, random_point
-from c2s_cvx.validation import Array
 
 _SCALAR_CASE = "(4 − abh)² + |a| + b² + h²."
 

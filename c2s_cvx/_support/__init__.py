@@ -1,0 +1,1 @@
+"""Plumbing that both models share. Nothing here is public."""

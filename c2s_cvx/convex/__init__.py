@@ -1,0 +1,1 @@
+"""Convex problems: a loss and a sum of penalised terms."""

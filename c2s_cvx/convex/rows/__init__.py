@@ -1,0 +1,1 @@
+"""How X is held, and its products with weights and with dual points."""

@@ -1,0 +1,1 @@
+"""Our own solvers. Each returns a point and proposes a dual point; the certificate judges both."""

@@ -1,0 +1,1 @@
+"""The solver tuned to the three terms of Yang et al."""

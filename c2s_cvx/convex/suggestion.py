@@ -1,0 +1,50 @@
+"""Penalties that keep all three blocks in play."""
+
+import numpy as np
+
+from c2s_cvx._support.validation import number
+from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
+from c2s_cvx.convex.methods import solve
+
+
+def balanced(problem: HierarchicalProblem, attribute: float, user: float) -> Lambdas:
+    """(λ1, λ2, λ3) from a proposed λ2 and λ3, outside the regions where a block is redundant.
+
+    P is redundant once λ2 ≥ ñ·λ3, with ñ² the sum of squared users per attribute, and θ once λ1 ≥ √n_a·λ2.
+    """
+    attribute = min(attribute, 0.5 * user * float(np.linalg.norm(np.bincount(problem.task_attribute))))
+    return min(1.2, 0.85 * problem.n_attributes**0.5) * attribute, attribute, user
+
+
+def suggest_lambdas(problem: HierarchicalProblem, strength: float = 0.01) -> Lambdas:
+    """Penalties under which θ, P and U are all non-zero, where the data allow; `problem.lambdas` is ignored.
+
+    λ2 starts at `strength` times its `lambda_max`, and λ3 at the median user's pull once the shared blocks
+    are fitted. While a block stays empty, its penalty is lowered. These are for looking at a problem:
+    to predict, let an estimator cross-validate.
+    """
+    _, attribute, user = problem.lambda_max()
+    if not user:
+        return 1.0, 1.0, 1.0
+    attribute = number("strength", strength) * (attribute or user)
+    shared = solve(problem.replace(lambdas=(*balanced(problem, attribute, np.inf)[:2], np.inf)), tol=1e-3)
+    pulls = problem.dual_norms(*problem.correlations(problem.dual_at(shared.fitted)))[2]
+    user = max(float(np.median(pulls)), 1e-4 * user)
+    lambdas, solution = balanced(problem, attribute, user), shared
+    best, most = lambdas, 0
+    for _ in range(8):
+        solution = solve(problem.replace(lambdas=lambdas), tol=1e-5, start=solution)
+        common, rows, users = solution.nonzeros
+        if (filled := (common > 0) + (rows > 0) + (users > 0)) > most:
+            best, most = lambdas, filled
+        # One attribute leaves nothing for P to tell apart.
+        rows += problem.n_attributes == 1
+        if common and rows and users:
+            break
+        if not users:
+            lambdas = balanced(problem, lambdas[1], lambdas[2] / 3)
+        elif not rows:
+            lambdas = balanced(problem, lambdas[1] / 3, lambdas[2])
+        else:
+            lambdas = (lambdas[0] / 3, *lambdas[1:])
+    return best

@@ -1,0 +1,1 @@
+"""The CVXPY model, and the route that solves through it."""

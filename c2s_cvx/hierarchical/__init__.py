@@ -1,1 +1,0 @@
-"""The hierarchical model of Yang et al. (2018): weights = common + attribute + user."""

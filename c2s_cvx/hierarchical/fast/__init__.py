@@ -1,1 +1,0 @@
-"""The fast solver. docs/fast-solver.md explains it."""

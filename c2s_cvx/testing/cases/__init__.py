@@ -1,0 +1,1 @@
+"""Named and drawn problems, and how a failing one is made small."""

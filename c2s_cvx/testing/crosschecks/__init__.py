@@ -1,0 +1,1 @@
+"""`crosscheck`: running a solver over hard cases."""

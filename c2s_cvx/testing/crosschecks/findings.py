@@ -1,0 +1,183 @@
+"""What `crosscheck` returns."""
+
+import textwrap
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from c2s_cvx._support.text import printable
+from c2s_cvx.files import layout
+from c2s_cvx.files.arrays import FilePath
+from c2s_cvx.files.problems import problem_variables
+from c2s_cvx.testing.crosschecks.source import as_code
+from c2s_cvx.testing.verdicts.report import Diagnosis, Report, labelled
+
+Arguments = dict[str, Any]
+
+_MAX_PRINTED_LINES = 40
+_SWITCHES = {
+    "units far from 1": "unit_orders=0",
+    "rows not sorted by task": "awkward_labels=False",
+    "ids other than 0, 1, 2, ...": "awkward_labels=False",
+    "a lambda of 0": "zero_lambdas=False",
+}
+
+
+class UndecidedWarning(UserWarning):
+    """Some of a cross-check's cases were proven neither right nor wrong."""
+
+
+class Outcome(StrEnum):
+    """How one run went."""
+
+    PASSED = "passed"
+    UNDECIDED = "undecided"
+    SUBOPTIMAL = "suboptimal"
+    INVALID = "invalid"
+    ZERO = "zero"  # SPLIT's zero, where a better point is known
+    WRONG = "wrong"  # a gradient or a proximal operator
+    EXCEPTION = "exception"
+    TIMEOUT = "timeout"
+    CHANGED_INPUTS = "changed inputs"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One run. `error` is its proven relative error, and `details` a traceback or a program's output."""
+
+    outcome: Outcome
+    message: str
+    error: float = 0.0
+    report: Report | None = field(default=None, repr=False)
+    details: str = field(default="", repr=False)
+    case: str = ""
+    arguments: Arguments = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in (Outcome.PASSED, Outcome.UNDECIDED)
+
+
+def file_variables(arguments: Arguments) -> dict[str, Any]:
+    """A function's arguments as the variables of a file."""
+    others: Arguments = {
+        name: float(value) if isinstance(value, int) else value for name, value in arguments.items()
+    }
+    return (problem_variables(others.pop("problem")) if "problem" in others else {}) | others
+
+
+@dataclass(frozen=True, repr=False)
+class CrosscheckResult:
+    """Every run, and the smallest failure found. Print it.
+
+    `findings` has one entry per case that was run, out of `planned`. `smallest` is the shrunk failure, and
+    `needs` lists the traits without which it does not fail. `diagnosis` is the explanation that was
+    confirmed on the most failing cases.
+    """
+
+    findings: tuple[Finding, ...]
+    planned: int
+    tol: float
+    seed: int
+    smallest: Finding | None = None
+    needs: tuple[str, ...] = ()
+    diagnosis: Diagnosis | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.failed)
+
+    @property
+    def undecided(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.outcome == Outcome.UNDECIDED)
+
+    @property
+    def passed(self) -> bool:
+        """No case failed, and at least nine in ten were proven right."""
+        return not self.failures and 10 * len(self.undecided) <= len(self.findings)
+
+    def __bool__(self) -> bool:
+        """`passed`, so that `assert crosscheck(...)` can fail."""
+        return self.passed
+
+    @property
+    def counterexample(self) -> Any:
+        """The smallest failing problem, or None. For a gradient or a prox, the tuple of arguments."""
+        if self.smallest is None:
+            return None
+        values = tuple(self.smallest.arguments.values())
+        return values if len(values) > 1 else values[0]
+
+    @property
+    def code(self) -> str | None:
+        """Python that defines the counterexample, as `problem` and any other arguments."""
+        return None if self.smallest is None else as_code(self.smallest.arguments)
+
+    def save(self, path: FilePath) -> None:
+        """Write the counterexample as `.npz` or `.mat`, for `load_problem` or another language."""
+        if self.smallest is None:
+            raise ValueError("there is no counterexample to save: no case failed")
+        layout.write(path, file_variables(self.smallest.arguments))
+
+    @property
+    def summary(self) -> str:
+        """The result in one line."""
+        word = "passed" if self.passed else "FAILED" if self.failures else "INCONCLUSIVE"
+        right = len(self.findings) - len(self.failures) - len(self.undecided)
+        counts = f"{right} right, {len(self.failures)} wrong, {len(self.undecided)} undecided"
+        if skipped := self.planned - len(self.findings):
+            counts += f", {skipped} not run"
+        return f"{word}: {counts} of {self.planned} cases (tol = {self.tol:g}, seed = {self.seed})"
+
+    def __repr__(self) -> str:
+        lines = [self.summary]
+        for finding in (*self.failures, *self.undecided[:10]):
+            lines.append(printable(f"  {finding.case}: {finding.message}"))
+        if len(self.undecided) > 10:
+            lines.append(f"  and {len(self.undecided) - 10} more undecided")
+        if self.diagnosis:
+            lines += ["", textwrap.fill(printable(f"Diagnosis: {self.diagnosis.description}"), 100)]
+        lines += [printable(f"Note: {note}") for note in self.notes]
+        if self.smallest is None:
+            return "\n".join(lines)
+        lines += ["", printable(f"Smallest failure: {self.smallest.message}")]
+        report, code = self.smallest.report, self.code or ""
+        if report is not None and report.worst:
+            lines.append(labelled("worst", report.worst.description))
+        if self.needs:
+            lines.append(labelled("needs", "; ".join(self.needs)))
+        if switches := sorted({_SWITCHES[trait] for trait in self.needs if trait in _SWITCHES}):
+            lines.append(labelled("to skip", f"If the solver does not claim that: {', '.join(switches)}"))
+        if self.smallest.details:
+            lines += ["", textwrap.indent(printable(self.smallest.details), "  ")]
+        if code.count("\n") > _MAX_PRINTED_LINES:
+            code = (
+                f"It is too long to print: {next(iter(self.smallest.arguments.values()))!r}. Save it instead."
+            )
+        return "\n".join([*lines, "", code.rstrip()])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain values, for JSON."""
+
+        def plain(finding: Finding) -> dict[str, Any]:
+            return {name: getattr(finding, name) for name in ("case", "outcome", "message", "error")}
+
+        smallest = self.smallest and {
+            **plain(self.smallest),
+            "details": self.smallest.details,
+            "needs": self.needs,
+            "code": self.code,
+        }
+        return {
+            "passed": self.passed,
+            "tol": self.tol,
+            "seed": self.seed,
+            "planned": self.planned,
+            "cases": len(self.findings),
+            "failures": list(map(plain, self.failures)),
+            "undecided": list(map(plain, self.undecided)),
+            "diagnosis": self.diagnosis and vars(self.diagnosis),
+            "counterexample": smallest,
+            "notes": self.notes,
+        }

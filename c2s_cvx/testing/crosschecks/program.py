@@ -1,0 +1,100 @@
+"""A solver in any language, run as a program that reads one file and writes another."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from c2s_cvx._support.validation import choice, number
+from c2s_cvx.files import layout
+from c2s_cvx.testing.crosschecks.findings import Arguments, Outcome, file_variables
+
+_OUTPUT_BYTES = 1500
+
+
+class ProgramFailure(Exception):
+    """A run gave no answer. `output` is the end of what the program printed."""
+
+    def __init__(self, outcome: Outcome, message: str, output: str) -> None:
+        super().__init__(message)
+        self.outcome, self.output = outcome, output
+
+
+class Program:
+    """A command for `crosscheck`, such as "octave solve.m {problem} {answer}".
+
+    It is split into words as a shell would, but no shell runs it. `{problem}` and `{answer}` become paths
+    in a temporary folder, ending in `.mat` or `.npz` as `format` says. `timeout` is in seconds, per run.
+    """
+
+    def __init__(self, command: str | Sequence[str], *, timeout: float = 60.0, format: str = "mat") -> None:
+        choice("format", format, ("mat", "npz"))
+        self.timeout, self.format = number("timeout", timeout), format
+        try:
+            self.words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command)]
+        except ValueError as error:
+            raise ValueError(f"command cannot be split into words: {error}") from None
+        for marker in ("{problem}", "{answer}"):
+            if not any(marker in word for word in self.words):
+                raise ValueError(f"command must contain {marker}, as in 'prog {{problem}} {{answer}}'")
+        if shutil.which(self.words[0]) is None:
+            raise ValueError(f"command starts with {self.words[0]!r}, which is not a program that can be run")
+
+    def run(self, arguments: Arguments, shapes: dict[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
+        """The variables named in `shapes`, as the program wrote them for these arguments."""
+        with tempfile.TemporaryDirectory(prefix="c2s-cvx-", ignore_cleanup_errors=True) as folder:
+            problem, answer = (Path(folder, f"{name}.{self.format}") for name in ("problem", "answer"))
+            layout.write(problem, _numbered(file_variables(arguments)))
+            words = [
+                word.replace("{problem}", str(problem)).replace("{answer}", str(answer))
+                for word in self.words
+            ]
+            status, output = self._execute(words)
+            if status is None:
+                raise ProgramFailure(Outcome.TIMEOUT, f"it did not finish within {self.timeout:g} s", output)
+            if status:
+                raise ProgramFailure(Outcome.EXCEPTION, f"it exited with status {status}", output)
+            if not answer.is_file():
+                message = f"it wrote nothing to {{answer}}, which is a .{self.format} file"
+                raise ProgramFailure(Outcome.INVALID, message, output)
+            try:
+                with layout.reading(answer, shapes) as variables:
+                    variables.require("the answer", *shapes)
+            except ValueError as error:
+                raise ProgramFailure(
+                    Outcome.INVALID, str(error).replace(folder + os.sep, ""), output
+                ) from None
+        return {name: layout.oriented(variables[name], shape) for name, shape in shapes.items()}
+
+    def _execute(self, words: list[str]) -> tuple[int | None, str]:
+        # Output goes to a file: a pipe would be held open by any process that the program leaves behind.
+        with tempfile.TemporaryFile() as log:
+            process = subprocess.Popen(
+                words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+            try:
+                status = process.wait(self.timeout)
+            except subprocess.TimeoutExpired:
+                status = None
+            finally:
+                if process.poll() is None:  # out of time, or interrupted: stop its children too
+                    os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+                    process.wait()
+            log.seek(max(log.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
+            return status, log.read(_OUTPUT_BYTES).decode(errors="replace").strip()
+
+
+def _numbered(variables: dict[str, Any]) -> dict[str, Any]:
+    """Text ids as their ranks, so that a program need not read text."""
+    return variables | {
+        name: np.unique(variables[name], return_inverse=True)[1]
+        for name in ("attribute", "user")
+        if name in variables and variables[name].dtype.kind == "U"
+    }

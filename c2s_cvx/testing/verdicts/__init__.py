@@ -1,0 +1,1 @@
+"""`check`: bounds on an answer's error, the report and the diagnosis."""
