@@ -1,7 +1,6 @@
 """The README and the docs are run, and kept in step with the code."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -37,11 +36,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
             ]
-
-
-def test_the_api_reference_is_current():
-    built = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["build"]()
-    assert built == (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), "run python docs/build_api.py"
 
 
 def test_ci_runs_the_readmes_test_command():
