@@ -1,13 +1,16 @@
 """How kernels are compiled, and how they reach BLAS and LAPACK."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numba
 from llvmlite import binding, ir
 from numba.core import cgutils, types
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address, intrinsic, is_jitted
+
+from c2s_cvx._support.kernel_cache import KernelCache
 
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -21,17 +24,26 @@ _OPTIONS: dict[str, Any] = {
 LOWER, UPPER, PLAIN, TRANSPOSED, WHOLE = (ord(letter) for letter in "LUNTA")
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile scalar loops, cached on disk wherever there is somewhere to write."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS, **options)(function)
-    except RuntimeError:  # a read-only install with no writable home
-        return numba.njit(**_OPTIONS, **options)(function)
+def kernel(function: Callable[..., Any], signature_or_function: Sequence[Any] = (), **options: Any) -> Any:
+    """Compile scalar loops, cached on disk wherever there is somewhere to write.
+
+    A kernel may use the kernels, subroutines and constants of any file, by name. Given a list of
+    signatures, as `numba.njit` would take it, it is compiled at once, and for no others.
+    """
+    dispatcher = numba.njit(**_OPTIONS | options)(function)
+    if not is_jitted(dispatcher):  # under NUMBA_DISABLE_JIT
+        return dispatcher
+    with suppress(RuntimeError):  # a read-only install with no writable home
+        dispatcher._cache = KernelCache(dispatcher)
+    for signature in signature_or_function:
+        dispatcher.compile(signature)
+    dispatcher.disable_compile(bool(signature_or_function))
+    return dispatcher
 
 
 def subroutine(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile a function that only kernels of the same file call. It is cached as part of them."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    """Compile a function that only kernels call. It is cached as part of them."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | options)(function)
 
 
 # For code that allocates nothing: without reference counts, a view of a row costs no atomic operation.

@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.lib import format as npy
 
+from c2s_cvx._support.atomic import replacing
 from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx.files.atomic import replacing
 
 FilePath = str | os.PathLike[str]
 

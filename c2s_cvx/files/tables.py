@@ -11,9 +11,9 @@ from typing import Any
 
 import pandas as pd
 
+from c2s_cvx._support.atomic import replacing
 from c2s_cvx._support.text import printable
 from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx.files.atomic import replacing
 
 MAX_BYTES = 4_000_000_000
 MAX_COLUMNS = 100_000
