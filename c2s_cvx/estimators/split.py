@@ -16,9 +16,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from c2s_cvx._support.validation import Array, choice, count, float_array, number, require_size
 from c2s_cvx.estimators.parallel import run_jobs
 from c2s_cvx.losses import SMOOTH_LOSSES, sigmoid, softplus
-from c2s_cvx.split.fast import FastSolver
+from c2s_cvx.split.fast.solver import FastSolver
 from c2s_cvx.split.methods import solve
-from c2s_cvx.split.problem import SplitProblem, read_view_sizes
+from c2s_cvx.split.objective import read_view_sizes
+from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.start import penalty_scale
 
 _MAX_DEFAULT_TOPICS = 20

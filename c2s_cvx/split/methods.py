@@ -1,7 +1,7 @@
 """SPLIT's side of `solve`, `solve_path` and `cvxpy_model`. Solvers are imported when first used."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -75,7 +75,7 @@ def cvxpy_model(subproblem: Subproblem) -> Any:
         raise ValueError(
             'SPLIT is not convex, so it has no CVXPY model. Pass a block: problem.subproblem("A", B=B, H=H)'
         )
-    from c2s_cvx.split.models import plain_model
+    from c2s_cvx.split.symbolic.models import plain_model
 
     return plain_model(subproblem)
 
@@ -115,11 +115,11 @@ def _solver(
     restarts, seed = count("restarts", restarts, 0), count("seed", seed, 0)
     engine: Any
     if method == "fast":
-        from c2s_cvx.split.fast import FastSolver
+        from c2s_cvx.split.fast.solver import FastSolver
 
         engine = FastSolver(problem)
     else:
-        from c2s_cvx.split.alternation import Alternation
+        from c2s_cvx.split.symbolic.alternation import Alternation
 
         engine = Alternation(problem, solver)
 
@@ -137,16 +137,18 @@ def _solve_block(
 ) -> BlockSolution:
     x = np.zeros(subproblem.shape) if start is None else subproblem.validated(getattr(start, "x", start))
     if method == "fast":
-        from c2s_cvx.split import blocks
+        from c2s_cvx.split.fast import blocks
 
         return blocks.solve_block(subproblem, x, tol, max_iter or _MAX_NEWTON_ROUNDS)
-    from c2s_cvx.split import alternation
+    from c2s_cvx.split.symbolic import alternation
 
     return alternation.solve_block(subproblem, solver, tol, max_iter)
 
 
 def _at_penalties(problem: SplitProblem, index: int, penalties: Any) -> SplitProblem:
     try:
+        if isinstance(penalties, Mapping):
+            return problem.replace(strengths=penalties)
         if np.shape(penalties) == ():
             return problem.with_combined_penalty(penalties)
         if np.shape(penalties) == (3,):
@@ -160,11 +162,11 @@ def _read_start(problem: SplitProblem, start: Any) -> Point | None:
     if start is None:
         return None
     if isinstance(start, SplitSolution):
-        start = (start.A, start.B, start.H)
-    if not isinstance(start, tuple | list) or len(start) != 3:
-        raise ValueError("start must be a SplitSolution or a tuple (A, B, H)")
+        start = start.coefficients
+    if not isinstance(start, tuple | list | Mapping) or len(start) != 3:
+        raise ValueError("start must be a SplitSolution, a tuple (A, B, H) or a mapping from those names")
     try:
-        A, B, H = problem.validated_factors(*start)
+        A, B, H = problem.validated_factors(start)
     except ValueError as error:
         raise ValueError(f"start: {error}") from None
     return A * problem.penalty.expand(B), H

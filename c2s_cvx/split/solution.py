@@ -1,6 +1,6 @@
 """What solving SPLIT, or one of its convex subproblems, returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,10 +36,28 @@ class History:
 
 @dataclass(frozen=True, eq=False)
 class SplitSolution:
-    """A point of Eq. 1 and its certificate.
+    """A point of a `SplitProblem` and its certificate.
 
-    `status` is "stationary" if no one of A, B and H can lower the objective by more than `tol` of it,
-    "zero" if Θ = 0 (always a local minimum), and otherwise "iteration_limit" or "stalled".
+    Attributes
+    ----------
+    A, B, H : arrays
+        The factors. `coefficients` holds them by name, and `W` and `Theta` are their products.
+    status : Status
+        "stationary" if no one of A, B and H can lower the objective by more than `tol` of it, "zero" if
+        that holds at Θ = 0 (always a local minimum), and otherwise "iteration_limit" or "stalled".
+    stationarity : Stationarity
+        The proven bound on each block's gain.
+    history : History
+        The terms of the objective at the start and after each step that lowered it.
+    iterations : int
+        Sweeps of the fast method, or rounds of the CVXPY method.
+
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> solution = c2s.solve(c2s.SplitProblem([[1.0]], [4.0], view_sizes=[1], n_topics=1))
+    >>> print(solution.status, solution.fitted.round(2))
+    stationary [3.63]
     """
 
     A: Array
@@ -51,6 +69,17 @@ class SplitSolution:
     history: History
     iterations: int
     method: str
+    problem: SplitProblem = field(repr=False)
+
+    @property
+    def coefficients(self) -> dict[str, Array]:
+        """A, B and H by name: a point for the problem's `objective`, `fitted` and `gradient`."""
+        return {"A": self.A, "B": self.B, "H": self.H}
+
+    @property
+    def fitted(self) -> Array:
+        """The fitted value of each row, task after task."""
+        return self.problem.fitted_by(self.Theta)
 
     @property
     def W(self) -> Array:
@@ -64,6 +93,7 @@ class SplitSolution:
 
     @property
     def objective(self) -> float:
+        """The value of Eq. 1."""
         return self.stationarity.objective
 
     @property
@@ -97,7 +127,7 @@ def conclude(
     else:
         status = Status.ITERATION_LIMIT if iterations >= max_iter else Status.STALLED
     return SplitSolution(
-        A, B, H, problem.view_sizes, status, stationarity, History.of(terms), iterations, method
+        A, B, H, problem.view_sizes, status, stationarity, History.of(terms), iterations, method, problem
     )
 
 

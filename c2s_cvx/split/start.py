@@ -1,19 +1,29 @@
 """Where a solve begins. Zero is always a local minimum, so the start decides much."""
 
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.losses import SMOOTH_LOSSES
+from c2s_cvx.losses import SMOOTH_LOSSES, Logistic
 from c2s_cvx.prox import critical_threshold
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.quadratic import Quadratic
 
 Point = tuple[Array, Array]  # (W, H)
 
 _RIDGE = 0.05  # relative to the diagonal of XᵀX
 _STEPS = 6
+
+
+class Quadratic(Protocol):
+    """The squared loss through Gram matrices G_t. Every array is (tasks, features)."""
+
+    @property
+    def diagonals(self) -> Array: ...
+    @property
+    def linear(self) -> Array: ...
+    def times(self, Theta: Array) -> Array: ...
 
 
 class RidgeFits:
@@ -38,12 +48,14 @@ class RidgeFits:
             scaled = residuals / (diagonals + _RIDGE * sizes)
             previous, progress = progress, _row_dots(residuals, scaled)
             direction = scaled + _ratio(progress, previous) * direction
-            image = exact.times(direction) if exact else problem.correlations(problem.fitted(direction.T)).T
+            image = (
+                exact.times(direction) if exact else problem.correlations(problem.fitted_by(direction.T)).T
+            )
             image = image + _RIDGE * sizes * direction
             length = _ratio(progress, _row_dots(direction, image))
             fits, residuals = fits + length * direction, residuals - length * image
         # Near zero, the logistic loss is least squares on twice the labels.
-        self.Theta = fits.T * (2.0 if problem.loss == "logistic" else 1.0)
+        self.Theta = fits.T * (2.0 if isinstance(problem.loss_function, Logistic) else 1.0)
         self.units = np.sqrt(sizes)[:, None]
 
     def spectral(self, problem: SplitProblem) -> tuple[Array, Array]:
@@ -83,7 +95,7 @@ def penalty_scale(problem: SplitProblem) -> float:
         2 * penalty.r / (penalty.r + 2)
     )  # a balanced topic costs (combined penalty × its size)^exponent
     for part in (w, w * (views == penalty.masses(w).argmax()), w * (np.abs(w) == np.abs(w).max())):
-        if (curvature := loss.max_curvature * np.square(problem.fitted(part @ h)).sum()) > 0:
+        if (curvature := loss.max_curvature * np.square(problem.fitted_by(part @ h)).sum()) > 0:
             cost = (1 + penalty.r / 2) * penalty.costs(penalty.balance(part, h)[0]).sum()
             bearable = curvature * critical_threshold(np.square(part).sum() / curvature, exponent)
             scale = max(scale, float(bearable / cost) ** (1 / exponent))

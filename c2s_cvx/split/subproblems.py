@@ -1,23 +1,23 @@
 """SPLIT's convex subproblems, each with a duality gap computed from the raw rows."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, choice, float_array, require_length
+from c2s_cvx.split.objective import SplitObjective
 
-if TYPE_CHECKING:
-    from c2s_cvx.split.problem import SplitProblem
+Parent = TypeVar("Parent", bound=SplitObjective)  # the problem that a subproblem was taken from
 
 
-class Subproblem(ABC):
+class Subproblem(ABC, Generic[Parent]):
     """A convex problem in the variable named `block`, of shape `shape`, with `fixed` held fixed.
 
     Its objective leaves out the terms that do not depend on that variable.
     """
 
-    def __init__(self, problem: "SplitProblem", block: str, fixed: dict[str, Array]) -> None:
+    def __init__(self, problem: Parent, block: str, fixed: dict[str, Array]) -> None:
         self.problem, self.block, self.fixed = problem, block, fixed
         self.shape = problem.shape_of(block)
         self.nonnegative = block in ("B", "rho")
@@ -46,7 +46,7 @@ class Subproblem(ABC):
         return max(self.objective(x) - self.gap(x, dual), 0.0)
 
 
-class FitSubproblem(Subproblem):
+class FitSubproblem(Subproblem[Parent]):
     """minimise loss(Θ(x)) + weight·Σ magnitudes(x)^power, where Θ is linear in x."""
 
     weight: float
@@ -57,7 +57,7 @@ class FitSubproblem(Subproblem):
         """Θ(x)."""
 
     @abstractmethod
-    def pull_back(self, correlations: Array) -> Array:
+    def adjoint(self, correlations: Array) -> Array:
         """The adjoint of `theta`."""
 
     def magnitudes(self, x: Array) -> Array:
@@ -70,7 +70,7 @@ class FitSubproblem(Subproblem):
 
     def fitted(self, x: Array) -> Array:
         """The fitted values at x, task after task."""
-        return self.problem.fitted(self.theta(x))
+        return self.problem.fitted_by(self.theta(x))
 
     def objective(self, x: Any) -> float:
         x = self.validated(x)
@@ -79,8 +79,8 @@ class FitSubproblem(Subproblem):
     def gradient(self, x: Any) -> Array:
         """The gradient of the loss in x (for the hinge, one subgradient)."""
         problem = self.problem
-        dual = problem.loss_function.dual(problem.rows.y, self.fitted(self.validated(x)))
-        return -self.pull_back(problem.correlations(dual))
+        dual = problem.dual_at(self.fitted(self.validated(x)))
+        return -self.adjoint(problem.correlations(dual))
 
     def gap(self, x: Any, dual: Any = None) -> float:
         x, loss, y = self.validated(x), self.problem.loss_function, self.problem.rows.y
@@ -98,66 +98,67 @@ class FitSubproblem(Subproblem):
 
         It is the sum of the loss's and the penalty's Fenchel–Young gaps, so nothing cancels against ‖y‖².
         """
-        pull = self.pull_back(correlations)
-        binding = np.maximum(pull, 0.0) if self.nonnegative else pull
+        negative_gradient = self.adjoint(correlations)
+        binding = np.maximum(negative_gradient, 0.0) if self.nonnegative else negative_gradient
         if self.power == 2:
             shrink = 1.0
             excess = (
-                np.square(2 * self.weight * x - binding) / (4 * self.weight) + (binding - pull) * x
+                np.square(2 * self.weight * x - binding) / (4 * self.weight)
+                + (binding - negative_gradient) * x
             ).sum()
         else:
             shrink = self.weight / max(self.weight, float(self.magnitudes(binding).max()))
-            excess = self.penalty(x) - shrink * (pull * x).sum()
+            excess = self.penalty(x) - shrink * (negative_gradient * x).sum()
         mismatch = self.problem.loss_function.mismatch(self.problem.rows.y, fitted, shrink * dual).sum()
         return max(float(mismatch + excess), 0.0)
 
 
-class FeatureSubproblem(FitSubproblem):
+class FeatureSubproblem(FitSubproblem[Parent]):
     """A given B and H (Eq. 27): a lasso for p = 1, a ridge for p = 2."""
 
-    def __init__(self, problem: "SplitProblem", B: Array, H: Array) -> None:
+    def __init__(self, problem: Parent, B: Array, H: Array) -> None:
         super().__init__(problem, "A", {"B": B, "H": H})
         self.weight, self.power, self.scales = problem.lambda1, problem.p, problem.penalty.expand(B)
 
     def theta(self, x: Array) -> Array:
         return (x * self.scales) @ self.fixed["H"]
 
-    def pull_back(self, correlations: Array) -> Array:
+    def adjoint(self, correlations: Array) -> Array:
         return (correlations @ self.fixed["H"].T) * self.scales
 
 
-class ViewSubproblem(FitSubproblem):
+class ViewSubproblem(FitSubproblem[Parent]):
     """B ≥ 0 given A and H."""
 
-    def __init__(self, problem: "SplitProblem", A: Array, H: Array) -> None:
+    def __init__(self, problem: Parent, A: Array, H: Array) -> None:
         super().__init__(problem, "B", {"A": A, "H": H})
         self.weight, self.power = problem.lambda2, problem.q
 
     def theta(self, x: Array) -> Array:
         return (self.fixed["A"] * self.problem.penalty.expand(x)) @ self.fixed["H"]
 
-    def pull_back(self, correlations: Array) -> Array:
+    def adjoint(self, correlations: Array) -> Array:
         return self.problem.penalty.view_sums((correlations @ self.fixed["H"].T) * self.fixed["A"])
 
 
-class TaskSubproblem(FitSubproblem):
+class TaskSubproblem(FitSubproblem[Parent]):
     """H given A and B (Eq. 29): a ridge for each task."""
 
-    def __init__(self, problem: "SplitProblem", A: Array, B: Array) -> None:
+    def __init__(self, problem: Parent, A: Array, B: Array) -> None:
         super().__init__(problem, "H", {"A": A, "B": B})
         self.weight, self.power, self.W = problem.eta, 2, A * problem.penalty.expand(B)
 
     def theta(self, x: Array) -> Array:
         return self.W @ x
 
-    def pull_back(self, correlations: Array) -> Array:
+    def adjoint(self, correlations: Array) -> Array:
         return self.W.T @ correlations
 
 
-class GroupSubproblem(FitSubproblem):
+class GroupSubproblem(FitSubproblem[Parent]):
     """W given H in Eq. 2, which for p = q = 2 is a group lasso over the blocks."""
 
-    def __init__(self, problem: "SplitProblem", H: Array) -> None:
+    def __init__(self, problem: Parent, H: Array) -> None:
         if (problem.p, problem.q) != (2, 2):
             raise ValueError(f"W given H is convex only for p = q = 2, not p = {problem.p}, q = {problem.q}")
         super().__init__(problem, "W", {"H": H})
@@ -169,17 +170,17 @@ class GroupSubproblem(FitSubproblem):
     def theta(self, x: Array) -> Array:
         return x @ self.fixed["H"]
 
-    def pull_back(self, correlations: Array) -> Array:
+    def adjoint(self, correlations: Array) -> Array:
         return correlations @ self.fixed["H"].T
 
 
-class ScaleSubproblem(Subproblem):
+class ScaleSubproblem(Subproblem[Parent]):
     """B in Eq. 23, or ρ in Eq. 5, given W: minimise Σ numerators / x^inverse_power + weight·x^power.
 
     The loss plays no part, and the gap is exact.
     """
 
-    def __init__(self, problem: "SplitProblem", block: str, W: Array) -> None:
+    def __init__(self, problem: Parent, block: str, W: Array) -> None:
         super().__init__(problem, block, {"W": W})
         penalty, masses = problem.penalty, problem.penalty.masses(W)
         if block == "B":
@@ -207,10 +208,15 @@ class ScaleSubproblem(Subproblem):
 
 
 _FIXED = {"A": ["B, H"], "B": ["A, H", "W"], "H": ["A, B"], "W": ["H"], "rho": ["W"]}
-_FITS = {"A": FeatureSubproblem, "B": ViewSubproblem, "H": TaskSubproblem, "W": GroupSubproblem}
+_FITS: dict[str, Any] = {
+    "A": FeatureSubproblem,
+    "B": ViewSubproblem,
+    "H": TaskSubproblem,
+    "W": GroupSubproblem,
+}
 
 
-def build_subproblem(problem: "SplitProblem", block: str, fixed: dict[str, Any]) -> Subproblem:
+def build_subproblem(problem: Parent, block: str, fixed: dict[str, Any]) -> Subproblem[Parent]:
     """The subproblem in `block`, after checking the fixed variables."""
     choice("block", block, _FIXED)
     given = ", ".join(sorted(fixed))
@@ -223,7 +229,7 @@ def build_subproblem(problem: "SplitProblem", block: str, fixed: dict[str, Any])
     return _FITS[block](problem, **arrays)
 
 
-def block_subproblems(problem: "SplitProblem", A: Array, B: Array, H: Array) -> dict[str, FitSubproblem]:
+def block_subproblems(problem: Parent, A: Array, B: Array, H: Array) -> dict[str, FitSubproblem[Parent]]:
     """The subproblems in A, B and H at one point."""
     return {
         "A": FeatureSubproblem(problem, B, H),

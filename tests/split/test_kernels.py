@@ -6,23 +6,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
-from c2s_cvx.split.landscape import Landscape
-from c2s_cvx.split.moves import rays
-from c2s_cvx.split.newton import minimise_signed
-from c2s_cvx.split.quadratic import Expansions
+from c2s_cvx.split.fast.moves import rays
+from c2s_cvx.split.fast.newton import minimise_signed
+from c2s_cvx.split.fast.quadratic import Expansions
+from c2s_cvx.split.fast.reduced import ReducedObjective
 
 seeds, exponents = st.integers(0, 2**31), st.sampled_from([1, 2])
 
 
-def landscape_and_point(problem, A, B):
-    landscape = Landscape(Expansions(problem).exact, problem.penalty)
-    return landscape, landscape.at(A * problem.penalty.expand(B))
+def reduced_and_point(problem, A, B):
+    reduced = ReducedObjective(Expansions(problem).exact, problem.penalty)
+    return reduced, reduced.at(A * problem.penalty.expand(B))
 
 
 @given(seeds, exponents, exponents)
 def test_an_evaluation_is_the_best_H_and_then_the_balance(drawn, seed, p, q):
     problem, A, B, _ = drawn(seed, p, q)
-    point, penalty = landscape_and_point(problem, A, B)[1], problem.penalty
+    point, penalty = reduced_and_point(problem, A, B)[1], problem.penalty
     H = c2s.solve(problem.subproblem("H", A=A, B=B), tol=1e-14).x
     W, H = penalty.balance(A * penalty.expand(B), H)
     np.testing.assert_allclose(point.W, W, atol=1e-8)
@@ -34,19 +34,19 @@ def test_an_evaluation_is_the_best_H_and_then_the_balance(drawn, seed, p, q):
 @given(seeds, exponents, exponents)
 def test_every_step_descends_and_keeps_the_state_true(drawn, seed, p, q):
     problem, A, B, _ = drawn(seed, p, q)
-    landscape, point = landscape_and_point(problem, A, B)
-    state, decrease, _ = landscape.sweep(point)
+    reduced, point = reduced_and_point(problem, A, B)
+    state, decrease, _ = reduced.sweep(point)
     assert problem.reduced_objective(state[:, 0].T, point.H) <= point.value - decrease + 1e-10
-    for moved in (landscape.evaluate(state), landscape.mixed(point), landscape.newton(point)):
+    for moved in (reduced.evaluate(state), reduced.mixed(point), reduced.newton(point)):
         assert moved.value <= point.value + 1e-10
-        np.testing.assert_allclose(moved.state, landscape.model.state(moved.state[:, 0].T), atol=1e-9)
+        np.testing.assert_allclose(moved.state, reduced.model.state(moved.state[:, 0].T), atol=1e-9)
 
 
 @given(seeds, exponents, exponents)
 def test_a_ray_gains_what_it_promises(drawn, seed, p, q):
     problem, A, B, _ = drawn(seed, p, q)
-    landscape, point = landscape_and_point(problem, A, B)
-    found = rays(landscape, point, revive=True)
+    reduced, point = reduced_and_point(problem, A, B)
+    found = rays(reduced, point, revive=True)
     for block in np.ndindex(B.shape):
         lengths = point.used.astype(float)
         lengths[block] = found.lengths[block]

@@ -93,6 +93,24 @@ def test_copies_share_the_rows_and_leave_the_original(small):
     assert problem.with_combined_penalty(11).penalty.combined == pytest.approx(11)
 
 
+def test_the_verbs_of_a_convex_problem(drawn):
+    problem, *factors = drawn(3, 1, 2, "logistic")
+    point = dict(zip("ABH", factors, strict=True))
+    assert problem.objective(point) == problem.objective(*factors)
+    assert problem.objective(problem.zeros()) == problem.null_objective
+    for name, gradient in problem.gradient(point).items():
+        moved = {**point, name: point[name] + 1e-7}
+        slope = (problem.terms(moved)[0] - problem.terms(point)[0]) / 1e-7
+        assert gradient.sum() == pytest.approx(slope, rel=1e-4)
+    other = problem.replace(loss="squared", strengths={"A": 0.01})
+    assert (other.loss, other.lambda1, other.eta) == ("squared", 0.01, problem.eta)
+    solution = c2s.solve(other)
+    np.testing.assert_allclose(solution.fitted, other.fitted(solution.coefficients))
+    assert solution.objective == pytest.approx(other.objective(solution.coefficients))
+    with pytest.raises(ValueError, match="not 'topics'"):
+        problem.replace(topics=2)
+
+
 X, y = np.ones((4, 3)), np.ones(4)
 
 

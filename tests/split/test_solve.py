@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
-from c2s_cvx.split import quadratic
+from c2s_cvx.split.fast import quadratic
 from c2s_cvx.split.methods import stationarity
 from c2s_cvx.split.start import penalty_scale
 from reference import split as printed

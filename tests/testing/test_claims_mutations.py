@@ -9,7 +9,7 @@ import pytest
 from c2s_cvx.testing.claims import CLAIMS
 
 PROBLEM = "convex.hierarchical.HierarchicalProblem"
-PENALTY = "split.reduction.Penalty"
+PENALTY = "split.penalty.SplitPenalty"
 
 # The claim, the function, a piece of its source, and what that piece becomes.
 MUTANTS = [

@@ -7,8 +7,8 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.prox import critical_threshold, norm_power_threshold, power_threshold
-from c2s_cvx.split import kernels
-from c2s_cvx.split.landscape import Iterate, Landscape
+from c2s_cvx.split.fast import kernels
+from c2s_cvx.split.fast.reduced import Iterate, ReducedObjective
 
 # A block's worth ignores how the others would adapt, so near misses on either side of 1 get a trial.
 _WORTH_REVIVING, _WORTH_REMOVING = 0.5, 3.0
@@ -25,9 +25,9 @@ class Rays(NamedTuple):
     worths: Array  # how many times its cost a block could bear and stay in use
 
 
-def rays(landscape: Landscape, point: Iterate, revive: bool) -> Rays:
+def rays(reduced: ReducedObjective, point: Iterate, revive: bool) -> Rays:
     """Search every block's ray exactly. With `revive`, blocks out of use get a proximal step as direction."""
-    model, penalty, used = landscape.model, landscape.penalty, point.used
+    model, penalty, used = reduced.model, reduced.penalty, point.used
     couplings, directions = model.couplings(point.H), point.W.T.copy()
     slopes = point.H @ model.residuals(point.balanced_state(), point.H)
     if revive and not used.all():
@@ -51,7 +51,7 @@ def rays(landscape: Landscape, point: Iterate, revive: bool) -> Rays:
     return Rays(directions.T, lengths, unpenalised, gains, worths)
 
 
-def sure_move(landscape: Landscape, point: Iterate, found: Rays) -> Iterate | None:
+def sure_move(reduced: ReducedObjective, point: Iterate, found: Rays) -> Iterate | None:
     """A lower point with blocks removed, revived or much rescaled, if their rays show one."""
     used = point.used
     movers = np.abs(found.lengths - used) > 0.2 * used
@@ -60,43 +60,41 @@ def sure_move(landscape: Landscape, point: Iterate, found: Rays) -> Iterate | No
     best = np.zeros_like(movers)
     best.flat[np.where(movers, found.gains, -np.inf).argmax()] = True
     for chosen in (movers, best) if movers.sum() > 1 else (best,):  # each gain holds only on its own
-        trial = landscape.at(
-            found.directions * landscape.penalty.expand(np.where(chosen, found.lengths, used))
-        )
+        trial = reduced.at(found.directions * reduced.penalty.expand(np.where(chosen, found.lengths, used)))
         # For r = 1 the first step of a revival can be too small to show above rounding.
-        if trial.value < point.value + point.noise * (landscape.penalty.r == 1):
+        if trial.value < point.value + point.noise * (reduced.penalty.r == 1):
             return trial
     return None
 
 
-def trial_moves(landscape: Landscape, point: Iterate, found: Rays) -> Iterator[Array]:
+def trial_moves(reduced: ReducedObjective, point: Iterate, found: Rays) -> Iterator[Array]:
     """Values of W that are no lower yet, but from which descent may end lower. The likeliest come first."""
     used, W = point.used, point.W
     alive = used.max(axis=0)
     if not alive.all():
-        yield from _new_topic(landscape, point, int(alive.argmin()))
-    if landscape.penalty.r < 1:  # at r = 1 the blocks' problem is convex, and the rays miss nothing
+        yield from _new_topic(reduced, point, int(alive.argmin()))
+    if reduced.penalty.r < 1:  # at r = 1 the blocks' problem is convex, and the rays miss nothing
         worths = np.maximum(found.worths, 1e-9)
         doubts = np.log(worths) / np.log(np.where(used, _WORTH_REMOVING, _WORTH_REVIVING))
         for block in np.argsort(doubts, axis=None)[: min(_MAX_BLOCK_TRIALS, (doubts < 1).sum())]:
             lengths = used.astype(np.float64)
             lengths.flat[block] = 0.0 if used.flat[block] else found.unpenalised.flat[block]
-            yield found.directions * landscape.penalty.expand(lengths)
-    costs = (1 + landscape.penalty.r / 2) * landscape.penalty.costs(W).sum(axis=0)
+            yield found.directions * reduced.penalty.expand(lengths)
+    costs = (1 + reduced.penalty.r / 2) * reduced.penalty.costs(W).sum(axis=0)
     for topic in np.flatnonzero(alive):
         others = np.arange(len(alive)) != topic
         if (
-            landscape.evaluate(point.state * (point.scales * others)[:, None, None]).value
+            reduced.evaluate(point.state * (point.scales * others)[:, None, None]).value
             < point.value + costs[topic]
         ):
             yield W * others
 
 
-def _new_topic(landscape: Landscape, point: Iterate, topic: int) -> Iterator[Array]:
+def _new_topic(reduced: ReducedObjective, point: Iterate, topic: int) -> Iterator[Array]:
     """W with `topic` set to the residuals' strongest rank-one pattern: whole, then only its best part."""
-    model, penalty = landscape.model, landscape.penalty
+    model, penalty = reduced.model, reduced.penalty
     residuals = model.residuals(point.balanced_state(), point.H)
-    units = np.where(landscape.metric > 0, landscape.metric, np.inf)
+    units = np.where(reduced.metric > 0, reduced.metric, np.inf)
     scaled = residuals / units
     h = np.linalg.svd(scaled, full_matrices=False)[0][:, 0]
     pattern = h @ scaled

@@ -3,9 +3,9 @@
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.split import kernels
-from c2s_cvx.split.quadratic import Quadratic
-from c2s_cvx.split.reduction import Penalty
+from c2s_cvx.split.fast import kernels
+from c2s_cvx.split.fast.quadratic import Quadratic
+from c2s_cvx.split.penalty import SplitPenalty
 
 _MAX_NANOSECONDS = 1e9  # about 3,400 entries: past that, a step would hold up Ctrl-C
 
@@ -41,7 +41,14 @@ def minimise_signed(hessian: Array, pull: Array, x: Array, signs: Array, bend: A
 
 
 def newton_step(
-    model: Quadratic, penalty: Penalty, state: Array, H: Array, weights: Array, *, free_H: bool, free_B: bool
+    model: Quadratic,
+    penalty: SplitPenalty,
+    state: Array,
+    H: Array,
+    weights: Array,
+    *,
+    free_H: bool,
+    free_B: bool,
 ) -> Array:
     """The step in Wᵀ. A free H or B follows W, which takes curvature away. Derivatives are halved."""
     block_masses = penalty.masses(state[:, 0].T)

@@ -6,16 +6,18 @@ from contextlib import suppress
 import numpy as np
 
 from c2s_cvx._support import conic
+from c2s_cvx._support.anderson import Anderson
 from c2s_cvx._support.validation import Array
 from c2s_cvx.split.certificate import certify
-from c2s_cvx.split.models import CompiledModel, solve_scales
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import BlockSolution, SplitSolution, conclude, conclude_block
 from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem, block_subproblems
+from c2s_cvx.split.symbolic.models import CompiledModel, solve_scales
 from c2s_cvx.status import SolverError
 
 _MEMORY = 8  # rounds that the extrapolation looks back
+_ANDERSON_RIDGE = 1e-12
 _NEGLIGIBLE = 1e-6  # an entry this far below the largest may be an interior-point method's zero
 
 
@@ -111,25 +113,23 @@ class _Extrapolation:
 
     def __init__(self, problem: SplitProblem) -> None:
         self.problem = problem
-        self.rounds: deque[tuple[Point, Point]] = deque(maxlen=_MEMORY)
+        size = problem.n_topics * (problem.n_features + problem.n_tasks)
+        self.anderson = Anderson(size, size, _MEMORY, _ANDERSON_RIDGE)
+        self.starts: deque[Array] = deque(maxlen=2)  # of the last two rounds
 
     def improve(self, before: Point, after: Point) -> Point:
-        self.rounds.append((before, after))
-        units = [np.abs(part).max() or 1.0 for part in after]
-        starts, ends = (
-            np.array([np.concatenate([W.ravel() / units[0], H.ravel() / units[1]]) for W, H in points])
-            for points in zip(*self.rounds, strict=True)
-        )
-        steps = ends - starts
-        mixture = np.linalg.lstsq((steps[:-1] - steps[-1]).T, -steps[-1], rcond=1e-10)[0]
-        directions = [mixture @ (ends[:-1] - ends[-1]), ends[-1] - starts[max(len(ends) - 2, 0)]]
+        start, end = (np.concatenate([W.ravel(), H.ravel()]) for W, H in (before, after))
+        units = np.concatenate([np.full(part.size, np.abs(part).max() or 1.0) for part in after])
+        self.starts.append(start)
+        targets = [self.anderson.propose(end, (end - start) / units), 2 * end - self.starts[0]]
+        directions = [target - end for target in targets if target is not None]
         best, lowest = after, self.problem.reduced_objective(*after)
         for direction in directions:
             reached = np.inf
             for length in 2.0 ** np.arange(-2, 10):
-                W, H = np.split(ends[-1] + length * direction, [after[0].size])
-                W = units[0] * W.reshape(after[0].shape) * (after[0] != 0)
-                trial = self.problem.penalty.balance(W, units[1] * H.reshape(after[1].shape))
+                W, H = np.split(end + length * direction, [after[0].size])
+                W = W.reshape(after[0].shape) * (after[0] != 0)
+                trial = self.problem.penalty.balance(W, H.reshape(after[1].shape))
                 previous, reached = reached, self.problem.reduced_objective(*trial)
                 if reached >= previous:
                     break

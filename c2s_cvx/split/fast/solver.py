@@ -9,14 +9,14 @@ import numpy as np
 
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array
-from c2s_cvx.split import blocks
-from c2s_cvx.split.axes import PrincipalAxes
 from c2s_cvx.split.certificate import Stationarity
-from c2s_cvx.split.descent import Descent
-from c2s_cvx.split.landscape import Iterate, Landscape
-from c2s_cvx.split.moves import rays, sure_move, trial_moves
+from c2s_cvx.split.fast import blocks
+from c2s_cvx.split.fast.axes import PrincipalAxes
+from c2s_cvx.split.fast.descent import Descent
+from c2s_cvx.split.fast.moves import rays, sure_move, trial_moves
+from c2s_cvx.split.fast.quadratic import Expansions
+from c2s_cvx.split.fast.reduced import Iterate, ReducedObjective
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.quadratic import Expansions
 from c2s_cvx.split.solution import SplitSolution, conclude
 from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FeatureSubproblem
@@ -85,7 +85,7 @@ class _Position(NamedTuple):
     W: Array
     H: Array
     value: float
-    descent: Descent | None = None  # the one that led here, if its landscape is exact and it can go on
+    descent: Descent | None = None  # the one that led here, if its reduced is exact and it can go on
 
 
 class _Run:
@@ -93,7 +93,7 @@ class _Run:
 
     def __init__(self, problem: SplitProblem, expansions: Expansions, max_iter: int) -> None:
         self.problem, self.expansions, self.max_iter = problem, expansions, max_iter
-        self.exact = Landscape(expansions.exact, problem.penalty) if expansions.exact else None
+        self.exact = ReducedObjective(expansions.exact, problem.penalty) if expansions.exact else None
         self.sweeps, self.damping, self.lowest = 0, 0.0, np.inf
         self.trusted = True  # whether the last model kept its promise
         self.dual: Array | None = None  # of the last exact solve for A, if it needed one
@@ -114,19 +114,19 @@ class _Run:
     def position(self, W: Array, H: Array) -> _Position:
         """A point with its true objective."""
         problem, Theta = self.problem, W @ H
-        loss = self.exact.model.value(Theta.T) if self.exact else problem.total_loss(problem.fitted(Theta))
+        loss = self.exact.model.value(Theta.T) if self.exact else problem.total_loss(problem.fitted_by(Theta))
         return _Position(W, H, self.record(loss, *problem.penalty.terms(*problem.penalty.factor(W), H)))
 
     def descent(self, position: _Position, damping: float = 0.0, eager: bool = False) -> Descent:
         """A descent from this position, with the loss expanded about it."""
         if position.descent:
             return position.descent
-        penalty, landscape = self.problem.penalty, self.exact
-        if landscape is None:
+        penalty, reduced = self.problem.penalty, self.exact
+        if reduced is None:
             weights = penalty.weights(penalty.best_B(position.W))
             model = self.expansions.about(position.W, position.H, weights, damping, reuse=self.trusted)
-            landscape = Landscape(model, penalty)
-        return Descent(landscape, landscape.at(position.W[landscape.model.features]), eager)
+            reduced = ReducedObjective(model, penalty)
+        return Descent(reduced, reduced.at(position.W[reduced.model.features]), eager)
 
     def step(self, descent: Descent) -> Iterate:
         point, p, q = descent.step(), self.problem.p, self.problem.q
@@ -151,7 +151,7 @@ class _Run:
             point = descent.point
             due = descent.sweeps in (4, 8, 14) or descent.sweeps % 24 == 0
             if due and (
-                moved := sure_move(descent.landscape, point, rays(descent.landscape, point, revive=False))
+                moved := sure_move(descent.reduced, point, rays(descent.reduced, point, revive=False))
             ):
                 descent.restart(moved)
         return descent.point
@@ -163,7 +163,7 @@ class _Run:
             point = self.settle(descent, accuracy)
             if self.exact:
                 return _Position(point.W, point.H, point.value, descent)
-            reached = self.position(descent.landscape.full(point, len(position.W)), point.H)
+            reached = self.position(descent.reduced.full(point, len(position.W)), point.H)
             promised, gained = position.value - point.value, position.value - reached.value
             if gained >= 0:
                 position = reached
@@ -194,17 +194,16 @@ class _Run:
     def jump(self, position: _Position, accuracy: float) -> _Position | None:
         """A lower position with other blocks in use, if one of the moves finds it."""
         descent = self.descent(position)
-        landscape, point, margin = descent.landscape, descent.point, 1e-2 * accuracy * position.value
-        found, rival = rays(landscape, point, revive=True), point.value - margin - point.noise
+        reduced, point, margin = descent.reduced, descent.point, 1e-2 * accuracy * position.value
+        found, rival = rays(reduced, point, revive=True), point.value - margin - point.noise
         trials = (
-            self.trial(Descent(landscape, landscape.at(W)), rival)
-            for W in trial_moves(landscape, point, found)
+            self.trial(Descent(reduced, reduced.at(W)), rival) for W in trial_moves(reduced, point, found)
         )
-        for trial in chain([sure_move(landscape, point, found)], trials):
+        for trial in chain([sure_move(reduced, point, found)], trials):
             if trial and trial.value < rival and (trial.used != point.used).any():
-                W = landscape.full(trial, len(position.W))
+                W = reduced.full(trial, len(position.W))
                 if self.exact:
-                    return self.relax(_Position(W, trial.H, trial.value, Descent(landscape, trial)), accuracy)
+                    return self.relax(_Position(W, trial.H, trial.value, Descent(reduced, trial)), accuracy)
                 if (
                     landed := self.relax(self.position(W, trial.H), accuracy)
                 ).value < position.value - margin:

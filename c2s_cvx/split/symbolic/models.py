@@ -8,6 +8,7 @@ import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx._support.validation import Array, TooLargeError
+from c2s_cvx.losses import Squared
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
 
@@ -87,7 +88,7 @@ class CompiledModel:
 
     def __init__(self, subproblem: FitSubproblem, solver: str) -> None:
         problem, self.solver = subproblem.problem, solver
-        rows, self.squared = problem.rows, problem.loss == "squared"
+        rows, self.squared = problem.rows, isinstance(problem.loss_function, Squared)
         height = problem.n_features if self.squared else len(rows.y)
         _require_size(problem, sum(min(len(X), height) for X in problem.Xs) * problem.n_features)
         designs, targets = list(rows.designs), problem.ys

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array
-from c2s_cvx.split import kernels
-from c2s_cvx.split.mixing import best_mixing
-from c2s_cvx.split.newton import newton_step
-from c2s_cvx.split.quadratic import Quadratic
-from c2s_cvx.split.reduction import Penalty
+from c2s_cvx.split.fast import kernels
+from c2s_cvx.split.fast.mixing import best_mixing
+from c2s_cvx.split.fast.newton import newton_step
+from c2s_cvx.split.fast.quadratic import Quadratic
+from c2s_cvx.split.penalty import SplitPenalty
 
 
 class Iterate(NamedTuple):
@@ -39,11 +39,11 @@ class Iterate(NamedTuple):
         return self.state * self.scales[:, None, None]
 
 
-class Landscape:
+class ReducedObjective:
     """H is eliminated and B is at its best, unless they are given: then this is a convex subproblem."""
 
     def __init__(
-        self, model: Quadratic, penalty: Penalty, H: Array | None = None, B: Array | None = None
+        self, model: Quadratic, penalty: SplitPenalty, H: Array | None = None, B: Array | None = None
     ) -> None:
         self.model, self.H = model, None if H is None else H.copy()
         self.penalty = replace(penalty, sizes=np.bincount(model.views))
@@ -102,8 +102,8 @@ class Landscape:
         """The point with its topics mixed to a lower penalty."""
         if (mixing := best_mixing(self.penalty, point.W, point.H)) is None:
             return point
-        state = (mixing * point.scales) @ point.state.reshape(len(mixing), -1)
-        return self.evaluate(state.reshape(point.state.shape))
+        H = np.asarray(np.linalg.solve(mixing.T, point.H), np.float64)
+        return self.at(self.penalty.balance(point.W @ mixing.T, H)[0])
 
     def newton(self, point: Iterate) -> Iterate:
         """A Newton step on the non-zero entries, halved until it is no worse."""

@@ -148,33 +148,6 @@ def sweep(
     return decrease, largest, squares
 
 
-@kernel
-def cancelling_mixture(
-    before: Array, after: Array, metric: Array, steps: Array, inner: Array, slot: int, mixture: Array
-) -> bool:
-    """Store the step in W between two states, and find the weights, summing to 1, of the shortest mixture.
-
-    `inner` keeps the steps' inner products from call to call. Returns whether there is such a mixture.
-    """
-    used, features = len(mixture), np.uintp(len(metric))
-    for k in range(np.uintp(len(after))):
-        for i in range(features):
-            steps[slot, k * features + i] = (after[k, 0, i] - before[k, 0, i]) * metric[i]
-    for other in range(used):
-        inner[slot, other] = inner[other, slot] = _dot(steps[other], steps[slot])
-        mixture[other] = 1.0
-    if used < 2 or not inner[slot, slot] > 1e-200:
-        return False
-    factor, total = np.empty((used, used)), 0.0
-    _factorise(inner, 1e-200, 1e-8, factor)
-    _solve_factored(factor, used, mixture)
-    for other in range(used):
-        total += mixture[other]
-    for other in range(used):
-        mixture[other] /= total
-    return 0.0 < total < np.inf
-
-
 @subroutine
 def _fit_tasks(state: Array, linear: Array, eta: float, H: Array, solve: bool) -> float:
     """The loss's fall from Θ = 0 to Θ = W H. With `solve`, H is first set to its closed form."""

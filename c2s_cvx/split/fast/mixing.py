@@ -7,13 +7,13 @@ import numpy as np
 
 from c2s_cvx._support.compiled import kernel, subroutine
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.split.reduction import Penalty
+from c2s_cvx.split.penalty import SplitPenalty
 
 _HALVINGS = 7
 _PASSES = 3
 
 
-def best_mixing(penalty: Penalty, W: Array, H: Array) -> Array | None:
+def best_mixing(penalty: SplitPenalty, W: Array, H: Array) -> Array | None:
     """Mᵀ for a mixing that lowers the balanced penalty, or None if no shear or rotation of a pair does."""
     columns, inner, mixing, saved = W.T.copy(), H @ H.T, np.eye(len(H)), 0.0
     ends = penalty.starts + penalty.sizes

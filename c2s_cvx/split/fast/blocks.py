@@ -6,14 +6,14 @@ from itertools import repeat
 import numpy as np
 
 from c2s_cvx._support.validation import Array, require_size
-from c2s_cvx.losses import SMOOTH_LOSSES
+from c2s_cvx.losses import SMOOTH_LOSSES, Squared
 from c2s_cvx.split.certificate import Stationarity, certify
-from c2s_cvx.split.descent import Descent
-from c2s_cvx.split.landscape import Landscape
-from c2s_cvx.split.moves import rays, sure_move
-from c2s_cvx.split.newton import minimise_signed, newton_step, sweeps_per_newton_step
+from c2s_cvx.split.fast.descent import Descent
+from c2s_cvx.split.fast.moves import rays, sure_move
+from c2s_cvx.split.fast.newton import minimise_signed, newton_step, sweeps_per_newton_step
+from c2s_cvx.split.fast.quadratic import Expansions, Quadratic
+from c2s_cvx.split.fast.reduced import ReducedObjective
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.quadratic import Expansions, Quadratic
 from c2s_cvx.split.solution import BlockSolution, conclude_block
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
 
@@ -98,7 +98,7 @@ def small_step(subproblem: FitSubproblem, x: Array) -> tuple[Array, Array]:
     hessians: Iterator[Array] = (
         (F.T * curvature) @ F for F, curvature in zip(columns, curvatures, strict=True)
     )
-    if rows.shared and problem.loss == "squared":
+    if rows.shared and isinstance(loss, Squared):
         hessians = repeat(next(hessians), problem.n_tasks)
     if in_H:
         stack = np.array(list(hessians))
@@ -130,11 +130,11 @@ def _wide_step(
     model = expansions.about(W, H, weights, reuse=rounds % 3 != 0)
     if rounds % 3 == 0 and sweeps_per_newton_step(model, W) < np.inf:
         # A step too small to change W can still matter to the dual vector, so it is never added to W.
-        landscape, step = Landscape(expansions.centred, penalty, H, B), np.zeros_like(W)
-        state = landscape.model.state(W[model.features])
+        reduced, step = ReducedObjective(expansions.centred, penalty, H, B), np.zeros_like(W)
+        state = reduced.model.state(W[model.features])
         state[:, 1:] = 0.0
         step[model.features] = newton_step(
-            landscape.model, landscape.penalty, state, H, weights, free_H=False, free_B=B is None
+            reduced.model, reduced.penalty, state, H, weights, free_H=False, free_B=B is None
         ).T
         step = step if B is None else penalty.factor(step, B)[0]
     else:
@@ -148,16 +148,16 @@ def minimise_model(
 ) -> Array:
     """The W that solves the subproblem in A or W under this model, to an estimated relative gap of `tol`."""
     problem = subproblem.problem
-    landscape = Landscape(model, problem.penalty, subproblem.fixed["H"], subproblem.fixed.get("B"))
-    descent, least, idle = Descent(landscape, landscape.at(W[model.features]), eager), np.inf, 0
+    reduced = ReducedObjective(model, problem.penalty, subproblem.fixed["H"], subproblem.fixed.get("B"))
+    descent, least, idle = Descent(reduced, reduced.at(W[model.features]), eager), np.inf, 0
     for sweeps in range(_SWEEPS_PER_ROUND):
         point = descent.step()
         done = descent.gap <= tol * max(point.value, point.noise)
         look = subproblem.block == "W" and (done or sweeps % 10 == 0)
-        if look and (moved := sure_move(landscape, point, rays(landscape, point, revive=True))):
+        if look and (moved := sure_move(reduced, point, rays(reduced, point, revive=True))):
             descent.restart(moved)
             done = False
         least, idle = (descent.gap, 0) if descent.gap < least else (least, idle + 1)
         if done or idle > 100:
             break
-    return landscape.full(descent.point, problem.n_features)
+    return reduced.full(descent.point, problem.n_features)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices, require_size
-from c2s_cvx.losses import SMOOTH_LOSSES
+from c2s_cvx.losses import SMOOTH_LOSSES, Squared
 from c2s_cvx.split.problem import SplitProblem
 
 _CHEAP_ENTRIES = 25_000_000  # of Gram matrices
@@ -70,7 +70,7 @@ class Expansions:
 
     def __init__(self, problem: SplitProblem) -> None:
         self.problem, self.loss = problem, SMOOTH_LOSSES[problem.loss]
-        self.squared, d = problem.loss == "squared", problem.n_features
+        self.squared, d = isinstance(self.loss, Squared), problem.n_features
         self.count = len(problem.rows.designs) if self.squared else problem.n_tasks
         affordable = max(_CHEAP_ENTRIES, sum(X.size for X in problem.rows.designs))
         self.capacity = d if problem.p == 2 else min(d, max(100, math.isqrt(affordable // self.count)))
@@ -93,7 +93,7 @@ class Expansions:
         `damping` moves the curvature from the true one (0) to its bound (1), for a model above the loss.
         """
         problem, y, last = self.problem, self.problem.rows.y, self.last
-        fitted = problem.fitted(Theta := W @ H)
+        fitted = problem.fitted_by(Theta := W @ H)
         slopes = 0.5 * problem.correlations(self.loss.dual(y, fitted))
         needed, wanted = self._working_set(W, H, weights, slopes)
         curvature = (1 - damping) * self.loss.curvature(y, fitted) + damping * self.loss.max_curvature

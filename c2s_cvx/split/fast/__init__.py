@@ -1,0 +1,1 @@
+"""method="fast" for SPLIT: compiled descent on the reduced problem, with no use of CVXPY."""

@@ -1,0 +1,272 @@
+"""SPLIT's data and objective (Sun et al. 2019, supplement, Eqs. 1 and 2). The subproblems build on this."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from c2s_cvx._support.validation import (
+    EPSILON,
+    MAX_MAGNITUDE,
+    Array,
+    choice,
+    count,
+    float_array,
+    frozen,
+    number,
+    require_nonnegative,
+    require_size,
+)
+from c2s_cvx.losses import Hinge, Logistic, Loss, Squared
+from c2s_cvx.split.penalty import SplitPenalty
+from c2s_cvx.split.rows import read_rows
+
+SPLIT_LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Logistic(), Hinge())}
+_STRENGTHS = {"A": "lambda1", "B": "lambda2", "H": "eta"}
+
+
+class Factors(NamedTuple):
+    """A point of Eq. 1: A is (features, topics), B (views, topics) and H (topics, tasks)."""
+
+    A: Array
+    B: Array
+    H: Array
+
+
+class SplitObjective:
+    """The rows, the loss and the penalty of a `SplitProblem`, which documents the arguments."""
+
+    def __init__(
+        self,
+        Xs: Any,
+        ys: Any,
+        view_sizes: Any,
+        n_topics: int = 4,
+        lambda1: float = 1.0,
+        lambda2: float = 1.0,
+        eta: float = 1.0,
+        p: int = 1,
+        q: int = 2,
+        loss: str | Loss = "squared",
+    ) -> None:
+        name = loss.name if isinstance(loss, Loss) else loss
+        choice("loss", name, SPLIT_LOSSES)
+        choice("p", p, (1, 2))
+        choice("q", q, (1, 2))
+        self.loss_function = SPLIT_LOSSES[name]
+        self.rows = read_rows(Xs, ys, self.loss_function)
+        self.n_features, self.n_tasks = self.rows.designs[0].shape[1], len(self.rows.tasks)
+        self.view_sizes = read_view_sizes(view_sizes, self.n_features)
+        self.n_views = len(self.view_sizes)
+        self.n_topics = self._read_topics(n_topics)
+        strengths = _read_strengths(lambda1=lambda1, lambda2=lambda2, eta=eta)
+        sizes = frozen(np.array(self.view_sizes, dtype=np.intp))
+        self.penalty = SplitPenalty(sizes, **strengths, p=int(p), q=int(q))
+        # The objective at Θ = 0, and the size below which an objective is rounding error.
+        self.null_objective = self.total_loss(np.zeros(len(self.rows.y)))
+        self.resolution = max(EPSILON * self.null_objective, float(np.finfo(np.float64).tiny))
+
+    lambda1 = property(lambda self: self.penalty.lambda1, doc="The weight of Σ|A|^p.")
+    lambda2 = property(lambda self: self.penalty.lambda2, doc="The weight of Σ B^q.")
+    eta = property(lambda self: self.penalty.eta, doc="The weight of ‖H‖².")
+    p = property(lambda self: self.penalty.p, doc="The exponent of A.")
+    q = property(lambda self: self.penalty.q, doc="The exponent of B.")
+    loss = property(lambda self: self.loss_function.name, doc="The name of the loss.")
+
+    @property
+    def Xs(self) -> list[Array]:
+        """One read-only design per task: the same array repeated, where tasks share it."""
+        return list(self.rows.designs) * (self.n_tasks if self.rows.shared else 1)
+
+    @property
+    def ys(self) -> list[Array]:
+        """One read-only vector of targets per task."""
+        return self.rows.split(self.rows.y)
+
+    def __repr__(self) -> str:
+        return (
+            f"SplitProblem({self.n_tasks} tasks, view_sizes={list(self.view_sizes)}, "
+            f"n_topics={self.n_topics}, lambda1={self.lambda1:g}, lambda2={self.lambda2:g}, "
+            f"eta={self.eta:g}, p={self.p}, q={self.q}, loss={self.loss!r})"
+        )
+
+    def replace(self, *, strengths: Mapping[str, float] | None = None, **changes: Any) -> Self:
+        """This problem with some arguments changed.
+
+        Parameters
+        ----------
+        strengths : mapping, optional
+            New penalties by the factor they weigh: "A" for λ1, "B" for λ2 and "H" for η.
+        **changes
+            Any arguments of the constructor. The rows are shared, not copied, if only the penalties and
+            `n_topics` change.
+
+        Returns
+        -------
+        SplitProblem
+
+        Examples
+        --------
+        >>> from c2s_cvx import SplitProblem
+        >>> problem = SplitProblem([[1.0]], [4.0], [1]).replace(n_topics=2, strengths={"H": 5})
+        >>> problem.n_topics, problem.eta
+        (2, 5.0)
+        """
+        for factor, strength in (strengths or {}).items():
+            choice("a key of strengths", factor, _STRENGTHS)
+            changes[_STRENGTHS[factor]] = strength
+        if changes.keys() <= {"n_topics", *_STRENGTHS.values()}:
+            other = copy.copy(self)
+            other.n_topics = self._read_topics(changes.pop("n_topics", self.n_topics))
+            other.penalty = dataclasses.replace(self.penalty, **_read_strengths(**changes))
+            return other
+        names = ("Xs", "ys", "view_sizes", "n_topics", *_STRENGTHS.values(), "p", "q", "loss")
+        for name in changes:
+            choice("an argument of replace", name, names)
+        return type(self)(**{name: getattr(self, name) for name in names} | changes)
+
+    def with_penalties(
+        self, lambda1: float | None = None, lambda2: float | None = None, eta: float | None = None
+    ) -> Self:
+        """The same data, not copied, under other penalties. Those left out stay as they are."""
+        given = zip("ABH", (lambda1, lambda2, eta), strict=True)
+        return self.replace(strengths={factor: value for factor, value in given if value is not None})
+
+    def with_combined_penalty(self, penalty: float) -> Self:
+        """The same data with λ1 = λ2 = η, such that λ1^(1/p)·λ2^(1/q)·η^(1/2) is `penalty`."""
+        each = number("penalty", penalty) ** (1 / (1 / self.p + 1 / self.q + 1 / 2))
+        return self.with_penalties(each, each, each)
+
+    def with_topics(self, n_topics: int) -> Self:
+        """The same data, not copied, with another number of topics."""
+        return self.replace(n_topics=n_topics)
+
+    def _read_topics(self, n_topics: int) -> int:
+        n_topics = count("n_topics", n_topics)
+        require_size("the factors for n_topics", (max(self.n_features, self.n_tasks, n_topics), n_topics))
+        return n_topics
+
+    def shape_of(self, name: str) -> tuple[int, int]:
+        """The shape of "A", "B", "H", "W", "rho" or "Theta"."""
+        d, V, K, T = self.n_features, self.n_views, self.n_topics, self.n_tasks
+        return {"A": (d, K), "W": (d, K), "B": (V, K), "rho": (V, K), "H": (K, T), "Theta": (d, T)}[name]
+
+    def validated(self, name: str, values: Any) -> Array:
+        """A finite, read-only copy of the variable `name`, or a ValueError that says what is wrong."""
+        array = float_array(name, values, 2)
+        if array.shape != self.shape_of(name):
+            raise ValueError(f"{name} must have shape {self.shape_of(name)}, not {array.shape}")
+        if name in ("B", "rho"):
+            require_nonnegative(name, array)
+        return array
+
+    def validated_factors(self, A: Any, B: Any = None, H: Any = None) -> Factors:
+        """`validated` for a point: A, B and H, or one tuple of them, or a mapping from their names."""
+        given = A if B is None and H is None else (A, B, H)
+        if isinstance(given, Mapping) and given.keys() == set("ABH"):
+            given = [given[name] for name in "ABH"]
+        if not isinstance(given, tuple | list) or len(given) != 3:
+            raise ValueError('a point must be (A, B, H), or a mapping with the keys "A", "B" and "H"')
+        return Factors(*map(self.validated, "ABH", given))
+
+    def zeros(self) -> dict[str, Array]:
+        """The point at which A, B and H are zero, by name."""
+        return {name: np.zeros(self.shape_of(name)) for name in "ABH"}
+
+    def objective(self, A: Any, B: Any = None, H: Any = None) -> float:
+        """Eq. 1.
+
+        Parameters
+        ----------
+        A, B, H : arrays
+            The point. Or give one mapping from those names, such as `solution.coefficients`.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from c2s_cvx import SplitProblem
+        >>> SplitProblem([[1.0]], [4.0], [1], n_topics=1).objective([[3.5]], [[1.0]], [[1.0]])
+        5.75
+        """
+        return sum(self.terms(A, B, H))
+
+    def terms(self, A: Any, B: Any = None, H: Any = None) -> tuple[float, float, float, float]:
+        """The loss, and the penalties on A, B and H, at a point given as for `objective`."""
+        A, B, H = self.validated_factors(A, B, H)
+        return self.total_loss(self.fitted_by(self.penalty.combine(A, B) @ H)), *self.penalty.terms(A, B, H)
+
+    def fitted(self, A: Any, B: Any = None, H: Any = None) -> Array:
+        """Every X_t Θ[:, t] / V, task after task, at a point given as for `objective`, or at Θ itself."""
+        if B is None and H is None and isinstance(A, np.ndarray):
+            return self.fitted_by(self.validated("Theta", A))
+        A, B, H = self.validated_factors(A, B, H)
+        return self.fitted_by(self.penalty.combine(A, B) @ H)
+
+    def gradient(self, A: Any, B: Any = None, H: Any = None) -> dict[str, Array]:
+        """The loss's gradient in A, B and H, by name, at a point given as for `objective`.
+
+        For the hinge it is one subgradient.
+        """
+        A, B, H = self.validated_factors(A, B, H)
+        W = self.penalty.combine(A, B)
+        in_Theta = -self.correlations(self.dual_at(self.fitted_by(W @ H)))
+        in_W = in_Theta @ H.T
+        return {
+            "A": self.penalty.combine(in_W, B),
+            "B": self.penalty.view_sums(in_W * A),
+            "H": W.T @ in_Theta,
+        }
+
+    def reduced_objective(self, W: Any, H: Any) -> float:
+        """Eq. 2: the loss + γ Σ‖w‖_p^r + η‖H‖². It is Eq. 1 at `penalty.factor(W)`."""
+        W, H = self.validated("W", W), self.validated("H", H)
+        return self.total_loss(self.fitted_by(W @ H)) + self.penalty.reduced(W, H)
+
+    # What follows is for solvers and certificates, and does not validate its arguments.
+
+    def fitted_by(self, Theta: Array) -> Array:
+        """Every X_t Θ[:, t] / V, task after task."""
+        return self.rows.apply(Theta / self.n_views)
+
+    def correlations(self, dual: Array) -> Array:
+        """The adjoint of `fitted_by`: column t is X_tᵀν_t / V."""
+        return self.rows.adjoint(dual) / self.n_views
+
+    def total_loss(self, fitted: Array) -> float:
+        """The loss of these fitted values, summed over all rows."""
+        return float(self.loss_function.values(self.rows.y, fitted).sum())
+
+    def dual_at(self, fitted: Array) -> Array:
+        """ν, the negative gradient of `total_loss`."""
+        return self.loss_function.dual(self.rows.y, fitted)
+
+
+def read_view_sizes(view_sizes: Any, n_features: int) -> tuple[int, ...]:
+    """Positive whole numbers that add up to the number of columns."""
+    given = float_array("view_sizes", view_sizes, 1)
+    sizes = tuple(
+        count(f"view_sizes[{view}]", int(size) if size.is_integer() else size)
+        for view, size in enumerate(given.tolist())
+    )
+    if sum(sizes) != n_features:
+        raise ValueError(f"view_sizes add up to {sum(sizes)}, but X has {n_features} columns")
+    return sizes
+
+
+def _read_strengths(**strengths: float) -> dict[str, Any]:
+    for name, value in strengths.items():
+        if number(name, value, zero=True) == 0:
+            raise ValueError(
+                f"{name} must be above 0: with one factor free, all scale moves into it and the "
+                "minimum is never reached"
+            )
+        if not 1 / MAX_MAGNITUDE <= value <= MAX_MAGNITUDE:
+            raise ValueError(
+                f"{name} must lie between {1 / MAX_MAGNITUDE:g} and {MAX_MAGNITUDE:g}, not {value}"
+            )
+    return {name: float(value) for name, value in strengths.items()}
