@@ -18,11 +18,11 @@ _HOMES = {
     "split.solution": ("SplitSolution",),
     "testing": ("Verdict", "check", "crosscheck"),
     "files": ("load_answer", "load_problem", "save_answer", "save_problem"),
-    "estimators.hierarchical": ("HierarchicalClassifier", "HierarchicalRegressor"),
-    "estimators.ranker": ("HierarchicalRanker",),
+    "estimators.hierarchical.pointwise": ("HierarchicalClassifier", "HierarchicalRegressor"),
+    "estimators.hierarchical.ranker": ("HierarchicalRanker",),
     "estimators.folds": ("WithinTaskKFold",),
     "estimators.split": ("SplitClassifier", "SplitRegressor"),
-    "estimators.storage": ("load_model", "save_model"),
+    "estimators.hierarchical.storage": ("load_model", "save_model"),
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}
 _SUBMODULES = ("datasets", "files", "plots", "prox", "testing", "theory")

@@ -37,7 +37,7 @@ def command(
     model: Annotated[str, typer.Option(help="auto, paper or scaled.")] = "auto",
     lambdas: options.Lambdas = None,
     intercept: options.Intercept = True,
-    scaling: Annotated[str, typer.Option(help="standard, task (Eq. 1) or none.")] = "standard",
+    scaling: Annotated[str, typer.Option(help="standard or none.")] = "standard",
     folds: Annotated[int, typer.Option(min=2, help="Cross-validation folds.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the folds.")] = 0,
     jobs: Annotated[int | None, typer.Option(help="Folds fitted at once.")] = None,
@@ -50,8 +50,10 @@ def command(
 ) -> None:
     """Fit the hierarchical model, choosing its penalties by cross-validation, and save it."""
     from c2s_cvx.cli.labelled import read_labelled
-    from c2s_cvx.estimators import columns, storage
-    from c2s_cvx.files.tables import Dialect, read_table
+    from c2s_cvx.estimators.hierarchical import storage
+    from c2s_cvx.tables import columns
+    from c2s_cvx.tables.frames import require_present
+    from c2s_cvx.tables.reading import Dialect, read_table
 
     storage.require_model_path(out)
     options.require_writable(out, file, items)
@@ -82,7 +84,7 @@ def command(
             catalogue = read_table(
                 items, dialect, [*options.names(features), *categories], categories, first_is_text=True
             )
-            columns.require_present(catalogue.iloc[:, 0])
+            require_present(catalogue.iloc[:, 0])
             parameters["items"] = catalogue.astype(dict.fromkeys(categories, "category")).set_index(
                 catalogue.columns[0]
             )
@@ -94,7 +96,10 @@ def command(
     elif loss:
         parameters["loss"] = loss
 
-    y = table.classes() if kind == Kind.CLASSIFIER else columns.as_numbers(table.target)
+    words = kind == Kind.RANKER and (
+        table.target.dtype == bool or columns.kind_of(table.target) == "category"
+    )
+    y = table.classes() if kind == Kind.CLASSIFIER or words else columns.as_numbers(table.target)
     estimator = storage.KINDS[kind](attribute, user, **parameters).fit(
         table.frame, y, sample_weight=table.weights
     )

@@ -10,8 +10,10 @@ import pandas as pd
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.cli import options
-from c2s_cvx.estimators import columns
-from c2s_cvx.files.tables import Dialect, read_table
+from c2s_cvx.tables import columns
+from c2s_cvx.tables.frames import place, require_present
+from c2s_cvx.tables.labels import as_categories
+from c2s_cvx.tables.reading import Dialect, read_table
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,10 @@ class Labelled:
     features: list[str] | None
 
     def classes(self) -> np.ndarray:
-        """The target as class labels: numbers if they all are, else text."""
-        columns.require_present(self.target)
-        numbers = pd.to_numeric(self.target, errors="coerce")
-        if numbers.hasnans or numbers.nunique() > 2:
-            return self.target.to_numpy(dtype=object)
-        return numbers.to_numpy(dtype=None if (numbers % 1).any() else np.int64)
+        """The target as class labels."""
+        require_present(self.target)
+        labels, codes = as_categories(self.target)
+        return np.array(labels, dtype=object if self.target.dtype.kind == "O" else None)[codes]
 
 
 def read_labelled(
@@ -64,7 +64,7 @@ def read_labelled(
             )
     weights = columns.as_numbers(frame[weight]) if weight else None
     if weights is not None and weights.min() < 0:
-        raise ValueError(f"{columns.place(frame[weight], weights.argmin())} has a negative weight")
+        raise ValueError(f"{place(frame[weight], weights.argmin())} has a negative weight")
     rest = frame.drop(columns=[target, *([weight] if weight and weight not in chosen else [])])
     rest = rest.astype({name: "category" for name in categories if name in rest})
     return Labelled(rest, frame[target], weights, chosen or None)

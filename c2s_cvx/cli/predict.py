@@ -23,17 +23,20 @@ def command(
     """Predict each row. An unseen user gets the attribute's weights, an unseen attribute the common ones."""
     import pandas as pd
 
-    from c2s_cvx.estimators.storage import load_model
-    from c2s_cvx.files.tables import Dialect, as_csv, read_table, write_table
+    from c2s_cvx.estimators.hierarchical.storage import load_model
+    from c2s_cvx.tables.reading import Dialect, read_table
+    from c2s_cvx.tables.writing import as_csv, require_table_path, write_table
 
     options.require_writable(out, model, file)
+    if out is not None:
+        require_table_path(out)
     estimator = load_model(model)
     parameters, learnt = estimator.get_params(deep=False), estimator.encoding_
     by_items = parameters.get("items") is not None
     roles = ("attribute", "user", *(("first", "second") if by_items else ()))
     ids = [parameters[role] for role in roles if parameters[role] is not None]
-    features = {} if by_items else dict(zip(learnt.names, learnt.levels, strict=True))
-    text = [*ids, *(name for name, levels in features.items() if levels is not None)]
+    features = {} if by_items else {column.name: column.levels for column in learnt.columns}
+    text = [*ids, *(name for name, levels in features.items() if levels)]
     frame = read_table(file, Dialect(separator, decimal, encoding, skip_rows), [*ids, *features], text)
 
     results = {"prediction": estimator.predict(frame)}
@@ -55,6 +58,6 @@ def command(
             }
         )
     elif out is None:
-        sys.stdout.write(as_csv(table))
+        sys.stdout.buffer.write(as_csv(table))
     else:
         say(f"Wrote {len(frame):,} predictions to {out}")

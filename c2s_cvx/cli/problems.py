@@ -13,6 +13,7 @@ from c2s_cvx.convex.suggestion import suggest_lambdas
 from c2s_cvx.files import layout
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.start import penalty_scale
+from c2s_cvx.tables.standardisation import Standardisation
 
 if TYPE_CHECKING:
     from c2s_cvx.cli.labelled import Labelled
@@ -48,7 +49,7 @@ class Setup:
             return files.save_answer(path, solution)
         import pandas as pd
 
-        from c2s_cvx.files.tables import write_table
+        from c2s_cvx.tables.writing import write_table
 
         if self.is_split:
             ids, weights = pd.DataFrame({"task": range(self.problem.n_tasks)}), solution.Theta.T
@@ -99,18 +100,23 @@ def from_table(
 ) -> Setup:
     """A table's columns as they are, unscaled, with indicators for text."""
     from c2s_cvx._support.labels import two_classes
-    from c2s_cvx.estimators import columns
-    from c2s_cvx.estimators.encoding import Encoding
+    from c2s_cvx.tables import columns
+    from c2s_cvx.tables.encoding import Encoding
+    from c2s_cvx.tables.labels import as_ids
 
     if attribute is None or user is None:
         raise ValueError(
             "--attribute and --user must name the columns of ids. `c2s-cvx fit` can do without either"
         )
-    encoding, skipped = Encoding.learn(table.frame, table.features, [attribute, user])
+    encoding = Encoding.learn(table.frame, table.features, [attribute, user], table.target.to_numpy())
+    skipped = encoding.names(columns.Kind.LEFT_OUT)
+    encoding = encoding.without(skipped)
     X, labels = encoding.design(table.frame, intercept), encoding.labels
     notes = [f"Features: {', '.join(labels) or 'none'}"]
     if skipped:
-        notes.append(f"Left out as row numbers or ids: {', '.join(skipped)}. --features can name them")
+        notes.append(
+            f"Left out as the target, row numbers or ids: {', '.join(skipped)}. --features can name them"
+        )
     constant = [
         label
         for label, column in zip(labels, X.T, strict=False)
@@ -130,7 +136,7 @@ def from_table(
         y = columns.as_numbers(table.target)
     attributes, users = (
         np.array(names, dtype=object)[codes]
-        for names, codes in (columns.as_labels(table.frame[name]) for name in (attribute, user))
+        for names, codes in (as_ids(table.frame[name]) for name in (attribute, user))
     )
     problem = HierarchicalProblem(
         X, y, attributes, users, (1, 1, 1), sample_weight=table.weights, loss=loss or "squared"
@@ -188,7 +194,7 @@ def split(
             X, notes = float_array("X", X, 2), [f"Data: {path}{', columns standardised' * standardize}"]
             Y = layout.oriented(Y, (len(X), 1))
             if standardize:
-                X = (X - X.mean(axis=0)) / np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), np.inf)
+                X = Standardisation.learn(X).apply(X)
             base = SplitProblem(X, Y, view_sizes, n_topics=min(Y.shape[-1], 10), p=p or 1, q=q or 2)
         # Well below the penalty at which the model vanishes, and rounded so that it prints in full.
         each = base.with_combined_penalty(0.01 * penalty_scale(base) or 1.0).eta

@@ -62,6 +62,10 @@ def command(
     from c2s_cvx.cli import problems
 
     options.require_writable(out, file)
+    if out is not None and out.suffix.lower() not in problems.ARRAY_SUFFIXES:
+        from c2s_cvx.tables.writing import require_table_path
+
+        require_table_path(out)
     if method not in (Method.CVXPY, Method.ALL):
         options.refuse("without --method cvxpy or --method all", solver=solver)
     loss_name = loss and loss.value
@@ -75,7 +79,7 @@ def command(
         options.refuse("to the hierarchical model", topics=topics, p=p, q=q)
         if file is not None and is_table:
             from c2s_cvx.cli.labelled import read_labelled
-            from c2s_cvx.files.tables import Dialect
+            from c2s_cvx.tables.reading import Dialect
 
             dialect = Dialect(separator, decimal, encoding, skip_rows)
             table = read_labelled(file, dialect, target, weight, [attribute, user], features, categorical)

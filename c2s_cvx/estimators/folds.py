@@ -1,17 +1,18 @@
-"""Cross-validation within tasks."""
+"""The folds of cross-validation: ours, within tasks, or those of any scikit-learn splitter."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.utils import check_random_state
 
 from c2s_cvx._support.labels import encode
-from c2s_cvx._support.validation import Indices, count, require_length
-from c2s_cvx.estimators import columns
-from c2s_cvx.estimators.encoding import require_columns
+from c2s_cvx._support.validation import Array, Indices, count, require_length
+from c2s_cvx.tables.frames import require_columns, to_pandas
+from c2s_cvx.tables.labels import as_ids
+
+Split = tuple[Indices, Indices]
 
 
 def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:
@@ -22,12 +23,65 @@ def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:
     return fold
 
 
+def dealt_folds(n_splits: int, X: Array, Y: Array, task: Indices, random_state: Any) -> list[Split]:
+    """Random folds within tasks that hold the same rows in whatever order the rows and columns come.
+
+    The columns of X and Y must be standardised, or the folds will depend on their units.
+    """
+    order = np.lexsort((X.sum(axis=1) + np.einsum("ij,ij->i", X, X), Y.reshape(len(X), -1).sum(axis=1)))
+    fold = np.empty(len(X), np.intp)
+    fold[order] = assign_folds(task[order], n_splits, random_state)
+    return [
+        (np.flatnonzero(fold != index), np.flatnonzero(fold == index))
+        for index in range(min(n_splits, len(X)))
+    ]
+
+
+def given_folds(cv: Any, X: Any, y: Any, groups: Any) -> list[Split]:
+    """The row numbers in each fold of a splitter, or of a list of (train, test) pairs."""
+    rows = np.arange(len(X))
+    if groups is not None:
+        require_length("groups", groups := encode("groups", groups)[1], len(X))
+    splitter = check_cv(cv)
+    if not takes_groups(splitter):  # it would warn that it ignores them
+        groups = None
+    folds = [(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
+    if not folds:
+        raise ValueError("cv gave no folds. A generator is spent after one fit: pass a list or a splitter")
+    return folds
+
+
+def takes_groups(cv: Any) -> bool:
+    """Whether a splitter uses `groups`. One that does not say is taken to."""
+    return not hasattr(cv, "get_metadata_routing") or bool(
+        cv.get_metadata_routing().consumes("split", ["groups"])
+    )
+
+
 class WithinTaskKFold(BaseCrossValidator):
     """K folds that each hold about 1/K of every task's rows, whatever order the rows are in.
 
-    `attribute` and `user` name columns of X, as for the estimators. With neither, tasks come from `groups`.
     A task with fewer rows than folds is simply absent from some test folds.
+
+    Parameters
+    ----------
+    n_splits : int
+        The number of folds.
+    attribute, user : column name or position, optional
+        The id columns of X, as for the estimators. With neither, the tasks come from `groups`.
+    random_state : int, RandomState or None
+        The seed of the folds.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from c2s_cvx import WithinTaskKFold
+    >>> X = pd.DataFrame({"reader": list("aabb")})
+    >>> [X.reader[test].tolist() for _, test in WithinTaskKFold(2, user="reader").split(X)]
+    [['a', 'b'], ['a', 'b']]
     """
+
+    __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(
         self, n_splits: int = 5, *, attribute: Any = None, user: Any = None, random_state: Any = 0
@@ -41,9 +95,9 @@ class WithinTaskKFold(BaseCrossValidator):
         """The number of folds."""
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Indices, Indices]]:
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
         """Yield the row numbers of each training set and test set."""
-        frame, names = pd.DataFrame(X), [name for name in (self.attribute, self.user) if name is not None]
+        frame, names = to_pandas(X), [name for name in (self.attribute, self.user) if name is not None]
         require_columns(frame, names)
         if len(frame) < self.n_splits:
             raise ValueError(f"n_splits is {self.n_splits}, but X has only {len(frame)} rows")
@@ -54,7 +108,7 @@ class WithinTaskKFold(BaseCrossValidator):
         task = np.zeros(len(frame), np.intp) if names else encode("groups", groups)[1]
         require_length("groups", task, len(frame))
         for name in names:
-            labels, codes = columns.as_labels(frame[name], ids=True)
+            labels, codes = as_ids(frame[name])
             task = task * len(labels) + codes
         fold = assign_folds(task, self.n_splits, self.random_state)
         for index in range(self.n_splits):

@@ -15,7 +15,9 @@ def run_jobs(
     description: str = "",
 ) -> list[Any]:
     """`function(*arguments)` for each tuple, in order, on whichever joblib backend is active."""
-    results = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(function)(*job) for job in argument_tuples
-    )
+    try:
+        parallel = Parallel(n_jobs=n_jobs, return_as="generator")
+    except ValueError:  # this backend hands over all results at once, so there is no progress to show
+        parallel = Parallel(n_jobs=n_jobs)
+    results = parallel(delayed(function)(*job) for job in argument_tuples)
     return list(track(results, len(argument_tuples), description))

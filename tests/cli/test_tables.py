@@ -10,7 +10,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx.cli import main
-from c2s_cvx.files import tables
+from c2s_cvx.tables import reading as tables
 from tests.instances import ratings
 
 FRAME, Y = ratings(users=4, size=6)
@@ -132,6 +132,60 @@ def with_cell(column, cell):
 def test_a_damaged_table_is_refused_with_the_place(run, tmp_path, contents, message):
     (tmp_path / "bad.csv").write_bytes(contents.encode())
     assert message in run("solve", "bad.csv", *COLUMNS, status=2)
+
+
+NAMES = ["Jean\xa0Luc", "山田\u3000太郎", "Zoe\u0308", "می\u200cرود"]
+
+
+@pytest.fixture
+def predict(run, tmp_path):
+    """Predicts a file of the columns who, x and z, and reads the result back."""
+    x = np.random.default_rng(0).normal(size=(80, 2))
+    frame = pd.DataFrame({"who": NAMES * 20, "x": x[:, 0], "z": x[:, 1], "y": x[:, 0] + np.arange(80) % 4})
+    frame.to_csv(tmp_path / "train.csv", index=False)
+    run("fit", "train.csv", "--target", "y", "--user", "who", "--out", "m.npz")
+
+    def command(text, out="p.csv", status=0):
+        (tmp_path / "new.csv").write_bytes(text.encode())
+        message = run("predict", "m.npz", "new.csv", "--out", out, status=status)
+        return message if status else pd.read_csv(tmp_path / out)
+
+    return command
+
+
+def test_carriage_returns_do_not_shift_the_first_row(predict):
+    assert predict("note,who,x,z,age\r,7,1,2,30\r,7,1,2,30\r").prediction.nunique() == 1
+
+
+def test_a_stray_quote_swallows_no_rows_and_a_note_may_have_lines(predict):
+    stray = 'who\tx\tz\tnote\n7\t1\t2\t"big\n7\t2\t2\tb\n7\t3\t2\tsize 5"\n7\t4\t2\td\n'
+    assert "'note', line 2 opens a quote" in predict(stray, status=2)
+    assert len(predict('who,x,z,note\n7,1,2,"one, two, three, four\nand five"\n7,2,2,b\n')) == 2
+
+
+def test_a_comma_in_a_header_is_not_the_separator(predict):
+    assert len(predict("who\theight, cm\tx\tz\n7\t170\t1\t2\n7\t180\t2\t2\n")) == 2
+
+
+def test_ids_come_out_as_they_went_in(predict):
+    assert list(predict("who,x,z\n" + "".join(f"{name},1,2\n" for name in NAMES)).who) == NAMES
+
+
+def test_the_suffix_names_the_format_or_is_refused(predict):
+    for out in ("p.csv.gz", "p.csv.zip", "p.csv.xz"):
+        assert len(predict("who,x,z\n7,1,2\n", out)) == 1
+    for out in ("p.json", "p.xls", "p.parquet.gz"):
+        assert "must end in" in predict("who,x,z\n7,1,2\n", out, status=2)
+
+
+def test_a_hidden_first_sheet_is_passed_over_and_tiny_numbers_are_kept(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as writer:
+        pd.DataFrame({"x": [1]}).to_excel(writer, sheet_name="old", index=False)
+        pd.DataFrame({"x": [2]}).to_excel(writer, sheet_name="new", index=False)
+        writer.book["old"].sheet_state, writer.book.active = "hidden", 1
+    assert tables.read_table(tmp_path / "book.xlsx", tables.Dialect()).x.tolist() == [2]
+    (tmp_path / "tiny.csv").write_text("x\n0.000000000000000000012345\n")
+    assert tables.read_table(tmp_path / "tiny.csv", tables.Dialect()).x.tolist() == [1.2345e-20]
 
 
 def test_ids_stay_text_and_mean_the_same_in_fit_and_predict(run, tmp_path):

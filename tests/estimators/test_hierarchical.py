@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import c2s_cvx as c2s
-from c2s_cvx.estimators import variances
+from c2s_cvx.estimators.hierarchical import variances
 from c2s_cvx.files import read_arrays, write_arrays
 from reference.benchmarks.hierarchical_workloads import draw
 from tests.instances import ratings
@@ -118,7 +118,7 @@ def test_a_newer_or_damaged_model_file_is_refused(tmp_path, change, message):
         c2s.load_model(tmp_path / "model.npz")
 
 
-@pytest.mark.parametrize("scaling", ["standard", "task", None])
+@pytest.mark.parametrize("scaling", ["standard", None])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_labelled_coefficients_are_in_the_datas_units(scaling, intercept):
     model = c2s.HierarchicalRegressor(
@@ -133,9 +133,6 @@ def test_labelled_coefficients_are_in_the_datas_units(scaling, intercept):
     expected = (design[model.feature_labels_].to_numpy(float) * weights).sum(axis=1)
     np.testing.assert_allclose(model.predict(FRAME), expected, atol=1e-10)
     np.testing.assert_allclose(expected, model.solution_.fitted + intercept * Y.mean(), atol=1e-10)
-    if scaling == "task":
-        problem = model.solution_.problem
-        np.testing.assert_allclose(np.bincount(problem.task_index, problem.X[:, 0] ** 2), 1)
 
 
 def test_without_penalties_or_ids_it_is_ordinary_regression():
@@ -237,14 +234,14 @@ def test_ids_scaled_or_moved_by_an_earlier_step_are_an_error(step, ids, message)
         make_pipeline(step, c2s.HierarchicalRegressor(**ids)).fit(frame, Y)
 
 
-def test_row_numbers_ids_and_the_target_are_not_features():
+def test_ids_and_the_target_are_not_features():
     numbers = np.random.default_rng(0).permutation(len(Y))
     frame = FRAME.assign(n=numbers, code=[f"r{i}" for i in numbers], item_id=numbers % 7, rating=Y)
-    with pytest.warns(UserWarning, match=r"\['n', 'code', 'item_id'\]"):
+    with pytest.warns(UserWarning, match=r"\['code', 'item_id'\]"):
         model = c2s.HierarchicalRegressor(**FIXED).fit(frame, frame.rating)
-    assert model.encoding_.names == ["price", "heel", "colour"]
-    assert c2s.HierarchicalRegressor(**FIXED, features=["n"]).fit(frame, Y).feature_labels_ == [
-        "n",
+    assert model.encoding_.names() == ["price", "heel", "colour", "n"]
+    assert c2s.HierarchicalRegressor(**FIXED, features=["item_id"]).fit(frame, Y).feature_labels_ == [
+        "item_id",
         "(intercept)",
     ]
 
@@ -347,7 +344,7 @@ def test_the_variances_of_a_mixed_model_are_recovered():
     np.testing.assert_allclose(found.attribute * found.noise, 1, rtol=0.5)
 
 
-@pytest.mark.parametrize("backend", ["loky", "threading"])
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 def test_parallel_folds_on_read_only_data_give_the_serial_result(backend):
     serial = c2s.HierarchicalRegressor(**IDS).fit(FRAME, Y)
     with joblib.parallel_config(backend, max_nbytes=1, mmap_mode="r"):

@@ -130,10 +130,10 @@ def test_bad_settings_are_named(model, y, message):
         model.fit(X, y)
 
 
-def test_a_stray_cell_is_named_and_a_row_number_is_noticed():
+def test_a_stray_cell_is_named_and_a_row_number_is_left_out():
     frame = pd.DataFrame({"size": X[:, 0], "age": X[:, 1].astype(object), "id": np.arange(90)})
-    with pytest.warns(UserWarning, match="column 'id' of X looks like a row number"):
-        SplitRegressor(penalty=1.0).fit(frame, Y)
+    with pytest.warns(UserWarning, match=r"left out .*\['id'\]"):
+        assert not SplitRegressor(penalty=1.0).fit(frame, Y).coef_[:, 2].any()
     frame.loc[7, "age"] = "3,5"
-    with pytest.raises(ValueError, match="X has '3,5' at row 7, column 'age'"):
+    with pytest.raises(ValueError, match="column 'age', row 7 has '3,5'"):
         SplitRegressor().fit(frame, Y)

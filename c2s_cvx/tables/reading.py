@@ -1,23 +1,29 @@
-"""Tables as people save them: delimited text, Parquet and Excel."""
+"""Reading tables as people save them: delimited text, Parquet and Excel."""
 
 import csv
+import io
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
+from pandas.io.common import get_handle
 
-from c2s_cvx._support.atomic import replacing
-from c2s_cvx._support.text import printable
 from c2s_cvx._support.validation import TooLargeError, require_size
+from c2s_cvx.tables.columns import NUMBER
+from c2s_cvx.tables.frames import place, to_pandas
 
 MAX_BYTES = 4_000_000_000
 MAX_COLUMNS = 100_000
-_SEPARATORS = ",;\t|"
+_SEPARATORS = "\t;|,"  # the least likely to be part of a name comes first
+PARQUET = (".parquet", ".pq")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEAD_LINES = 50
 
@@ -34,13 +40,9 @@ class Dialect:
     skip_rows: int = 0
 
 
-def _tidy(text: str) -> str:
-    """Without padding, and with accents in one form: systems differ in how they store them."""
-    return unicodedata.normalize("NFC", text.strip())
-
-
 def _key(name: Any) -> str:
-    return re.sub(r"[\s_-]+", "", _tidy(str(name))).casefold()
+    """A column's name without its case, its spacing, or the way its accents are stored."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name))).casefold()
 
 
 def read_table(
@@ -64,13 +66,7 @@ def read_table(
             f"is {MAX_BYTES / 1e9:g} GB"
         )
     suffix = path.suffix.lower()
-    reader = (
-        _read_parquet
-        if suffix in (".parquet", ".pq")
-        else _read_sheet
-        if suffix in _SPREADSHEETS
-        else _read_text
-    )
+    reader = _read_parquet if suffix in PARQUET else _read_sheet if suffix in _SPREADSHEETS else _read_text
     try:
         frame = reader(path, dialect, names, lambda header: [*text, *header[:first_is_text]])
     except UnicodeError as error:
@@ -85,17 +81,40 @@ def read_table(
     except Exception as error:  # the readers raise many kinds on damaged bytes
         raise ValueError(f"{path}: {str(error).strip()}") from None
 
-    for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
-        if not isinstance(frame[name].dtype, pd.CategoricalDtype):
-            codes, cells = pd.factorize(frame[name])  # tidy each distinct cell once
-            tidy = [(_tidy(cell) or None) if isinstance(cell, str) else cell for cell in cells]
-            frame[name] = pd.array([*tidy, None], dtype=object).to_numpy()[codes]
+    kept_as_text = {*text, *frame.columns[:first_is_text]}
+    for name, dtype in frame.dtypes.items():
+        if pd.api.types.is_string_dtype(dtype):
+            # Only Parquet can say that digits are text. Elsewhere they are numbers, padded or not.
+            numbers = name not in kept_as_text and suffix not in PARQUET
+            frame[name] = _tidy(frame[name], dialect.decimal if numbers else None)
     present = frame.notna()
     blank = [name for name in frame.columns if str(name).startswith("Unnamed: ") and not present[name].any()]
     frame = frame.loc[present.any(axis=1)].drop(columns=blank).infer_objects()
     if frame.empty:
         raise ValueError(f"{path} has no rows below its header")
     return frame
+
+
+def _tidy(column: pd.Series, decimal: str | None) -> np.ndarray:
+    """The cells without padding. Given a decimal mark, a column that is all numbers becomes numbers."""
+    codes, distinct = pd.factorize(column)
+    cells = [(cell.strip() or None) if isinstance(cell, str) else cell for cell in distinct]
+    if decimal and all(cell is None or _is_number(cell, decimal) for cell in cells):
+        numbers = [cell.replace(decimal, ".") if isinstance(cell, str) else cell for cell in cells]
+        return np.array([*numbers, None], dtype=np.float64)[codes]
+    if decimal and all(cell is None or _is_number(cell, decimal) or _is_number(cell, ".") for cell in cells):
+        code = next(code for code, cell in enumerate(cells) if cell and not _is_number(cell, decimal))
+        raise ValueError(
+            f"{place(column, (codes == code).argmax())} has {cells[code]!r}, "
+            f"but the decimal mark is {decimal!r}"
+        )
+    return np.fromiter([*cells, None], object)[codes]
+
+
+def _is_number(cell: Any, decimal: str) -> bool:
+    if not isinstance(cell, str):
+        return isinstance(cell, int | float)
+    return (decimal == "." or "." not in cell) and NUMBER.fullmatch(cell.replace(decimal, ".")) is not None
 
 
 def _header(cells: Iterable[Any], names: list[Any], below: Iterable[Iterable[Any]], line: int) -> list[Any]:
@@ -131,68 +150,85 @@ def _header(cells: Iterable[Any], names: list[Any], below: Iterable[Iterable[Any
     return renamed
 
 
+@contextmanager
+def _open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """The file, unpacked, with every kind of line end as a newline: pandas shifts cells after a lone CR."""
+    with get_handle(path, "rb", compression="infer", is_text=False) as packed:
+        yield io.TextIOWrapper(packed.handle, encoding)
+
+
 def _read_text(path: Path, dialect: Dialect, names: list[Any], text: TextColumns) -> pd.DataFrame:
-    common: dict[str, Any] = {
-        "encoding": dialect.encoding,
-        "header": None,
-        "skip_blank_lines": False,
-        "keep_default_na": False,
-    }
-    head = pd.read_csv(
-        path,
-        sep="\x1f",
-        quoting=csv.QUOTE_NONE,
-        names=["line"],
-        usecols=[0],
-        dtype=str,
-        nrows=dialect.skip_rows + _HEAD_LINES,
-        **common,
-    )["line"].tolist()
-    filled = [
-        index
-        for index, line in enumerate(head)
-        if index >= dialect.skip_rows and line.strip(_SEPARATORS + ' "')
-    ]
-    if not filled:
+    with _open_text(path, dialect.encoding) as stream:
+        head = list(islice(stream, dialect.skip_rows + _HEAD_LINES))
+    filled = [index for index, line in enumerate(head) if line.strip(_SEPARATORS + ' "\n')]
+    first = next((index for index in filled if index >= dialect.skip_rows), None)
+    if first is None:
         raise ValueError("it is empty")
-    first = filled[0]
     separator = "\t" if dialect.separator in ("\\t", "tab") else dialect.separator
-    if separator is None:
-        try:
-            separator = csv.Sniffer().sniff(head[first].replace('"', "")[:10_000], _SEPARATORS).delimiter
-        except csv.Error:  # one column, or a title
-            separator = ","
+    separator = separator or max(_SEPARATORS, key=lambda mark: _fit_of_separator(mark, head[first:], names))
     if len(separator) != 1:
         raise ValueError(f"--sep must be one character, not {separator!r}")
-    options = common | {"sep": separator, "skipinitialspace": True}
-    cells = pd.read_csv(path, skiprows=first, nrows=1, dtype=str, **options).iloc[0]
-    header = _header(
-        cells, names, (re.split(f'[{_SEPARATORS}"]', line) for line in head[first + 1 :]), first + 1
-    )
-    with warnings.catch_warnings():
+    with _open_text(path, dialect.encoding) as stream, warnings.catch_warnings():
+        records = csv.reader(islice(stream, first, None), delimiter=separator, skipinitialspace=True)
+        below = (re.split(f'[{_SEPARATORS}"]', line) for line in head[first + 1 :])
+        header = _header(next(records), names, below, first + 1)
+        lines_above = first + records.line_num
         # pandas would only warn as it drops the cells beyond the header's.
         warnings.simplefilter("error", pd.errors.ParserWarning)
         try:
             frame = pd.read_csv(
-                path,
-                skiprows=first + 1,
+                stream,
+                sep=separator,
                 names=header,
+                header=None,
                 index_col=False,
                 dtype=dict.fromkeys(text(header), object),
+                keep_default_na=False,
                 na_values=[""],
+                skip_blank_lines=False,
+                skipinitialspace=True,
                 decimal=dialect.decimal,
+                float_precision="round_trip",  # the default of pandas 2 reads 0.00000000000000000001 as 0
                 low_memory=False,
-                **options,
             )
         except pd.errors.ParserWarning:
             raise ValueError(
                 f"its rows have more cells than the {len(header)} of its header, on line {first + 1}"
             ) from None
-    return frame.set_axis(pd.RangeIndex(first + 2, first + 2 + len(frame), name="line"))
+        except pd.errors.ParserError as error:  # pandas counts from where it began to read
+            message = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + lines_above), str(error))
+            raise ValueError(message) from None
+    frame.index = pd.RangeIndex(lines_above + 1, lines_above + 1 + len(frame), name="line")
+    _refuse_swallowed_rows(frame, separator)
+    return frame
+
+
+def _fit_of_separator(separator: str, lines: list[str], names: list[Any]) -> tuple[bool, int, int]:
+    """Whether it divides the header, how many of the names it finds, and how many rows it divides alike."""
+    header, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    found = set(map(_key, names)) & set(map(_key, header))
+    return len(header) > 1, len(found), sum(len(row) == len(header) for row in rows)
+
+
+def _refuse_swallowed_rows(frame: pd.DataFrame, separator: str) -> None:
+    """A stray quote joins lines into one cell. Unlike those of a long note, each is a whole row."""
+    per_row = frame.shape[1] - 1
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        for cell in frame[name].unique() if dtype.kind == "O" else ():
+            if isinstance(cell, str) and "\n" in cell:
+                opening, *middle, closing = (line.count(separator) for line in cell.split("\n"))
+                if opening == per_row - position and set(middle) <= {0, per_row} and closing >= position:
+                    raise ValueError(
+                        f"{place(frame[name], (frame[name] == cell).argmax())} opens a quote that swallows "
+                        "the rows below it. Remove the quote, or if the cell is meant, its line breaks"
+                    )
 
 
 def _read_sheet(path: Path, dialect: Dialect, names: list[Any], text: TextColumns) -> pd.DataFrame:
-    cells = pd.read_excel(path, header=None, dtype=object, keep_default_na=False, na_values=[""])
+    with pd.ExcelFile(path) as workbook:
+        sheets = getattr(workbook.book, "worksheets", ())
+        visible = next((sheet.title for sheet in sheets if sheet.sheet_state == "visible"), 0)
+        cells = workbook.parse(visible, header=None, dtype=object, keep_default_na=False, na_values=[""])
     cells = (
         cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
         .iloc[dialect.skip_rows :]
@@ -210,7 +246,7 @@ def _read_parquet(path: Path, dialect: Dialect, names: list[Any], text: TextColu
 
     metadata = read_metadata(path)
     require_size(str(path), (metadata.num_rows, metadata.num_columns))
-    frame = pd.read_parquet(path)
+    frame = to_pandas(pd.read_parquet(path))
     frame = frame.reset_index(drop=not any(frame.index.names))
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
     return _as_text(frame.set_axis(_header(frame.columns, names, (), 1), axis=1), text)
@@ -224,41 +260,4 @@ def _as_text(frame: pd.DataFrame, text: TextColumns) -> pd.DataFrame:
             lambda cell: str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell),
             na_action="ignore",
         )
-    return frame
-
-
-def as_csv(frame: pd.DataFrame, separator: str = ",") -> str:
-    """Delimited text in which no cell can be taken for a spreadsheet formula."""
-    return _inert(frame).to_csv(index=False, sep=separator, lineterminator="\n")
-
-
-def write_table(path: Path, frame: pd.DataFrame) -> None:
-    """Write CSV, TSV, Parquet or Excel, by the name's ending. An old file gives way only to a whole one."""
-    suffix = path.suffix.lower()
-    try:
-        with replacing(path) as stream:
-            if suffix in (".parquet", ".pq"):
-                frame.to_parquet(stream, index=False)
-            elif suffix == ".xlsx":
-                _inert(frame).to_excel(stream, index=False, engine="openpyxl")
-            else:
-                stream.write(as_csv(frame, "\t" if suffix == ".tsv" else ",").encode())
-    except ImportError as error:
-        raise ValueError(f"{path}: {error}") from None
-
-
-def _inert(frame: pd.DataFrame) -> pd.DataFrame:
-    """Text that a spreadsheet would run gets a leading apostrophe. Plain numbers such as -1 do not."""
-    formula = re.compile(r"(?![-+][\d.]+$)\s*[-+=@\t\r]")
-
-    def quoted(cell: Any) -> Any:
-        if not isinstance(cell, str):
-            return cell
-        return "'" * bool(formula.match(cell)) + printable(cell)
-
-    frame = frame.rename(columns=quoted)
-    for position, kind in enumerate(frame.dtypes):
-        if kind.kind == "O":
-            column = frame.iloc[:, position].astype(object)
-            frame.isetitem(position, column.map({cell: quoted(cell) for cell in column.unique()}))
     return frame

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from c2s_cvx._support.labels import two_classes
 from c2s_cvx._support.validation import Array, float_array
-from c2s_cvx.estimators.base import HierarchicalEstimator
+from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
 from c2s_cvx.losses import sigmoid
 
 
@@ -24,7 +24,7 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         Text and categorical columns become indicators.
     model : "paper" (Eq. 5), "scaled" (with scales and ridges), or "auto" to cross-validate both.
     lambdas : fixed (λ1, λ2, λ3) on the scaled columns, instead of a search. With "auto", the paper's model.
-    scaling : "standard", "task" (unit columns within each task, Eq. 1) or None.
+    scaling : "standard" or None.
     cv : the number of folds within tasks, or any scikit-learn splitter.
     tol : the relative gap to which the final fit is certified.
     n_jobs : folds fitted at once, through joblib.
@@ -45,6 +45,7 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         features: Any = None,
         model: str = "auto",
         lambdas: Any = None,
+        ridge: float = 1.0,
         fit_intercept: bool = True,
         scaling: str | None = "standard",
         cv: Any = 5,
@@ -54,14 +55,13 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     ) -> None:
         self.attribute, self.user, self.features = attribute, user, features
         self.model, self.lambdas, self.fit_intercept, self.scaling = model, lambdas, fit_intercept, scaling
-        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
+        self.ridge, self.cv, self.tol, self.n_jobs, self.random_state = ridge, cv, tol, n_jobs, random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the penalties, and fit to a certified optimum."""
         frame = self._frame(X, fitting=True)
         targets = float_array("y", self._targets(y, frame), 1)
-        self._learn_encoding(frame, [self.attribute, self.user], y)
-        return self._fit(frame, targets, sample_weight, "squared", self.fit_intercept)
+        return self._fit(frame, y, targets, sample_weight, groups, "squared", self.fit_intercept)
 
     def predict(self, X: Any) -> Array:
         """Predictions. An unseen user gets θ + p, and an unseen attribute θ."""
@@ -99,6 +99,7 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         features: Any = None,
         model: str = "auto",
         lambdas: Any = None,
+        ridge: float = 1.0,
         fit_intercept: bool = True,
         scaling: str | None = "standard",
         cv: Any = 5,
@@ -108,14 +109,14 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
     ) -> None:
         self.attribute, self.user, self.loss, self.features = attribute, user, loss, features
         self.model, self.lambdas, self.fit_intercept, self.scaling = model, lambdas, fit_intercept, scaling
-        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
+        self.ridge, self.cv, self.tol, self.n_jobs, self.random_state = ridge, cv, tol, n_jobs, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the penalties, and fit to a certified optimum."""
         frame = self._frame(X, fitting=True)
         labels = self._targets(y, frame)
@@ -126,8 +127,7 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         self.classes_ = (
             classes.astype(labels.dtype) if isinstance(classes[0], str) else np.array(classes.tolist())
         )
-        self._learn_encoding(frame, [self.attribute, self.user], y)
-        return self._fit(frame, signs, sample_weight, self.loss, self.fit_intercept)
+        return self._fit(frame, y, signs, sample_weight, groups, self.loss, self.fit_intercept)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likelier class. An unseen user gets θ + p, and an unseen attribute θ."""

@@ -1,14 +1,12 @@
 """What the hierarchical regressor, classifier and ranker share."""
 
-import warnings
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.model_selection import check_cv
-from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from c2s_cvx._support import validation
 from c2s_cvx._support.labels import encode_integers
@@ -16,22 +14,35 @@ from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.convex.methods import solve
-from c2s_cvx.estimators import columns
-from c2s_cvx.estimators.effects import Effects, Scaling
-from c2s_cvx.estimators.encoding import Encoding, require_columns
-from c2s_cvx.estimators.folds import WithinTaskKFold, assign_folds
-from c2s_cvx.estimators.summary import Summary
-from c2s_cvx.estimators.tuning import Candidate, Search, Split
+from c2s_cvx.estimators.folds import Split, dealt_folds, given_folds
+from c2s_cvx.estimators.hierarchical.effects import Effects
+from c2s_cvx.estimators.hierarchical.summary import Summary
+from c2s_cvx.estimators.hierarchical.tuning import Candidate, Search
+from c2s_cvx.estimators.inputs import read_frame
+from c2s_cvx.tables.columns import Kind
+from c2s_cvx.tables.encoding import Encoding
+from c2s_cvx.tables.labels import as_ids, look_up, positions
+from c2s_cvx.tables.standardisation import Standardisation
+
+
+class ChosenLambdas(tuple[float, ...]):
+    """(λ1, λ2, λ3) that remember their model, so that passing them back as `lambdas` fits that model."""
+
+    model: str
+    ridge: float
 
 
 class HierarchicalEstimator(BaseEstimator):
     """Fits weights θ + p_attribute + u_user. See `HierarchicalRegressor` for parameters and attributes."""
+
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     attribute: Any
     user: Any
     features: Any
     model: str
     lambdas: Any
+    ridge: float
     scaling: str | None
     cv: Any
     tol: float
@@ -47,35 +58,14 @@ class HierarchicalEstimator(BaseEstimator):
         return hasattr(self, "effects_")
 
     def _frame(self, X: Any, fitting: bool) -> pd.DataFrame:
-        """X as a data frame. Frames are matched by column name, and arrays by position."""
-        ids = [name for name in (self.attribute, self.user) if name is not None]
-        if not isinstance(X, pd.DataFrame) and hasattr(X, "columns"):
-            X = pd.DataFrame({name: np.asarray(X[name]) for name in X.columns})
-        if not isinstance(X, pd.DataFrame):
-            if named := [name for name in ids if isinstance(name, str)]:
+        for role in ("attribute", "user", "first", "second"):
+            if not isinstance(name := getattr(self, role, None), Hashable):
                 raise ValueError(
-                    f"X has no column {named[0]!r}: it is an array, not a data frame. If an earlier "
-                    "pipeline step made it, pass the id columns through and call "
-                    "set_output(transform='pandas')"
+                    f"{role} must be the name or position of a column of X, not a {type(name).__name__}. "
+                    "Add the ids to X as a column"
                 )
-            validation.require_size("X", getattr(X, "shape", ()))
-            text = ids and isinstance(X, list)  # NumPy would turn every cell of such rows into text
-            kind = object if text else None if ids else "numeric"
-            array = check_array(X, accept_sparse="csr", dtype=kind, ensure_all_finite=not ids, input_name="X")
-            X = array.toarray() if hasattr(array, "toarray") else array
-            if not fitting:
-                validate_data(self, X, reset=False, skip_check_array=True)
-        if fitting:
-            validate_data(self, X, skip_check_array=True)
-        frame = (
-            X
-            if isinstance(X, pd.DataFrame)
-            else pd.DataFrame(X, columns=getattr(self, "feature_names_in_", None), copy=False).infer_objects()
-        )
-        require_columns(frame, ids)
-        if not len(frame):
-            raise ValueError("X has no rows")
-        return frame
+        ids = [name for name in (self.attribute, self.user) if name is not None]
+        return read_frame(self, X, fitting=fitting, ids=ids)
 
     def _targets(self, y: Any, frame: pd.DataFrame) -> np.ndarray:
         if y is None:
@@ -84,49 +74,61 @@ class HierarchicalEstimator(BaseEstimator):
         validation.require_length("y", values, len(frame))
         return values
 
-    def _learn_encoding(self, frame: pd.DataFrame, reserved: list[Any], y: Any) -> None:
-        # The columns of an array have no names to go by, and are all meant.
-        unnamed = self.features is None and isinstance(frame.columns, pd.RangeIndex)
-        features = [name for name in frame.columns if name not in reserved] if unnamed else self.features
-        self.__dict__.pop("effects_", None)  # a failed refit must not leave the old weights under new columns
-        # A frame passed whole, with y taken from it, must not be used to predict its own column.
-        name = getattr(y, "name", None)
-        if features is None and name in frame.columns and frame[name].equals(y):
-            reserved = [*reserved, name]
-        self.encoding_, skipped = Encoding.learn(frame, features, reserved)
-        if skipped:
-            warnings.warn(
-                f"left out as row numbers or ids: {skipped}. Name a column in `features` to use it",
-                stacklevel=3,
-            )
+    def _learn_encoding(self, frame: pd.DataFrame, y: Any, targets: np.ndarray) -> None:
+        encoding = Encoding.learn(frame, self.features, [self.attribute, self.user], targets)
+        encoding.warn_of_left_out(expected=[getattr(y, "name", None)])
+        self.encoding_ = encoding.without(encoding.names(Kind.LEFT_OUT))
 
     def _design(self, frame: pd.DataFrame) -> Array:
         return self.encoding_.design(frame, self.has_intercept_)
 
-    def _fit(self, frame: pd.DataFrame, y: Array, sample_weight: Any, loss: str, intercept: bool) -> Self:
+    def _fit(
+        self,
+        table: pd.DataFrame,
+        given: Any,
+        y: Array,
+        sample_weight: Any,
+        groups: Any,
+        loss: str,
+        intercept: bool,
+    ) -> Self:
+        """`given` is the target as the user passed it, and `y` its numbers."""
         validation.choice("model", self.model, ("auto", "paper", "scaled"))
-        validation.choice("scaling", self.scaling, ("standard", "task", None))
+        validation.choice("scaling", self.scaling, ("standard", None))
+        self.__dict__.pop("effects_", None)  # a failed refit must not leave the old weights under new columns
+        weight = np.ones(len(y)) if sample_weight is None else validation.row_weights(sample_weight, len(y))
+        kept, targets = np.flatnonzero(weight), column_or_1d(given)
+        frame, y, weight = table if len(kept) == len(table) else table.take(kept), y[kept], weight[kept]
+        self._learn_encoding(frame, given, targets[kept])
         self.has_intercept_ = bool(intercept)
         self.feature_labels_ = self.encoding_.labels + ["(intercept)"] * self.has_intercept_
         design = self._design(frame)
-        weight = np.ones(len(y)) if sample_weight is None else validation.row_weights(sample_weight, len(y))
         (attributes, attribute), (users, user) = (
-            ([None], np.zeros(len(y), np.intp)) if name is None else columns.as_labels(frame[name], ids=True)
+            ([None], np.zeros(len(y), np.intp)) if name is None else as_ids(frame[name])
             for name in (self.attribute, self.user)
         )
         pairs, task = encode_integers(attribute * len(users) + user)
-        scaling = Scaling(design, task, weight, self.scaling, self.has_intercept_)
+        slopes, scaled = slice(design.shape[1] - self.has_intercept_), self.scaling is not None
+        scaling = Standardisation.learn(design[:, slopes], weight, centre=scaled and intercept, scale=scaled)
+        design[:, slopes] = scaling.apply(design[:, slopes])
+        if self.lambdas is not None:
+            folds = []
+        elif isinstance(self.cv, int | np.integer):
+            folds = dealt_folds(validation.count("cv", self.cv, 2), design, y, task, self.random_state)
+        else:
+            if groups is None:
+                groups = np.full(len(table), task[0])
+                groups[kept] = task
+            folds = given_folds(self.cv, table, targets, groups)
         offset = float(np.average(y, weights=weight)) if intercept and loss == "squared" else 0.0
 
+        origin = np.arange(len(y)) if isinstance(self.cv, int | np.integer) else kept
         source, y = np.arange(len(y)), y - offset
         if loss == "logistic" and not y.all():  # a tie is a win and a loss, each of half weight
             ties = np.flatnonzero(y == 0)
             source, weight = np.concatenate([source, ties]), weight * np.where(y == 0, 0.5, 1.0)
             design, y = design[source], np.concatenate([np.where(y == 0, 1.0, y), -np.ones(len(ties))])
-        row_attributes, row_users = (
-            codes[source] if name is None else np.fromiter(labels, object)[codes[source]]
-            for name, labels, codes in ((self.attribute, attributes, attribute), (self.user, users, user))
-        )
+        row_attributes, row_users = attribute[source], user[source]
         lambdas = (1.0, 1.0, 1.0) if self.lambdas is None else self.lambdas
         options: dict[str, Any] = {
             "loss": loss,
@@ -138,56 +140,50 @@ class HierarchicalEstimator(BaseEstimator):
         problem = problem.replace(lambdas=np.where(absent, np.inf, problem.lambdas))
 
         with own_threads():
-            problem = self._choose(
-                problem, [] if self.lambdas is not None else self._splits(frame, task, weight, source)
-            )
+            splits = [
+                (
+                    np.flatnonzero(np.isin(origin[source], train)),
+                    np.flatnonzero(np.isin(origin[source], test)),
+                )
+                for train, test in folds
+            ]
+            problem = self._choose(problem, [split for split in splits if all(map(len, split))])
             self.solution_ = solve(problem, tol=self.tol)
-        self.lambdas_ = problem.lambdas
-        self.effects_ = Effects(
-            attributes,
-            users,
-            np.column_stack(np.divmod(pairs, len(users))),
-            *scaling.restore(self.solution_, offset),
-        )
+        blocks = [block.T.copy() for block in (self.solution_.theta, self.solution_.P, self.solution_.U)]
+        for block in blocks:
+            block[..., slopes], shift = scaling.restore(block[..., slopes])
+            block[..., -1] += shift
+        blocks[0][-1] += offset
+        self.effects_ = Effects(attributes, users, np.column_stack(np.divmod(pairs, len(users))), *blocks)
         return self
 
     def _choose(self, problem: HierarchicalProblem, splits: list[Split]) -> HierarchicalProblem:
         self.__dict__.pop("cv_results_", None)
-        if self.lambdas is not None and self.model != "scaled":
-            self.model_ = "paper"
-            return problem
-        search = Search(problem, self.has_intercept_, splits, self.n_jobs)
-        if self.lambdas is None:
-            chosen = search.choose(self.model)
-            self.cv_results_ = search.results()
+        model, ridge = self.model, validation.number("ridge", self.ridge, zero=True)
+        if model == "auto" and isinstance(self.lambdas, ChosenLambdas):
+            model, ridge = self.lambdas.model, self.lambdas.ridge
+        if self.lambdas is not None and model != "scaled":
+            chosen = Candidate("paper", problem.lambdas)
         else:
-            chosen = Candidate("scaled", problem.lambdas, search.scaled_candidates()[0].ridges)
-        self.model_ = chosen.model
-        return search.configure(chosen)
-
-    def _splits(self, frame: pd.DataFrame, task: Indices, weight: Array, source: Indices) -> list[Split]:
-        """Folds over the problem's rows, each of which comes from row `source` of the frame."""
-        if isinstance(self.cv, int | np.integer):
-            fold = assign_folds(task, validation.count("cv", self.cv, 2), self.random_state)
-            masks = [(fold != index, fold == index) for index in range(min(self.cv, len(task)))]
-        else:
-            rows, splitter = np.arange(len(task)), check_cv(self.cv)
-            by_task = isinstance(splitter, WithinTaskKFold) or "Group" in type(splitter).__name__
-            masks = [
-                (np.isin(rows, rows[train]), np.isin(rows, rows[test]))
-                for train, test in splitter.split(frame, None, task if by_task else None)
-            ]
-        return [
-            (np.flatnonzero(train[source]), np.flatnonzero(test[source]))
-            for train, test in masks
-            if weight[train].any() and weight[test].any()
-        ]
+            search = Search(problem, self.has_intercept_, splits, self.n_jobs)
+            if self.lambdas is None:
+                chosen = search.choose(model)
+                self.cv_results_ = search.results()
+            else:
+                search.scaled_candidates()
+                chosen = Candidate("scaled", problem.lambdas, ridge)
+            problem = search.configure(chosen)
+        self.model_, self.lambdas_ = chosen.model, ChosenLambdas(problem.lambdas)
+        self.lambdas_.model, self.lambdas_.ridge = chosen.model, chosen.ridges
+        self.best_params_ = {"model": chosen.model, "lambdas": problem.lambdas, "ridge": chosen.ridges}
+        return problem
 
     def _codes(self, frame: pd.DataFrame) -> list[Indices]:
-        return [
-            np.zeros(len(frame), np.intp) if name is None else columns.look_up(frame[name], known, ids=True)
-            for name, known in ((self.attribute, self.effects_.attributes), (self.user, self.effects_.users))
-        ]
+        codes = []
+        for name, known in ((self.attribute, self.effects_.attributes), (self.user, self.effects_.users)):
+            labels, rows = ([None], np.zeros(len(frame), np.intp)) if name is None else as_ids(frame[name])
+            codes.append(positions(labels, known)[rows])
+        return codes
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -199,9 +195,9 @@ class HierarchicalEstimator(BaseEstimator):
         check_is_fitted(self)
         frame, effects = self._frame(X, fitting=False), self.effects_
         known = {self.attribute: effects.attributes, self.user: effects.users}
-        known |= dict(zip(self.encoding_.names, self.encoding_.levels, strict=True))
+        known |= {column.name: column.levels for column in self.encoding_.columns}
         counts = {
-            name: int((columns.look_up(frame[name], labels) < 0).sum())
+            name: int((look_up(frame[name], labels) < 0).sum())
             for name, labels in known.items()
             if labels and name in frame
         }
@@ -209,7 +205,9 @@ class HierarchicalEstimator(BaseEstimator):
 
     @property
     def coef_(self) -> Array:
-        """θ in the data's units, without the intercept."""
+        """θ in the data's units, where it has an entry for each column of X, as scikit-learn assumes."""
+        if self.encoding_.names(Kind.NUMBER, Kind.TIME) != self.columns_in_:
+            raise AttributeError("X has ids, categories or unused columns, so read common_coef_, not coef_")
         return self.effects_.common[: len(self.feature_labels_) - self.has_intercept_]
 
     @property

@@ -1,85 +1,58 @@
 """SPLIT as scikit-learn estimators for many targets on one multi-view X. They tune their own penalty."""
 
-import warnings
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.model_selection import KFold, check_cv
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from c2s_cvx._support.validation import Array, choice, count, float_array, number, require_size
+from c2s_cvx._support.validation import (
+    Array,
+    choice,
+    count,
+    float_array,
+    number,
+    require_length,
+    require_size,
+)
+from c2s_cvx.estimators.folds import Split, dealt_folds, given_folds
+from c2s_cvx.estimators.inputs import read_frame
 from c2s_cvx.estimators.parallel import run_jobs
-from c2s_cvx.losses import SMOOTH_LOSSES, sigmoid, softplus
+from c2s_cvx.estimators.split.training import Settings, Training
+from c2s_cvx.losses import sigmoid, softplus
 from c2s_cvx.split.fast.solver import FastSolver
 from c2s_cvx.split.methods import solve
 from c2s_cvx.split.objective import read_view_sizes
-from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.start import penalty_scale
+from c2s_cvx.tables.columns import Kind
+from c2s_cvx.tables.encoding import Column, Encoding
 
 _MAX_DEFAULT_TOPICS = 20
 _MAX_DENSE_FEATURES = 100  # up to here there is little to select, and p = 2 is cheap
 _GRID = 0.4 ** np.arange(-1, 30)  # times a penalty near which the model vanishes; the search stops early
 _SEARCH_TOL, _SEARCH_SWEEPS = 1e-4, 1_000  # ranking candidates needs no more
-_CONSTANT = 30.0  # the logistic intercept's column, in standard deviations: large, so that it costs little
-
-
-@dataclass(frozen=True)
-class _Settings:
-    view_sizes: tuple[int, ...]
-    p: int
-    q: int
-    loss: str
-    fit_intercept: bool
-    standardize: bool
-
-
-class _Training:
-    """Training rows, centred and scaled into a problem, and the way back to the user's units."""
-
-    def __init__(self, X: Array, Y: Array, settings: _Settings) -> None:
-        centred, squared = settings.fit_intercept, settings.loss == "squared"
-        self.centres = X.mean(axis=0) * centred
-        self.offsets = Y.mean(axis=0) * (centred and squared)
-        spreads = np.sqrt(np.square(X - self.centres).mean(axis=0))
-        varied = spreads > 1e-13 * np.abs(self.centres)
-        self.factors = varied / np.where(varied & settings.standardize, spreads, 1.0)
-        X, sizes = (X - self.centres) * self.factors, settings.view_sizes
-        options: dict[str, Any] = {"p": settings.p, "q": settings.q, "loss": settings.loss}
-        self.problem = self.slopes_only = SplitProblem(X, Y - self.offsets, sizes, **options)
-        self.constant = 0.0
-        if (
-            centred and not squared
-        ):  # centring cannot remove a logistic intercept, so it gets a view of its own
-            self.constant = _CONSTANT * (float(np.sqrt(np.square(X).mean())) or 1.0)
-            self.problem = SplitProblem(np.c_[X, np.full(len(X), self.constant)], Y, (*sizes, 1), **options)
-
-    def at(self, n_topics: int, penalty: float) -> SplitProblem:
-        return self.problem.with_topics(n_topics).with_combined_penalty(penalty)
-
-    def coefficients(self, Theta: Array) -> tuple[Array, Array]:
-        """(tasks, features) slopes and one intercept per task, for unscaled X."""
-        Theta = Theta / self.problem.n_views
-        slopes = Theta[: len(self.factors)].T * self.factors
-        return slopes, self.offsets + self.constant * Theta[-1] - slopes @ self.centres
 
 
 def _held_out_loss(
-    X: Array, Y: Array, train: Any, test: Any, settings: _Settings, n_topics: int, penalty: float
+    X: Array, Y: Array, fold: Split, settings: Settings, n_topics: int, penalty: float, units: Array
 ) -> float:
-    training = _Training(X[train], Y[train], settings)
+    """The mean loss on a fold's test rows, with each target multiplied by its entry of `units`."""
+    train, test = fold
+    training = Training(X[train], Y[train], settings)
     solver = FastSolver(problem := training.at(n_topics, penalty))
     solution = solver.solve(problem, next(solver.starts(problem, None, 0, 0)), _SEARCH_TOL, _SEARCH_SWEEPS)
     slopes, intercepts = training.coefficients(solution.Theta)
-    return float(problem.loss_function.values(Y[test], X[test] @ slopes.T + intercepts).mean())
+    fitted = X[test] @ slopes.T + intercepts
+    return float(problem.loss_function.values(Y[test] * units, fitted * units).mean())
 
 
 class _SplitEstimator(MultiOutputMixin, BaseEstimator):
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
+
     def __init__(
         self,
         view_sizes: Any = None,
@@ -105,27 +78,49 @@ class _SplitEstimator(MultiOutputMixin, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _validated(self, X: Any, *y: Any, **options: Any) -> Any:
-        require_size("X", getattr(X, "shape", ()))
-        try:
-            return validate_data(self, X, *y, accept_sparse="csr", dtype=np.float64, **options)
-        except ValueError as error:
-            if "could not convert" in str(error) or "Input X contains" in str(error):
-                try:
-                    float_array("X", X, 2)
-                except ValueError as located:
-                    raise ValueError(f"{located}. {str(error).splitlines()[0]}") from None
-            raise
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "coef_" in state:  # pickled by release 0.1.0, whose columns were all numbers
+            names = list(state.get("feature_names_in_", range(state["n_features_in_"])))
+            encoding = Encoding([Column(name, Kind.NUMBER) for name in names])
+            state = state | {"encoding_": encoding, "columns_in_": names, "slopes_": state["coef_"]}
+            del state["coef_"]
+        super().__setstate__(state)
 
-    def _fit(self, X: Any, Y: Array, loss: str) -> None:
-        X = float_array("X", X, 2)
+    @property
+    def coef_(self) -> Array:
+        """`slopes_`, provided that it has an entry for each column of X, as scikit-learn assumes."""
+        if self.encoding_.names(Kind.CATEGORY):
+            raise AttributeError("X has categories, so its weights are in slopes_, named by feature_labels_")
+        return self.slopes_
+
+    @property
+    def feature_labels_(self) -> list[str]:
+        """A name for each feature of `slopes_` and `solution_`."""
+        return self.encoding_.labels
+
+    def _targets(self, y: Any, frame: pd.DataFrame, dtype: Any) -> np.ndarray:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        y = check_array(y, accept_sparse="csr", dtype=dtype, ensure_2d=False, input_name="y")
+        y = y.toarray() if hasattr(y, "toarray") else y
+        require_length("y", y, len(frame))
+        return y
+
+    def _fit(self, frame: pd.DataFrame, y: np.ndarray, Y: Array, groups: Any, loss: str) -> None:
+        """`y` is the target as given, and `Y` has a column of numbers for each task."""
         number("tol", self.tol)
         count("max_iter", self.max_iter)
-        sizes = read_view_sizes([X.shape[1]] if self.view_sizes is None else self.view_sizes, X.shape[1])
+        columns = read_view_sizes(
+            [frame.shape[1]] if self.view_sizes is None else self.view_sizes, frame.shape[1]
+        )
+        encoding = Encoding.learn(frame, targets=y)
+        encoding.warn_of_left_out()
+        X = encoding.design(frame)
+        sizes = tuple(np.add.reduceat(encoding.widths, np.cumsum([0, *columns[:-1]])).tolist())
         p = self.p if self.p is not None else 2 if X.shape[1] <= _MAX_DENSE_FEATURES else 1
-        settings = _Settings(sizes, p, self.q, loss, bool(self.fit_intercept), bool(self.standardize))
-        self._warn_of_row_numbers(X)
-        training, topics = _Training(X, Y, settings), self._topic_counts(Y.shape[1])
+        flags = bool(self.fit_intercept), bool(self.standardize), isinstance(self, RegressorMixin)
+        settings = Settings(sizes, p, self.q, loss, *flags)
+        training, topics = Training(X, Y, settings), self._topic_counts(Y.shape[1])
         if self.penalty is None:
             penalties = list((penalty_scale(training.slopes_only) or 1.0) * _GRID)
         else:
@@ -133,14 +128,19 @@ class _SplitEstimator(MultiOutputMixin, BaseEstimator):
         if not penalties or not topics:
             raise ValueError("penalty and n_topics must each hold at least one candidate")
         if len(penalties) * len(topics) > 1:
-            self.cv_results_ = self._search(X, Y, settings, topics, penalties)
+            folds = self._folds(frame, y, groups, training.features.apply(X), training.targets.apply(Y))
+            self.cv_results_ = self._search(
+                X, Y, folds, settings, topics, penalties, training.targets.factors
+            )
             best = self.cv_results_.loc[self.cv_results_["mean_loss"].idxmin()]
             self.n_topics_, self.penalty_ = int(best["n_topics"]), float(best["penalty"])
         else:
             self.cv_results_, self.n_topics_, self.penalty_ = _table([]), topics[0], penalties[0]
         self.problem_ = training.at(self.n_topics_, self.penalty_)
         self.solution_ = solve(self.problem_, tol=self.tol, max_iter=self.max_iter)
-        self.coef_, self.intercept_ = training.coefficients(self.solution_.Theta)
+        self.encoding_ = encoding
+        self.slopes_, self.intercept_ = training.coefficients(self.solution_.Theta)
+        self.best_params_ = {"n_topics": self.n_topics_, "penalty": self.penalty_}
         self.n_iter_ = self.solution_.iterations
 
     def _topic_counts(self, n_tasks: int) -> list[int]:
@@ -152,35 +152,31 @@ class _SplitEstimator(MultiOutputMixin, BaseEstimator):
             return sorted({min(2**power, most) for power in range(most.bit_length() + 1)})
         return sorted({count("n_topics", each) for each in np.ravel(self.n_topics).tolist()})
 
-    def _warn_of_row_numbers(self, X: Array) -> None:
-        suspects = np.flatnonzero(np.ptp(X, axis=0) == len(X) - 1) if len(X) >= 30 and X.shape[1] > 1 else ()
-        for column in suspects:
-            if (np.diff(np.sort(X[:, column])) == 1).all():
-                name = (
-                    repr(str(self.feature_names_in_[column]))
-                    if hasattr(self, "feature_names_in_")
-                    else column
-                )
-                message = (
-                    f"column {name} of X looks like a row number. Drop it unless it is meant as a feature"
-                )
-                warnings.warn(message, UserWarning, stacklevel=4)
-
-    def _search(
-        self, X: Array, Y: Array, settings: _Settings, topics: list[int], penalties: list[float]
-    ) -> Any:
-        """Held-out losses from the top penalty down. On the default grid a curve ends once it turns."""
+    def _folds(self, frame: pd.DataFrame, y: np.ndarray, groups: Any, X: Array, Y: Array) -> list[Split]:
+        """`X` and `Y` are the standardised forms of `frame` and `y`."""
         if len(X) < 2:
             raise ValueError("choosing the penalty needs at least 2 rows, but X has 1 sample. Give `penalty`")
         if isinstance(self.cv, int | np.integer):
-            rng = check_random_state(self.random_state)
-            splitter = KFold(min(count("cv", self.cv, 2), len(X)), shuffle=True, random_state=rng)
-        else:
-            splitter = check_cv(self.cv)
-        folds, rows = list(splitter.split(X, Y)), []
+            return dealt_folds(count("cv", self.cv, 2), X, Y, np.zeros(len(X), np.intp), self.random_state)
+        if y.ndim == 2 and "Stratified" in type(self.cv).__name__:  # each set of labels is a stratum
+            y = np.unique(y, axis=0, return_inverse=True)[1].ravel()
+        return given_folds(self.cv, frame, y, groups)
+
+    def _search(
+        self,
+        X: Array,
+        Y: Array,
+        folds: list[Split],
+        settings: Settings,
+        topics: list[int],
+        penalties: list[float],
+        units: Array,
+    ) -> Any:
+        """Held-out losses from the top penalty down. On the default grid a curve ends once it turns."""
+        rows = []
         curves: dict[int, list[float]] = {n_topics: [] for n_topics in topics}
         for penalty in penalties:
-            jobs = [(X, Y, *fold, settings, n_topics, penalty) for n_topics in curves for fold in folds]
+            jobs = [(X, Y, fold, settings, n_topics, penalty, units) for n_topics in curves for fold in folds]
             losses = run_jobs(_held_out_loss, jobs, self.n_jobs, f"Penalty {penalty:.3g}")
             for n_topics, by_fold in zip(list(curves), np.reshape(losses, (len(curves), -1)), strict=True):
                 label = f"{n_topics} topic{'s' * (n_topics > 1)}"
@@ -194,7 +190,7 @@ class _SplitEstimator(MultiOutputMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
-        return self._validated(X, reset=False) @ self.coef_.T + self.intercept_
+        return self.encoding_.design(read_frame(self, X, fitting=False)) @ self.slopes_.T + self.intercept_
 
 
 def _has_turned(losses: list[float]) -> bool:
@@ -219,15 +215,19 @@ class SplitRegressor(RegressorMixin, _SplitEstimator):
     to 20. `p` = 1 selects features and 2 keeps them all; None is 2 up to 100 features, and 1 beyond. `cv` is
     a number of shuffled folds or a scikit-learn splitter.
 
-    After `fit`: `coef_` and `intercept_` in X's units; `penalty_`, `n_topics_` and `cv_results_`; and the
-    scaled `problem_` with its certified `solution_`.
+    Each target is standardised, as X's columns are, so that neither's units matter.
+
+    After `fit`: `coef_` and `intercept_` in the data's units; `best_params_`, `penalty_`,
+    `n_topics_` and `cv_results_`; and the scaled `problem_` with its certified `solution_`.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        X, y = self._validated(X, y, multi_output=True, y_numeric=True)
-        self._fit(X, float_array("y", y.reshape(y.shape[0], -1), 2), "squared")
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose the penalty and fit. `groups` goes to the splitter `cv`."""
+        frame = read_frame(self, X, fitting=True)
+        y = self._targets(y, frame, "numeric")
+        self._fit(frame, y, float_array("y", y.reshape(y.shape[0], -1), 2), groups, "squared")
         if y.ndim == 1:
-            self.coef_, self.intercept_ = self.coef_[0], self.intercept_[0]
+            self.slopes_, self.intercept_ = self.slopes_[0], self.intercept_[0]
         return self
 
     def predict(self, X: Any) -> Array:
@@ -270,10 +270,11 @@ class SplitClassifier(ClassifierMixin, _SplitEstimator):
         tags.classifier_tags.multi_label, tags.target_tags.multi_output = True, False
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        choice("loss", self.loss, SMOOTH_LOSSES)
-        X, y = self._validated(X, y, multi_output=True)
-        y = y.toarray() if hasattr(y, "toarray") else y
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Choose the penalty and fit. `groups` goes to the splitter `cv`."""
+        choice("loss", self.loss, ("squared", "logistic"))
+        frame = read_frame(self, X, fitting=True)
+        y = self._targets(y, frame, None)
         check_classification_targets(y)
         self.multilabel_ = y.ndim == 2 and y.shape[1] > 1
         y = y if self.multilabel_ else column_or_1d(y, warn=True)
@@ -291,7 +292,7 @@ class SplitClassifier(ClassifierMixin, _SplitEstimator):
             require_size("one task for each class of y", (len(y), len(self.labels_)))
             self.classes_ = self.labels_
             positive = y[:, None] == self.classes_[int(len(self.classes_) == 2) :]
-        self._fit(X, np.where(positive, 1.0, -1.0), self.loss)
+        self._fit(frame, y, np.where(positive, 1.0, -1.0), groups, self.loss)
         return self
 
     def decision_function(self, X: Any) -> Array:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
 from c2s_cvx.convex.methods import solve, solve_path
 from c2s_cvx.convex.suggestion import balanced
-from c2s_cvx.estimators import variances
+from c2s_cvx.estimators.folds import Split
+from c2s_cvx.estimators.hierarchical import variances
 from c2s_cvx.estimators.parallel import run_jobs
-
-Split = tuple[Indices, Indices]
 
 _SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 _SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges

@@ -8,12 +8,14 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from c2s_cvx._support.validation import float_array
-from c2s_cvx.estimators.effects import Effects
-from c2s_cvx.estimators.encoding import Encoding
-from c2s_cvx.estimators.hierarchical import HierarchicalClassifier, HierarchicalRegressor
-from c2s_cvx.estimators.ranker import HierarchicalRanker
+from c2s_cvx.estimators.hierarchical.effects import Effects
+from c2s_cvx.estimators.hierarchical.pointwise import HierarchicalClassifier, HierarchicalRegressor
+from c2s_cvx.estimators.hierarchical.ranker import HierarchicalRanker
 from c2s_cvx.files import layout
 from c2s_cvx.files.arrays import FilePath
+from c2s_cvx.tables.columns import Kind
+from c2s_cvx.tables.encoding import Column, Encoding
+from c2s_cvx.tables.frames import to_pandas
 
 KINDS = {
     "regressor": HierarchicalRegressor,
@@ -38,10 +40,10 @@ def save_model(path: FilePath, estimator: Any) -> None:
     check_is_fitted(estimator)
     parameters, effects = estimator.get_params(deep=False), estimator.effects_
     if parameters.get("items") is not None:
-        items = pd.DataFrame(parameters["items"])
+        items = to_pandas(parameters["items"])
         parameters["items"] = {
             "index": items.index,
-            "columns": [items[name] for name in estimator.encoding_.names],
+            "columns": [items[name] for name in estimator.encoding_.names()],
         }
     # A splitter or a random generator is code, which a file cannot hold; predictions do not need them.
     parameters = {
@@ -62,8 +64,10 @@ def save_model(path: FilePath, estimator: Any) -> None:
         "kind": kind,
         "parameters": parameters,
         "fitted": {name: getattr(estimator, name) for name in fitted if hasattr(estimator, name)},
-        "columns": estimator.encoding_.names,
-        "levels": estimator.encoding_.levels,
+        "columns_in": estimator.columns_in_,
+        "columns": estimator.encoding_.names(),
+        "levels": [levels or None for _, _, levels in estimator.encoding_.columns],
+        "times": estimator.encoding_.names(Kind.TIME),
         "attributes": effects.attributes,
         "users": effects.users,
     }
@@ -93,15 +97,34 @@ def load_model(path: FilePath) -> Any:
             raise ValueError(f"the model's description is damaged ({error!r})") from None
 
 
+def _labels(stored: Any) -> list[Any]:
+    """Labels as they were before JSON made lists of tuples."""
+    return [tuple(_labels(label)) if isinstance(label, list) else label for label in stored]
+
+
 def _build(text: np.ndarray, tasks: np.ndarray, *weights: np.ndarray) -> Any:
     description = json.loads(text.item())
     parameters, fitted = description["parameters"], description["fitted"]
     if items := parameters.get("items"):
         parameters["items"] = pd.DataFrame(
-            dict(zip(description["columns"], items["columns"], strict=True)), items["index"]
+            dict(zip(description["columns"], items["columns"], strict=True)),
+            pd.Index(_labels(items["index"]), tupleize_cols=False),
         )
     estimator = KINDS[description["kind"]](**parameters)
-    estimator.encoding_ = Encoding(description["columns"], description["levels"])
+    times = description.get("times", ())
+    estimator.encoding_ = Encoding(
+        [
+            Column(
+                name,
+                Kind.CATEGORY if levels else Kind.TIME if name in times else Kind.NUMBER,
+                _labels(levels or ()),
+            )
+            for name, levels in zip(description["columns"], description["levels"], strict=True)
+        ]
+    )
+    estimator.columns_in_ = description.get(
+        "columns_in", fitted.get("feature_names_in_", list(range(fitted["n_features_in_"])))
+    )
     estimator.model_, estimator.lambdas_ = fitted["model_"], tuple(fitted["lambdas_"])
     estimator.has_intercept_, estimator.n_features_in_ = (
         bool(fitted["has_intercept_"]),
@@ -112,6 +135,8 @@ def _build(text: np.ndarray, tasks: np.ndarray, *weights: np.ndarray) -> Any:
         estimator.feature_names_in_ = np.array(fitted["feature_names_in_"], dtype=object)
     if description["kind"] == "classifier":
         estimator.classes_ = np.array(fitted["classes_"]).reshape(2)
+    elif description["kind"] == "ranker":
+        estimator.classes_ = np.array(fitted.get("classes_", [-1, 0, 1]))
     width, attributes = len(estimator.encoding_.labels) + estimator.has_intercept_, description["attributes"]
     shapes = ((width,), (len(attributes), width), (len(tasks), width))
     if tuple(array.shape for array in weights) != shapes or tasks.shape[1:] != (2,) or not len(tasks):
@@ -119,5 +144,7 @@ def _build(text: np.ndarray, tasks: np.ndarray, *weights: np.ndarray) -> Any:
     checked = (
         float_array(name, array, array.ndim) for name, array in zip(_VARIABLES[2:], weights, strict=True)
     )
-    estimator.effects_ = Effects(attributes, description["users"], tasks.astype(np.intp), *checked)
+    estimator.effects_ = Effects(
+        _labels(attributes), _labels(description["users"]), tasks.astype(np.intp), *checked
+    )
     return estimator

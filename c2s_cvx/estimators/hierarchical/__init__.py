@@ -1,0 +1,1 @@
+"""The hierarchical regressor, classifier and ranker."""

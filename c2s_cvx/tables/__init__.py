@@ -1,0 +1,1 @@
+"""Tables: reading and writing them, what their columns mean, and one standardisation."""

@@ -1,0 +1,107 @@
+"""Ids and categories. A label means the same however it is held: 7, 7.0 and "7" are one, "007" another."""
+
+import datetime
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from c2s_cvx._support.validation import Indices
+from c2s_cvx.tables.frames import place, require_present
+
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,99})(\.0)?")
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d.*)")
+
+
+def as_categories(column: pd.Series) -> tuple[list[Any], Indices]:
+    """The sorted distinct labels, and each row's position among them. Empty cells are the label None."""
+    seen, codes = _distinct(column)
+    keys = [_sort_key(label) for label in seen]
+    # Of several spellings of one label, the first in a fixed order stands for all, whatever the rows' order.
+    spelling = dict(zip(keys, seen, strict=True))
+    if len(spelling) < len(seen):
+        spelling = {_sort_key(label): label for label in sorted(seen, key=repr)}
+    position = {key: index for index, key in enumerate(sorted(spelling))}
+    return [spelling[key] for key in position], np.array([position[key] for key in keys], np.intp)[codes]
+
+
+def as_ids(column: pd.Series) -> tuple[list[Any], Indices]:
+    """`as_categories` for a column that must name a group in every row."""
+    require_present(column)
+    labels, codes = as_categories(column)
+    for position, label in enumerate(labels):
+        if isinstance(label, float):
+            raise ValueError(
+                f"{place(column, (codes == position).argmax())} has the id {label}, which is not a whole "
+                "number or text. Did an earlier pipeline step scale or move the id columns? Pass them "
+                "through unchanged and name them, for example with set_output(transform='pandas')"
+            )
+    return labels, codes
+
+
+def positions(labels: Sequence[Any], known: Sequence[Any]) -> Indices:
+    """Each label's position among `known`, or −1."""
+    by_spelling = {label: index for index, label in enumerate(known)}
+    found = [by_spelling.get(label, -1) for label in labels]
+    if -1 in found:
+        by_meaning = {_sort_key(label): index for index, label in enumerate(known)}
+        found = [
+            index if index >= 0 else by_meaning.get(_sort_key(label), -1)
+            for index, label in zip(found, labels, strict=True)
+        ]
+    return np.array(found, dtype=np.intp)
+
+
+def look_up(column: pd.Series, known: Sequence[Any]) -> Indices:
+    """Each row's position among `known`, or −1."""
+    labels, codes = _distinct(column)
+    return positions(labels, known)[codes]
+
+
+def _distinct(column: pd.Series) -> tuple[list[Any], Indices]:
+    """The labels in order of appearance, and each row's position among them."""
+    try:
+        codes, seen = pd.factorize(column)
+    except (TypeError, NotImplementedError) as error:
+        raise TypeError(
+            f"column {column.name!r} holds lists or the like ({error}): "
+            "an argument must be a string, a number, a date or a tuple"
+        ) from None
+    labels = seen.tolist() if seen.dtype.kind in "iu" else [_plain(label) for label in seen.tolist()]
+    if len(codes) and codes.min() < 0:
+        return [*labels, None], np.where(codes < 0, len(labels), codes)
+    return labels, codes
+
+
+def _plain(label: Any) -> Any:
+    """Python's own numbers in place of NumPy's, and whole ones as integers."""
+    if isinstance(label, tuple):
+        return tuple(map(_plain, label))
+    label = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _meaning(label: Any) -> Any:
+    """One value for all the ways to hold a label: an integer, a tuple, or text."""
+    if isinstance(label, tuple):
+        return tuple(map(_meaning, label))
+    if isinstance(label, datetime.datetime | np.datetime64):
+        label = pd.Timestamp(label)
+        label = label.tz_convert("UTC") if label.tz else label
+    text = str(label)
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return int(whole[1])
+    if stamp := _TIMESTAMP.fullmatch(text):
+        return f"{stamp[1]} {stamp[2]}".removesuffix(" 00:00:00")
+    return unicodedata.normalize("NFC", text)  # systems differ in how they store accents
+
+
+def _sort_key(label: Any) -> tuple[int, Any]:
+    """Equal for labels that mean the same. Whole numbers sort first, and the empty label last."""
+    if label is None:
+        return 2, ""
+    meaning = label if type(label) is int else _meaning(label)
+    return (0, meaning) if isinstance(meaning, int) else (1, str(meaning))

@@ -1,0 +1,49 @@
+"""Centring and scaling columns, and taking weights fitted on them back to the data's units."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from c2s_cvx._support.validation import EPSILON, Array
+
+_ROUNDING = 8 * EPSILON  # a spread this small beside the mean is a constant computed in different ways
+
+
+@dataclass(frozen=True, eq=False)
+class Standardisation:
+    """The map x → (x − centres) · factors. A column that carries nothing has the factor 0."""
+
+    centres: Array
+    factors: Array
+
+    @classmethod
+    def learn(cls, X: Array, weight: Array | None = None, *, centre: bool = True, scale: bool = True) -> Self:
+        """To a weighted mean of 0 if `centre`, and to a weighted mean square of 1 if `scale`."""
+        share = np.full(len(X), 1 / len(X)) if weight is None else weight / weight.sum()
+        centres = np.zeros(X.shape[1])
+        if centre:
+            # Measured from a row that counts, a constant column is exactly 0, however many rows are summed.
+            origin = X[share.argmax()]
+            X = X - origin
+            X -= (shift := np.einsum("i,ij->j", share, X))
+            centres = origin + shift
+        spreads = np.sqrt(np.einsum("i,ij,ij->j", share, X, X))
+        varies = spreads > _ROUNDING * np.abs(centres)
+        return cls(centres, varies / np.where(varies & scale, spreads, 1.0))
+
+    @property
+    def spreads(self) -> Array:
+        """What undoes `factors`; 0 for a column that carries nothing."""
+        return (self.factors > 0) / np.where(self.factors > 0, self.factors, 1.0)
+
+    def apply(self, X: Array) -> Array:
+        """The standardised columns."""
+        standardised = X - self.centres
+        standardised *= self.factors
+        return standardised
+
+    def restore(self, weights: Array) -> tuple[Array, Array]:
+        """Slopes on the raw columns, and what the centring adds to each intercept. Features come last."""
+        slopes = weights * self.factors
+        return slopes, -(slopes @ self.centres)
