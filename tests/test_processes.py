@@ -41,6 +41,40 @@ def test_threads_change_no_digit_and_blas_gets_its_own_back():
         assert threadpool_info() == before
 
 
+def blas_threads():
+    threaded = [each for each in threadpool_info() if each.get("threading_layer") != "disabled"]
+    return {each["num_threads"] for each in threaded if each["user_api"] == "blas"}
+
+
+def test_solves_in_threads_leave_blas_as_they_found_it():
+    problem = c2s.datasets.paper_simulation().problem((3e4, 2.5e4, 1e5))
+    c2s.solve(problem)
+    with threadpool_limits(2):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(c2s.solve, [problem] * 20))
+        assert blas_threads() == {2}
+
+
+def test_the_last_thread_out_restores_blas_though_another_lowered_it():
+    output = python(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        from c2s_cvx._support.threads import own_threads
+        from tests.test_processes import blas_threads
+        before = blas_threads()
+        (one, first), (other, last) = ((ThreadPoolExecutor(1), own_threads()) for _ in range(2))
+        one.submit(first.__enter__).result()
+        other.submit(last.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        during = other.submit(blas_threads).result()
+        other.submit(last.__exit__, None, None, None).result()
+        print(during, blas_threads() == before)
+        """,
+        OPENBLAS_NUM_THREADS="2",
+    )
+    assert output.strip() == "{1} True"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_solve_fork_solve():
@@ -83,28 +117,6 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
         NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator",
     )
     assert output.strip() == "None"
-
-
-@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
-@pytest.mark.parametrize("solver", ["CLARABEL", "ECOS"])
-def test_an_interrupt_gets_through_a_conic_solver(solver):
-    pytest.importorskip(solver.lower())
-    # Without an interrupt this solve takes over a second, so it is still running when the signal comes.
-    output = python(f"""
-        import os, signal, threading, c2s_cvx as c2s
-        from c2s_cvx._support import conic
-        from tests.instances import at_fraction, rows
-        wait = conic._interruptibly
-        timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))
-        conic._interruptibly = lambda call: timer.start() or wait(call)
-        try:
-            c2s.solve(at_fraction(*rows(0, 120, (40, 40), 4, 25)), method="cvxpy", solver="{solver}")
-        except KeyboardInterrupt:
-            print("interrupted, with", threading.active_count(), "threads", flush=True)
-        os._exit(0)  # the abandoned solve can abort the interpreter's shutdown: see docs/limits.md
-    """)
-    assert output.startswith("interrupted")
-    assert solver == "ECOS" or "2 threads" in output  # we did not wait for Clarabel to finish
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")

@@ -1,17 +1,16 @@
 """Running a CVXPY problem on a named conic solver, without believing what the solver says."""
 
-import signal
-import threading
-import warnings
-from collections.abc import Callable
-from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 import cvxpy as cp
-from cvxpy.reductions.solvers.defines import INSTALLED_CONIC_SOLVERS
+from cvxpy.reductions.chain import Chain
+from cvxpy.reductions.solvers.defines import INSTALLED_CONIC_SOLVERS, SOLVER_MAP_CONIC
+from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
+from c2s_cvx._support import child
 from c2s_cvx.status import SolverError
+
+DEFAULT_SOLVER = "CLARABEL"
 
 # Each solver's own names for its tolerances and for its iteration limit.
 _OPTION_NAMES = {
@@ -19,29 +18,32 @@ _OPTION_NAMES = {
     "ECOS": (("abstol", "reltol", "feastol"), "max_iters", 200),
     "SCS": (("eps_abs", "eps_rel"), "max_iters", 20_000),
 }
-_QUICK_SIZE = 50_000  # entries of variables and data: a smaller solve is over in a moment
-_ECOS_INTERRUPTED = -4
+_QUICK_ENTRIES = 100_000  # of a cone program's matrices: the default solver needs under a second for these
 
 
 def solver_name(solver: str | None) -> str:
     """CVXPY's name for an installed conic solver, given in any case. Clarabel unless named."""
-    name = "CLARABEL" if solver is None else str(solver).upper()
-    if name in INSTALLED_CONIC_SOLVERS:
+    name = DEFAULT_SOLVER if solver is None else str(solver).upper()
+    # CVXPY also lists solvers of linear programs, such as HiGHS, which cannot take a norm.
+    usable = [
+        each for each in INSTALLED_CONIC_SOLVERS if cp.SOC in SOLVER_MAP_CONIC[each].SUPPORTED_CONSTRAINTS
+    ]
+    if name in usable:
         return name
     if name == "ECOS":
         raise ValueError(
             "solver ECOS is not installed. Run `pip install ecos` (it needs a C compiler where there "
             "is no wheel), or use solver CLARABEL"
         )
-    raise ValueError(
-        f"solver must be an installed conic solver ({', '.join(INSTALLED_CONIC_SOLVERS)}), not {solver!r}"
-    )
+    raise ValueError(f"solver must be an installed conic solver ({', '.join(usable)}), not {solver!r}")
 
 
 def run(problem: cp.Problem, solver: str, accuracy: float = 1e-10, max_iter: int | None = None) -> None:
     """Leave the solver's last point in the problem's variables, or raise `SolverError`.
 
-    `solver` comes from `solver_name`. The point may be poor: judging it is the certificate's job.
+    The constraints get their `dual_value` and the problem its `status`, `value` and `solution`, as after
+    `problem.solve`. `solver` comes from `solver_name`. The point may be poor: judging it is the
+    certificate's job.
     """
     options: dict[str, Any] = {}
     if solver in _OPTION_NAMES:
@@ -51,49 +53,37 @@ def run(problem: cp.Problem, solver: str, accuracy: float = 1e-10, max_iter: int
         options["accept_unknown"] = True  # keep the last point when progress stops
     advice = 'Try another solver, or method="fast"'
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
-            # A warm start would reuse the options of the previous solve.
-            solve = partial(problem.solve, solver=solver, warm_start=False, **options)
-            if solver == "ECOS":
-                solve = partial(_solve_by_ecos, problem, options)
-            if sum(part.size for part in (*problem.variables(), *problem.constants())) > _QUICK_SIZE:
-                _interruptibly(solve)
-            else:
-                solve()
-    except cp.SolverError as error:
+        data, chain, inverses = problem.get_problem_data(solver, solver_opts=options)
+        numbers = {name: value for name, value in data.items() if name != cp.settings.PARAM_PROB}
+        job = chain.solver, numbers, options, inverses[-1]
+        # Only the default solver is known to leave Ctrl-C alone, so that it takes effect afterwards.
+        quick = solver == DEFAULT_SOLVER and _entries(data) <= _QUICK_ENTRIES
+        solution = _solve(*job) if quick else child.call(_solve, *job)
+    except (cp.SolverError, child.CrashError) as error:
         raise SolverError(f"{solver} failed on this problem ({error}). {advice}") from error
-    if problem.status not in cp.settings.SOLUTION_PRESENT:
-        raise SolverError(f"{solver} returned no point (its status: {problem.status}). {advice}")
+    solution = Chain(reductions=chain.reductions[:-1]).invert(solution, inverses[:-1])
+    if solution.status not in cp.settings.ERROR:
+        problem.unpack(solution)
+    if solution.status not in cp.settings.SOLUTION_PRESENT:
+        raise SolverError(f"{solver} returned no point (its status: {solution.status}). {advice}")
 
 
-def _solve_by_ecos(problem: cp.Problem, options: dict[str, Any]) -> None:
-    """ECOS takes Ctrl-C for itself, and `problem.solve` would report that as a failure to be retried."""
-    data, chain, inverse = problem.get_problem_data("ECOS")
-    result = chain.solve_via_data(problem, data, solver_opts=options)
-    if result["info"]["exitFlag"] == _ECOS_INTERRUPTED:
-        raise KeyboardInterrupt
-    problem.unpack_results(result, chain, inverse)
+def _entries(data: dict[str, Any]) -> int:
+    """The size of the system that each iteration factorises. A semidefinite cone adds a dense block."""
+    sparse = sum(data[name].nnz for name in (cp.settings.A, cp.settings.P) if name in data)
+    return sparse + sum((side * (side + 1) // 2) ** 2 for side in data["dims"].psd)
 
 
-def _interruptibly(call: Callable[[], Any]) -> Any:
-    """Wait for native code that Ctrl-C cannot reach. If interrupted, it finishes unheeded in its thread."""
-    future: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    worker = threading.Thread(target=work, daemon=True)
-    worker.start()
-    handler = (
-        signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
-    )
-    while worker.is_alive():
-        worker.join(0.02)
-        # ECOS installs a handler of its own, and near the optimum it reports an interrupt as success.
-        if handler is not None:
-            signal.signal(signal.SIGINT, handler)
-    return future.result()
+def _solve(interface: Any, data: dict[str, Any], options: dict[str, Any], inverse: Any) -> Any:
+    """The cone program's solution. Unlike a solver's own result, it can be pickled."""
+    try:
+        result = SolvingChain(reductions=[interface]).solve_via_data(
+            cp.Problem(cp.Minimize(0)), data, solver_opts=options
+        )
+    except BaseException as error:
+        if type(error).__name__ == "PanicException":  # a failure in Rust code has no class to import
+            raise cp.SolverError(str(error)) from None
+        raise
+    solution = interface.invert(result, inverse)
+    solution.attr.pop(cp.settings.EXTRA_STATS, None)
+    return solution

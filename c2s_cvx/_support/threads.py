@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -19,14 +20,13 @@ class _Budget:
     """BLAS's thread count is process-wide: the first solve in lowers it, and the last one out restores it."""
 
     def __init__(self) -> None:
-        self.controller: Any = None
-        self.limit: Any = None
+        self.originals: dict[Any, int] = {}
         self.holders: list[int] = []
         self.reset()
 
     def reset(self) -> None:
         if self.holders:
-            self.limit.restore_original_limits()
+            _set_threads(self.originals)
         self.lock = threading.Lock()
         self.holders = []
         self.workers = 1
@@ -37,28 +37,50 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_BUDGET.reset)
 
 
+@cache
+def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    # A serial build, such as the one inside SCS, says nothing about how many cores we may use.
+    return [library for library in found if _layer(library) not in ("disabled", "sequential")]
+
+
+def _layer(library: Any) -> str | None:
+    return getattr(library, "threading_layer", None)
+
+
+def _set_threads(counts: dict[Any, int]) -> None:
+    for library, count in counts.items():
+        # threadpoolctl 3.8 ignores every thread but the one that last set OpenBLAS's count, which would
+        # leave BLAS on one thread whenever the last solve out is not the first one in.
+        getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
+def _counts_per_thread(library: Any) -> bool:
+    """Whether each of the caller's threads may have a count of its own, which only it can restore."""
+    return library.internal_api == "mkl" or _layer(library) == "openmp"
+
+
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Inside, BLAS uses one thread and `spread` uses the rest."""
     with _BUDGET.lock:
+        found = {library: library.num_threads for library in _libraries()}
         if not _BUDGET.holders:
-            if _BUDGET.controller is None:
-                import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
-                from threadpoolctl import ThreadpoolController
-
-                _BUDGET.controller = ThreadpoolController().select(user_api="blas")
-            _BUDGET.workers = min(
-                (pool.num_threads for pool in _BUDGET.controller.lib_controllers), default=1
-            )
-            _BUDGET.limit = _BUDGET.controller.limit(limits=1)
+            _BUDGET.originals, _BUDGET.workers = found, min(found.values(), default=1)
         _BUDGET.holders.append(threading.get_ident())
     try:
+        _set_threads(dict.fromkeys(found, 1))
         yield
     finally:
         with _BUDGET.lock:
             _BUDGET.holders.remove(threading.get_ident())
-            if not _BUDGET.holders:
-                _BUDGET.limit.restore_original_limits()
+            if _BUDGET.holders:
+                _set_threads({library: found[library] for library in filter(_counts_per_thread, found)})
+            else:
+                _set_threads(_BUDGET.originals)
 
 
 def spread(

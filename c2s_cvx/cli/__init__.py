@@ -8,13 +8,13 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
 from c2s_cvx.cli.options import repeat_list_options
-from c2s_cvx.cli.output import say
+from c2s_cvx.cli.output import end_stdout, say
 from c2s_cvx.status import ConvergenceWarning, SolverError
 
 app = typer.Typer(
@@ -26,8 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in ("solve", "check", "crosscheck", "verify", "fit", "predict"):
-    if find_spec(f"c2s_cvx.cli.{_name}"):
-        app.command(_name)(import_module(f"c2s_cvx.cli.{_name}").command)
+    app.command(_name)(import_module(f"c2s_cvx.cli.{_name}").command)
 
 
 @app.callback()
@@ -40,7 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a legacy console has no Greek letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ExitStack() as stack:
+            if arguments is None:  # the process is ours, and ends with the command
+                stack.callback(end_stdout)
             warnings.simplefilter("default", ConvergenceWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", error=True)
             app(

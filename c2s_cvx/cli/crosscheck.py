@@ -4,14 +4,13 @@ import json
 import os
 import pkgutil
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from c2s_cvx.cli.output import JsonOption, print_json, say
+from c2s_cvx.cli.output import JsonOption, diverted_stdout, print_json, say
 
 _TARGETS = (
     "What the solver computes: hierarchical, split, split-A, split-B, split-H, gradient, split-gradient, "
@@ -48,7 +47,7 @@ def command(
 
     if (solver is None) == (program is None):
         raise ValueError("give either module:function or --command 'prog {problem} {answer}'")
-    if save is not None and suffix_of(save) and not save.resolve().parent.is_dir():
+    if save is not None and suffix_of(save) and not Path(os.path.realpath(save)).parent.is_dir():
         raise ValueError(f"--save: there is no folder {save.parent}")
     drawn: dict[str, Any] = dict(map(_switch, switches or ())) | ({"loss": loss} if loss else {})
     options: dict[str, Any] = {
@@ -57,7 +56,7 @@ def command(
     }  # fmt: skip
     if clashes := drawn.keys() & {"solver", *options}:
         raise ValueError(f"--set cannot set {min(clashes)}, which has an option of its own")
-    with redirect_stdout(sys.stderr):  # what the solver prints must not mix with the result
+    with diverted_stdout():  # what the solver prints must not mix with the result
         function = (
             Program(program, timeout=timeout, format=suffix) if program is not None else _load(solver or "")
         )

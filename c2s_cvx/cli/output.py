@@ -2,13 +2,17 @@
 
 import json
 import math
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 from c2s_cvx._support.text import printable
+
+_STDOUT, _STDERR = 1, 2  # file descriptors
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 
@@ -16,6 +20,29 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 def say(message: Any, *, error: bool = False) -> None:
     """Print one message, to standard error if it is an error or a warning."""
     print(printable(message), file=sys.stderr if error else sys.stdout)
+
+
+@contextmanager
+def diverted_stdout() -> Iterator[None]:
+    """Send to standard error all that the user's code prints: from Python, C or a process that it starts."""
+    sys.stdout.flush()
+    original = os.dup(_STDOUT)
+    try:
+        os.dup2(_STDERR, _STDOUT)
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, _STDOUT)
+        os.close(original)
+
+
+def end_stdout() -> None:
+    """Send the rest to standard error, such as what C and Fortran flush only at exit."""
+    try:
+        sys.stdout.flush()
+    finally:
+        os.dup2(_STDERR, _STDOUT)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -3,31 +3,71 @@
 import math
 import os
 import re
-import warnings
 import zipfile
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
 
+from c2s_cvx._support import child
 from c2s_cvx._support.atomic import replacing
 from c2s_cvx._support.validation import TooLargeError, require_size
+from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored
 
 FilePath = str | os.PathLike[str]
 
-_MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
 _MAX_MAT_BYTES = 2**31  # per variable, in the version that MATLAB calls -v7
-_MAT_CLASSES = re.compile(r"double|single|u?int\d+|logical|char|cell|sparse")
 _ADVICE = {
     ".npz": "Copy it again, or write it again with numpy.savez",
     ".mat": "Copy it again, or write it again with save('-v7', ...); Octave's default is a text format",
 }
 
 
-class _Refusal(ValueError):
-    """The file is whole, but holds something that is not read."""
+class Variables(Mapping[str, np.ndarray]):
+    """A file's arrays. One that cannot be used is an error only to whoever asks for it."""
+
+    def __init__(self, stored: dict[str, Stored]) -> None:
+        self._stored = stored
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        value = self.as_stored(name)
+        if isinstance(value, np.ndarray):
+            return value
+        require_size(repr(name), value.shape)
+        return value.toarray()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def as_stored(self, name: str) -> Any:
+        """Like indexing, but a sparse matrix stays sparse."""
+        if isinstance(value := self._stored[name], Exception):
+            raise value
+        return value
+
+    def require(self, what: str, *names: str) -> list[np.ndarray]:
+        """These variables, or an error that lists what `what` needs."""
+        if missing := [name for name in names if name not in self]:
+            raise ValueError(
+                f"no variable named {' or '.join(missing)}. Save {what} with the variables {', '.join(names)}"
+            )
+        return [self[name] for name in names]
+
+    def scalar(self, name: str) -> Any:
+        """One number or word. MATLAB has only floats, so a whole number comes back as an int."""
+        if self[name].size != 1:
+            raise ValueError(f"{name} must be a single value, but has shape {self[name].shape}")
+        value = self[name].item()
+        return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def suffix_of(path: FilePath) -> str:
@@ -37,23 +77,50 @@ def suffix_of(path: FilePath) -> str:
     return suffix
 
 
-def read_arrays(path: FilePath, names: Container[str] | None = None) -> dict[str, np.ndarray]:
-    """The file's numeric and text arrays: all of them, or those among `names`.
+def read_arrays(path: FilePath, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
+    """The numeric and text arrays of an `.npz` or `.mat` file.
 
-    In a `.mat` file numbers have at least two dimensions, and text has one: an entry per string.
+    Parameters
+    ----------
+    path : str or path
+    names : collection of str, optional
+        The variables to read, where the file has them. By default, all.
+
+    Returns
+    -------
+    dict of str to ndarray
+        Sparse matrices are made dense. In a `.mat` file numbers have at least two dimensions, and text has
+        one: an entry per string.
+
+    Examples
+    --------
+    >>> write_arrays("arrays.npz", {"x": [1.0, 2.0], "label": "trial"})
+    >>> read_arrays("arrays.npz", ["x"])
+    {'x': array([1., 2.])}
     """
+    with opened(path, names) as variables:
+        return dict(variables)
+
+
+@contextmanager
+def opened(path: FilePath, names: Collection[str] | None) -> Iterator[Variables]:
+    """Those of `names` that the file has, or all. Errors inside the block gain the file's name."""
     suffix = suffix_of(path)
     with open(path, "rb") as stream:
         try:
-            return (_read_npz if suffix == ".npz" else _read_mat)(stream, names)
-        except TooLargeError as error:
-            raise TooLargeError(f"{path}: {error}") from None
-        except _Refusal as error:
+            stored = _read_npz(stream, names) if suffix == ".npz" else _read_mat(path, names)
+        except Refusal as error:
             raise ValueError(f"{path}: {error}") from None
-        except Exception as error:  # the readers raise a dozen kinds on damaged bytes
+        except Exception as error:  # the readers raise a dozen kinds on damaged bytes, or crash
+            cause = f"reading it crashed: {error}" if isinstance(error, child.CrashError) else error
             raise ValueError(
-                f"{path} is cut short, damaged or not a {suffix} file ({error}). {_ADVICE[suffix]}"
+                f"{path} is cut short, damaged or not a {suffix} file ({cause}). {_ADVICE[suffix]}"
             ) from None
+    try:
+        yield Variables(stored)
+    except ValueError as error:
+        error.args = (f"{path}: {error}",)
+        raise
 
 
 def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
@@ -70,85 +137,41 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
         (_write_npz if suffix == ".npz" else _write_mat)(stream, plain)
 
 
-def _read_npz(stream: BinaryIO, names: Container[str] | None) -> dict[str, np.ndarray]:
-    arrays, total = {}, 0
+def _read_npz(stream: BinaryIO, names: Collection[str] | None) -> dict[str, Stored]:
+    stored: dict[str, Stored] = {}
+    budget, most_bytes = Budget(), MAX_COMPRESSION * os.fstat(stream.fileno()).st_size
     with zipfile.ZipFile(stream) as archive:
-        members = {
-            member.filename.removesuffix(".npy"): member
-            for member in archive.infolist()
-            if member.filename.endswith(".npy")
-        }
-        members = {name: member for name, member in members.items() if names is None or name in names}
-        for name, member in members.items():
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            if name == member.filename or (names is not None and name not in names):
+                continue
             with archive.open(member) as entry:
-                old = npy.read_magic(entry) == (1, 0)
-                shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(entry)
-            if dtype.hasobject:
-                raise _Refusal(
-                    f"{name!r} holds pickled Python objects, which are never loaded. "
-                    "Save it as an array of numbers or of str"
-                )
-            size = math.prod(shape) * dtype.itemsize
-            total = _admit(name, shape, total, size // 8)
-            if size > min(member.file_size, _MAX_COMPRESSION * os.fstat(stream.fileno()).st_size):
-                raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
-        for name, member in members.items():
-            with archive.open(member) as entry:
-                arrays[name] = npy.read_array(entry, allow_pickle=False)
-    return arrays
+                try:
+                    stored[name] = _read_npy(name, entry, min(member.file_size, most_bytes), budget)
+                except (Refusal, TooLargeError) as error:
+                    stored[name] = error
+    return stored
 
 
-def _admit(name: str, shape: tuple[int, ...], total: int, words: int = 0) -> int:
-    """The running count of entries, with this array's, if both are within the limit."""
-    require_size(repr(name), shape)
-    total += max(math.prod(shape), words)
-    require_size("its arrays together", (total,))
-    return total
-
-
-def _read_mat(stream: BinaryIO, names: Container[str] | None) -> dict[str, np.ndarray]:
-    from scipy.io import loadmat, matlab, whosmat
-
-    if matlab.matfile_version(stream)[0] == 2:
-        raise _Refusal("this is a MATLAB v7.3 (HDF5) file, which is not read. Write it with save('-v7', ...)")
-    wanted, total = [], 0
-    for name, shape, kind in whosmat(stream, chars_as_strings=False):
-        if name.startswith("__") or (names is not None and name not in names):
-            continue
-        if not _MAT_CLASSES.fullmatch(kind):
-            raise _Refusal(f"{name!r} is a MATLAB {kind}. Save numbers, text or a cell array of text")
-        total = _admit(name, shape, total)
-        if kind != "sparse" and math.prod(shape) > _MAX_COMPRESSION * os.fstat(stream.fileno()).st_size:
-            raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
-        wanted.append(name)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", matlab.MatReadWarning)
-        contents = loadmat(stream, variable_names=wanted)
-    # Listing stops quietly at a cut, so a later variable would only seem to be missing.
-    whosmat(stream)
-    if stream.tell() > os.fstat(stream.fileno()).st_size:
-        raise EOFError("its last variable is incomplete")
-    return {name: _from_matlab(name, contents[name]) for name in wanted}
-
-
-def _from_matlab(name: str, value: Any) -> np.ndarray:
-    if hasattr(value, "toarray"):
-        value.tocsc().check_format()
-        return value.toarray()
-    if value.dtype.kind == "U":  # the rows of a char matrix are padded with blanks
-        return (
-            np.char.rstrip(value, " ") if value.size > 1 else np.array([value.item() if value.size else ""])
+def _read_npy(name: str, entry: Any, most_bytes: int, budget: Budget) -> np.ndarray:
+    old = npy.read_magic(entry) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(entry)
+    if dtype.hasobject:
+        raise Refusal(
+            f"{name!r} holds pickled Python objects, which are never loaded. "
+            "Save it as an array of numbers or of str"
         )
-    if value.dtype != object:
-        return value
-    if not all(
-        isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size < 2 for cell in value.flat
-    ):
-        raise _Refusal(f"{name!r} is a cell array of something other than text. Stack it into one matrix")
-    cells = [cell.item() if cell.size else "" for cell in value.flat]
-    _admit(name, value.shape, 0, len(cells) * max(map(len, cells), default=0) // 2)
-    text = np.array(cells, dtype=str)
-    return text if 1 in value.shape or not value.size else text.reshape(value.shape)
+    budget.admit(name, shape, dtype.itemsize)
+    if math.prod(shape) * dtype.itemsize > most_bytes:
+        raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
+    entry.seek(0)
+    return npy.read_array(entry, allow_pickle=False)
+
+
+def _read_mat(path: FilePath, names: Collection[str] | None) -> dict[str, Stored]:
+    from c2s_cvx._support import matlab  # imports scipy.io
+
+    return child.call(matlab.read, os.path.abspath(path), None if names is None else set(names))
 
 
 def _write_npz(stream: BinaryIO, arrays: dict[str, np.ndarray]) -> None:

@@ -6,35 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.files.arrays import FilePath, read_arrays, write_arrays
+from c2s_cvx.files.arrays import FilePath, Variables, opened, write_arrays
 
 FORMAT_VERSION = 1
-
-
-class Variables(dict[str, np.ndarray]):
-    """A file's arrays."""
-
-    def require(self, what: str, *names: str) -> list[np.ndarray]:
-        """These variables, or an error that lists what `what` needs."""
-        if missing := [name for name in names if name not in self]:
-            raise ValueError(
-                f"no variable named {' or '.join(missing)}. Save {what} with the variables {', '.join(names)}"
-            )
-        return [self[name] for name in names]
-
-    def scalar(self, name: str) -> Any:
-        """One number or word. MATLAB has only floats, so a whole number comes back as an int."""
-        if self[name].size != 1:
-            raise ValueError(f"{name} must be a single value, but has shape {self[name].shape}")
-        value = self[name].item()
-        return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 @contextmanager
 def reading(path: FilePath, names: Collection[str]) -> Iterator[Variables]:
     """Those of `names` that the file has. Errors inside the block gain the file's name."""
-    variables = Variables(read_arrays(path, {"format_version", *names}))
-    try:
+    with opened(path, {"format_version", *names}) as variables:
         version = variables.scalar("format_version") if "format_version" in variables else FORMAT_VERSION
         if not isinstance(version, int) or version < 1:
             raise ValueError(f"format_version must be a whole number of at least 1, not {version!r}")
@@ -44,9 +24,6 @@ def reading(path: FilePath, names: Collection[str]) -> Iterator[Variables]:
                 "Upgrade c2s-cvx"
             )
         yield variables
-    except ValueError as error:
-        error.args = (f"{path}: {error}",)
-        raise
 
 
 def write(path: FilePath, variables: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ from c2s_cvx._support.labels import encode
 from c2s_cvx._support.validation import float_array, require_length
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.files import layout
-from c2s_cvx.files.arrays import FilePath
+from c2s_cvx.files.arrays import FilePath, Variables
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 
@@ -97,7 +97,7 @@ def _design(X: np.ndarray, rows: int) -> np.ndarray:
     return layout.oriented(X, (1, X.size) if rows == 1 else (rows, 1))
 
 
-def _read_hierarchical(variables: layout.Variables) -> HierarchicalProblem:
+def _read_hierarchical(variables: Variables) -> HierarchicalProblem:
     X, y, attribute, user, lambdas = variables.require("a hierarchical problem", *_HIERARCHICAL)
     X, y, attribute, user = np.atleast_1d(X, y, attribute, user)
     options: dict[str, Any] = {
@@ -108,7 +108,7 @@ def _read_hierarchical(variables: layout.Variables) -> HierarchicalProblem:
     return HierarchicalProblem(_design(X, y.size), y, attribute, user, lambdas.ravel().tolist(), **options)
 
 
-def _read_split(variables: layout.Variables) -> SplitProblem:
+def _read_split(variables: Variables) -> SplitProblem:
     targets = ("Y",) if "Y" in variables else ("y", "task")
     X, view_sizes, y, *_ = variables.require("a SPLIT problem", "X", "view_sizes", *targets, *_SPLIT_NUMBERS)
     X, view_sizes, y = np.atleast_1d(X, view_sizes, y)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity, configuration
+from hypothesis.control import _current_build_context
 from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx._support.validation import count
@@ -40,10 +41,8 @@ def run(
     shrink: bool = True,
 ) -> None:
     """Call `test` on drawn examples. If it raises, so does this, for the simplest example found."""
-
     # Everything is spelled out, so that the caller's Hypothesis profile has no say.
-    @hypothesis.seed(count("seed", seed, 0))
-    @hypothesis.settings(
+    settings = hypothesis.settings(
         hypothesis.settings.get_profile("default"),
         max_examples=count("examples", examples),
         phases=[Phase.generate, Phase.shrink] if shrink else [Phase.generate],
@@ -55,11 +54,15 @@ def run(
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.quiet,
     )
-    @hypothesis.given(strategy)
-    def drive(example: Example) -> None:
-        test(example)
+    # Nor has a property test that the caller is in: Hypothesis refuses to nest one in another.
+    with temporary_home(), _current_build_context.with_value(None):
 
-    with temporary_home():
+        @hypothesis.seed(count("seed", seed, 0))
+        @settings
+        @hypothesis.given(strategy)
+        def drive(example: Example) -> None:
+            test(example)
+
         drive()
 
 

@@ -148,7 +148,7 @@ def test_a_missing_or_failing_conic_solver_says_what_to_do(monkeypatch):
     def fail(*_, **__):
         raise cp.SolverError("numerical trouble")
 
-    monkeypatch.setattr(cp.Problem, "solve", fail)
+    monkeypatch.setattr(conic.SolvingChain, "solve_via_data", fail)
     with pytest.raises(c2s.SolverError, match='method="fast"'):
         c2s.solve(PROBLEM, method="cvxpy")
 

@@ -7,7 +7,10 @@ import pytest
 import scipy.io
 import scipy.sparse
 
+import c2s_cvx as c2s
 from c2s_cvx import TooLargeError
+from c2s_cvx._support import child, matlab
+from c2s_cvx.cli import main
 from c2s_cvx.files import read_arrays, write_arrays
 
 BOTH = pytest.mark.parametrize("suffix", [".npz", ".mat"])
@@ -91,7 +94,8 @@ def test_a_header_that_claims_too_much_is_refused_unread(tmp_path, monkeypatch, 
         write_arrays(path, {"X": np.ones((3, 7))})
         path.write_bytes(path.read_bytes().replace(struct.pack("<ii", 3, 7), struct.pack("<ii", side, side)))
     monkeypatch.setattr(np.lib.format, "read_array", lambda *_, **__: pytest.fail("read"))
-    monkeypatch.setattr(scipy.io, "loadmat", lambda *_, **__: pytest.fail("read"))
+    monkeypatch.setattr(matlab, "loadmat", lambda *_, **__: pytest.fail("read"))
+    monkeypatch.setattr(child, "call", lambda function, *arguments: function(*arguments))
     with pytest.raises(error, match=rf"'X' .*\({side}, {side}\)"):
         read_arrays(path)
 
@@ -119,3 +123,81 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 def test_what_cannot_be_written(tmp_path, name, arrays, message):
     with pytest.raises(ValueError, match=message):
         write_arrays(tmp_path / name, arrays)
+
+
+def test_a_loop_of_links_is_refused(tmp_path):
+    (path := tmp_path / "loop.npz").symlink_to(path)
+    with pytest.raises(OSError, match=r"cannot write .*loop\.npz"):
+        write_arrays(path, {"x": 1.0})
+    assert main(["solve", "--out", str(path)]) == 2
+
+
+PROBLEM = {"X": [[1.0], [2.0]], "y": [1.0, 3.0], "attribute": [1, 1], "user": [1, 2], "lambdas": [1, 1, 1]}
+MATLAB_DOUBLE, MATLAB_UINT8, MATLAB_OBJECT = 6, 9, 17
+
+
+def mat_bytes(variables, **options):
+    scipy.io.savemat(stream := io.BytesIO(), variables, **options)
+    return stream.getvalue()
+
+
+def element(kind, payload):
+    return struct.pack("<II", kind, len(payload)) + payload + bytes(-len(payload) % 8)
+
+
+def matlab_object(name, class_name):
+    """What MATLAB writes for a string, a table or a date."""
+    texts = b"".join(element(1, text.encode()) for text in (name, "MCOS", class_name))
+    reference = mat_bytes({"a": np.uint32([1, 2])})[128:]
+    return element(14, element(6, struct.pack("<II", MATLAB_OBJECT, 0)) + texts + reference)
+
+
+def test_whole_doubles_that_matlab_stored_as_bytes_stay_doubles(tmp_path):
+    flags = [element(6, struct.pack("<II", kind, 0)) for kind in (MATLAB_UINT8, MATLAB_DOUBLE)]
+    (path := tmp_path / "a.mat").write_bytes(mat_bytes({"x": np.uint8([200, 3])}).replace(*flags))
+    assert scipy.io.loadmat(path)["x"].dtype == np.uint8
+    assert (-2 * read_arrays(path)["x"]).tolist() == [[-400.0, -6.0]]
+
+
+@pytest.mark.parametrize("version", ["4", "5"])
+def test_other_classes_keep_their_values(tmp_path, version):
+    contents = {"z": np.array([[1 + 2j]]), "single": np.float32([[0.5]]), "flag": np.array([[True]])}
+    (path := tmp_path / "a.mat").write_bytes(mat_bytes(contents, format=version))
+    assert {name: array.item() for name, array in read_arrays(path).items()} == {
+        name: array.item() for name, array in contents.items()
+    }
+
+
+def test_the_rest_of_a_workspace_does_not_spoil_a_problem(tmp_path):
+    mask = scipy.sparse.csc_array(([True], ([0], [0])), shape=(10**5, 10**5))
+    # p, Y and task would matter in a SPLIT problem.
+    others = {"mask": mask, "Y": mask, "task": {"a": 1}}
+    objects = matlab_object("when", "datetime") + matlab_object("p", "inputParser")
+    (path := tmp_path / "a.mat").write_bytes(mat_bytes(PROBLEM | others, do_compression=True) + objects)
+    assert c2s.load_problem(path).y.tolist() == [1, 3]
+
+
+def test_a_sparse_logical_matrix_is_read(tmp_path):
+    mask = scipy.sparse.csc_array(([True], ([5], [7])), shape=(2000, 1000))
+    (path := tmp_path / "a.mat").write_bytes(mat_bytes({"X": mask}, do_compression=True))
+    assert np.argwhere(read_arrays(path)["X"]).tolist() == [[5, 7]]
+
+
+def test_an_object_that_is_needed_is_named(tmp_path):
+    rest = {name: value for name, value in PROBLEM.items() if name != "user"}
+    (path := tmp_path / "a.mat").write_bytes(mat_bytes(rest) + matlab_object("user", "categorical"))
+    with pytest.raises(ValueError, match=r"a\.mat: 'user' is a MATLAB categorical"):
+        c2s.load_problem(path)
+
+
+def test_damage_anywhere_in_a_mat_file_is_an_error_and_never_a_crash(tmp_path, capsys):
+    whole, path, refused = mat_bytes(PROBLEM), tmp_path / "a.mat", []
+    for start in range(128, 208, 8):  # the first variable
+        path.write_bytes(whole[:start] + bytes(8) + whole[start + 8 :])
+        try:
+            c2s.load_problem(path)
+        except ValueError:
+            refused.append(start)
+            assert main(["check", str(path), str(path)]) == 2
+            assert "a.mat" in capsys.readouterr().err
+    assert 176 in refused  # the tag of its numbers: SciPy 1.17 follows a null pointer

@@ -1,6 +1,10 @@
 """Solvers run as programs. These are Python scripts that do not import the package."""
 
+import json
 import os
+import shlex
+import signal
+import subprocess
 import sys
 import time
 
@@ -77,3 +81,42 @@ def test_no_shell_reads_the_command(tmp_path):
 def test_bad_commands(command, message):
     with pytest.raises(ValueError, match=message):
         Program(command)
+
+
+def test_backslashes_in_a_path_stay():
+    command = shlex.quote(sys.executable) + r' C:\tools\solve.py "D:\my data\new" \\host\x a\ b \"{problem}'
+    expected = [r"C:\tools\solve.py", r"D:\my data\new", r"\\host\x", "a b", '"{problem}', "{answer}"]
+    assert Program(command + " {answer}").words[1:] == expected
+
+
+COMMAND = [sys.executable, "-m", "c2s_cvx", "crosscheck", "--examples", "1", "--no-catalogue"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="signals and named pipes")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_program_and_its_children_end_with_crosscheck(tmp_path, name):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    program = f"sh -c 'exec > {pipe}; sleep 0.2; echo started; sleep 30; echo alive' {{problem}} {{answer}}"
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen([*COMMAND, "--command", program], env=environment) as process, open(pipe) as output:
+        assert output.readline() == "started\n"
+        process.send_signal(getattr(signal, name))
+        began = time.monotonic()
+        assert output.read() == ""  # the pipe closes once the shell and `sleep` have both gone
+        assert time.monotonic() - began < 25
+
+
+@pytest.mark.skipif(os.name != "posix", reason="calls the C library")
+def test_nothing_that_a_solver_prints_reaches_the_json(tmp_path):
+    (tmp_path / "noisy.py").write_text("""if True:
+        import atexit, ctypes, os, sys, c2s_cvx
+        atexit.register(print, "at exit")
+        def solve(problem):
+            print("from Python", file=sys.__stdout__)
+            ctypes.CDLL(None).puts(b"from C")
+            os.system("echo from a process")
+            return c2s_cvx.solve(problem)
+    """)
+    done = subprocess.run([*COMMAND, "noisy:solve", "--json"], cwd=tmp_path, capture_output=True, text=True)
+    assert json.loads(done.stdout)["passed"]
+    assert all(text in done.stderr for text in ("at exit", "from Python", "from C", "from a process"))

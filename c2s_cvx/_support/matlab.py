@@ -1,0 +1,109 @@
+"""Reading a `.mat` file. SciPy's reader can crash on damaged bytes, so this runs in a child process.
+
+It lives here, and not with the other file formats, so that the child need not import the solvers.
+"""
+
+import io
+import math
+import re
+import struct
+import warnings
+from collections.abc import Collection, Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+from scipy import sparse
+from scipy.io import loadmat, matlab, whosmat
+
+from c2s_cvx._support.validation import TooLargeError, require_size
+from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored
+
+_NUMERIC_CLASSES = re.compile(r"double|single|u?int\d+")
+_OTHER_CLASSES = ("logical", "char", "cell", "sparse")
+_HEADER_BYTES, _TAG_BYTES = 128, 8
+_OBJECT = "None"  # what SciPy calls every string, table, date and other object of a MATLAB class
+
+
+def read(path: str, names: Collection[str] | None) -> dict[str, Stored]:
+    """The variables among `names`, or all. One that cannot be used is given as the error that says why."""
+    variables: dict[str, Stored] = {}
+    budget = Budget()
+    with open(path, "rb") as stream, warnings.catch_warnings(action="error", category=matlab.MatReadWarning):
+        for name, shape, kind, source in _list(stream):
+            if not name.isprintable():  # it may have been an optional variable, whose loss would go unseen
+                raise EOFError(f"a variable is named {name!r}")
+            if name.startswith("__") or (names is not None and name not in names):
+                continue
+            if name in variables:
+                raise EOFError(f"{name!r} is there twice")
+            try:
+                variables[name] = _load(name, shape, kind, source, budget)
+            except (Refusal, TooLargeError) as error:
+                variables[name] = error
+    return variables
+
+
+def _list(stream: BinaryIO) -> Iterator[tuple[str, tuple[int, ...], str, BinaryIO]]:
+    """Each variable's name, shape and class, and a file that holds it."""
+    major_version = matlab.matfile_version(stream)[0]
+    if major_version == 2:
+        raise Refusal("this is a MATLAB v7.3 (HDF5) file, which is not read. Write it with save('-v7', ...)")
+    if major_version == 0:  # -v4
+        for name, shape, kind in whosmat(stream, chars_as_strings=False):
+            yield name, shape, kind, stream
+        return
+    if stream.seek(0, io.SEEK_END) < _HEADER_BYTES:
+        raise EOFError("its header is incomplete")
+    # One variable at a time, because SciPy cannot list a file that holds an object.
+    for name, source in matlab.varmats_from_mat(stream):
+        _require_whole(source)
+        if name == _OBJECT and isinstance(value := loadmat(source)[name], matlab.MatlabOpaque):
+            yield value[0][0].decode(), (), value[0][2].decode(), source
+        else:
+            yield *whosmat(source, chars_as_strings=False)[0], source
+
+
+def _require_whole(source: BinaryIO) -> None:
+    """Listing stops quietly at a cut, so a later variable would only seem to be missing."""
+    source.seek(_HEADER_BYTES - 2)
+    byte_order = "<" if source.read(2) == b"IM" else ">"
+    _, size = struct.unpack(f"{byte_order}II", source.read(_TAG_BYTES))
+    if source.seek(0, io.SEEK_END) < _HEADER_BYTES + _TAG_BYTES + size:
+        raise EOFError("its last variable is incomplete")
+
+
+def _load(name: str, shape: tuple[int, ...], kind: str, source: BinaryIO, budget: Budget) -> Any:
+    if not _NUMERIC_CLASSES.fullmatch(kind) and kind not in _OTHER_CLASSES:
+        raise Refusal(f"{name!r} is a MATLAB {kind}. Save numbers, chars or a cell array of chars")
+    if kind not in ("sparse", "logical"):  # the listing does not say whether a logical array is sparse
+        require_size(repr(name), shape)
+        if math.prod(shape) > MAX_COMPRESSION * source.seek(0, io.SEEK_END):
+            raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
+        budget.admit(name, shape)
+    value = loadmat(source, variable_names=[name])[name]
+    if sparse.issparse(value):
+        matrix = sparse.csc_array(value)
+        matrix.check_format()
+        return matrix
+    if value.dtype == object:
+        return _cell_text(name, value, budget)
+    if value.dtype.kind == "U":  # the rows of a char matrix are padded with blanks
+        return (
+            np.char.rstrip(value, " ") if value.size > 1 else np.array([value.item() if value.size else ""])
+        )
+    if value.dtype.kind == "c":  # for the caller to refuse
+        return value
+    # MATLAB stores whole doubles as small integers. SciPy's `mat_dtype` would undo that too, but it also
+    # drops imaginary parts.
+    return value.astype(bool if kind == "logical" else kind, copy=False)
+
+
+def _cell_text(name: str, value: np.ndarray, budget: Budget) -> np.ndarray:
+    if not all(
+        isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size < 2 for cell in value.flat
+    ):
+        raise Refusal(f"{name!r} is a cell array of something other than text. Stack it into one matrix")
+    cells = [cell.item() if cell.size else "" for cell in value.flat]
+    budget.admit(name, (len(cells), max(map(len, cells), default=0) // 2))  # two letters to a double
+    text = np.array(cells, dtype=str)
+    return text if 1 in value.shape or not value.size else text.reshape(value.shape)

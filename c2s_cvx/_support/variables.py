@@ -1,0 +1,28 @@
+"""What the readers of `.npz` and `.mat` files share."""
+
+import math
+from typing import Any
+
+from c2s_cvx._support.validation import require_size
+
+MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
+
+Stored = Any  # an array, a sparse matrix, or the error to raise if someone asks for this variable
+
+
+class Refusal(ValueError):
+    """The file is whole, but holds something that is not read."""
+
+
+class Budget:
+    """The running count of the entries that a file's arrays take."""
+
+    def __init__(self) -> None:
+        self.entries = 0
+
+    def admit(self, name: str, shape: tuple[int, ...], item_bytes: int = 8) -> None:
+        """Count an array before it is read, or raise `TooLargeError`."""
+        require_size(repr(name), shape)
+        total = self.entries + math.prod(shape) * max(item_bytes, 8) // 8
+        require_size("its arrays together", (total,))
+        self.entries = total
