@@ -135,3 +135,31 @@ def test_an_interrupt_stops_a_solve_and_spoils_nothing(options):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert objective(LARGE) == expected
+
+
+LONG_PIECE = """
+import os, signal, sys, threading, time, numpy as np
+from c2s_cvx._support.threads import spread
+signal.signal(signal.SIGINT, signal.default_int_handler)
+caught, released = sys.argv[1] == "caught", threading.Event()
+def piece(first, last):
+    os.kill(os.getpid(), signal.SIGINT)
+    waited_for = not released.wait(30)
+    deadline = time.monotonic() + (0.5 if caught else 30)
+    while time.monotonic() < deadline:
+        np.ones((500, 500)) @ np.ones((500, 500))
+    print("waited for" if waited_for else "finished", flush=True)
+try:
+    spread(piece, [(0, 1)], long=True)
+except KeyboardInterrupt:
+    released.set()
+    if not caught:
+        raise
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+@pytest.mark.parametrize(("how", "status", "output"), [("caught", 0, "finished\n"), ("fatal", -2, "")])
+def test_an_interrupt_does_not_wait_for_a_long_kernel_and_exit_is_safe(how, status, output):
+    done = subprocess.run([sys.executable, "-c", LONG_PIECE, how], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (status, output), done.stderr

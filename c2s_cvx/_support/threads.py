@@ -5,15 +5,22 @@ BLAS's own threads slow such calls down, so a large solve holds BLAS to one thre
 which keeps forking safe.
 """
 
+import atexit
 import os
+import signal
+import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.1  # on Windows, Ctrl-C cannot cut a wait short
+_UNFINISHED: set[Future[None]] = set()
 
 
 class _Budget:
@@ -35,6 +42,7 @@ class _Budget:
 _BUDGET = _Budget()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_BUDGET.reset)
+    os.register_at_fork(after_in_child=_UNFINISHED.clear)
 
 
 @cache
@@ -84,16 +92,54 @@ def own_threads() -> Iterator[None]:
 
 
 def spread(
-    function: Callable[..., Result], pieces: Sequence[tuple[int, int]], *arguments: Any
+    function: Callable[..., Result], pieces: Sequence[tuple[int, int]], *arguments: Any, long: bool = False
 ) -> list[Result]:
-    """`function(first, last, *arguments)` for each piece. Ctrl-C takes effect between pieces."""
-    if len(pieces) == 1:
-        return [function(*pieces[0], *arguments)]
+    """`function(first, last, *arguments)` for each piece, in threads that Ctrl-C does not wait for.
+
+    Where one thread would do, it is the caller's, unless a piece may be too `long` to wait for. After an
+    interrupt the pieces under way run to their end, so what they write to must not be used again.
+    """
     # Solves in several threads of the caller's already keep the cores busy.
-    if len(set(_BUDGET.holders)) != 1 or _BUDGET.workers == 1:
+    workers = min(_BUDGET.workers, len(pieces)) if len(set(_BUDGET.holders)) == 1 else 1
+    if workers == 1 and not long:
         return [function(first, last, *arguments) for first, last in pieces]
-    pool = ThreadPoolExecutor(min(_BUDGET.workers, len(pieces)))
+    waiting = deque(enumerate(pieces))
+    results: list[Any] = [None] * len(pieces)
+
+    def work(done: Future[None]) -> None:
+        _UNFINISHED.add(done)
+        try:
+            while (entry := _next_piece(waiting)) is not None:
+                results[entry[0]] = function(*entry[1], *arguments)
+            done.set_result(None)
+        except BaseException as error:
+            waiting.clear()
+            done.set_exception(error)
+        finally:
+            _UNFINISHED.discard(done)
+
+    futures: list[Future[None]] = [Future() for _ in range(workers)]
     try:
-        return list(pool.map(lambda piece: function(*piece, *arguments), pieces))
+        for future in futures:
+            threading.Thread(target=work, args=(future,), daemon=True).start()
+        while wait(futures, _POLL_SECONDS).not_done:
+            pass
     finally:
-        pool.shutdown(cancel_futures=True)
+        waiting.clear()
+    for future in futures:
+        future.result()
+    return results
+
+
+def _next_piece(waiting: deque[Any]) -> Any:
+    with suppress(IndexError):
+        return waiting.popleft()
+
+
+@atexit.register
+def _wait_for_abandoned_pieces() -> None:
+    """A normal exit frees BLAS's buffers under them, which would crash. Dying of Ctrl-C frees nothing."""
+    dying = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
+    if _UNFINISHED and not dying:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # another Ctrl-C ends the process
+        wait(_UNFINISHED.copy())

@@ -17,6 +17,8 @@ from c2s_cvx.cli.options import repeat_list_options
 from c2s_cvx.cli.output import end_stdout, say
 from c2s_cvx.status import ConvergenceWarning, SolverError
 
+_INTERRUPTED = 130  # the status that typer gives to Ctrl-C
+
 app = typer.Typer(
     help="Certified solvers and cross-checks for two multi-task models. "
     "Exit status: 0 for success, 1 for a failed check or an uncertified solve, 2 for bad input.",
@@ -49,6 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 prog_name="c2s-cvx",
             )
     except SystemExit as stop:
+        if stop.code == _INTERRUPTED and arguments is None:
+            # Die of the signal, as a shell expects. A normal exit would wait for a kernel that is under way.
+            sys.excepthook = lambda *_: None
+            raise KeyboardInterrupt from None
         return int(stop.code or 0)
     except (ValueError, OSError, MemoryError, SolverError) as error:
         say(f"error: {str(error) or 'out of memory'}", error=True)

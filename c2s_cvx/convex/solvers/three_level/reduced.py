@@ -16,6 +16,7 @@ from c2s_cvx.convex.solvers.three_level import compression_kernels, curvature_ke
 
 _SHORT_CUT_FEATURES = range(16, 80)  # where rotating every tall task at once beats waiting to see
 _PIECE_WORK = 4e7  # operations: worth a thread's start-up, and over soon enough for Ctrl-C
+_LONG_WORK = 2e9  # operations: from here on, one task's piece may keep Ctrl-C waiting
 
 
 def _pieces(work: Array) -> list[tuple[int, int]]:
@@ -48,6 +49,7 @@ class Reduced:
         self.tasks = *fixed, self.band, self.state, self.users, self.residual
         self.load_pieces = self.pieces = [(0, tasks)]
         self.attribute_pieces = [(0, problem.n_attributes)]
+        self.is_long = problem.n_rows * d * min(self.tallest, d) > _LONG_WORK
         if problem.n_rows * d * (d + 100) > 4 * _PIECE_WORK:
             kept = np.diff(self.slots)
             self.load_pieces = _pieces(sizes[1:] * d * (kept / 2 + 50))
@@ -72,7 +74,9 @@ class Reduced:
             plain = (
                 large and self.problem.feature_scales is None and self.in_order and bool((roots == 1).all())
             )
-            self.constant = sum(spread(self._compress, self.load_pieces, roots, targets, plain))
+            self.constant = sum(
+                spread(self._compress, self.load_pieces, roots, targets, plain, long=self.is_long)
+            )
 
     def _compress(self, first: int, last: int, roots: Array, targets: Array, plain: bool) -> float:
         """Load these tasks. Returns the part of their loss that no weights can remove."""
@@ -114,14 +118,16 @@ class Reduced:
 
     def evaluate(self, blocks: Array, strength: float, ridge: float) -> tuple[float, float, Array]:
         """The loss, U's penalty and minus the gradient (attributes, features), at the best U for [θ, P]."""
-        if len(self.pieces) == 1:
+        if len(self.pieces) == 1 and not self.is_long:
             pull = np.empty((self.problem.n_attributes, len(blocks)))
             loss, penalty = task_kernels.evaluate(
                 *self.pieces[0], *self.tasks, blocks, strength, ridge, pull, *self.scratch
             )
             return loss + self.constant, penalty, pull
         loss, penalty, pull = self.constant, 0.0, np.zeros((self.problem.n_attributes, len(blocks)))
-        for attributes, part, values in spread(self._evaluate, self.pieces, blocks, strength, ridge):
+        for attributes, part, values in spread(
+            self._evaluate, self.pieces, blocks, strength, ridge, long=self.is_long
+        ):
             loss, penalty = loss + values[0], penalty + values[1]
             pull[attributes] += part
         return loss, penalty, pull
@@ -144,7 +150,7 @@ class Reduced:
                 first, last, *tasks, features, damping, gram, out, whitened, np.empty(len(whitened))
             )
 
-        spread(fill, self.attribute_pieces)
+        spread(fill, self.attribute_pieces, long=self.is_long)
 
     def user_weights(self) -> Array:
         """U / s at the last evaluation, one row per task."""
