@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
@@ -13,6 +15,7 @@ import typer
 from c2s_cvx._support.text import printable
 
 _STDOUT, _STDERR = 1, 2  # file descriptors
+_PIPE_COLUMNS = 80
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 
@@ -20,6 +23,14 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 def say(message: Any, *, error: bool = False) -> None:
     """Print one message, to standard error if it is an error or a warning."""
     print(printable(message), file=sys.stderr if error else sys.stdout)
+
+
+def say_wrapped(message: Any) -> None:
+    """Print prose within the terminal's width, or 80 columns in a pipe. Long lines hang from their indent."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_COLUMNS
+    for line in printable(message).split("\n"):
+        hanging = " " * (len(line) - len(line.lstrip()) + 4)
+        print(textwrap.fill(line, width, subsequent_indent=hanging, break_on_hyphens=False))
 
 
 @contextmanager

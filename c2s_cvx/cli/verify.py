@@ -1,11 +1,12 @@
 """`c2s-cvx verify`: run the catalogue of claims."""
 
+from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from c2s_cvx.cli.output import JsonOption, print_json, print_table, say
+from c2s_cvx.cli.output import JsonOption, print_json, print_table, say_wrapped
 
 if TYPE_CHECKING:
     from c2s_cvx.testing.claims import Comparison, Result
@@ -27,8 +28,8 @@ def command(
 ) -> None:
     """Test what both papers claim. Exits 0 if every claim behaves as catalogued.
 
-    A true claim must hold on every example. For one that is false as printed, the counterexample must
-    still refute it and the correction must hold. Name a claim to see it in full.
+    A true claim must hold on every example. Where the printed statement is false, a misprint or vacuous,
+    its example must still show that, and the correction must hold. Name a claim to see it in full.
     """
     from c2s_cvx._support.progress import track
     from c2s_cvx.testing.claims import select
@@ -44,16 +45,29 @@ def command(
     else:
         print_table(("claim", "examples", "worst margin", "verdict"), map(_row, results))
         for result in results if names else failed:
-            say(f"\n{result}")
-        say(f"\n{len(results) - len(failed)} of {len(results)} claims behave as catalogued (seed {seed}).")
+            say_wrapped(f"\n{result}")
+        say_wrapped(f"\n{_summary(results, seed, detailed=bool(names))}")
     if failed:
         raise typer.Exit(1)
 
 
 def _row(result: "Result") -> tuple[Any, ...]:
-    claim, margin = result.claim, "" if result.worst is None else f"{result.worst.margin + 0.0:.1e}"
-    correction = f". Correction: {claim.statement}" if claim.erratum and result.passed else ""
-    return claim.name, result.examples, margin, result.verdict + correction
+    margin = "" if result.worst is None else f"{result.worst.margin + 0.0:.1e}"
+    return result.claim.name, result.examples, margin, result.verdict
+
+
+def _summary(results: list["Result"], seed: int, detailed: bool) -> str:
+    passed = [result.claim for result in results if result.passed]
+    lines = [f"{len(passed)} of {len(results)} claims behave as catalogued (seed {seed})."]
+    if not detailed and (errata := [claim.erratum for claim in passed if claim.erratum]):
+        kinds = Counter(erratum.kind for erratum in errata)
+        causes = {erratum.cause for erratum in errata if erratum.kind == "false"}
+        lines += [
+            f"False as printed: {kinds['false']} (distinct causes: {len(causes)}). "
+            f"Misprints: {kinds['misprint']}. Vacuous: {kinds['vacuous']}.",
+            "`c2s-cvx verify CLAIM` shows what is printed, the example and the correction.",
+        ]
+    return "\n".join(lines)
 
 
 def _entry(result: "Result") -> dict[str, Any]:
@@ -69,6 +83,8 @@ def _entry(result: "Result") -> dict[str, Any]:
         "worst": _comparison(result.worst),
         "erratum": claim.erratum
         and {
+            "kind": claim.erratum.kind,
+            "cause": claim.erratum.cause,
             "printed": claim.erratum.printed,
             "counterexample": claim.erratum.counterexample,
             "values": _comparison(result.counterexample),

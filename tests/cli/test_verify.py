@@ -15,9 +15,17 @@ def test_the_table_has_verdicts_margins_and_corrections(capsys):
     header, _, true, false, *details = capsys.readouterr().out.splitlines()
     assert "worst margin" in header
     assert "holds" in true and 0 < float(true.split()[2]) < 1
-    assert "false as printed" in false and "[1 − N, 1]" in false
+    assert "false as printed" in false and any("[1 − N, 1]" in line for line in details)
     assert any("computed -1, claimed >= 0" in line for line in details)
     assert details[-1] == "2 of 2 claims behave as catalogued (seed 0)."
+
+
+@pytest.mark.parametrize("names", [[], ["*"]])
+def test_every_line_fits_80_columns_and_the_errata_are_counted_by_kind(capsys, names):
+    assert main(["verify", *names, "--examples", "1"]) == 0
+    output = capsys.readouterr().out
+    assert max(map(len, output.splitlines())) <= 80
+    assert names or "False as printed: 10 (distinct causes: 5). Misprints: 4. Vacuous: 3." in output
 
 
 def test_json_with_a_loss(capsys):

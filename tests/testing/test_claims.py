@@ -33,13 +33,17 @@ COUNTEREXAMPLES = {
     "split-smoothness": (1, 1e-6),
     "split-proposition-1": (7 + 16 / (1 + 3.5**3), 5.75),
 }
+NOT_FALSE = {
+    **dict.fromkeys(["majorisation", "rate", "theorem-1", "split-theorem-2"], "misprint"),
+    **dict.fromkeys(["theorem-1-cone", "assumption-1", "remark-1"], "vacuous"),
+}
 
 
 @pytest.mark.parametrize("name", CLAIMS)
 def test_every_claim_behaves_as_catalogued(name):
     result = CLAIMS[name].verify()
     assert result.passed, str(result)
-    assert result.verdict == ("false as printed" if name in COUNTEREXAMPLES else "holds")
+    assert result.verdict == NOT_FALSE.get(name, "false as printed" if name in COUNTEREXAMPLES else "holds")
     if name in COUNTEREXAMPLES:
         values = result.counterexample.computed, result.counterexample.claimed
         assert values == pytest.approx(COUNTEREXAMPLES[name], rel=1e-5)
@@ -49,7 +53,9 @@ def test_the_docs_cover_the_catalogue():
     docs = Path(__file__).parents[2] / "docs"
     guide, errata = ((docs / name).read_text(encoding="utf-8") for name in ("claims.md", "errata.md"))
     assert [name for name in CLAIMS if f"`{name}`" not in guide] == []
-    assert [name for name in COUNTEREXAMPLES if f"`c2s-cvx verify {name}`" not in errata] == []
+    sections = {section.split()[0].lower(): section for section in errata.split("\n## ")}
+    for name in COUNTEREXAMPLES:
+        assert f"`c2s-cvx verify {name}`" in sections[CLAIMS[name].erratum.kind.replace("print", "prints")]
 
 
 def below(limit):

@@ -4,6 +4,7 @@ result = CLAIMS["lipschitz"].verify(examples=100, seed=1)
 assert result.passed, str(result)
 """
 
+import difflib
 import fnmatch
 from collections.abc import Iterable
 
@@ -35,7 +36,8 @@ def select(names: Iterable[str] = (), loss: str | None = None) -> list[Claim]:
     chosen: dict[str, Claim] = {}
     for pattern in ([names] if isinstance(names, str) else list(names)) or ["*"]:
         if not (matches := fnmatch.filter(CLAIMS, pattern)):
-            raise ValueError(f"no claim is named {pattern!r}. The claims are {', '.join(CLAIMS)}")
+            nearest = ", ".join(difflib.get_close_matches(pattern, CLAIMS, cutoff=0))
+            raise ValueError(f"no claim is named {pattern!r}. The nearest are {nearest}")
         chosen |= {name: CLAIMS[name] for name in matches}
     if loss is None:
         return list(chosen.values())

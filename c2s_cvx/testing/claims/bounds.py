@@ -124,6 +124,8 @@ def _printed_zeta() -> Comparison:
         "ζ's third term has λ2.",
         "Two users, X = 1, u* = (1000, −1000), λ = (13.86, 13.86, 100).",
         _printed_zeta,
+        kind="misprint",
+        cause="Eq. 23 and the proof have λ3 there.",
     ),
 )
 def theorem_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
@@ -153,9 +155,11 @@ def _printed_cone() -> Comparison:
     losses=SQUARED,
     stored=(HierarchicalRecipe(seed=1, features=1, rows=((1, 1),)),),
     erratum=Erratum(
-        "The error in each block lies in that block's own cone, which gives Eqs. 14–16.",
+        "The proof takes Assumption 1's Γ to be the error, and Eqs. 14–16 follow from its inequalities.",
         "Two users, X = 1, θ* = P* = 0, u* = (1000, 1000), λ = (13.86, 100, 100).",
         _printed_cone,
+        kind="vacuous",
+        cause="Those inequalities are assumed of the estimate itself, which need not meet them.",
     ),
 )
 def theorem_1_cone(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
@@ -179,9 +183,11 @@ def _printed_assumption_1() -> Comparison:
     losses=SQUARED,
     stored=(HierarchicalRecipe(features=1, rows=((1,),)),),
     erratum=Erratum(
-        "Theorem 1 may divide by κ_θ and κ_p, also where θ* and P* share a feature, as in the simulation.",
+        "There exist nonnegative κ_θ, κ_p and κ_u,a. Theorem 1 divides by them.",
         "X = 1, θ* = P* = 1, and the direction Γ_θ = 1, Γ_P = −1.",
         _printed_assumption_1,
+        kind="vacuous",
+        cause="If θ* and P* share a feature, then κ_θ = κ_p = 0 and the bounds are infinite.",
     ),
 )
 def assumption_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
@@ -212,9 +218,11 @@ def _printed_remark_1() -> Comparison:
     PAPER,
     losses=SQUARED,
     erratum=Erratum(
-        "Under a condition on ζ, the errors tend to 0 as n_min grows.",
+        "If ζ = o(n_min·n_u·min{1, κ_θ/√n_θ, …}), the errors tend to 0 as n_min grows.",
         "One constant feature scaled by Eq. 1, θ* = 100, λ = (α, 2α, 2α).",
         _printed_remark_1,
+        kind="vacuous",
+        cause="With the unit columns of Eq. 1, the condition cannot be met.",
     ),
 )
 def remark_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from hypothesis.strategies import SearchStrategy
 
@@ -54,18 +54,40 @@ Measure = Callable[[Any], Iterable[Comparison]]
 Cases = Callable[[str], SearchStrategy[Any]]
 
 
+Kind = Literal["false", "misprint", "vacuous"]
+_VERDICTS: dict[Kind, str] = {"false": "false as printed", "misprint": "misprint", "vacuous": "vacuous"}
+
+
 @dataclass(frozen=True)
 class Erratum:
-    """What the paper prints, and a small case on which `compare` shows that to be false."""
+    """What is wrong with a printed statement, and a small case that shows it.
+
+    Parameters
+    ----------
+    printed : str
+        What the paper says.
+    counterexample : str
+        The case, in words.
+    compare : callable
+        Gives a `Comparison` that fails on that case. For a vacuous statement, it is of what a reader would
+        take the statement to promise.
+    kind : {"false", "misprint", "vacuous"}
+        A misprint is a slip that the paper itself gets right elsewhere. A vacuous statement is true, but
+        promises nothing in such a case.
+    cause : str
+        Where the trouble comes from. Errata with the same cause count as one mistake.
+    """
 
     printed: str
     counterexample: str
     compare: Callable[[], Comparison] = field(repr=False)
+    kind: Kind = "false"
+    cause: str = ""
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A true statement, as a property. With an `erratum`, it is the correction of a false one.
+    """A true statement, as a property. With an `erratum`, it is the correction of a printed one.
 
     `cases(loss)` draws what `measure` takes. `losses` is empty if the loss plays no part. A slow claim runs
     only `share` of the examples. `stored` cases, which are hard or nearly tight, run every time.
@@ -145,16 +167,19 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        """One of "holds", "false as printed" (and its correction holds) and "FAILED"."""
-        return "FAILED" if not self.passed else "false as printed" if self.claim.erratum else "holds"
+        """One of "holds" and "FAILED"; or, with an erratum, "false as printed", "misprint" or "vacuous"."""
+        if not self.passed:
+            return "FAILED"
+        return _VERDICTS[self.claim.erratum.kind] if self.claim.erratum else "holds"
 
     def __str__(self) -> str:
         claim = self.claim
         lines = [f"{claim.name} ({claim.source}): {self.verdict}"]
-        if claim.erratum:
+        if erratum := claim.erratum:
             lines += [
-                f"printed: {claim.erratum.printed}",
-                f"counterexample: {claim.erratum.counterexample}",
+                f"printed: {erratum.printed}",
+                *([f"cause: {erratum.cause}"] if erratum.cause else []),
+                f"{'example' if erratum.kind == 'vacuous' else 'counterexample'}: {erratum.counterexample}",
                 f"  {self.counterexample or 'could not be computed'}",
             ]
         lines.append(f"{'correction' if claim.erratum else 'statement'}: {claim.statement}")

@@ -52,6 +52,7 @@ def _printed_lemma_3() -> Comparison:
         "For unit columns and α = 2σ√(d·n_u + t), Eq. 23 holds with probability at least δ(t).",
         "One task, X = [1 1], W* = 0, σ = 1, t = 10, every λ = α.",
         _printed_lemma_3,
+        cause="The proof sums χ² variables that are independent only for orthogonal columns.",
     ),
 )
 def lemma_3(recipe: HierarchicalRecipe) -> Iterator[Comparison]:

@@ -123,6 +123,8 @@ def _printed_equation_6() -> Comparison:
         "∇_U is paired with ΔW.",
         "X = 1, y = 0, from θ = 1 to θ = 0.9, with ρ of Prop. 2.",
         _printed_equation_6,
+        kind="misprint",
+        cause="The step of Eq. 9 pairs it with ΔU.",
     ),
 )
 def majorisation(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
@@ -190,9 +192,11 @@ def _printed_line_search() -> Comparison:
     share=0.5,
     stored=(_ILL_CONDITIONED,),
     erratum=Erratum(
-        "Line 5 raises ρ until Eq. 6 holds at the candidate of line 4, so that line 7 takes an MM step.",
+        "Line 5 raises ρ until Eq. 6 holds at W^k, the candidate of line 4; line 7 updates W^k again.",
         "X = y = 2, λ = (1, 4, 4), ρ0 = 1, η = 2, from (θ, p, u) = (−1, 1, 1).",
         _printed_line_search,
+        kind="misprint",
+        cause="The text describes majorisation-minimisation, which tests the step that it takes.",
     ),
 )
 def rate(recipe: HierarchicalRecipe) -> Iterator[Comparison]:

@@ -48,7 +48,12 @@ def _printed_smoothness() -> Comparison:
     SPLIT,
     losses=EVERY_LOSS,
     share=0.5,
-    erratum=Erratum("The hinge loss is smooth.", "Margins of 1 − 1e-12 and 1 + 1e-12.", _printed_smoothness),
+    erratum=Erratum(
+        "A convex and smooth loss function, like squared loss, hinge loss and logistic loss.",
+        "Margins of 1 − 1e-12 and 1 + 1e-12.",
+        _printed_smoothness,
+        cause="The hinge has a kink.",
+    ),
 )
 def smoothness(recipe: SplitRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
@@ -150,6 +155,7 @@ def _printed_algorithm_1() -> Comparison:
         "No iteration of Algorithm 1 raises the objective.",
         "J = (4 − abh)² + |a| + b² + h², from (3.5, 1, 1).",
         _printed_algorithm_1,
+        cause="Line 4 changes B with A fixed, which changes the fit; the proof holds W fixed.",
     ),
 )
 def proposition_1(recipe: SplitRecipe) -> Iterator[Comparison]:

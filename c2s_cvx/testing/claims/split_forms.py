@@ -15,6 +15,7 @@ from c2s_cvx.testing.claims.cases import SPLIT, every_exponent
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 from c2s_cvx.testing.claims.oracles import scalar_search
 
+EQUAL_TERMS = "Eq. 12 makes the two penalties equal, which minimises their sum only for p = q."
 _UNIT_CASE = "p = 1, q = 2, λ1 = λ2 = 1 and w = 1, so that the cost is 1/β + β²."
 
 
@@ -68,7 +69,7 @@ def _printed_equation_4() -> Comparison:
     "SPLIT, Eq. 4",
     "In the cheapest factorisation, β^q = p·λ1·‖α‖_p^p/(q·λ2).",
     SPLIT,
-    erratum=Erratum("β^q = λ1·‖α‖_p^p/λ2.", _UNIT_CASE, _printed_equation_4),
+    erratum=Erratum("β^q = λ1·‖α‖_p^p/λ2.", _UNIT_CASE, _printed_equation_4, cause=EQUAL_TERMS),
 )
 def equation_4(recipe: SplitRecipe) -> Iterator[Comparison]:
     for case in _searches(recipe):
@@ -97,6 +98,7 @@ def equation_6(recipe: SplitRecipe) -> Iterator[Comparison]:
         "A block costs at least 2·λ1^(q/(p+q))·λ2^(p/(p+q))·‖w‖_p^r.",
         _UNIT_CASE,
         lambda: Comparison("the least cost", _unit_case().costs.item(), ">=", 2.0),
+        cause=EQUAL_TERMS,
     ),
 )
 def equation_12(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -113,6 +115,7 @@ def equation_12(recipe: SplitRecipe) -> Iterator[Comparison]:
         "The best β is (λ1·‖w‖_p^p/λ2)^(1/(p+q)).",
         _UNIT_CASE,
         lambda: Comparison("the best β", _unit_case().beta.item(), "=", 1.0, tolerance=1e-6),
+        cause=EQUAL_TERMS,
     ),
 )
 def equation_13(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -129,6 +132,7 @@ def equation_13(recipe: SplitRecipe) -> Iterator[Comparison]:
         "That ρ is (λ1·‖w‖_p^p/λ2)^(q/(p+q)).",
         _UNIT_CASE,
         lambda: Comparison("the best ρ = β²", _unit_case().beta.item() ** 2, "=", 1.0, tolerance=1e-6),
+        cause=EQUAL_TERMS,
     ),
 )
 def equation_18(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -187,6 +191,7 @@ def proximal_step(seed: int) -> Iterator[Comparison]:
         "sim lies in [0, 1].",
         "C = (0, 1), D = (1, 0).",
         lambda: Comparison("sim", similarity([[0, 1]], [[1, 0]]), ">=", 0),
+        cause="‖C − D‖ can exceed ‖D‖.",
     ),
 )
 def similarity_range(seed: int) -> Iterator[Comparison]:

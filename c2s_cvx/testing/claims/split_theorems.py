@@ -10,6 +10,7 @@ from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import EVERY_LOSS, SPLIT, every_exponent
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
+from c2s_cvx.testing.claims.split_forms import EQUAL_TERMS
 
 _SCALAR_CASE = "(4 − abh)² + |a| + b² + h²."
 
@@ -87,6 +88,7 @@ def _points(recipe: SplitRecipe) -> Iterator[tuple[SplitProblem, str, Array, Arr
         "With γ = 2·√(λ1^(2 − p/(qs))·λ2^(p/(qs))), Eqs. 1 and 2 have the same optimal W.",
         _SCALAR_CASE,
         _printed_theorem_1,
+        cause=EQUAL_TERMS,
     ),
 )
 def theorem_1(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -109,6 +111,8 @@ def theorem_1(recipe: SplitRecipe) -> Iterator[Comparison]:
         "Eq. 2, with the root s, is a lower bound of Eq. 5.",
         "p = q = 2, μ1 = μ2 = η = 1, X = 1, y = 4, w = h = 2.",
         _printed_theorem_2,
+        kind="misprint",
+        cause="Eqs. 7 and 12 have the root 2s.",
     ),
 )
 def theorem_2(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -131,7 +135,10 @@ def theorem_2(recipe: SplitRecipe) -> Iterator[Comparison]:
     losses=EVERY_LOSS,
     share=0.5,
     erratum=Erratum(
-        "Under Eq. 11 (μ2 = λ2), the optimal ρ of Eq. 5 is β^q.", _SCALAR_CASE, _printed_theorem_3
+        "Under Eq. 11 (μ2 = λ2), the optimal ρ of Eq. 5 is β^q.",
+        _SCALAR_CASE,
+        _printed_theorem_3,
+        cause=EQUAL_TERMS,
     ),
 )
 def theorem_3(recipe: SplitRecipe) -> Iterator[Comparison]:
