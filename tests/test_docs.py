@@ -1,5 +1,7 @@
-"""The README and the docs are run, and kept in step with the code."""
+"""The examples of the README, the manual and the docstrings run. Sphinx checks the links, in .ci/run."""
 
+import doctest
+import importlib
 import re
 from pathlib import Path
 
@@ -7,6 +9,11 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES_WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted((ROOT / "c2s_cvx").rglob("*.py"))
+    if ">>> " in path.read_text(encoding="utf-8")
+]
 
 
 def blocks(page):
@@ -25,17 +32,20 @@ def test_python_blocks_run_in_order(page, tmp_path, monkeypatch):
                 raise
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
-            ]
+@pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
+def test_docstring_examples(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(
+        importlib.import_module(name),
+        verbose=False,
+        optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE,
+    )
+    assert attempted and not failed
+
+
+def test_every_page_is_in_the_contents():
+    listed = {"README", "index", *(ROOT / "docs" / "index.md").read_text(encoding="utf-8").splitlines()}
+    assert [page.name for page in PAGES if page.stem not in listed] == []
 
 
 def test_ci_runs_the_readmes_test_command():
