@@ -1,38 +1,133 @@
-"""The entry points that take a problem of either model. Solvers are imported when first used."""
+"""The entry points that take a problem of either model. A model's solvers are imported when first used."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
-_MODELS = {"HierarchicalProblem": "convex", "SplitProblem": "split", "Subproblem": "split"}
+if TYPE_CHECKING:
+    from c2s_cvx.convex.hierarchical import HierarchicalProblem, HierarchicalSolution
+    from c2s_cvx.convex.problem import Problem
+    from c2s_cvx.convex.solution import Solution
+    from c2s_cvx.convex.symbolic.model import CvxpyModel
+    from c2s_cvx.split.problem import SplitProblem
+    from c2s_cvx.split.solution import BlockSolution, SplitSolution
+    from c2s_cvx.split.subproblems import Subproblem
+
+_MODELS = {"Problem": "convex", "SplitProblem": "split", "Subproblem": "split"}
 
 
 @cache
 def _methods(kind: type) -> Any:
     for base in kind.__mro__:
-        if base.__name__ in _MODELS:
+        if base.__name__ in _MODELS and base.__module__.startswith(f"{__package__}."):
             return import_module(f"c2s_cvx.{_MODELS[base.__name__]}.methods")
     raise ValueError(
-        f"problem must be a HierarchicalProblem, a SplitProblem or a subproblem, not {kind.__name__}"
+        "problem must be a Problem, a HierarchicalProblem, a SplitProblem or a subproblem of c2s_cvx, "
+        f"not {kind.__module__.partition('.')[0]}.{kind.__name__}"
     )
 
 
+@overload
+def solve(problem: HierarchicalProblem, method: str = ..., **options: Any) -> HierarchicalSolution: ...
+@overload
+def solve(problem: Problem, method: str = ..., **options: Any) -> Solution: ...
+@overload
+def solve(problem: SplitProblem, method: str = ..., **options: Any) -> SplitSolution: ...
+@overload
+def solve(problem: Subproblem, method: str = ..., **options: Any) -> BlockSolution: ...
 def solve(problem: Any, method: str = "fast", **options: Any) -> Any:
     """Solve a problem and certify the answer from its raw rows.
 
-    `method` is "fast", "cvxpy" or, for the hierarchical model, "apg". Every method takes `tol` (1e-8)
-    and `max_iter`; "cvxpy" takes `solver`, and the others a warm `start`. An answer that misses `tol`
-    is returned with its true gap and a `ConvergenceWarning`.
+    Parameters
+    ----------
+    problem : Problem, SplitProblem or one of its subproblems
+    method : {"fast", "cvxpy", "apg"}
+        Our own solver; a conic solver through CVXPY; or, for a `Problem`, Algorithm 1 of Yang et al.
+    tol : float, default 1e-8
+        The relative gap to reach.
+    max_iter : int, optional
+    start : solution or point, optional
+        A warm start. Conic solvers take none.
+    solver : str, default "CLARABEL"
+        For "cvxpy": any installed conic solver.
+    polish : bool, default True
+        For "cvxpy" on a `Problem`: False gives the conic solver's own point, judged as it is.
+    accelerate, rho, growth : optional
+        For "apg": whether to use momentum, and the paper's ρ0 and η.
+
+    Returns
+    -------
+    Solution, HierarchicalSolution or SplitSolution
+        An answer that misses `tol` comes with its true gap and a `ConvergenceWarning`.
+
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> problem = c2s.Problem([[1.0]], [3.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
+    >>> solution = c2s.solve(problem)
+    >>> print(solution.status, solution.coefficients["w"].round(3))
+    optimal [[2.]]
     """
     return _methods(problem.__class__).solve(problem, method, **options)
 
 
+@overload
+def solve_path(
+    problem: HierarchicalProblem, lambda_grid: Iterable[Any], **options: Any
+) -> list[HierarchicalSolution]: ...
+@overload
+def solve_path(problem: Problem, lambda_grid: Iterable[Any], **options: Any) -> list[Solution]: ...
+@overload
+def solve_path(problem: SplitProblem, lambda_grid: Iterable[Any], **options: Any) -> list[SplitSolution]: ...
 def solve_path(problem: Any, lambda_grid: Iterable[Any], **options: Any) -> list[Any]:
-    """Solve for each triple of penalties in turn, each from the last answer, factorising the data once."""
+    """Solve for each setting of the penalties in turn, each from the last answer, factorising the data once.
+
+    Parameters
+    ----------
+    problem : Problem or SplitProblem
+    lambda_grid : iterable
+        Mappings from term names to strengths. A `HierarchicalProblem` and a `SplitProblem` take triples.
+    **options
+        `method` and the other options of `solve`.
+
+    Returns
+    -------
+    list of solutions
+
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> problem = c2s.Problem([[1.0]], [3.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
+    >>> [round(each.objective, 6) for each in c2s.solve_path(problem, [{"w": 6.0}, {"w": 2.0}])]
+    [9.0, 5.0]
+    """
     return _methods(problem.__class__).solve_path(problem, lambda_grid, **options)
 
 
+@overload
+def cvxpy_model(problem: Problem) -> CvxpyModel: ...
+@overload
+def cvxpy_model(problem: Subproblem) -> Any: ...
 def cvxpy_model(problem: Any) -> Any:
-    """A convex problem as a `cvxpy.Problem` with its variables, to which you can add constraints."""
+    """A convex problem as a `cvxpy.Problem` with its variables, to which you can add constraints.
+
+    Parameters
+    ----------
+    problem : Problem, or a subproblem of SPLIT
+
+    Returns
+    -------
+    CvxpyModel
+        In the data's own units, so that its value is the objective.
+
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> problem = c2s.HierarchicalProblem([[1.0]], [3.0], [0], [0], (2, 9, 9))
+    >>> round(float(c2s.cvxpy_model(problem).problem.solve(solver="CLARABEL")), 4)
+    5.0
+    """
     return _methods(problem.__class__).cvxpy_model(problem)

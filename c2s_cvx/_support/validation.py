@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 AnyArray = TypeVar("AnyArray", bound=np.ndarray)
 
 EPSILON = float(np.finfo(np.float64).eps)

@@ -1,47 +1,56 @@
-"""‖Z‖² for the design Z of (θ, P, U) together. Times the loss's curvature, it is the Lipschitz constant."""
+"""‖Z‖² for the design Z of all terms together. Times the loss's curvature, it is the Lipschitz constant."""
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex import spans
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.rows.batches import batches
+
+_FEW_ROWS = 30  # Lanczos iteration needs more than this
 
 
-def _largest(problem: HierarchicalProblem, level: int) -> float:
-    """The largest ‖XᵀX‖ among the groups of a level."""
-    largest = 0.0
-    for _, _, designs in spans.batches(problem, level, spans.root_weights(problem)):
+def constant(problem: SumOfTerms, squared_norm: float) -> float:
+    """The Lipschitz constant of the loss's gradient, for a design of this squared norm."""
+    curvature = getattr(problem.loss_function, "max_curvature", np.inf)
+    if curvature == np.inf:
+        raise ValueError(
+            f"the {problem.loss} loss has no bound on its curvature, and so no Lipschitz constant"
+        )
+    return curvature * squared_norm
+
+
+def of_term(problem: SumOfTerms, name: str) -> float:
+    """The largest ‖XᵀX‖ among one term's groups."""
+    largest, X = 0.0, problem.design.term_rows[name].dense()
+    for _, _, designs in batches(X, problem.terms[name].grouping.index, _sqrt_weights(problem)):
         tall = designs if designs.shape[1] > designs.shape[2] else designs.mT
         largest = max(largest, float(np.linalg.eigvalsh(tall.mT @ tall).max()))
     return largest
 
 
-def exact(problem: HierarchicalProblem) -> float:
+def exact(problem: SumOfTerms) -> float:
     """The largest eigenvalue of ZZᵀ, by Lanczos iteration."""
-    roots = spans.root_weights(problem)
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    sqrt_weights, design = _sqrt_weights(problem), problem.design
 
     def product(vector: Array) -> Array:
-        return roots * problem.fitted(*problem.correlations(roots * vector.ravel()))
+        return sqrt_weights * design.fitted(design.correlations(sqrt_weights * vector.ravel()))
 
     start = product(np.random.default_rng(0).standard_normal(problem.n_rows))
     if not (size := np.abs(start).max()):
         return 0.0
-    if problem.n_rows <= 30:
+    if problem.n_rows <= _FEW_ROWS:
         return float(np.linalg.eigvalsh([product(unit) for unit in np.eye(problem.n_rows)])[-1])
     # ARPACK's stopping rule is absolute for tiny eigenvalues, so bring them near 1.
     operator = LinearOperator((problem.n_rows,) * 2, lambda vector: product(vector) / size, dtype=np.float64)
     return float(size * eigsh(operator, k=1, v0=start / size, tol=1e-13, return_eigenvectors=False)[0])
 
 
-def tight(problem: HierarchicalProblem) -> float:
-    """ZZᵀ is a sum over the three blocks, so its norm is at most the sum of theirs."""
-    return sum(_largest(problem, level) for level in range(3))
+def tight(problem: SumOfTerms) -> float:
+    """ZZᵀ is a sum over the terms, so its norm is at most the sum of theirs."""
+    return sum(of_term(problem, name) for name in problem.terms)
 
 
-def paper(problem: HierarchicalProblem) -> float:
-    """Proposition 2 of Yang et al."""
-    return 3 * problem.n_tasks * (problem.n_tasks + problem.n_attributes + 1) ** 0.5 * _largest(problem, 2)
-
-
-KINDS = {"exact": exact, "tight": tight, "paper": paper}
+def _sqrt_weights(problem: SumOfTerms) -> Array:
+    return np.sqrt(problem.weighted(np.ones(problem.n_rows)))

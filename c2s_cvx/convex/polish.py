@@ -8,9 +8,12 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex import spans
-from c2s_cvx.convex.certificate import Certificate, certify_blocks
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.certificate import Certificate, certify_point
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_blocks, as_point
 from c2s_cvx.convex.newton_system import Stiffness, newton_step, penalty_model, solve_damped
+from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.three_blocks import certify_blocks
 from c2s_cvx.prox import group_soft_threshold
 
 MAX_HESSIAN_ENTRIES = 20_000_000  # tasks × features²
@@ -19,10 +22,20 @@ _IDLE_ROUNDS = 8
 
 
 def polish(
+    problem: SumOfTerms, point: Point, tol: float, dual: Array | None = None
+) -> tuple[Point, Certificate]:
+    """The first polished point that meets `tol`, else the best point seen, the given one included."""
+    if not (isinstance(problem, HierarchicalProblem) and problem.fits_tuned_solver):
+        return point, certify_point(problem, point, dual, tol)
+    blocks, certificate = polish_blocks(problem, as_blocks(point), tol, dual)
+    return as_point(blocks), certificate
+
+
+def polish_blocks(
     problem: HierarchicalProblem, blocks: Blocks, tol: float, dual: Array | None = None
 ) -> tuple[Blocks, Certificate]:
     """The first polished point that meets `tol`, else the best point seen, the given one included."""
-    best = blocks, certify_blocks(problem, blocks, dual)
+    best = blocks, certify_blocks(problem, blocks, dual, tol)
     if problem.n_tasks * problem.n_features**2 > MAX_HESSIAN_ENTRIES:
         return best
     point, lowest, idle = _Point(problem, blocks), np.inf, 0
@@ -35,16 +48,14 @@ def polish(
                 break
             blocks = point.blocks()
             options = (
-                certify_blocks(problem, blocks, candidate) for candidate in (proposal, None, best[1].dual)
+                certify_blocks(problem, blocks, candidate, tol)
+                for candidate in (proposal, None, best[1].dual)
             )
-            certificate = min(options, key=lambda option: option.relative_gap)
+            certificate = min(options, key=lambda option: option.gap)
             if certificate.relative_gap <= tol:
                 return blocks, certificate
-            idle += not (
-                certificate.objective < lowest * (1 - 1e-9)
-                or certificate.relative_gap < 0.8 * best[1].relative_gap
-            )
-            if certificate.relative_gap < best[1].relative_gap:
+            idle += not (certificate.objective < lowest * (1 - 1e-9) or certificate.gap < 0.8 * best[1].gap)
+            if certificate.gap < best[1].gap:
                 best = blocks, certificate
             lowest = min(lowest, certificate.objective)
             if idle == _IDLE_ROUNDS or certificate.objective == np.inf:
@@ -75,12 +86,12 @@ class _Point:
 
     def _linearise(self) -> None:
         problem = self.problem
-        fitted = problem.fitted(*self.blocks())
-        self.objective = problem.loss_at(fitted) + problem.penalty(*self.blocks())
+        fitted = problem.design.fitted(as_point(self.blocks()))
+        self.objective = problem.loss_at(fitted) + problem.penalty_at(as_point(self.blocks()))
         self.dual = problem.dual_at(fitted)
-        common, rows, users = problem.correlations(self.dual)
+        common, rows, users = as_blocks(problem.design.correlations(self.dual))
         self.pulls = [common[:, None], rows, users.T * self.scales]
-        curvature = problem.weighted(problem.loss_function.curvature(problem.y, fitted))
+        curvature = problem.weighted(problem.smooth_loss.curvature(problem.y, fitted))
         if not np.array_equal(curvature, self.curvature):
             self.curvature = curvature
             self.hessians = np.empty((problem.n_tasks, problem.n_features, problem.n_features))
@@ -105,7 +116,7 @@ class _Point:
         """Newton's step. Where it takes a group through zero, stop there, drop the group and go again."""
         while True:
             steps = self._direction()
-            proposal = self.dual - self.curvature * self.problem.fitted(*self.blocks(steps))
+            proposal = self.dual - self.curvature * self.problem.design.fitted(as_point(self.blocks(steps)))
             # The share of its own length that the step takes off each penalised group.
             shares = [
                 np.nan_to_num(-np.vecdot(group, step) / np.vecdot(group, group), posinf=0.0) * (strength > 0)

@@ -1,42 +1,117 @@
-"""Refusing logistic problems that have no minimiser."""
+"""Refusing problems that have no minimiser.
+
+The logistic and Poisson losses fall for ever in some direction on some rows. If free weights can move some
+fitted values that way and none another way, the infimum is not attained. By the theorem of the alternative,
+that is impossible exactly when some feasible dual point lies strictly inside its range. Newton's method on
+the free columns usually finds one in a few steps; a linear program decides the rest.
+"""
+
+import operator
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array
-from c2s_cvx.convex import spans
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx._support import child
+from c2s_cvx._support.validation import Array, Mask
+from c2s_cvx.convex.certificate.columns import Columns
+from c2s_cvx.convex.certificate.feasibility import free_entries
+from c2s_cvx.convex.certificate.gap import uncertainty
+from c2s_cvx.convex.certificate.projection import projection
+from c2s_cvx.convex.design import Design
+from c2s_cvx.convex.objective import SumOfTerms
+
+_NEWTON_STEPS = 25
+_TO_BOUNDARY = 0.9  # the share of its distance from the end of its range that a step may take from any row
+_QUICK_ENTRIES = 20_000  # a smaller linear program ends before Ctrl-C could be missed
+_DENSE_ENTRIES = 20_000_000
+
+# What was last found to have a minimiser on each design: a path asks again at every point.
+_CLEARED: "WeakKeyDictionary[Design, tuple[Any, ...]]" = WeakKeyDictionary()
 
 
 class SeparableError(ValueError):
-    """An unpenalised block separates the labels, so the logistic loss has no minimiser."""
+    """Unpenalised weights can lower the loss for ever, so there is no minimiser."""
 
 
-def require_minimiser(problem: HierarchicalProblem) -> None:
-    """Raise if a free block can raise some margins and lower none: the loss then falls for ever."""
-    if problem.loss != "logistic" or (level := problem.free_level()) is None:
+def require_minimiser(problem: SumOfTerms) -> None:
+    """Raise `SeparableError`, naming the term and the group, if the problem has no minimiser."""
+    escape = problem.loss_function.escape(problem.y)
+    if escape is None or not (free := free_entries(problem)):
         return
-    for groups, rows, bases in spans.counted_bases(problem, level):
-        for group, margins in zip(groups, problem.y[rows][..., None] * bases, strict=True):
-            if _separable(margins[:, margins.any(axis=0)]):
-                labels = (None, problem.attributes, problem.tasks)[level]
-                place = "" if labels is None else f" of {('', 'attribute', 'task')[level]} {labels[group]!r}"
-                raise SeparableError(
-                    f"the labels{place} are separable and lambdas[{level}] is 0, so "
-                    f"{('theta', 'P', 'U')[level]} can grow without end and the logistic loss has no "
-                    "minimiser. Use a positive penalty"
-                )
+    counted = problem.weighted(np.ones(problem.n_rows)) > 0
+    question = escape, counted, *(free.get(name, np.False_) for name in problem.terms)
+    if not (escape * counted).any() or all(
+        map(np.array_equal, question, _CLEARED.get(problem.design, (None,)))
+    ):
+        return
+    columns, suspects = _interior_search(problem, free, escape, counted)
+    is_independent = projection(problem, free, counted.astype(float)).is_kept if suspects.any() else suspects
+    for component in np.flatnonzero(suspects).tolist():
+        rows = columns.rows_of(component)
+        rows, own = rows[counted[rows]], np.arange(*columns.bounds[component : component + 2])
+        signed = np.array([problem.terms[name].nonnegative for name in columns.names])[columns.term[own]]
+        direction = _escape_direction(
+            columns.block(component, rows).matrix, escape[rows], signed, is_independent[own]
+        )
+        if direction is not None:
+            cause = (
+                "the labels are separable"
+                if problem.loss_function.binary
+                else "the zero counts are separable"
+            )
+            raise SeparableError(
+                f"{cause} by {columns.place(own[np.abs(direction).argmax()])}, whose unpenalised weights "
+                f"can grow without end, so the {problem.loss} loss has no minimiser. "
+                "Use a positive penalty or a ridge"
+            )
+    _CLEARED[problem.design] = question
 
 
-def _separable(margins: Array) -> bool:
+def _interior_search(
+    problem: SumOfTerms, free: dict[str, Mask], escape: Array, counted: Mask
+) -> tuple[Columns, Mask]:
+    """The free columns, and the components where no ν orthogonal to them with `escape`'s signs was found."""
+    parts = np.zeros((3, problem.n_rows))
+    parts[0], limited = escape * counted, (escape != 0) & counted
+    suspects: Any = True
+    for _ in range(_NEWTON_STEPS):
+        # Affine scaling: a row near the end of its range moves little.
+        mover = projection(problem, free, np.where(limited, np.square(parts[0]), counted.astype(float)))
+        moved, own, count = mover.project(parts, 1e-16), mover.columns.row_component, mover.columns.count
+        outside = limited & (escape * moved[0] <= uncertainty(moved))
+        suspects = suspects & (np.bincount(own, outside, count + 1)[:-1] > 0)
+        if not suspects.any():
+            break
+        step = moved[0] - parts[0]
+        taken = np.zeros(count + 1)
+        np.maximum.at(taken, own[limited], -step[limited] / parts[0, limited])
+        parts[0] += step * (_TO_BOUNDARY / np.maximum(taken, _TO_BOUNDARY))[own]
+    return mover.columns, suspects
+
+
+def _escape_direction(block: Any, escape: Array, signed: Mask, is_independent: Mask) -> Array | None:
+    """Weights on the columns, at unit length, that move some rows along `escape` and none otherwise."""
     from scipy.optimize import LinearConstraint, milp
 
-    rows, rank = margins.shape
-    if not rank:
-        return False
-    # Overlap in a sample of full rank proves overlap in the whole, at a fraction of the cost.
-    sample = margins[:: max(1, rows // (50 * rank))]
-    if len(sample) < rows and np.linalg.matrix_rank(sample) == rank and not _separable(sample):
-        return False
-    # With margins held in [0, 1], the largest total is 0 without separation and at least 1 with it.
-    result = milp(-margins.sum(axis=0), constraints=LinearConstraint(margins, 0, 1), bounds=(-np.inf, np.inf))
-    return bool(result.success and result.fun < -0.5)
+    lengths = np.sqrt(block.power(2).sum(axis=0))
+    signs = np.where(escape, escape, 1.0)[:, None]
+    moves = block.multiply(1 / np.where(lengths > 0, lengths, 1.0)).multiply(signs).tocsr()
+    lowest, basis = np.where(signed, 0.0, -np.inf), np.eye(len(signed), 0)
+    if not signed.any() and is_independent.any() and moves.shape[0] * moves.shape[1] <= _DENSE_ENTRIES:
+        # In an orthonormal basis, no direction can hide below the solver's tolerances.
+        moves, triangle = np.linalg.qr(moves[:, is_independent].toarray())
+        lowest, basis = (
+            lowest[is_independent],
+            np.eye(len(signed))[:, is_independent] @ np.linalg.inv(triangle),
+        )
+    # With each move held in [0, 1], the largest total is 0 without separation and at least 1 with it.
+    result = (child.call if moves.size > _QUICK_ENTRIES else operator.call)(
+        milp,
+        -(np.abs(escape) @ moves),
+        constraints=LinearConstraint(moves, 0, np.abs(escape)),
+        bounds=(lowest, np.inf),
+    )
+    if not (result.success and result.fun < -0.5):
+        return None
+    return basis @ result.x if basis.size else result.x

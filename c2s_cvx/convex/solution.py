@@ -1,32 +1,43 @@
 """What solvers hand over, and what users get back."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate import Certificate
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.terms import Point
 from c2s_cvx.status import Status
 
 
 class Outcome(NamedTuple):
     """A solver's last point. `exhausted` says that it ran out of iterations, not out of progress."""
 
-    blocks: Blocks
+    point: Point
     certificate: Certificate
-    history: list[float]
+    history: Sequence[float]
     exhausted: bool = False
+    stages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """An answer with its certificate. θ, P and U need not be unique; the objective and fitted values are.
+    """An answer with its certificate. The weights need not be unique; the objective is.
 
-    `theta` is (features,), `P` (features, attributes) and `U` (features, tasks). The optimum is at least
-    `objective - gap`, as the dual point `dual` proves. `history` is the objective at the start and after
-    each iteration. `status` is "optimal" only if `relative_gap` met the tolerance.
+    Attributes
+    ----------
+    status : Status
+        "optimal" only if `relative_gap` met the tolerance.
+    objective, gap, relative_gap : float
+        As in `Certificate`: the optimum is at least ``objective - gap``.
+    coefficients : mapping from term names to arrays
+        Each of shape (the term's features, its groups), with columns in the order of ``problem.groups``.
+    dual : array of shape (rows,)
+        The dual point that proves the gap.
+    history : array
+        The objective at the start and after each iteration.
+    stages : tuple of str
+        The algorithms that ran, in order.
     """
 
     status: Status
@@ -35,12 +46,16 @@ class Solution:
     gap: float
     relative_gap: float
     seconds: float
-    problem: HierarchicalProblem = field(repr=False)
-    theta: Array = field(repr=False)
-    P: Array = field(repr=False)
-    U: Array = field(repr=False)
+    problem: Any = field(repr=False)
+    coefficients: Mapping[str, Array] = field(repr=False)
     dual: Array = field(repr=False)
     history: Array = field(repr=False)
+    stages: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def lower_bound(self) -> float:
+        """No point has a lower objective."""
+        return Certificate(self.objective, self.gap, self.dual).lower_bound
 
     @property
     def iterations(self) -> int:
@@ -48,16 +63,6 @@ class Solution:
         return len(self.history) - 1
 
     @property
-    def weights(self) -> Array:
-        """θ + p_a + u_t, (features, tasks)."""
-        return self.problem.task_weights(self.theta, self.P, self.U).T
-
-    @property
     def fitted(self) -> Array:
         """The fitted value of each row."""
-        return self.problem.fitted(self.theta, self.P, self.U)
-
-    @property
-    def nonzeros(self) -> tuple[int, int, int]:
-        """How many entries of θ, rows of P and columns of U are not zero."""
-        return int(np.count_nonzero(self.theta)), int(self.P.any(axis=1).sum()), int(self.U.any(axis=0).sum())
+        return self.problem.design.fitted(self.coefficients)

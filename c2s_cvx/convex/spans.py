@@ -9,8 +9,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
-
-_BATCH_ENTRIES = 1 << 20
+from c2s_cvx.convex.rows.batches import batches as stacked
 
 
 def batches(
@@ -21,18 +20,7 @@ def batches(
     Yields their numbers (g,), their row numbers (g, n), and those rows of X times `scale` (g, n, d).
     """
     index = (np.zeros(problem.n_rows, np.intp), problem.attribute_index, problem.task_index)[level]
-    order, sizes = np.argsort(index, kind="stable"), np.bincount(index)
-    starts = np.cumsum(sizes) - sizes
-    for size in np.unique(sizes):
-        alike = np.flatnonzero(sizes == size)
-        step = max(1, _BATCH_ENTRIES // (size * problem.n_features))
-        for first in range(0, len(alike), step):
-            groups = alike[first : first + step]
-            rows = order[starts[groups, None] + np.arange(size)]
-            designs = problem.X[rows]
-            if scale is not None:
-                designs *= scale[rows][..., None]
-            yield groups, rows, designs
+    return stacked(problem.rows.dense(), index, scale)
 
 
 def root_weights(problem: HierarchicalProblem) -> Array:
@@ -60,13 +48,6 @@ def bases(designs: Array) -> tuple[Array, Array]:
     kept = values > 8 * EPSILON * np.sqrt(max(designs.shape[1:])) * values[:, :1]
     inverse = kept / np.where(kept, values, 1.0)
     return left * kept[:, None, :], (right / lengths).mT * inverse[:, None, :]
-
-
-def counted_bases(problem: HierarchicalProblem, level: int) -> Iterator[tuple[Indices, Indices, Array]]:
-    """`batches` with a basis in place of each design, and rows of zero weight left out of it."""
-    counted = None if problem.sample_weight is None else np.sign(problem.sample_weight)
-    for groups, rows, designs in batches(problem, level, counted):
-        yield groups, rows, bases(designs)[0] * designs.any(axis=2, keepdims=True)
 
 
 def least_squares(problem: HierarchicalProblem, level: int, roots: Array, targets: Array) -> Array:

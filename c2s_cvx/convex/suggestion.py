@@ -19,8 +19,8 @@ def balanced(problem: HierarchicalProblem, attribute: float, user: float) -> Lam
 def suggest_lambdas(problem: HierarchicalProblem, strength: float = 0.01) -> Lambdas:
     """Penalties under which θ, P and U are all non-zero, where the data allow; `problem.lambdas` is ignored.
 
-    λ2 starts at `strength` times its `lambda_max`, and λ3 at the median user's pull once the shared blocks
-    are fitted. While a block stays empty, its penalty is lowered. These are for looking at a problem:
+    λ2 starts at `strength` times its `lambda_max`, and λ3 at the median user's gradient norm once the shared
+    blocks are fitted. While a block stays empty, its penalty is lowered. These are for looking at a problem:
     to predict, let an estimator cross-validate.
     """
     _, attribute, user = problem.lambda_max()
@@ -28,17 +28,17 @@ def suggest_lambdas(problem: HierarchicalProblem, strength: float = 0.01) -> Lam
         return 1.0, 1.0, 1.0
     attribute = number("strength", strength) * (attribute or user)
     shared = solve(problem.replace(lambdas=(*balanced(problem, attribute, np.inf)[:2], np.inf)), tol=1e-3)
-    pulls = problem.dual_norms(*problem.correlations(problem.dual_at(shared.fitted)))[2]
-    user = max(float(np.median(pulls)), 1e-4 * user)
+    gradient_norms = np.linalg.norm(problem.terms["U"].unscaled(problem.gradient(shared)[2]), axis=0)
+    user = max(float(np.median(gradient_norms)), 1e-4 * user)
     lambdas, solution = balanced(problem, attribute, user), shared
     best, most = lambdas, 0
     for _ in range(8):
         solution = solve(problem.replace(lambdas=lambdas), tol=1e-5, start=solution)
-        common, rows, users = solution.nonzeros
-        if (filled := (common > 0) + (rows > 0) + (users > 0)) > most:
+        common, rows, users = (block.any() for block in solution.coefficients.values())
+        if (filled := sum(map(int, (common, rows, users)))) > most:
             best, most = lambdas, filled
         # One attribute leaves nothing for P to tell apart.
-        rows += problem.n_attributes == 1
+        rows |= problem.n_attributes == 1
         if common and rows and users:
             break
         if not users:

@@ -51,7 +51,7 @@ def assert_same_fit(problem: HierarchicalProblem, first: Any, second: Any, tol: 
         raise AssertionError(f"the objectives differ by more than tol = {tol:g}: {one:.12g} and {other:.12g}")
     fitted, others = (problem.fitted(*answer) for answer in answers)
     # For two answers within tol of the optimum, the loss is this close to linear between their fits.
-    bends = problem.weighted(problem.loss_function.divergence(problem.y, fitted, others - fitted))
+    bends = problem.weighted(problem.smooth_loss.divergence(problem.y, fitted, others - fitted))
     if not bends.sum() <= 4 * tol * scale:
         row = int(np.argmax(bends))
         raise AssertionError(

@@ -54,7 +54,7 @@ def test_a_failure_exits_1_with_its_case_and_the_rest_still_run(capsys, monkeypa
         (["lemma-9"], "no claim is named 'lemma-9'"),
         (["--examples", "0"], "examples must be"),
         (["--seed", "-1"], "seed must be"),
-        (["--loss", "huber"], "loss must be one of"),
+        (["--loss", "absolute"], "loss must be one of"),
         (["lemma-3", "--loss", "hinge"], "none of these claims is about the hinge loss"),
     ],
 )

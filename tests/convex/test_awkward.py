@@ -169,7 +169,7 @@ def test_a_problem_too_large_for_a_conic_solver_points_to_the_fast_method():
 @every_method
 @pytest.mark.parametrize(
     ("lambdas", "place"),
-    [((0, 1, 1), "theta"), ((1, 0, 1), "attribute [01]"), ((1, 1, 0), r"task \(\d, \d\)")],
+    [((0, 1, 1), "theta"), ((1, 0, 1), "'P', group [01]"), ((1, 1, 0), r"'U', group \(\d, \d\)")],
 )
 def test_separable_labels_under_a_free_block_are_refused(options, lambdas, place):
     problem = c2s.HierarchicalProblem(X, np.sign(X[:, 0]), ATTRIBUTE, USER, lambdas, loss="logistic")

@@ -76,7 +76,9 @@ def test_any_array_type_gives_the_same_answer_and_is_left_alone(convert):
     whole = np.round(3 * X).astype(int)
     given = convert(whole)
     before = pickle.dumps(given)
-    assert solved(X=given, y=Y[:, None]).objective == solved(X=whole.astype(float)).objective
+    found, expected = solved(X=given, y=Y[:, None]), solved(X=whole.astype(float))
+    assert scipy.sparse.issparse(found.problem.X) == (sparse := scipy.sparse.issparse(given))
+    assert found.objective == pytest.approx(expected.objective, rel=2e-12 * sparse, abs=0)  # other sums
     assert pickle.dumps(given) == before
 
 
@@ -147,7 +149,7 @@ def test_whole_weights_are_repeated_rows():
         ({"feature_scales": [1, 0, 1, 1]}, "feature 1"),
         ({"attribute_ridge": [1, 1]}, "attribute_ridge has 2 entries"),
         ({"user_ridge": -1}, "user_ridge"),
-        ({"loss": "hinge"}, "loss must be one of"),
+        ({"loss": "absolute"}, "loss must be one of"),
         ({"loss": "logistic"}, "row 0.*labels -1 and \\+1"),
     ],
 )
@@ -174,9 +176,11 @@ def test_bad_ragged_input_names_the_task(Xs, ys, message):
         c2s.HierarchicalProblem.from_tasks(Xs, ys, LAMBDAS)
 
 
-def test_a_huge_sparse_matrix_is_refused_before_it_is_made_dense():
-    with pytest.raises(c2s.TooLargeError, match="GB"):
-        c2s.HierarchicalProblem(scipy.sparse.coo_array((10**6, 10**6)), Y, ATTRIBUTE, USER, LAMBDAS)
+def test_a_huge_sparse_matrix_stays_sparse_but_its_weights_must_fit():
+    X, ids = scipy.sparse.eye_array(10**5), np.arange(10**5)
+    assert c2s.HierarchicalProblem(X, ids, ids % 2, ids % 3, LAMBDAS).X.nnz == 10**5
+    with pytest.raises(c2s.TooLargeError, match=r"U.*GB"):
+        c2s.HierarchicalProblem(X, ids, ids % 2, ids, LAMBDAS)
 
 
 def test_blocks_of_the_wrong_shape_are_named():

@@ -1,18 +1,22 @@
-"""Algorithm 1 of Yang et al.: accelerated proximal gradient with backtracking."""
+"""Algorithm 1 of Yang et al., for any terms: accelerated proximal gradient with backtracking."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 import numpy as np
 
 from c2s_cvx._support import validation
-from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.certificate import certify_blocks
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.certificate import certify_point
+from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.polish import polish
 from c2s_cvx.convex.solution import Outcome
-from c2s_cvx.prox import group_soft_threshold, soft_threshold
+from c2s_cvx.convex.terms import Point
+from c2s_cvx.losses import SmoothLoss
 
 _MAX_ITERATIONS = 50_000
+_CHECK_EVERY = 10  # iterations between certificates, at first; later, 2% of those done
+_FIRST_POLISH = 100
+_POLISH_BELOW = 0.1  # a relative gap from which the polish can be expected to find the support
 
 
 class ProximalGradient:
@@ -25,65 +29,68 @@ class ProximalGradient:
         if self.growth <= 1:
             raise ValueError(f"growth must be above 1, not {growth}")
 
-    def __call__(
-        self, problem: HierarchicalProblem, tol: float, max_iter: int | None, start: Blocks | None
-    ) -> Outcome:
-        blocks = start or problem.zeros()
-        certificate = certify_blocks(problem, blocks)
+    def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
+        point = start or problem.zero_point()
+        certificate = certify_point(problem, point, None, tol)
         history, limit = [certificate.objective], max_iter or _MAX_ITERATIONS
-        iterates, next_check, next_polish = self.iterates(problem, blocks), 10, 100
+        iterates, next_check, next_polish = self.iterates(problem, point), _CHECK_EVERY, _FIRST_POLISH
         while certificate.relative_gap > tol and len(history) <= limit:
-            blocks, objective = next(iterates)
+            point, objective = next(iterates)
             history.append(objective)
             if len(history) > min(next_check, limit):
-                next_check += 10 + next_check // 50
+                next_check += _CHECK_EVERY + next_check // 50
                 duals = [None, certificate.dual]
                 # An iterate's own residual proves only the square root of its error. A polished dual
                 # point lets the iteration stop when it is there; the iterates themselves are untouched.
-                if tol > 0 and len(history) > next_polish and certificate.relative_gap < 0.1:
-                    _, sharp = polish(problem, blocks, tol / 100)
+                if tol > 0 and len(history) > next_polish and certificate.relative_gap < _POLISH_BELOW:
+                    _, sharp = polish(problem, point, tol / 100)
                     next_polish = limit + 1 if sharp.relative_gap <= tol / 100 else 4 * len(history)
                     duals.append(sharp.dual)
                 certificate = min(
-                    (certify_blocks(problem, blocks, dual) for dual in duals), key=lambda option: option.gap
+                    (certify_point(problem, point, dual, tol) for dual in duals), key=attrgetter("gap")
                 )
-        return Outcome(blocks, certificate, history, exhausted=len(history) > limit)
+        return Outcome(point, certificate, history, len(history) > limit, ("proximal gradient",))
 
-    def iterates(self, problem: HierarchicalProblem, blocks: Blocks) -> Iterator[tuple[Blocks, float]]:
+    def iterates(self, problem: SumOfTerms, point: Point) -> Iterator[tuple[Point, float]]:
         """Each iterate and its objective, without end."""
-        loss, scales = problem.loss_function, _scales(problem)
-        columns = np.einsum("i,ij,ij->j", problem.weighted(np.ones(problem.n_rows)), problem.X, problem.X)
-        rho = self.rho or loss.max_curvature * columns.max() or 1.0
-        reference, momentum = blocks, 1.0
+        loss, design = problem.smooth_loss, problem.design
+        rho = self.rho or _least_curvature_bound(problem, loss) or 1.0
+        reference, momentum = point, 1.0
         while True:
-            fitted = problem.fitted(*reference)
-            pull = problem.correlations(problem.dual_at(fitted))
+            fitted = problem.counted(design.fitted(reference))
+            gradient = design.correlations(-problem.dual_at(fitted))
             while True:  # the candidate is recomputed for every trial ρ
-                candidate = proximal_step(problem, reference, pull, rho)
-                theta, P, U = (new - old for new, old in zip(candidate, reference, strict=True))
-                change = problem.fitted(theta, P, U)
+                candidate = proximal_step(problem, reference, gradient, rho)
+                step = {name: candidate[name] - reference[name] for name in point}
+                change = problem.counted(design.fitted(step))
                 # Eq. 6 with the linear terms cancelled by hand, so that it still works near the optimum.
                 rise = problem.total(loss.divergence(problem.y, fitted, change))
-                if not rise > rho / 2 * sum(np.square(part).sum() for part in (theta, P, U / scales)):
+                length = sum(np.square(term.scaled(step[name])).sum() for name, term in problem.terms.items())
+                if not rise > rho / 2 * length:
                     break
                 rho *= self.growth
-            yield candidate, problem.loss_at(fitted + change) + problem.penalty(*candidate)
+            yield candidate, problem.loss_at(fitted + change) + problem.penalty_at(candidate)
             following = (1 + np.sqrt(1 + 4 * momentum**2)) / 2
             share = (momentum - 1) / following if self.accelerate else 0.0
-            theta, P, U = (new + share * (new - old) for new, old in zip(candidate, blocks, strict=True))
-            reference, blocks, momentum = (theta, P, U), candidate, following
+            reference = {name: W + share * (W - point[name]) for name, W in candidate.items()}
+            point, momentum = candidate, following
 
 
-def proximal_step(problem: HierarchicalProblem, point: Blocks, pull: Blocks, rho: float) -> Blocks:
-    """Eqs. 10–12 from `point`, where `pull` is minus the loss's gradient. U steps in the units u / s."""
-    (common, attribute, user), scales = problem.lambdas, _scales(problem)
-    theta = soft_threshold(point[0] + pull[0] / rho, common / rho)
-    P = group_soft_threshold(point[1] + pull[1] / rho, attribute / rho, axis=1)
-    U = group_soft_threshold(point[2] / scales + pull[2] * (scales / rho), user / rho, axis=0)
-    if problem.attribute_ridge is not None:
-        P /= 1 + 2 * problem.attribute_ridge[:, None] / rho
-    return theta, P, U * (scales / (1 + 2 * problem.user_ridge / rho))
+def proximal_step(problem: SumOfTerms, point: Point, gradient: Point, rho: float) -> Point:
+    """Eqs. 10–12 from `point`. Each term steps in the units of its penalty, W / s."""
+    return {
+        name: term.prox(point[name] - term.unscaled(term.unscaled(gradient[name])) / rho, 1 / rho)
+        for name, term in problem.terms.items()
+    }
 
 
-def _scales(problem: HierarchicalProblem) -> Array | float:
-    return 1.0 if problem.feature_scales is None else problem.feature_scales[:, None]
+def _least_curvature_bound(problem: SumOfTerms, loss: SmoothLoss) -> float:
+    """The loss's curvature along one weight, where it is steepest at zero: no step bound can be lower."""
+    at_zero = problem.weighted(loss.curvature(problem.y, np.zeros(problem.n_rows)))
+    squares = problem.rows.column_squares(
+        at_zero if at_zero.any() else problem.weighted(np.ones(problem.n_rows))
+    )
+    return max(
+        float(term.unscaled(term.unscaled(squares[term.columns, None])).max()) / term.shape[1]
+        for term in problem.terms.values()
+    )

@@ -7,11 +7,10 @@ import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.certificate import certify_blocks
 from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
-from c2s_cvx.convex.polish import polish
-from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.polish import polish_blocks as polish
 from c2s_cvx.convex.symbolic import model as cvxpy_model
+from c2s_cvx.convex.three_blocks import Outcome, certify_blocks, on_points
 from c2s_cvx.status import SolverError
 
 
@@ -21,6 +20,7 @@ class ConicSolver:
     def __init__(self, solver: str | None = None) -> None:
         self.solver = conic.solver_name(solver)
 
+    @on_points
     def __call__(
         self, problem: HierarchicalProblem, tol: float, max_iter: int | None, start: Blocks | None
     ) -> Outcome:
@@ -42,7 +42,7 @@ class ConicSolver:
                 failures.append(error)
                 continue
             if limited and max_iter:
-                certificate = certify_blocks(problem, blocks)
+                certificate = certify_blocks(problem, blocks, None, tol)
                 return Outcome(blocks, certificate, [zero.objective, certificate.objective], exhausted=True)
             blocks, certificate = polish(problem, blocks, tol)
             outcomes.append(Outcome(blocks, certificate, [zero.objective, certificate.objective]))
@@ -50,7 +50,7 @@ class ConicSolver:
                 break
         if not outcomes:
             raise failures[0]
-        return min(outcomes, key=lambda outcome: outcome.certificate.relative_gap)
+        return min(outcomes, key=lambda outcome: outcome.certificate.gap)
 
     def _solve(
         self,

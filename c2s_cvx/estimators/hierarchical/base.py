@@ -12,8 +12,8 @@ from c2s_cvx._support import validation
 from c2s_cvx._support.labels import encode_integers
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.api import solve
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.convex.methods import solve
 from c2s_cvx.estimators.folds import Split, dealt_folds, given_folds
 from c2s_cvx.estimators.hierarchical.effects import Effects
 from c2s_cvx.estimators.hierarchical.summary import Summary

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices, frozen
-from c2s_cvx.convex.rows.kernels import fitted_values
+from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.rows.products import add_fitted
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,6 @@ class Effects:
 
     def predict(self, design: Array, attribute: Indices, user: Indices) -> Array:
         """θ + p + u for a known task, θ + p for an unseen user, θ for an unseen attribute."""
-        (weights, rows), out = self.weights(attribute, user), np.empty(len(design))
-        fitted_values(frozen(design), frozen(rows), np.ascontiguousarray(weights), out)
+        (weights, rows), out = self.weights(attribute, user), np.zeros(len(design))
+        add_fitted(*Rows(design).layout, frozen(rows), np.ascontiguousarray(weights), None, out, None)
         return out

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from c2s_cvx._support.validation import Array
+from c2s_cvx.api import solve, solve_path
 from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
-from c2s_cvx.convex.methods import solve, solve_path
 from c2s_cvx.convex.suggestion import balanced
 from c2s_cvx.estimators.folds import Split
 from c2s_cvx.estimators.hierarchical import variances

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from c2s_cvx._support.validation import choice, count, number
-from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
+from c2s_cvx.split.objective import SPLIT_LOSSES
 
 _MAX_ORDERS = 12
 
@@ -51,7 +51,7 @@ class HierarchicalScope(Scope):
     extensions: bool = False  # feature scales and both ridges
 
     def __post_init__(self) -> None:
-        choice("loss", self.loss, SMOOTH_LOSSES)
+        choice("loss", self.loss, ("squared", "logistic"))
         if number("min_fraction", self.min_fraction) > 1:
             raise ValueError(f"min_fraction must be at most 1, not {self.min_fraction}")
         super().__post_init__()
@@ -69,7 +69,7 @@ class SplitScope(Scope):
     shared_designs: bool = True  # some problems have one X for all tasks
 
     def __post_init__(self) -> None:
-        choice("loss", self.loss, LOSSES)
+        choice("loss", self.loss, SPLIT_LOSSES)
         choice("p", self.p, (1, 2, None))
         choice("q", self.q, (1, 2, None))
         super().__post_init__()

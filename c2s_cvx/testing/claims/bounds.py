@@ -8,8 +8,7 @@ import numpy as np
 from c2s_cvx import theory
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
-from c2s_cvx.convex.solution import Solution
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, HierarchicalSolution
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import PAPER, SQUARED, moved
@@ -22,7 +21,7 @@ class _Fit(NamedTuple):
 
     problem: HierarchicalProblem
     truth: Blocks
-    solution: Solution
+    solution: HierarchicalSolution
     difference: Blocks
     error: float
     scale: float

@@ -8,15 +8,16 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
-from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_blocks, as_point
+from c2s_cvx.convex.solvers import apg
+from c2s_cvx.split.objective import SPLIT_LOSSES
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import strategies
 from c2s_cvx.testing.cases.recipes import SplitRecipe
 from c2s_cvx.testing.cases.scopes import HierarchicalScope, SplitScope
 from c2s_cvx.testing.claims.claim import Cases
 
-SQUARED, SMOOTH, EVERY_LOSS = ("squared",), tuple(SMOOTH_LOSSES), tuple(LOSSES)
+SQUARED, SMOOTH, EVERY_LOSS = ("squared",), ("squared", "logistic"), tuple(SPLIT_LOSSES)
 
 
 def hierarchical(**switches: Any) -> Cases:
@@ -67,3 +68,9 @@ def solve_certified(problem: Any, start: Any = None) -> Any:
     """A SPLIT problem or subproblem, by the fast method where its loss allows."""
     smooth = getattr(problem, "problem", problem).loss in SMOOTH
     return solve(problem, "fast" if smooth else "cvxpy", start=start)
+
+
+def proximal_step(problem: HierarchicalProblem, point: Blocks, descent: Blocks, rho: float) -> Blocks:
+    """One step of Algorithm 1, where `descent` is minus the loss's gradient."""
+    gradient = {name: -block for name, block in as_point(descent).items()}
+    return as_blocks(apg.proximal_step(problem, as_point(point), gradient, rho))

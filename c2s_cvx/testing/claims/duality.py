@@ -8,7 +8,6 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import certify
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.convex.solvers import apg
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SMOOTH, moved
@@ -94,7 +93,7 @@ def lambda_max(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
 
     def leaves_zero(lambdas: Array) -> bool:
         """A point is optimal exactly when a proximal gradient step leaves it where it is."""
-        return bool(flat(apg.proximal_step(problem.replace(lambdas=lambdas), zero, pull, 1.0)).any())
+        return bool(flat(cases.proximal_step(problem.replace(lambdas=lambdas), zero, pull, 1.0)).any())
 
     above = np.maximum(tops * (1 + 1e-9), 1e-100)  # a λ2 of 0 would rule out some ridges
     yield Comparison("whether a step leaves zero at lambda_max", leaves_zero(above), "=", 0)

@@ -39,7 +39,7 @@ def groups(problem: HierarchicalProblem) -> list[list[Indices]]:
 
 def hessian_spectrum(problem: HierarchicalProblem) -> tuple[Array, Array]:
     """Eigenvalues, largest first, and eigenvectors (rows) of the Hessian at zero, where a loss bends most."""
-    curvature = problem.weighted(problem.loss_function.curvature(problem.y, np.zeros(problem.n_rows)))
+    curvature = problem.weighted(problem.smooth_loss.curvature(problem.y, np.zeros(problem.n_rows)))
     _, values, vectors = np.linalg.svd(np.sqrt(curvature)[:, None] * design(problem), full_matrices=False)
     return np.square(values), vectors
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_point
 from c2s_cvx.convex.solvers import apg
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
@@ -60,7 +60,7 @@ def gradient(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     problem, random = recipe.build(), cases.generator(recipe)
     point = random_point(problem, recipe.seed + 1)
     size = max(np.abs(problem.y).max(), np.abs(problem.fitted(*point)).max()) or 1.0
-    bend = problem.loss_function.max_curvature * problem.weighted(np.ones(problem.n_rows)).sum()
+    bend = problem.smooth_loss.max_curvature * problem.weighted(np.ones(problem.n_rows)).sum()
     for block, (name, slope) in enumerate(zip(("θ", "P", "U"), problem.gradient(*point), strict=True)):
         direction = problem.zeros()
         direction[block][...] = random.standard_normal(slope.shape)
@@ -157,7 +157,7 @@ def proximal_steps(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     conic.run(cp.Problem(cp.Minimize(objective)), "CLARABEL")
     solved = objective.value
     for number, variable, closed in zip(
-        (10, 11, 12), variables, apg.proximal_step(problem, point, pull, rho), strict=True
+        (10, 11, 12), variables, cases.proximal_step(problem, point, pull, rho), strict=True
     ):
         # An interior-point answer is as far off as the square root of its gap.
         yield Comparison(
@@ -176,10 +176,10 @@ def _printed_line_search() -> Comparison:
     problem = cases.one_attribute([[2.0]], [2.0], (1, 4, 4))
     start, rho = unflat(problem, np.array([-1.0, 1, 1])), 1.0
     pull = moved(problem.zeros(), problem.gradient(*start), -1)
-    first = apg.proximal_step(problem, start, pull, rho)
+    first = cases.proximal_step(problem, start, pull, rho)
     while _loss(problem, first) > _tangent(problem, start, moved(first, start, -1), rho):
         rho *= 2
-    reached = problem.objective(*apg.proximal_step(problem, start, pull, rho))
+    reached = problem.objective(*cases.proximal_step(problem, start, pull, rho))
     return Comparison("the objective after one step", reached, "<=", problem.objective(*start))
 
 
@@ -209,7 +209,7 @@ def rate(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
         (far, L / 30),
         (moved(best, unflat(problem, slowest), float(np.linalg.norm(flat(far)))), L),
     ):
-        iterates = apg.ProximalGradient(rho=rho, growth=growth).iterates(problem, start)
+        iterates = apg.ProximalGradient(rho=rho, growth=growth).iterates(problem, as_point(start))
         excess = (
             np.array([value for _, value in itertools.islice(iterates, _ITERATIONS)]) - solution.objective
         )

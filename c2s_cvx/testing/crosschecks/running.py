@@ -24,6 +24,7 @@ def run(solver: Any, target: Target, arguments: Arguments) -> Any:
             return Finding(failure.outcome, f"{failure.outcome}: {failure}", details=failure.output)
     given = copy.deepcopy(arguments)
     originals = dict(_leaves(arguments))
+    copied = [name for name, _ in _leaves(given)]  # a copy leaves out what the original has cached
     for name, value in _leaves(given):
         if isinstance(value, np.ndarray):
             value.setflags(write=originals[name].flags.writeable)
@@ -34,8 +35,8 @@ def run(solver: Any, target: Target, arguments: Arguments) -> Any:
     except (Exception, SystemExit) as error:
         return _exception(error)
     after: Any = dict(_leaves(given))
-    for name, value in originals.items():
-        if not np.array_equal(value, after.get(name)):
+    for name in copied:
+        if not np.array_equal(originals[name], after.get(name)):
             return Finding(Outcome.CHANGED_INPUTS, f"changed inputs: it altered {name}")
     return answer
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array, TooLargeError
 from c2s_cvx.api import solve
-from c2s_cvx.convex.certificate import certify_blocks
 from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.three_blocks import certify_blocks
 from c2s_cvx.losses import SMOOTH_LOSSES
 from c2s_cvx.split.subproblems import FitSubproblem, Subproblem
 from c2s_cvx.status import ConvergenceWarning, SolverError
@@ -108,7 +108,8 @@ def _proposals(problem: HierarchicalProblem, bracket: Bracket, tol: float) -> It
     """Points and dual vectors, the cheapest first."""
     if isinstance(problem, RegroupedProblem):
         with suppress(SolverError, TooLargeError):
-            yield problem.conic_answer(), None
+            yield (point := problem.conic_answer()), None
+            yield problem.blocks(quiet_solve(problem, "apg", tol=tol / 10, start=point, max_iter=2000)), None
         return
     solution = quiet_solve(problem, tol=_accuracy(tol))
     yield problem.blocks(solution), solution.dual

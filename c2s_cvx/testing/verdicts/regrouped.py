@@ -1,10 +1,12 @@
 """The hierarchical problem with its penalties grouped wrongly, so that such a mistake can be proven."""
 
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
 
 from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.penalties import L1, BlockL2, FeatureL2, GroupL2
 
 Axes = tuple[tuple[int, ...], ...]  # for θ, P and U, the axes that a group runs along
 
@@ -19,14 +21,18 @@ class RegroupedProblem(HierarchicalProblem):
     @classmethod
     def of(cls, problem: HierarchicalProblem, axes: Axes) -> Self:
         """`problem`, which has neither scales nor ridges, with these groups."""
-        other = object.__new__(cls)
-        other.__dict__.update(problem.__dict__, axes=axes)
-        return other.replace()
-
-    def measure(self, blocks: Blocks, dual: bool = False) -> tuple[Any, Any, Any]:
-        pairs = zip(blocks, self.axes, strict=True)
-        norms = tuple(np.sqrt(np.square(block).sum(axis=axes)).ravel() for block, axes in pairs)
-        return norms, tuple(float(each.sum()) for each in norms), tuple(float(each.max()) for each in norms)
+        other, terms = problem._copy(cls), {}
+        for (name, term), along in zip(problem.terms.items(), axes, strict=True):
+            kinds: dict = {
+                (): L1,
+                (0,): GroupL2,
+                (1,): FeatureL2,
+                (0, 1): partial(BlockL2, blocks=[0] * term.shape[0]),
+            }
+            terms[name] = term._replace(penalty=kinds[along](term.strength))
+        other._set_terms(terms, problem.design)
+        other.__dict__["axes"] = axes
+        return other
 
     def conic_answer(self) -> Blocks:
         """A conic solver's point, in units where the loss at zero and the longest column are 1."""

@@ -16,7 +16,7 @@ BLOCK_NAMES = ("theta", "P", "U")
 
 def group_gains(problem: HierarchicalProblem, blocks: Blocks) -> list[Array]:
     """For each block, how much the objective falls when one of its groups takes its step."""
-    weight = problem.loss_function.max_curvature * problem.weighted(np.ones(problem.n_rows))
+    weight = problem.smooth_loss.max_curvature * problem.weighted(np.ones(problem.n_rows))
     pulls = problem.correlations(problem.dual_at(problem.fitted(*blocks)))
     scales = (1.0, 1.0, 1.0 if problem.feature_scales is None else problem.feature_scales[:, None])
     attribute_ridge = 0.0 if problem.attribute_ridge is None else problem.attribute_ridge[:, None]

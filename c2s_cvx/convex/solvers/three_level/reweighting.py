@@ -4,11 +4,10 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.convex import spans
-from c2s_cvx.convex.certificate import certify_blocks
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
-from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_point
 from c2s_cvx.convex.solvers.three_level import feature_kernels
 from c2s_cvx.convex.solvers.three_level.descent import Descent
+from c2s_cvx.convex.three_blocks import Outcome, certify_blocks
 
 _SMALL = 5_000  # entries of X
 
@@ -22,10 +21,10 @@ def reweight(
     careful: bool,
 ) -> Outcome:
     """Step until the certificate meets `tol`, progress stops, or `limit` steps are done."""
-    loss, y = problem.loss_function, problem.y
+    loss, y = problem.smooth_loss, problem.y
     blocks, fitted, history, movement = _first_order(problem, descent, tol, start, careful or limit == 1)
     if movement <= tol**2:
-        certificate = certify_blocks(problem, blocks, None, fitted)
+        certificate = certify_blocks(problem, blocks, None, tol)
         if certificate.relative_gap <= tol:
             return Outcome(blocks, certificate, history)
     slope, objective = loss.dual(y, fitted), history[-1]
@@ -44,12 +43,13 @@ def reweight(
             descent.begin()
             descent.run(accuracy, problem.objective_floor, 50, [], objective)
             proposal, inexact = descent.answer(), descent.estimate
-        reached = problem.fitted(*proposal)
+        reached = problem.design.fitted(as_point(proposal))
         dual = curvature * (targets - reached)  # the model's dual point: feasible, and sharper than the slope
 
         trial, trial_fitted, length = proposal, reached, 1.0
         while (
-            not (value := problem.loss_at(trial_fitted) + problem.penalty(*trial)) <= objective * (1 + 1e-13)
+            not (value := problem.loss_at(trial_fitted) + problem.penalty_at(as_point(trial)))
+            <= objective * (1 + 1e-13)
             and length > 1e-9
         ):
             length *= 0.3
@@ -67,9 +67,7 @@ def reweight(
         remaining = problem.total(np.square(slope - dual) / curvature) / 2 / size
         last = idle == 3 or len(history) > limit
         if last or remaining + inexact / size <= 2 * tol:
-            certificate = certify_blocks(
-                problem, blocks, problem.weighted(dual), fitted if length == 1 else None
-            )
+            certificate = certify_blocks(problem, blocks, problem.weighted(dual), tol)
             if last or certificate.relative_gap <= tol:
                 return Outcome(blocks, certificate, history, exhausted=len(history) > limit)
         accuracy = max(tol / 4 / 30**idle, min(accuracy, remaining**1.5))
@@ -84,8 +82,8 @@ def _first_order(
     iteration. Returns the point, its fitted values, the history, and the last step's relative size.
     """
     blocks = start or problem.zeros()
-    fitted = problem.fitted(*blocks) if start else np.zeros(problem.n_rows)
-    objective = problem.loss_at(fitted) + (problem.penalty(*blocks) if start else 0.0)
+    fitted = problem.design.fitted(as_point(blocks)) if start else np.zeros(problem.n_rows)
+    objective = problem.loss_at(fitted) + (problem.penalty_at(as_point(blocks)) if start else 0.0)
     if skip or problem.free_level() == 2:
         return blocks, fitted, [objective], 1.0
     reduced, d, count = descent.reduced, problem.n_features, problem.n_attributes
@@ -119,8 +117,8 @@ def _first_order(
         budget = budget - steps if movement > target else 0
     with np.errstate(all="ignore"):  # the steps are not monotone, so their result has to earn its place
         point = descent.unscale(shared[1], users[:, 1].copy())
-        reached = problem.fitted(*point)
-        value = problem.loss_at(reached) + problem.penalty(*point)
+        reached = problem.design.fitted(as_point(point))
+        value = problem.loss_at(reached) + problem.penalty_at(as_point(point))
     if not 0 < value < objective * (1 - 1e-13):
         return blocks, fitted, [objective], 1.0
     descent.blocks, descent.cold = shared[1], False

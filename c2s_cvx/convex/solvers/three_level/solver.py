@@ -6,12 +6,11 @@ import numpy as np
 
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx.convex import spans
-from c2s_cvx.convex.certificate import certify_blocks
 from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
-from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.reweighting import reweight
+from c2s_cvx.convex.three_blocks import Outcome, certify_blocks, on_points
 
 _MAX_ITERATIONS = 500
 _SMALL = 20_000  # entries of X: BLAS starts no threads for so little
@@ -24,6 +23,7 @@ class FastSolver:
         self.reduced: Reduced | None = None
         self.loaded = self.careful = False
 
+    @on_points
     def __call__(
         self, problem: HierarchicalProblem, tol: float, max_iter: int | None, start: Blocks | None
     ) -> Outcome:
@@ -35,7 +35,7 @@ class FastSolver:
             # Gram matrices square the condition number, so do without them.
             if not self.careful:
                 self.loaded, self.careful = False, True
-                usable = outcome.certificate.relative_gap < 0.5
+                usable = outcome.certificate.relative_gap < 1
                 again = self._attempt(problem, tol, limit, outcome.blocks if usable else None)
                 if (
                     again.certificate.objective <= outcome.certificate.objective
@@ -46,7 +46,7 @@ class FastSolver:
                     )
             if outcome.certificate.relative_gap <= tol:
                 return outcome
-            from c2s_cvx.convex.polish import polish
+            from c2s_cvx.convex.polish import polish_blocks as polish
 
             if outcome.certificate.objective == np.inf:
                 outcome = outcome._replace(blocks=problem.zeros())
@@ -62,7 +62,7 @@ class FastSolver:
         if problem.free_level() == 2:  # each task alone, by least squares
             theta, P, _ = problem.zeros()
             blocks = theta, P, spans.least_squares(problem, 2, spans.root_weights(problem), problem.y).T
-            certificate = certify_blocks(problem, blocks)
+            certificate = certify_blocks(problem, blocks, None, tol)
             return Outcome(blocks, certificate, [certificate.objective])
         if not self.loaded:
             self.reduced.load(spans.root_weights(problem), problem.y.copy(), self.careful)
@@ -72,7 +72,7 @@ class FastSolver:
         while True:
             moving = descent.run(target, problem.objective_floor, limit, history)
             blocks = descent.answer()
-            certificate = certify_blocks(problem, blocks)
+            certificate = certify_blocks(problem, blocks, None, tol)
             if certificate.relative_gap <= tol or not moving or len(history) > limit or target <= tol / 100:
                 return Outcome(blocks, certificate, history, exhausted=len(history) > limit)
             target /= 100

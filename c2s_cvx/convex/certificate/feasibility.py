@@ -1,0 +1,133 @@
+"""Meeting the constraints on a dual point that shrinking it cannot meet, or only at great cost.
+
+A free entry of a term needs a correlation of exactly 0. A *delicate* entry has a penalty so small against its
+column that the last digits of ν decide whether it is met: a raw time stamp under a strength of 1, say.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from c2s_cvx._support.validation import Array, Mask
+from c2s_cvx.convex.certificate.conjugates import worst_sizes
+from c2s_cvx.convex.certificate.gap import DualPoint, uncertainty
+from c2s_cvx.convex.certificate.primal import Primal
+from c2s_cvx.convex.certificate.projection import Projection, projection
+from c2s_cvx.convex.objective import SumOfTerms
+
+Entries = dict[str, Mask]
+
+_INWARD = 1 - 2.0**-44  # takes ν off the ends of its range, where it could not move
+_PLAIN_ACCURACY, _PRECISE_ACCURACY = 1e-16, 1e-28  # of a projection, relative to ν
+# Strengths, relative to the largest correlation that a column could have with ν. Below the last an entry is
+# delicate. The earlier ones single out the entries whose penalty costs least to ignore.
+_DELICATE = (1e-14, 1e-10, 1e-6)
+_SIGN_ROUNDS = 8
+_CLIP_MARGIN = 1 - 1e-9
+
+
+def free_entries(problem: SumOfTerms) -> Entries:
+    """For each term that has any, the entries with neither penalty nor ridge."""
+    return {name: free for name, term in problem.terms.items() if (free := term.free_entries) is not None}
+
+
+def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise: bool) -> DualPoint:
+    """An admissible ν near the proposal (by default the point's own) that the free entries allow."""
+    unweighted = primal.slopes
+    if proposal is not None:
+        unweighted = problem.loss_function.admissible(problem.y, problem.unweighted(proposal))
+    values, free = problem.weighted(unweighted), free_entries(problem)
+    if not (free or precise):
+        return DualPoint(values, *problem.design.bounded_correlations(values))
+    parts = np.zeros((3, problem.n_rows))
+    parts[0] = values if problem.loss_function.quadratic else _INWARD * values
+    # Under W ≥ 0 a free entry needs only G ≤ 0, so it is pinned only if it is in use or in violation.
+    signed = [name for name in free if problem.terms[name].nonnegative]
+    pinned = free | {name: free[name] & (primal.point[name] > 0) for name in signed}
+    for _ in range(_SIGN_ROUNDS):
+        dual = _pin(problem, parts, pinned, precise)
+        violated = {name: free[name] & (dual.correlations[name] + dual.errors[name] > 0) for name in signed}
+        if not any(entries.any() for entries in violated.values()):
+            break
+        pinned = _union(pinned, violated)
+    return dual
+
+
+def _pin(problem: SumOfTerms, parts: Array, pinned: Entries, precise: bool) -> DualPoint:
+    """ν moved to where its correlations are exactly 0 on these entries."""
+    loss, y, obstacle = problem.loss_function, problem.y, None
+    if any(entries.any() for entries in pinned.values()):
+        mover = _mover(problem, parts, pinned)
+        parts = mover.project(parts, _PRECISE_ACCURACY if precise else _PLAIN_ACCURACY)
+        ends = problem.unweighted(parts[0] + np.outer((-1, 1), uncertainty(parts)))
+        mover.zero_around((loss.admissible(y, ends) != ends).any(axis=0), parts)
+        obstacle = mover.obstacle
+    if precise:
+        correlations, errors = problem.design.precise_correlations(parts)
+    else:
+        correlations, errors = problem.design.bounded_correlations(parts[0], parts[2])
+    for name, entries in pinned.items():
+        correlations[name], errors[name] = (
+            np.where(entries, 0.0, each[name]) for each in (correlations, errors)
+        )
+    return DualPoint(parts[0], correlations, errors, parts, pinned, obstacle)
+
+
+def _mover(problem: SumOfTerms, parts: Array, entries: Entries) -> Projection:
+    mobility = problem.loss_function.mobility(problem.y, problem.unweighted(parts[0]))
+    return projection(problem, entries, problem.weighted(mobility))
+
+
+def _union(first: Entries, second: Entries) -> Entries:
+    return first | {name: entries | first.get(name, False) for name, entries in second.items()}
+
+
+def delicate_entries(problem: SumOfTerms, primal: Primal, dual: Array) -> list[Entries]:
+    """Ever larger sets of delicate entries, or none."""
+    largest = problem.rows.column_norms * max(
+        np.linalg.norm(dual), np.linalg.norm(problem.weighted(primal.slopes))
+    )
+    shares = {}
+    for name, term in problem.terms.items():
+        # A ridge resists like a strength: correlations below √(μ·objective) cost little under it.
+        resistance = term.scaled(np.reshape(term.strength + np.sqrt(term.ridge * primal.objective), (-1, 1)))
+        shares[name] = np.where(resistance > 0, resistance / largest[term.columns, None], np.inf)
+    sets, count = [], 0
+    for level in _DELICATE:
+        found = {name: share < level for name, share in shares.items() if share.min() < level}
+        if count < (count := sum(map(np.count_nonzero, found.values()))):
+            sets.append(
+                {name: np.broadcast_to(each, problem.terms[name].shape) for name, each in found.items()}
+            )
+    return sets
+
+
+def repairs(
+    problem: SumOfTerms, primal: Primal, dual: DualPoint, delicate: list[Entries]
+) -> Iterator[DualPoint]:
+    """Dual points that meet the delicate entries' constraints by a move along their columns alone.
+
+    Such a move is tiny, because the columns are huge. Shrinking all of ν instead would cost a share of every
+    penalty.
+    """
+    assert dual.parts is not None and dual.pinned is not None
+    # Ignoring a penalty adds it to the gap, but the weights of a huge column are usually tiny.
+    for entries in delicate:
+        yield _pin(problem, dual.parts, _union(dual.pinned, entries), precise=True)
+    # Otherwise scale each feature's correlations down to its strength.
+    factors = np.ones(problem.n_features)
+    for name, mask in delicate[-1].items():
+        term = problem.terms[name]
+        if term.penalty is not None and term.strength and not term.has_ridge:
+            sizes = worst_sizes(term, dual.correlations[name], dual.errors[name])
+            for feature in np.flatnonzero(mask[:, 0]):
+                level = term.penalty.dual_norm(sizes * (np.arange(len(sizes)) == feature)[:, None])
+                if level > _CLIP_MARGIN * term.strength:
+                    column = term.columns[feature]
+                    factors[column] = min(factors[column], _CLIP_MARGIN * term.strength / level)
+    if factors.min() < 1:
+        mover = _mover(problem, dual.parts, _union(dual.pinned, delicate[-1]))
+        parts = mover.rescale(dual.parts, factors, _PRECISE_ACCURACY)
+        moved = problem.unweighted(parts[0] / np.sqrt(_INWARD))
+        if np.array_equal(problem.loss_function.admissible(problem.y, moved), moved):
+            yield _pin(problem, parts, dual.pinned, precise=True)

@@ -1,0 +1,138 @@
+"""Running a solver, and letting the certificate name the result."""
+
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, TypeVar
+
+import numpy as np
+
+from c2s_cvx._support import validation
+from c2s_cvx._support.validation import Array, frozen
+from c2s_cvx.convex.certificate import certify_point
+from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.refit import refit_free_weights
+from c2s_cvx.convex.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.solution import Outcome, Solution
+from c2s_cvx.convex.terms import Point
+from c2s_cvx.losses import SmoothLoss
+from c2s_cvx.status import ConvergenceWarning, Status
+
+Solver = Callable[[Any, float, int | None, Point | None], Outcome]
+AnySolution = TypeVar("AnySolution", bound=Solution)
+
+_OPTIONS = {"fast": (), "cvxpy": ("solver", "polish"), "apg": ("accelerate", "rho", "growth")}
+_NEGLIGIBLE = 1e-11  # a strength, relative to the largest correlation that a column could have
+_LEVEL_ACCURACY = 1e-13  # `lambda_max` is as accurate as the square root of this
+
+
+def solver_for(problem: SumOfTerms, method: str, options: dict[str, Any]) -> Solver:
+    """A solver for this problem and for others that differ from it only in their strengths."""
+    validation.choice("method", method, _OPTIONS)
+    for name in options:
+        validation.choice(
+            f"an option of method {method!r}", name, ("tol", "max_iter", "start", *_OPTIONS[method])
+        )
+    if method == "cvxpy":
+        return import_module("c2s_cvx.convex.symbolic.solver").ConicSolver(**options)
+    if not isinstance(problem.loss_function, SmoothLoss):
+        raise ValueError(
+            f'the {problem.loss} loss has a kink, which method {method!r} cannot take. Use method="cvxpy"'
+        )
+    if method == "fast" and getattr(problem, "fits_tuned_solver", False):
+        return import_module("c2s_cvx.convex.solvers.three_level.solver").FastSolver()
+    return import_module("c2s_cvx.convex.solvers.apg").ProximalGradient(**options)
+
+
+def run(
+    solver: Solver,
+    method: str,
+    problem: SumOfTerms,
+    limits: tuple[float, int | None],
+    start: Any,
+    kind: type[AnySolution],
+) -> AnySolution:
+    """Solve within `limits`, the tolerance and the most iterations. Warn unless the certificate is met."""
+    began, (tol, max_iter) = time.perf_counter(), limits
+    tol = validation.number("tol", tol, zero=True)
+    if max_iter is not None:
+        validation.count("max_iter", max_iter)
+    if start is not None:
+        start = {name: problem.terms[name].feasible(W) for name, W in problem.point(start, "start").items()}
+    point, certificate, history, exhausted, stages = _outcome(solver, problem, tol, max_iter, start)
+    status, relative_gap = Status.OPTIMAL, certificate.relative_gap
+    if not relative_gap <= tol:
+        status = Status.ITERATION_LIMIT if exhausted else Status.STALLED
+        reason = "reached its iteration limit" if exhausted else "could make no more progress"
+        advice = (
+            "Raise max_iter" if exhausted else "Rescale or centre the columns, or raise the penalties or tol"
+        )
+        if certificate.obstacle:
+            advice = f"No sharper bound can be proven: {certificate.obstacle}"
+        warnings.warn(
+            f"method {method!r} {reason}: the relative gap is {relative_gap:.3g}, "
+            f"above tol = {tol:.3g}. {advice}.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    return kind(
+        status,
+        method,
+        certificate.objective,
+        certificate.gap,
+        relative_gap,
+        time.perf_counter() - began,
+        problem,
+        {name: frozen(W) for name, W in point.items()},
+        frozen(certificate.dual),
+        frozen(np.array([*history[:-1], certificate.objective])),
+        stages,
+    )
+
+
+def optimal_dual(problem: SumOfTerms) -> Array:
+    """The dual point of a very accurate solve."""
+    solver = solver_for(problem, "fast" if isinstance(problem.loss_function, SmoothLoss) else "cvxpy", {})
+    outcome = _outcome(solver, problem, _LEVEL_ACCURACY, None, None)
+    if outcome.certificate.obstacle:  # nothing could be proven, so the certificate's own dual point is 0
+        return problem.dual_at(problem.design.fitted(outcome.point))
+    return outcome.certificate.dual
+
+
+def _outcome(
+    solver: Solver, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None
+) -> Outcome:
+    require_minimiser(problem)
+    outcome = solver(problem, tol, max_iter, start)
+    if (
+        outcome.certificate.relative_gap > tol
+        and not (outcome.exhausted and max_iter)
+        and getattr(solver, "polish", True)
+    ):
+        outcome = refit_free_weights(problem, outcome, tol)
+        if outcome.certificate.relative_gap > tol:
+            outcome = _without_negligible_penalties(solver, problem, tol, outcome)
+    return outcome
+
+
+def _without_negligible_penalties(
+    solver: Solver, problem: SumOfTerms, tol: float, outcome: Outcome
+) -> Outcome:
+    """A strength below rounding level defeats every solver. The answer without it may be good enough."""
+    largest = problem.rows.column_norms * np.linalg.norm(problem.dual_at(np.zeros(problem.n_rows)))
+    negligible = {
+        name: 0.0
+        for name, term in problem.terms.items()
+        if 0 < term.strength < _NEGLIGIBLE * term.unscaled(largest[term.columns, None]).max()
+    }
+    if negligible:
+        rounded = problem.replace(strengths=negligible)
+        with suppress(SeparableError):
+            other = _outcome(solver, rounded, tol / 2, None, None)
+            certificate = certify_point(problem, other.point, other.certificate.dual, tol)
+            if certificate.gap < outcome.certificate.gap:
+                stages = (*outcome.stages, "negligible penalties dropped", *other.stages)
+                return other._replace(certificate=certificate, stages=stages)
+    return outcome

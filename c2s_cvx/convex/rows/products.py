@@ -1,0 +1,85 @@
+"""The products with the raw rows, with or without a bound on their rounding error.
+
+One kernel serves both layouts. `values` is X row by row; for a dense X, `starts` and `columns` are None, and
+numba compiles that case apart. Weights and correlations have one row per group.
+"""
+
+from functools import partial
+
+from numba import types
+
+from c2s_cvx._support.compiled import any_layout, lean_kernel
+from c2s_cvx._support.validation import Array, Indices
+
+Layout = Indices | None
+_PARENTS = types.Array(types.intp, 1, "C", readonly=True)
+_TABLE = types.float64[:, ::1]
+
+
+@lean_kernel
+def add_fitted(
+    values: Array,
+    starts: Layout,
+    columns: Layout,
+    group: Indices,
+    weights: Array,
+    weight_sizes: Array | None,
+    fitted: Array,
+    sizes: Array | None,
+) -> None:
+    """Add ⟨x_i, weights[group[i]]⟩ to `fitted`, and ⟨|x_i|, weight_sizes[group[i]]⟩ to `sizes`."""
+    width = weights.shape[1]
+    for i in range(len(group)):
+        first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
+        row, own, total, size = values[first:last], group[i], 0.0, 0.0
+        for k in range(len(row)):
+            j = k if columns is None else columns[first + k]
+            total += row[k] * weights[own, j]
+            if weight_sizes is not None:
+                size += abs(row[k]) * weight_sizes[own, j]
+        fitted[i] += total
+        if sizes is not None:
+            sizes[i] += size
+
+
+@lean_kernel
+def add_correlations(
+    values: Array,
+    starts: Layout,
+    columns: Layout,
+    group: Indices,
+    vector: Array,
+    sums: Array,
+    partial_sums: Array | None,
+) -> None:
+    """Add vector[i]·x_i to sums[group[i]], and the size of each partial sum to `partial_sums`."""
+    width = sums.shape[1]
+    for i in range(len(group)):
+        first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
+        row, own, factor = values[first:last], group[i], vector[i]
+        for k in range(len(row)):
+            j = k if columns is None else columns[first + k]
+            sums[own, j] = total = sums[own, j] + factor * row[k]
+            if partial_sums is not None:
+                partial_sums[own, j] += abs(total)
+
+
+@partial(lean_kernel, signature_or_function=[(any_layout(2), _PARENTS, _TABLE, _TABLE)])
+def add_to_children(W: Array, parents: Indices, weights: Array, weight_sizes: Array) -> None:
+    """Add each column of W to the rows of the finer groups within it, and its size likewise."""
+    for child in range(len(parents)):
+        for j in range(len(W)):
+            weights[child, j] += W[j, parents[child]]
+            weight_sizes[child, j] += abs(W[j, parents[child]])
+
+
+@lean_kernel
+def add_to_parents(
+    sums: Array, partial_sums: Array, parents: Indices, totals: Array, partial_totals: Array
+) -> None:
+    """Add each group's correlations to its parent's, and keep count of the partial sums' sizes."""
+    for child in range(len(parents)):
+        parent = parents[child]
+        for j in range(sums.shape[1]):
+            totals[parent, j] = total = totals[parent, j] + sums[child, j]
+            partial_totals[parent, j] += partial_sums[child, j] + abs(total)
