@@ -8,7 +8,7 @@ import math
 import re
 import struct
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -16,7 +16,7 @@ from scipy import sparse
 from scipy.io import loadmat, matlab, whosmat
 
 from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored
+from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored, Wanted
 
 _NUMERIC_CLASSES = re.compile(r"double|single|u?int\d+")
 _OTHER_CLASSES = ("logical", "char", "cell", "sparse")
@@ -24,15 +24,15 @@ _HEADER_BYTES, _TAG_BYTES = 128, 8
 _OBJECT = "None"  # what SciPy calls every string, table, date and other object of a MATLAB class
 
 
-def read(path: str, names: Collection[str] | None) -> dict[str, Stored]:
-    """The variables among `names`, or all. One that cannot be used is given as the error that says why."""
+def read(path: str, names: Wanted) -> dict[str, Stored]:
+    """The variables among `names`. One that cannot be used is given as the error that says why."""
     variables: dict[str, Stored] = {}
     budget = Budget()
     with open(path, "rb") as stream, warnings.catch_warnings(action="error", category=matlab.MatReadWarning):
         for name, shape, kind, source in _list(stream):
             if not name.isprintable():  # it may have been an optional variable, whose loss would go unseen
                 raise EOFError(f"a variable is named {name!r}")
-            if name.startswith("__") or (names is not None and name not in names):
+            if name.startswith("__") or name not in names:
                 continue
             if name in variables:
                 raise EOFError(f"{name!r} is there twice")

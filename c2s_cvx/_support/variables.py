@@ -1,6 +1,8 @@
 """What the readers of `.npz` and `.mat` files share."""
 
 import math
+import re
+from dataclasses import dataclass
 from typing import Any
 
 from c2s_cvx._support.validation import require_size
@@ -12,6 +14,17 @@ Stored = Any  # an array, a sparse matrix, or the error to raise if someone asks
 
 class Refusal(ValueError):
     """The file is whole, but holds something that is not read."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The variables to read: some by name, and those that match a regular expression."""
+
+    names: frozenset[str] = frozenset()
+    pattern: str = ""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names or bool(name and re.fullmatch(self.pattern, name))
 
 
 class Budget:

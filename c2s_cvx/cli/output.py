@@ -30,7 +30,11 @@ def say_wrapped(message: Any) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_COLUMNS
     for line in printable(message).split("\n"):
         hanging = " " * (len(line) - len(line.lstrip()) + 4)
-        print(textwrap.fill(line, width, subsequent_indent=hanging, break_on_hyphens=False))
+        print(
+            textwrap.fill(
+                line, width, subsequent_indent=hanging, break_on_hyphens=False, break_long_words=False
+            )
+        )
 
 
 @contextmanager
@@ -57,7 +61,7 @@ def end_stdout() -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print a table. Cells wrap on a narrow terminal, and are never cut."""
+    """Print a table. Cells wrap to fit the terminal, or 80 columns in a pipe, and are never cut."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -67,7 +71,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS).print(table)
 
 
 def print_json(document: Any) -> None:

@@ -1,16 +1,20 @@
-"""The problem that `c2s-cvx solve` was asked for, with what to say about it."""
+"""The problem that `c2s-cvx solve` was asked for: from a saved file, a table or a simulation."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from c2s_cvx import datasets, files
 from c2s_cvx._support.validation import float_array
-from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
+from c2s_cvx.cli import options
+from c2s_cvx.cli.setups import HierarchicalSetup, Setup, SplitSetup, TermsSetup
+from c2s_cvx.convex.hierarchical import TERM_NAMES, HierarchicalProblem, Lambdas
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.suggestion import suggest_lambdas
+from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.files import layout
+from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.start import penalty_scale
 from c2s_cvx.tables.standardisation import Standardisation
@@ -18,55 +22,28 @@ from c2s_cvx.tables.standardisation import Standardisation
 if TYPE_CHECKING:
     from c2s_cvx.cli.labelled import Labelled
 
-ARRAY_SUFFIXES = (".npz", ".mat")
+_DEFAULT_TOPICS = 10  # or one per task, if there are fewer
+_DEFAULT_SHARE = 0.01  # of the penalty at which SPLIT's model vanishes
 
 
-@dataclass
-class Setup:
-    """A problem, lines of text about it, and the same facts for JSON."""
+class Changes(NamedTuple):
+    """What the options say about the penalties and the loss. Whatever they leave out is as saved."""
 
-    problem: Any
-    notes: list[str]
-    facts: dict[str, Any] = field(default_factory=dict)
+    lambdas: Lambdas | None
+    strengths: dict[str, float]
+    loss_name: str | None
+    threshold: float | None
 
-    @property
-    def is_split(self) -> bool:
-        return isinstance(self.problem, SplitProblem)
-
-    @property
-    def methods(self) -> list[str]:
-        if not self.is_split:
-            return ["fast", "cvxpy", "apg"]
-        return ["cvxpy"] if self.problem.loss == "hinge" else ["fast", "cvxpy"]
-
-    @property
-    def blocks(self) -> str:
-        return "A, B, H" if self.is_split else "theta, rows of P, users"
-
-    def write(self, path: Path, solution: Any) -> None:
-        """The answer as arrays, or as a table with a row of weights per block and id."""
-        if path.suffix.lower() in ARRAY_SUFFIXES:
-            return files.save_answer(path, solution)
-        import pandas as pd
-
-        from c2s_cvx.tables.writing import write_table
-
-        if self.is_split:
-            ids, weights = pd.DataFrame({"task": range(self.problem.n_tasks)}), solution.Theta.T
-        else:
-            problem = self.problem
-            owners = [
-                ("theta", None, None),
-                *(("P", name, None) for name in problem.attributes),
-                *(("U", *task) for task in problem.tasks),
-            ]
-            ids, weights = (
-                pd.DataFrame(owners, columns=["block", "attribute", "user"], dtype=object),
-                np.vstack([solution.theta, solution.P.T, solution.U.T]),
-            )
-        write_table(
-            path, pd.concat([ids, pd.DataFrame(weights + 0.0, columns=self.facts.get("features"))], axis=1)
-        )
+    def loss(self, saved: Loss | str = "squared") -> Loss:
+        """The loss to use. Naming the saved one keeps its threshold."""
+        loss = as_loss(saved)
+        if self.loss_name not in (None, loss.name):
+            loss = as_loss(self.loss_name)
+        if self.threshold is None:
+            return loss
+        if not isinstance(loss, Huber):
+            raise ValueError(f"--threshold does not apply to the {loss.name} loss")
+        return Huber(self.threshold)
 
 
 def holds_views(path: Path) -> bool:
@@ -74,20 +51,55 @@ def holds_views(path: Path) -> bool:
     return bool(files.read_arrays(path, {"view_sizes"}))
 
 
-def hierarchical(path: Path | None, lambdas: Lambdas | None, loss: str | None) -> Setup:
-    """A saved problem, or the paper's simulation."""
-    if path is None:
-        data = datasets.paper_simulation()
-        problem = data.problem((1, 1, 1)).replace(
-            y=np.sign(data.y) if loss == "logistic" else data.y, loss=loss or "squared"
-        )
-        return _penalised(Setup(problem, ["Data: the simulation of Yang et al. (2018), seed 0"]), lambdas)
-    problem = files.load_problem(path)
-    if not isinstance(problem, HierarchicalProblem):
+def simulated(changes: Changes) -> Setup:
+    """The paper's simulation. A loss that needs labels gets the signs of its targets."""
+    data, loss = datasets.paper_simulation(), changes.loss()
+    problem = data.problem((1, 1, 1)).replace(y=np.sign(data.y) if loss.binary else data.y, loss=loss)
+    return _hierarchical(problem, changes, ["Data: the simulation of Yang et al. (2018), seed 0"], {})
+
+
+def saved(path: Path, changes: Changes) -> Setup:
+    """A saved convex problem."""
+    problem, notes = files.load_problem(path), [f"Data: {path}"]
+    if not isinstance(problem, Problem):
         raise ValueError(f"{path} holds a SPLIT problem; pass --model split")
-    return _penalised(
-        Setup(problem.replace(loss=loss or problem.loss), [f"Data: {path}"]), lambdas or problem.lambdas
+    problem = problem.replace(loss=changes.loss(problem.loss_function))
+    if isinstance(problem, HierarchicalProblem):
+        return _hierarchical(problem, changes._replace(lambdas=changes.lambdas or problem.lambdas), notes, {})
+    options.refuse("to a problem of terms; use --strength TERM=VALUE", lambdas=changes.lambdas)
+    problem = problem.replace(strengths=changes.strengths)
+    sizes = {"rows": problem.n_rows, "n_features": problem.n_features}
+    terms = {name: _term_facts(term) for name, term in problem.terms.items()}
+    notes += [_size_note(sizes, problem), *(_term_note(name, facts) for name, facts in terms.items())]
+    return TermsSetup(problem, notes, {"model": "terms", **_loss_facts(problem), **sizes, "terms": terms})
+
+
+def _loss_facts(problem: Problem) -> dict[str, Any]:
+    return {"loss": problem.loss, **vars(problem.loss_function)}
+
+
+def _size_note(sizes: dict[str, int], problem: Problem) -> str:
+    counts = [f"{size:,} {name.removeprefix('n_')}" for name, size in sizes.items()]
+    parameters = "".join(f" ({name} {value:g})" for name, value in vars(problem.loss_function).items())
+    return (
+        f"Problem: {', '.join(counts + ['sparse'] * problem.rows.is_sparse)}, {problem.loss} loss{parameters}"
     )
+
+
+def _term_facts(term: BoundTerm) -> dict[str, Any]:
+    return {
+        "shape": term.shape,
+        "penalty": term.penalty and type(term.penalty).__name__,
+        "strength": term.strength,
+        "ridge": term.ridge,
+        "nonnegative": term.nonnegative,
+    }
+
+
+def _term_note(name: str, facts: dict[str, Any]) -> str:
+    traits = [f"{facts['penalty']} of strength {facts['strength']:.10g}"] if facts["penalty"] else []
+    traits += ["a ridge"] * bool(np.any(facts["ridge"])) + ["nonnegative"] * facts["nonnegative"]
+    return "Term {}: {:,} x {:,} weights, {}".format(name, *facts["shape"], ", ".join(traits) or "free")
 
 
 def from_table(
@@ -95,8 +107,7 @@ def from_table(
     attribute: str | None,
     user: str | None,
     intercept: bool,
-    lambdas: Lambdas | None,
-    loss: str | None,
+    changes: Changes,
 ) -> Setup:
     """A table's columns as they are, unscaled, with indicators for text."""
     from c2s_cvx._support.labels import two_classes
@@ -129,7 +140,7 @@ def from_table(
         if intercept
         else f"Intercept: not added{f', as {constant[0]} is constant' if constant else ''}"
     )
-    if loss == "logistic":
+    if (loss := changes.loss()).binary:
         classes, y = two_classes(f"column {table.target.name!r}", table.classes())
         notes.append(f"Labels: {classes[0]} is -1 and {classes[1]} is +1")
     else:
@@ -138,81 +149,71 @@ def from_table(
         np.array(names, dtype=object)[codes]
         for names, codes in (as_ids(table.frame[name]) for name in (attribute, user))
     )
-    problem = HierarchicalProblem(
-        X, y, attributes, users, (1, 1, 1), sample_weight=table.weights, loss=loss or "squared"
-    )
+    problem = HierarchicalProblem(X, y, attributes, users, (1, 1, 1), sample_weight=table.weights, loss=loss)
     facts = {"features": labels + ["(intercept)"] * intercept, "intercept": intercept, "left_out": skipped}
-    return _penalised(Setup(problem, notes, facts), lambdas)
+    return _hierarchical(problem, changes, notes, facts)
 
 
-def _penalised(setup: Setup, lambdas: Lambdas | None) -> Setup:
-    # Rounded, so that passing the printed values back gives the same problem.
-    chosen = lambdas or [float(f"{value:.4g}") for value in suggest_lambdas(setup.problem)]
-    setup.problem = problem = setup.problem.replace(lambdas=chosen)
+def _hierarchical(
+    problem: HierarchicalProblem, changes: Changes, notes: list[str], facts: dict[str, Any]
+) -> Setup:
+    lambdas: Any = changes.lambdas
+    if suggested := lambdas is None and not changes.strengths.keys() >= set(TERM_NAMES):
+        # Rounded, so that passing the printed values back gives the same problem.
+        lambdas = [float(f"{value:.4g}") for value in suggest_lambdas(problem)]
+    problem = problem.replace(lambdas=lambdas or problem.lambdas, strengths=changes.strengths)
     sizes = {
         "rows": problem.n_rows,
         "n_features": problem.n_features,
         "attributes": problem.n_attributes,
         "tasks": problem.n_tasks,
     }
-    counts = (f"{size:,} {name.removeprefix('n_')}" for name, size in sizes.items())
-    setup.notes.append(f"Problem: {', '.join(counts)}, {problem.loss} loss")
-    setup.notes.append(
-        f"Lambdas: {' '.join(f'{value:.10g}' for value in chosen)}"
-        + ("" if lambdas else " (chosen to keep the blocks in play)")
-    )
-    setup.facts = {"model": "hierarchical", "loss": problem.loss, "lambdas": chosen, **sizes, **setup.facts}
-    return setup
+    listed = " ".join(f"{value:.10g}" for value in problem.lambdas)
+    notes += [
+        _size_note(sizes, problem),
+        f"Lambdas: {listed}" + " (chosen to keep the blocks in play)" * suggested,
+    ]
+    facts = {"model": "hierarchical", **_loss_facts(problem), "lambdas": problem.lambdas, **sizes, **facts}
+    return HierarchicalSetup(problem, notes, facts)
 
 
-def split(
-    path: Path | None,
-    penalties: Lambdas | None,
-    loss: str | None,
-    topics: int | None,
-    p: int | None,
-    q: int | None,
-    standardize: bool,
-) -> Setup:
-    """A saved SPLIT problem, a multi-view data set (X, Y, view_sizes), or the planted data."""
-    given: dict[str, Any] = {
-        name: value for name, value in (("loss", loss), ("n_topics", topics), ("p", p), ("q", q)) if value
-    }
+def split(path: Path | None, changes: Changes, settings: dict[str, Any], standardize: bool) -> Setup:
+    """A saved SPLIT problem, a multi-view data set (X, Y, view_sizes), or the planted data.
+
+    `settings` has `n_topics`, `p` and `q`, each None unless it was given.
+    """
+    options.refuse("to SPLIT", threshold=changes.threshold)
+    given = {name: value for name, value in {**settings, "loss": changes.loss_name}.items() if value}
     if path is None:
-        data, notes = (
-            datasets.planted_split(),
-            ["Data: planted topics, like the supplement's case study, seed 0"],
-        )
-        base = data.problem(**given)
+        problem = datasets.planted_split().problem(**given)
+        source = "planted topics, like the supplement's case study, seed 0"
     elif files.read_arrays(path, {"lambda1"}):
-        base, notes = files.load_problem(path), [f"Data: {path}"]
-        if not isinstance(base, SplitProblem):
+        problem, source = files.load_problem(path), str(path)
+        if not isinstance(problem, SplitProblem):
             raise ValueError(f"{path} holds a subproblem; `c2s-cvx check` takes those")
     else:
-        with layout.reading(path, ("X", "Y", "view_sizes")) as variables:
-            X, Y, view_sizes = variables.require("a multi-view data set", "X", "Y", "view_sizes")
-            X, notes = float_array("X", X, 2), [f"Data: {path}{', columns standardised' * standardize}"]
-            Y = layout.oriented(Y, (len(X), 1))
-            if standardize:
-                X = Standardisation.learn(X).apply(X)
-            base = SplitProblem(X, Y, view_sizes, n_topics=min(Y.shape[-1], 10), p=p or 1, q=q or 2)
-        # Well below the penalty at which the model vanishes, and rounded so that it prints in full.
-        each = base.with_combined_penalty(0.01 * penalty_scale(base) or 1.0).eta
-        base = base.with_penalties(*[float(f"{each:.3g}")] * 3)
-    kept = {name: getattr(base, name) for name in ("n_topics", "lambda1", "lambda2", "eta", "p", "q", "loss")}
-    shared, ys = base.rows.shared, base.ys
-    problem = SplitProblem(
-        base.Xs[0] if shared else base.Xs,
-        np.column_stack(ys) if shared else ys,
-        base.view_sizes,
-        **kept | given,
-    )
-    if penalties:
-        problem = problem.with_penalties(*penalties)
+        problem = _multi_view(path, given.get("p", 1), given.get("q", 2), standardize)
+        source = f"{path}{', columns standardised' * standardize}"
+    problem = problem.replace(**given)
+    if changes.lambdas:
+        problem = problem.with_penalties(*changes.lambdas)
+    problem = problem.replace(strengths=changes.strengths)
+    reported = ("view_sizes", "n_topics", "lambda1", "lambda2", "eta", "p", "q", "loss")
     facts = {
         "model": "split",
         "tasks": problem.n_tasks,
-        "view_sizes": problem.view_sizes,
-        **{name: getattr(problem, name) for name in kept},
+        **{name: getattr(problem, name) for name in reported},
     }
-    return Setup(problem, [*notes, f"Problem: {problem}"], facts)
+    return SplitSetup(problem, [f"Data: {source}", f"Problem: {problem}"], facts)
+
+
+def _multi_view(path: Path, p: int, q: int, standardize: bool) -> SplitProblem:
+    with layout.reading(path, ("X", "Y", "view_sizes")) as variables:
+        variables.require("a multi-view data set", "X", "Y", "view_sizes")
+        X = float_array("X", variables["X"], 2)
+        Y = layout.oriented(variables["Y"], (len(X), 1))
+        if standardize:
+            X = Standardisation.learn(X).apply(X)
+        problem = SplitProblem(X, Y, variables["view_sizes"], min(Y.shape[-1], _DEFAULT_TOPICS), p=p, q=q)
+    each = problem.with_combined_penalty(_DEFAULT_SHARE * penalty_scale(problem) or 1.0).eta
+    return problem.with_penalties(*[float(f"{each:.3g}")] * 3)  # rounded, so that it prints in full

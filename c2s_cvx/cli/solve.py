@@ -1,19 +1,31 @@
 """`c2s-cvx solve`: one problem, by one method or by all."""
 
 import time
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from c2s_cvx.cli import options
-from c2s_cvx.cli.output import JsonOption, print_json, print_table, say
+from c2s_cvx.cli.output import JsonOption, print_json, print_table, say, say_wrapped
+
+if TYPE_CHECKING:
+    from c2s_cvx.cli.setups import Setup
 
 
 class Model(StrEnum):
     HIERARCHICAL = "hierarchical"
     SPLIT = "split"
+
+
+class LossName(StrEnum):
+    SQUARED = "squared"
+    LOGISTIC = "logistic"
+    HUBER = "huber"
+    POISSON = "poisson"
+    HINGE = "hinge"
 
 
 class Method(StrEnum):
@@ -35,15 +47,21 @@ def command(
     weight: options.Weight = None,
     intercept: options.Intercept = True,
     lambdas: options.Lambdas = None,
-    loss: Annotated[
-        options.LossName | None, typer.Option(help="Squared unless named; hinge is for SPLIT.")
+    strengths: Annotated[
+        list[str] | None,
+        typer.Option("--strength", metavar="TERM=VALUE", help="One term's penalty. It may be repeated."),
     ] = None,
-    model: Annotated[Model | None, typer.Option(help="Hierarchical, unless the file holds views.")] = None,
+    loss: Annotated[LossName | None, typer.Option(help="The file's own, or else squared.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="The Huber loss's; the file's own, or 1.")] = None,
+    model: Annotated[Model | None, typer.Option(help="By default, whichever the file holds.")] = None,
     topics: Annotated[int | None, typer.Option(min=1, help="SPLIT's number of topics.")] = None,
     p: Annotated[int | None, typer.Option("--p", min=1, max=2, help="SPLIT's exponent of A.")] = None,
     q: Annotated[int | None, typer.Option("--q", min=1, max=2, help="SPLIT's exponent of B.")] = None,
     standardize: Annotated[bool, typer.Option(help="Standardise the columns of a SPLIT data set.")] = True,
-    method: Annotated[Method, typer.Option(case_sensitive=False)] = Method.FAST,
+    method: Annotated[
+        Method | None,
+        typer.Option(case_sensitive=False, help="By default fast, or cvxpy for the hinge loss."),
+    ] = None,
     solver: Annotated[
         str | None, typer.Option(help="The conic solver of the cvxpy method, such as ECOS.")
     ] = None,
@@ -59,38 +77,38 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Solve a problem and certify the answer. For SPLIT, --lambdas are lambda1, lambda2 and eta."""
-    from c2s_cvx.cli import problems
+    from c2s_cvx.cli import problems, setups
 
     options.require_writable(out, file)
-    if out is not None and out.suffix.lower() not in problems.ARRAY_SUFFIXES:
+    if out is not None and out.suffix.lower() not in setups.ARRAY_SUFFIXES:
         from c2s_cvx.tables.writing import require_table_path
 
         require_table_path(out)
-    if method not in (Method.CVXPY, Method.ALL):
-        options.refuse("without --method cvxpy or --method all", solver=solver)
-    loss_name = loss and loss.value
-    is_table = file is not None and file.suffix.lower() not in problems.ARRAY_SUFFIXES
+    changes = problems.Changes(lambdas, dict(map(_strength, strengths or ())), loss and loss.value, threshold)
+    is_table = file is not None and file.suffix.lower() not in setups.ARRAY_SUFFIXES
     if not is_table:
         columns = {"target": target, "attribute": attribute, "user": user, "features": features}
         options.refuse("without a table", **columns, categorical=categorical, weight=weight)
     if model == Model.SPLIT or (model is None and file and not is_table and problems.holds_views(file)):
-        setup = problems.split(file, lambdas, loss_name, topics, p, q, standardize)
+        setup = problems.split(file, changes, {"n_topics": topics, "p": p, "q": q}, standardize)
     else:
-        options.refuse("to the hierarchical model", topics=topics, p=p, q=q)
+        options.refuse("without --model split", topics=topics, p=p, q=q)
         if file is not None and is_table:
             from c2s_cvx.cli.labelled import read_labelled
             from c2s_cvx.tables.reading import Dialect
 
             dialect = Dialect(separator, decimal, encoding, skip_rows)
             table = read_labelled(file, dialect, target, weight, [attribute, user], features, categorical)
-            setup = problems.from_table(table, attribute, user, intercept, lambdas, loss_name)
+            setup = problems.from_table(table, attribute, user, intercept, changes)
         else:
-            setup = problems.hierarchical(file, lambdas, loss_name)
+            setup = problems.saved(file, changes) if file else problems.simulated(changes)
 
-    methods = setup.methods if method == Method.ALL else [method.value]
+    methods = setup.methods if method == Method.ALL else [method.value] if method else setup.methods[:1]
+    if "cvxpy" not in methods:
+        options.refuse("without --method cvxpy or --method all", solver=solver)
     for note in () if as_json else setup.notes:
-        say(note)
-    solutions, rows = _run(setup.problem, methods, solver, tol, max_iter)
+        say_wrapped(note)
+    solutions, rows = _run(setup, methods, solver, tol, max_iter)
     if out is not None:
         setup.write(out, min(solutions, key=lambda solution: solution.objective))
     if as_json:
@@ -98,24 +116,29 @@ def command(
     else:
         say("")
         print_table(
-            ("method", "status", "objective", "relative gap", "seconds", f"non-zeros ({setup.blocks})"),
+            ("method", "status", "objective", "relative gap", "seconds", "non-zeros"),
             map(_cells, rows),
         )
+        say_wrapped(f"\nNon-zeros: {setup.counted}")
     if any(solution.status not in ("optimal", "stationary", "zero") for solution in solutions):
         raise typer.Exit(1)
 
 
-def _run(
-    problem: Any, methods: list[str], solver: str | None, tol: float, max_iter: int | None
-) -> tuple[list[Any], list[dict[str, Any]]]:
-    import numpy as np
+def _strength(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    with suppress(ValueError):
+        if name:
+            return name, float(value)
+    raise ValueError(f"--strength takes TERM=VALUE, as in common=2.5, not {text!r}")
 
+
+def _run(
+    setup: "Setup", methods: list[str], solver: str | None, tol: float, max_iter: int | None
+) -> tuple[list[Any], list[dict[str, Any]]]:
     from c2s_cvx._support.validation import TooLargeError
     from c2s_cvx.api import solve
 
-    if (
-        "cvxpy" in methods
-    ):  # a wrong name should not wait for the other methods, nor the import count as solving
+    if "cvxpy" in methods:  # before the other methods run, and so that the import is not timed
         from c2s_cvx._support.conic import solver_name
 
         solver_name(solver)
@@ -124,7 +147,11 @@ def _run(
         began = time.perf_counter()
         try:
             solution = solve(
-                problem, name, tol=tol, max_iter=max_iter, **({"solver": solver} if name == "cvxpy" else {})
+                setup.problem,
+                name,
+                tol=tol,
+                max_iter=max_iter,
+                **({"solver": solver} if name == "cvxpy" else {}),
             )
         except TooLargeError as error:
             if name == methods[0]:
@@ -132,9 +159,6 @@ def _run(
             say(f"skipped {name}: {error}", error=True)
             continue
         seconds = time.perf_counter() - began
-        nonzeros = getattr(solution, "nonzeros", None) or [
-            np.count_nonzero(block) for block in (solution.A, solution.B, solution.H)
-        ]
         solutions.append(solution)
         rows.append(
             {
@@ -144,7 +168,7 @@ def _run(
                 "relative_gap": solution.relative_gap,
                 "seconds": seconds,
                 "iterations": solution.iterations,
-                "nonzeros": nonzeros,
+                "nonzeros": setup.nonzeros(solution),
             }
         )
     return solutions, rows

@@ -1,62 +1,155 @@
 """Answers as files. docs/file-formats.md gives the layout."""
 
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.hierarchical import TERM_NAMES, HierarchicalProblem
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files import layout
-from c2s_cvx.files.arrays import FilePath
-from c2s_cvx.files.problems import Problem, require_problem
+from c2s_cvx.files.arrays import VARIABLE_NAME, FilePath, Variables
+from c2s_cvx.files.problems import AnyProblem, require_problem
+from c2s_cvx.files.terms import term_names
 from c2s_cvx.split.problem import SplitProblem
 
-_HIERARCHICAL, _SPLIT, _BLOCK = _KINDS = ("theta", "P", "U"), ("A", "B", "H"), ("x",)
+Shapes = dict[str, tuple[int, ...]]
+
+_FACTORS, _SINGLE = ("A", "B", "H"), ("x",)
+_FIXED_LAYOUTS = (TERM_NAMES, _FACTORS, _SINGLE)
+_NUMBERED = r"term[1-9]\d*"
+_RESERVED = rf"terms|format_version|{_NUMBERED}"
 
 
-def answer_shapes(problem: Problem) -> dict[str, tuple[int, ...]]:
+def answer_shapes(problem: AnyProblem) -> Shapes:
     """The name and shape of each part of an answer to this problem."""
     require_problem(problem)
     if isinstance(problem, HierarchicalProblem):
-        d = problem.n_features
-        return {"theta": (d,), "P": (d, problem.n_attributes), "U": (d, problem.n_tasks)}
+        return {name: block.shape for name, block in zip(TERM_NAMES, problem.zeros(), strict=True)}
+    if isinstance(problem, Problem):
+        return {name: term.shape for name, term in problem.terms.items()}
     if isinstance(problem, SplitProblem):
-        return {name: problem.shape_of(name) for name in _SPLIT}
-    return {"x": problem.shape}
+        return {name: problem.shape_of(name) for name in _FACTORS}
+    return dict.fromkeys(_SINGLE, problem.shape)
 
 
 def save_answer(path: FilePath, answer: Any) -> None:
-    """Write a solution, (θ, P, U), (A, B, H) or one block's array as `.npz` or `.mat`."""
-    layout.write(path, _answer_variables(answer))
+    """Write an answer as `.npz` or `.mat`. An existing file is replaced only once the new one is whole.
+
+    Parameters
+    ----------
+    path : str or path
+        Its suffix picks the format.
+    answer : solution, mapping, triple or array
+        A mapping takes term names to weights. A triple is (θ, P, U) or (A, B, H). An array answers a problem
+        of one term, or a subproblem of SPLIT.
+
+    Examples
+    --------
+    >>> save_answer("answer.mat", {"common": [1.0, 2.0], "own": [[0.0, 0.5], [0.0, 0.0]]})
+    """
+    layout.write(path, answer_variables(answer))
 
 
-def _answer_variables(answer: Any) -> dict[str, Any]:
-    for names in _KINDS:
+def answer_variables(answer: Any) -> dict[str, Any]:
+    """The variables of an answer's file."""
+    for names in _FIXED_LAYOUTS:
         if all(hasattr(answer, name) for name in names):
             return {name: getattr(answer, name) for name in names}
+    if isinstance(point := getattr(answer, "coefficients", answer), Mapping):
+        parts = {_variable(name, number): part for number, (name, part) in enumerate(point.items(), 1)}
+        return {"terms": list(point), **parts}
     if isinstance(answer, np.ndarray):
-        return {"x": answer}
+        return dict.fromkeys(_SINGLE, answer)
     if not isinstance(answer, tuple | list) or len(answer) != 3:
         raise ValueError(
-            f"answer must be a solution, (theta, P, U), (A, B, H) or an array, not {type(answer).__name__}"
+            "answer must be a solution, a dictionary of weights, (theta, P, U), (A, B, H) or an array, "
+            f"not {type(answer).__name__}"
         )
     first, second, third = map(np.asarray, answer)
     # A, B and H are matrices that share the side n_topics; θ is a vector.
     split = first.ndim == second.ndim == third.ndim == 2 and first.shape[1] == second.shape[1] == len(third)
-    return dict(zip(_SPLIT if split else _HIERARCHICAL, (first, second, third), strict=True))
+    return dict(zip(_FACTORS if split else TERM_NAMES, (first, second, third), strict=True))
 
 
-def load_answer(path: FilePath, problem: Problem | None = None) -> Any:
-    """Read (θ, P, U), (A, B, H) or one block's array. Values are left for `check` to judge.
+def _variable(name: str, number: int) -> str:
+    """A term's own name, unless it cannot be a variable's."""
+    if not isinstance(name, str):
+        raise ValueError(f"a term's name must be text, not {name!r}")
+    return name if VARIABLE_NAME.fullmatch(name) and not re.fullmatch(_RESERVED, name) else f"term{number}"
 
-    θ may be a row or a column. Given the `problem`, so may every other part that is a vector.
+
+def load_answer(path: FilePath, problem: AnyProblem | None = None) -> Any:
+    """Read an answer from an `.npz` or `.mat` file. Its values are left for `check` to judge.
+
+    Parameters
+    ----------
+    path : str or path
+    problem : Problem, SplitProblem or one of its subproblems, optional
+        It says which variables to read, and lets a part that is a vector be saved as a row or a column.
+
+    Returns
+    -------
+    dict, tuple or array
+        Weights by term name; (θ, P, U) or (A, B, H); or the array that answers a subproblem.
+
+    Examples
+    --------
+    >>> save_answer("answer.npz", {"common": [1.0, 2.0]})
+    >>> load_answer("answer.npz")
+    {'common': array([1., 2.])}
     """
-    shapes = {} if problem is None else answer_shapes(problem)
-    with layout.reading(path, shapes or sum(_KINDS, ())) as variables:
-        names = tuple(shapes) or max(_KINDS, key=lambda names: len(variables.keys() & names))
-        parts = variables.require("an answer", *names)
-    if names == _HIERARCHICAL:
-        shapes.setdefault("theta", (parts[0].size,))
-    parts = [
-        layout.oriented(part, shapes.get(name, part.shape)) for name, part in zip(names, parts, strict=True)
-    ]
-    return parts[0] if names == _BLOCK else tuple(parts)
+    if problem is None:
+        parts, by_name = _read_unaided(path)
+    else:
+        parts = read_parts(path, answer_shapes(problem))
+        by_name = isinstance(problem, Problem) and not isinstance(problem, HierarchicalProblem)
+    if by_name:
+        return parts
+    return parts["x"] if len(parts) == 1 else tuple(parts.values())
+
+
+def read_parts(path: FilePath, shapes: Shapes) -> dict[str, np.ndarray]:
+    """The parts of an answer with these names, each vector turned to fit its shape."""
+    with layout.reading(path, {"terms", *_SINGLE, *shapes}, _NUMBERED) as variables:
+        parts = _find(variables, shapes)
+    return {name: layout.oriented(part, shapes[name]) for name, part in parts.items()}
+
+
+def _read_unaided(path: FilePath) -> tuple[dict[str, np.ndarray], bool]:
+    """An answer's parts, and whether the file lists them as terms."""
+    with layout.reading(path, {"terms", *sum(_FIXED_LAYOUTS, ())}) as variables:
+        names: Collection[str] = max(_FIXED_LAYOUTS, key=lambda names: len(variables.keys() & names))
+        listed = _listed_terms(variables)
+        if not listed or (variables.keys() >= set(names) and not set(listed) & set(names)):
+            parts = _find(variables, names)
+            if names == TERM_NAMES:
+                parts["theta"] = layout.oriented(parts["theta"], (parts["theta"].size,))
+            return parts, False
+    with layout.reading(path, {"terms", *listed}, _NUMBERED) as variables:
+        return _find(variables, listed), True
+
+
+def _listed_terms(variables: Variables) -> list[str]:
+    """The names in `terms`, unless there is none, or it is something else in a saved workspace."""
+    with suppress(KeyError, ValueError):
+        return term_names(variables)
+    return []
+
+
+def _find(variables: Variables, names: Collection[str]) -> dict[str, np.ndarray]:
+    """Each part, under its number or else its name. The file's own list of terms decides the numbers."""
+    listed = _listed_terms(variables)
+    if listed and set(listed) != set(names) and any(re.fullmatch(_NUMBERED, name) for name in variables):
+        raise ValueError(f"it answers the terms {', '.join(listed)}, not {', '.join(names)}")
+    order = listed if set(listed) == set(names) else names
+    places = {
+        name: f"term{number}" if f"term{number}" in variables else _variable(name, number)
+        for number, name in enumerate(order, 1)
+    }
+    if len(names) == 1 and not variables.keys() & places.values() and "x" in variables:
+        places = dict.fromkeys(names, "x")
+    variables.require("an answer", *places.values())
+    return {name: variables[places[name]] for name in names}

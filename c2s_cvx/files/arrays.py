@@ -15,10 +15,12 @@ from numpy.lib import format as npy
 from c2s_cvx._support import child
 from c2s_cvx._support.atomic import replacing
 from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored
+from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored, Wanted
 
 FilePath = str | os.PathLike[str]
 
+VARIABLE_NAME = re.compile(r"[A-Za-z]\w{0,62}", re.ASCII)  # as MATLAB has it
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")  # of a CSR matrix X in .npz: X.data, and so on
 _MAX_MAT_BYTES = 2**31  # per variable, in the version that MATLAB calls -v7
 _ADVICE = {
     ".npz": "Copy it again, or write it again with numpy.savez",
@@ -54,13 +56,17 @@ class Variables(Mapping[str, np.ndarray]):
             raise value
         return value
 
-    def require(self, what: str, *names: str) -> list[np.ndarray]:
-        """These variables, or an error that lists what `what` needs."""
+    def has(self, name: str) -> bool:
+        """Whether an optional variable is given. MATLAB's [] means that it is not."""
+        return name in self and 0 not in self.as_stored(name).shape
+
+    def require(self, what: str, *names: str) -> list[Any]:
+        """These variables as stored, or an error that lists what `what` needs."""
         if missing := [name for name in names if name not in self]:
             raise ValueError(
                 f"no variable named {' or '.join(missing)}. Save {what} with the variables {', '.join(names)}"
             )
-        return [self[name] for name in names]
+        return [self.as_stored(name) for name in names]
 
     def scalar(self, name: str) -> Any:
         """One number or word. MATLAB has only floats, so a whole number comes back as an int."""
@@ -103,12 +109,13 @@ def read_arrays(path: FilePath, names: Collection[str] | None = None) -> dict[st
 
 
 @contextmanager
-def opened(path: FilePath, names: Collection[str] | None) -> Iterator[Variables]:
-    """Those of `names` that the file has, or all. Errors inside the block gain the file's name."""
+def opened(path: FilePath, names: Collection[str] | None, pattern: str = "") -> Iterator[Variables]:
+    """The variables that are among `names` or match `pattern`, or all. Errors gain the file's name."""
+    wanted = Wanted(pattern=".*") if names is None else Wanted(frozenset(names), pattern)
     suffix = suffix_of(path)
     with open(path, "rb") as stream:
         try:
-            stored = _read_npz(stream, names) if suffix == ".npz" else _read_mat(path, names)
+            stored = _read_npz(stream, wanted) if suffix == ".npz" else _read_mat(path, wanted)
         except Refusal as error:
             raise ValueError(f"{path}: {error}") from None
         except Exception as error:  # the readers raise a dozen kinds on damaged bytes, or crash
@@ -123,34 +130,81 @@ def opened(path: FilePath, names: Collection[str] | None) -> Iterator[Variables]
         raise
 
 
+def is_sparse(value: Any) -> bool:
+    """Whether this is one of SciPy's sparse matrices. Asking SciPy would import it."""
+    return hasattr(value, "tocsr")
+
+
 def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
-    """Write numbers and text. An existing file is replaced only once the new one is whole."""
-    suffix, plain = suffix_of(path), {name: np.asarray(values) for name, values in arrays.items()}
+    """Write named arrays as `.npz` or `.mat`. An existing file is replaced only once the new one is whole.
+
+    Parameters
+    ----------
+    path : str or path
+        Its suffix picks the format.
+    arrays : mapping
+        From names that MATLAB allows to numbers, text or sparse matrices.
+
+    Examples
+    --------
+    >>> write_arrays("arrays.mat", {"x": [1.0, 2.0], "label": "trial"})
+    """
+    suffix = suffix_of(path)
+    plain: dict[str, Any] = {
+        name: each.tocsr() if is_sparse(each) else np.asarray(each) for name, each in arrays.items()
+    }
     for name, array in plain.items():
-        if not re.fullmatch(r"[A-Za-z]\w{0,62}", name, re.ASCII):
+        if not VARIABLE_NAME.fullmatch(name):
             raise ValueError(f"{name!r} cannot name a variable: use a letter, then letters, digits or _")
         if array.dtype.kind not in "biufU":
             raise ValueError(f"{name} must hold real numbers or text, not {array.dtype}")
-        if suffix == ".mat" and array.nbytes >= _MAX_MAT_BYTES:
-            raise TooLargeError(f"{name} has {array.nbytes / 1e9:.1f} GB, too much for .mat; use .npz")
+        size = array.data.nbytes + 4 * (array.nnz + array.shape[1]) if is_sparse(array) else array.nbytes
+        if suffix == ".mat" and size >= _MAX_MAT_BYTES:
+            raise TooLargeError(f"{name} has {size / 1e9:.1f} GB, too much for .mat; use .npz")
     with replacing(path) as stream:
         (_write_npz if suffix == ".npz" else _write_mat)(stream, plain)
 
 
-def _read_npz(stream: BinaryIO, names: Collection[str] | None) -> dict[str, Stored]:
+def _read_npz(stream: BinaryIO, names: Wanted) -> dict[str, Stored]:
     stored: dict[str, Stored] = {}
     budget, most_bytes = Budget(), MAX_COMPRESSION * os.fstat(stream.fileno()).st_size
     with zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
-            if name == member.filename or (names is not None and name not in names):
+            if name == member.filename or (name not in names and _sparse_owner(name) not in names):
                 continue
             with archive.open(member) as entry:
                 try:
                     stored[name] = _read_npy(name, entry, min(member.file_size, most_bytes), budget)
                 except (Refusal, TooLargeError) as error:
                     stored[name] = error
+    for name in set(map(_sparse_owner, stored)) - {"", *stored}:
+        if all(f"{name}.{part}" in stored for part in _SPARSE_PARTS):
+            stored[name] = _sparse_matrix(name, *(stored.pop(f"{name}.{part}") for part in _SPARSE_PARTS))
     return stored
+
+
+def _sparse_owner(name: str) -> str:
+    """The matrix that this array of an .npz file is a part of, or ""."""
+    owner, _, part = name.rpartition(".")
+    return owner if part in _SPARSE_PARTS else ""
+
+
+def _sparse_matrix(name: str, *parts: Stored) -> Stored:
+    from scipy.sparse import csr_array
+
+    data, indices, indptr, shape = parts
+    for part in parts:
+        if isinstance(part, Exception):
+            return part
+    try:
+        if any(part.dtype.kind not in "iu" for part in (indices, indptr, shape)) or shape.shape != (2,):
+            raise ValueError("its indices, indptr and the two sides of its shape must be integers")
+        matrix = csr_array((data, indices, indptr), shape=tuple(shape.tolist()))
+        matrix.check_format()  # nothing checks an index later, when it is used
+    except (ValueError, TypeError) as error:
+        return Refusal(f"{name!r} is not a valid CSR matrix: {error}")
+    return matrix
 
 
 def _read_npy(name: str, entry: Any, most_bytes: int, budget: Budget) -> np.ndarray:
@@ -168,17 +222,23 @@ def _read_npy(name: str, entry: Any, most_bytes: int, budget: Budget) -> np.ndar
     return npy.read_array(entry, allow_pickle=False)
 
 
-def _read_mat(path: FilePath, names: Collection[str] | None) -> dict[str, Stored]:
+def _read_mat(path: FilePath, names: Wanted) -> dict[str, Stored]:
     from c2s_cvx._support import matlab  # imports scipy.io
 
-    return child.call(matlab.read, os.path.abspath(path), None if names is None else set(names))
+    return child.call(matlab.read, os.path.abspath(path), names)
 
 
 def _write_npz(stream: BinaryIO, arrays: dict[str, np.ndarray]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:  # `np.savez` reserves some names for its own arguments
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                npy.write_array(entry, array, allow_pickle=False)
+            parts = (
+                {f".{part}": getattr(array, part) for part in _SPARSE_PARTS}
+                if is_sparse(array)
+                else {"": array}
+            )
+            for ending, part in parts.items():
+                with archive.open(f"{name}{ending}.npy", "w", force_zip64=True) as entry:
+                    npy.write_array(entry, np.asarray(part), allow_pickle=False)
 
 
 def _write_mat(stream: BinaryIO, arrays: dict[str, np.ndarray]) -> None:

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.files.arrays import FilePath, Variables, opened, write_arrays
+from c2s_cvx.files.arrays import FilePath, Variables, is_sparse, opened, write_arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest that can be read
 
 
 @contextmanager
-def reading(path: FilePath, names: Collection[str]) -> Iterator[Variables]:
-    """Those of `names` that the file has. Errors inside the block gain the file's name."""
-    with opened(path, {"format_version", *names}) as variables:
-        version = variables.scalar("format_version") if "format_version" in variables else FORMAT_VERSION
+def reading(path: FilePath, names: Collection[str], pattern: str = "") -> Iterator[Variables]:
+    """The file's variables that are among `names` or match `pattern`. Errors gain the file's name."""
+    with opened(path, {"format_version", *names}, pattern) as variables:
+        version = variables.scalar("format_version") if "format_version" in variables else 1
         if not isinstance(version, int) or version < 1:
             raise ValueError(f"format_version must be a whole number of at least 1, not {version!r}")
         if version > FORMAT_VERSION:
@@ -29,7 +29,14 @@ def reading(path: FilePath, names: Collection[str]) -> Iterator[Variables]:
 def write(path: FilePath, variables: Mapping[str, Any]) -> None:
     """Write the variables that are not None, with the version."""
     present = {name: value for name, value in variables.items() if value is not None}
-    write_arrays(path, {"format_version": float(FORMAT_VERSION), **present})
+    write_arrays(path, {"format_version": float(_version_needed(present)), **present})
+
+
+def _version_needed(variables: Mapping[str, Any]) -> int:
+    """The oldest format that has these variables, so that older releases read all that they can."""
+    weighted_views = variables.keys() >= {"view_sizes", "sample_weight"}
+    is_new = weighted_views or variables.keys() & {"terms", "loss_threshold"} or is_sparse(variables.get("X"))
+    return 2 if is_new else 1
 
 
 def oriented(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
