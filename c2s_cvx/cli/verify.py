@@ -22,11 +22,11 @@ def command(
     ] = 20,
     seed: Annotated[int, typer.Option(help="The same seed draws the same examples.")] = 0,
     loss: Annotated[
-        str | None, typer.Option(help="Only the claims about this loss: squared, logistic or hinge.")
+        str | None, typer.Option(help="Only the claims about this loss, such as logistic.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Test what both papers claim. Exits 0 if every claim behaves as catalogued.
+    """Test what the papers and the package claim. Exits 0 if every claim behaves as catalogued.
 
     A true claim must hold on every example. Where the printed statement is false, a misprint or vacuous,
     its example must still show that, and the correction must hold. Name a claim to see it in full.

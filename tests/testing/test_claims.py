@@ -52,7 +52,9 @@ def test_every_claim_behaves_as_catalogued(name):
 def test_the_docs_cover_the_catalogue():
     docs = Path(__file__).parents[2] / "docs"
     guide, errata = ((docs / name).read_text(encoding="utf-8") for name in ("claims.md", "errata.md"))
-    assert [name for name in CLAIMS if f"`{name}`" not in guide] == []
+    for name in CLAIMS:  # a law is listed as its subject and its ending
+        parts = [(name[:cut], name[cut:]) for cut in range(len(name)) if name[cut] == "-"]
+        assert f"`{name}`" in guide or any(f"`{one}`" in guide and f"`…{law}`" in guide for one, law in parts)
     sections = {section.split()[0].lower(): section for section in errata.split("\n## ")}
     for name in COUNTEREXAMPLES:
         assert f"`c2s-cvx verify {name}`" in sections[CLAIMS[name].erratum.kind.replace("print", "prints")]
@@ -124,7 +126,7 @@ def test_selection():
     assert {"convexity", "lipschitz", "strong-duality", "split-theorem-1"} <= {
         claim.name for claim in select(loss="logistic")
     }
-    assert all(claim.name.startswith("split-") for claim in select(loss="hinge"))
+    assert all(claim.name.startswith(("split-", "hinge-")) for claim in select(loss="hinge"))
     with pytest.raises(ValueError, match="loss, for the claim 'convexity'"):
         CLAIMS["convexity"].verify(loss="hinge")
 

@@ -9,6 +9,8 @@ import pytest
 from c2s_cvx.testing.claims import CLAIMS
 
 PROBLEM = "convex.hierarchical.HierarchicalProblem"
+TERM = "convex.terms.BoundTerm"
+CONJUGATES = "convex.certificate.conjugates"
 GAP = "convex.certificate.gap"
 PENALTY = "split.penalty.SplitPenalty"
 
@@ -98,6 +100,77 @@ MUTANTS = [
     ("split-duality", "losses.Hinge.mismatch", "return ", "return 0.5 * "),
     ("split-closed-form-H", "split.subproblems.TaskSubproblem.__init__", "problem.eta", "1.1 * problem.eta"),
     ("split-proposition-1", f"{PENALTY}.best_B", "p * self.lambda1", "q * self.lambda1"),
+]
+
+SUMS = {
+    "l1": "L1",
+    "feature-l2": "FeatureL2",
+    "group-l2": "GroupL2",
+    "block-l2": "BlockL2",
+    "feature-max": "FeatureMax",
+}
+for prefix, kind in SUMS.items():
+    MUTANTS += [
+        (f"{prefix}-norm", f"penalties.{kind}.summands", "return ", "return 1.001 * "),
+        (f"{prefix}-dual-norm", f"penalties.{kind}.dual_norm", "np.divide(sizes", "np.multiply(sizes"),
+        (f"{prefix}-prox", f"penalties.{kind}.thresholds", "* self.weights", "* self.weights**2"),
+        (f"{prefix}-zero", f"penalties.{kind}.dual_summands", "return ", "return 1.000001 * "),
+        (f"{prefix}-expression", f"penalties.{kind}._summand_expressions", "return ", "return 0.999 * "),
+    ]
+MUTANTS += [
+    ("feature-l2-expression", "penalties.FeatureL2._summand_expressions", "W, 2,", "W, 1,"),
+    ("block-l2-norm", "penalties.BlockL2.summands", "np.vecdot(W, W)", "np.abs(W).sum(axis=1) ** 2"),
+    ("feature-max-dual-norm", "penalties.FeatureMax.dual_summands", ".sum(", ".max("),
+    ("feature-max-prox", "penalties.FeatureMax.prox", "[:, ::-1]", ""),
+    ("nuclear-norm", "penalties.Nuclear.norm", ".sum()", ".max()"),
+    ("nuclear-dual-norm", "penalties.Nuclear.dual_norm", "[0]", "[-1]"),
+    ("nuclear-dual-norm", "penalties.Nuclear.unit_dual_norms", "return ", "return 0.5 * "),
+    ("nuclear-prox", "penalties.Nuclear.prox", "- threshold", "- 0.99 * threshold"),
+    ("nuclear-zero", "penalties.Nuclear.prox", "> threshold", "> 1.000001 * threshold"),
+    ("nuclear-expression", "penalties.Nuclear.expression", "cp.normNuc(W)", 'cp.norm(W, "fro")'),
+    ("l1-term", f"{TERM}.shrink", "np.maximum(Z, 0.0)", "np.abs(Z)"),
+    ("feature-l2-term", f"{TERM}.prox", "2.0 * step", "step"),
+    (
+        "group-l2-term",
+        f"{TERM}.prox",
+        "self.unscaled(self.shrink(self.scaled(Z), step))",
+        "self.shrink(Z, step)",
+    ),
+    ("block-l2-term", f"{TERM}.value", "self.ridge *", "1.001 * self.ridge *"),
+    ("feature-max-term", f"{CONJUGATES}.worst_sizes", "if term.nonnegative", "if False"),
+    ("nuclear-term", f"{CONJUGATES}.ridge_conjugate", "term.unscaled(G)", "G"),
+    ("squared-value", "losses.Squared.values", "return ", "return 0.5 * "),
+    ("squared-slope", "losses.Squared.dual", "2.0", "2.001"),
+    ("squared-slope", "losses.Squared.steepest", "* radius", "* radius / 2"),
+    ("squared-curvature", "losses.Squared.curvature", "2.0", "1.999"),
+    ("squared-conjugate", "losses.Squared.mismatch", "0.5", "0.501"),
+    ("squared-expression", "losses.Squared.expression", "np.sqrt(weights)", "weights"),
+    ("squared-escape", "losses.Squared.escape", "return None", "return np.sign(y)"),
+    ("logistic-value", "losses.Logistic.values", "-y *", "y *"),
+    ("logistic-slope", "losses.Logistic.dual", "-y * fitted", "-1.001 * y * fitted"),
+    ("logistic-curvature", "losses.Logistic.divergence", "0.5 *", "0.51 *"),
+    ("logistic-conjugate", "losses.Logistic.admissible", "1.0)", "0.999)"),
+    ("logistic-expression", "losses.Logistic.expression", "-cp.multiply", "cp.multiply"),
+    ("logistic-escape", "losses.Logistic.escape", "return y", "return -y"),
+    ("huber-value", "losses.Huber.values", "residual - clipped", "residual - 0.999 * clipped"),
+    ("huber-slope", "losses.Huber.dual", "self._clipped(y - fitted)", "np.clip(y - fitted, -1, 1)"),
+    ("huber-curvature", "losses.Huber.curvature", "2.0, 0.0", "2.0, 0.001"),
+    ("huber-curvature", "losses.Huber.divergence", "- change", "+ change"),
+    ("huber-conjugate", "losses.Huber.admissible", "2.0 * self._clipped(0.5 * dual)", "self._clipped(dual)"),
+    ("huber-conjugate", "losses.Huber.mobility", "2.0 * self", "2.001 * self"),
+    ("huber-expression", "losses.Huber.expression", ", self.threshold", ""),
+    ("huber-escape", "losses.Huber.escape", "return None", "return np.sign(y)"),
+    ("poisson-value", "losses.Poisson.values", "(1.0 + excess)", "excess"),
+    ("poisson-slope", "losses.Poisson.steepest", "fitted + radius", "fitted"),
+    ("poisson-curvature", "losses.Poisson.curvature", "_exp(fitted)", "1.001 * _exp(fitted)"),
+    ("poisson-conjugate", "losses.Poisson.mismatch", "y - dual", "y - 0.999 * dual"),
+    ("poisson-expression", "losses.Poisson.expression", " - y, weights", ", weights"),
+    ("poisson-escape", "losses.Poisson.escape", "y == 0", "y <= 1"),
+    ("hinge-value", "losses.Hinge.values", "1.0 -", "1.001 -"),
+    ("hinge-slope", "losses.Hinge.steepest", "- radius", "+ radius"),
+    ("hinge-conjugate", "losses.Hinge.mismatch", "return ", "return 0.999 * "),
+    ("hinge-expression", "losses.Hinge.expression", "cp.pos", "cp.abs"),
+    ("hinge-escape", "losses.Hinge.escape", "return None", "return y"),
 ]
 
 

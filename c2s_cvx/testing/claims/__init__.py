@@ -13,7 +13,9 @@ from c2s_cvx.losses import LOSSES
 from c2s_cvx.testing.claims import (
     bounds,
     duality,
+    loss_laws,
     noise,
+    penalty_laws,
     smoothness,
     split_blocks,
     split_forms,
@@ -28,7 +30,7 @@ CLAIMS: dict[str, Claim] = {
     for module in (smoothness, duality, noise, bounds, split_forms, split_theorems, split_blocks)
     for entry in vars(module).values()
     if isinstance(entry, Claim)
-}
+} | {entry.name: entry for entry in (*penalty_laws.LAWS, *loss_laws.LAWS)}
 
 
 def select(names: Iterable[str] = (), loss: str | None = None) -> list[Claim]:

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 from hypothesis.strategies import SearchStrategy
+from numpy.typing import ArrayLike
 
 from c2s_cvx._support.validation import choice, count
 from c2s_cvx.status import ConvergenceWarning
@@ -48,6 +50,20 @@ class Comparison:
 
     def __str__(self) -> str:
         return f"{self.what}: computed {self.computed:.6g}, claimed {self.relation} {self.claimed:.6g}"
+
+
+def worst_entry(
+    what: str,
+    computed: ArrayLike,
+    relation: str,
+    claimed: ArrayLike,
+    scale: ArrayLike,
+    tolerance: float = 1e-9,
+) -> Comparison:
+    """Of the comparisons between two arrays, entry by entry, the one with the least margin."""
+    entries = np.broadcast(*(np.asarray(each, float) for each in (computed, claimed, scale)))
+    comparisons = (Comparison(what, one, relation, other, size, tolerance) for one, other, size in entries)
+    return min(comparisons, key=lambda comparison: comparison.margin)
 
 
 Measure = Callable[[Any], Iterable[Comparison]]
