@@ -44,12 +44,14 @@ def certify(
     objective = problem.total_loss(fitted) + sum(problem.penalty.terms(A, B, H))
     scale = max(objective, problem.resolution)
     own_dual = loss.dual(y, fitted)
-    correlations = problem.correlations(own_dual)
+    correlations = problem.correlations(problem.rows.weighted(own_dual))
     gains = {}
     for (name, subproblem), x in zip(subproblems.items(), (A, B, H), strict=True):
         gap = subproblem.gap_from(x, fitted, own_dual, correlations)
         if gap > tol * scale and propose is not None and (dual := propose(subproblem, x)) is not None:
-            dual = loss.admissible(y, dual)
-            gap = min(gap, subproblem.gap_from(x, fitted, dual, problem.correlations(dual)))
+            dual = problem.unweighted_dual(dual)
+            gap = min(
+                gap, subproblem.gap_from(x, fitted, dual, problem.correlations(problem.rows.weighted(dual)))
+            )
         gains[name] = gap / scale
     return Stationarity(objective, gains)

@@ -1,70 +1,83 @@
-"""SPLIT's side of `solve`, `solve_path` and `cvxpy_model`. Solvers are imported when first used."""
+"""SPLIT's side of `solve`, `solve_path` and `cvxpy_model`. numba and CVXPY are imported when first used."""
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.progress import track
-from c2s_cvx._support.validation import choice, count, number
-from c2s_cvx.losses import SMOOTH_LOSSES
+from c2s_cvx._support.validation import Array, choice, count, number
+from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.split.certificate import Stationarity, certify
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.solution import BlockSolution, SplitSolution
+from c2s_cvx.split.solution import BlockSolution, SplitSolution, conclude
 from c2s_cvx.split.start import Point
-from c2s_cvx.split.subproblems import ScaleSubproblem, Subproblem
+from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
 from c2s_cvx.status import ConvergenceWarning, Status
 
 _MAX_ITER = {"fast": 100_000, "cvxpy": 2_000}  # sweeps, and rounds of three solves
 _MAX_NEWTON_ROUNDS = 100
 
 
+@dataclass(frozen=True)
+class _Options:
+    method: str = "fast"
+    tol: float = 1e-8
+    max_iter: int | None = None
+    solver: str | None = None
+    restarts: int | None = None
+    seed: int = 0
+    polish: bool = True
+
+    def check(self, problem: SplitProblem | Subproblem) -> None:
+        choice("method", self.method, _MAX_ITER)
+        number("tol", self.tol)
+        if self.restarts is not None:
+            count("restarts", self.restarts, 0)
+        count("seed", self.seed, 0)
+        if self.max_iter is not None:
+            count("max_iter", self.max_iter)
+        if self.method == "cvxpy":
+            return
+        if self.solver is not None or not self.polish:
+            raise ValueError(f'{"solver" if self.polish else "polish"} applies only to method="cvxpy"')
+        loss = (problem.problem if isinstance(problem, Subproblem) else problem).loss_function
+        if not isinstance(loss, SmoothLoss) and not isinstance(problem, ScaleSubproblem):
+            raise ValueError(
+                f'the {loss.name} loss is not smooth, which the fast method needs. Use method="cvxpy"'
+            )
+
+
 def solve(
-    problem: SplitProblem | Subproblem,
-    method: str = "fast",
-    *,
-    tol: float = 1e-8,
-    max_iter: int | None = None,
-    solver: str | None = None,
-    start: Any = None,
-    restarts: int = 0,
-    seed: int = 0,
+    problem: SplitProblem | Subproblem, method: str = "fast", *, start: Any = None, **options: Any
 ) -> Any:
     """A `SplitSolution` for a problem, or a `BlockSolution` for one of its convex subproblems."""
-    _check_options(problem, method, tol, max_iter, solver)
+    settings = _Options(method, **options)
+    settings.check(problem)
     solution: SplitSolution | BlockSolution
     if isinstance(problem, Subproblem):
-        solution = _solve_block(problem, method, tol, max_iter, solver, start)
+        solution = _solve_block(problem, settings, start)
     else:
         point = _read_start(problem, start)
-        solution = _solver(problem, method, tol, max_iter, solver, restarts, seed)(problem, point)
-    _warn_if_uncertified(solution, tol)
+        solution = _solver(problem, settings)(problem, point)
+    _warn_if_uncertified(solution, settings.tol)
     return solution
 
 
 def solve_path(
-    problem: SplitProblem,
-    grid: Iterable[Any],
-    method: str = "fast",
-    *,
-    tol: float = 1e-8,
-    max_iter: int | None = None,
-    solver: str | None = None,
-    start: Any = None,
-    restarts: int = 0,
-    seed: int = 0,
+    problem: SplitProblem, grid: Iterable[Any], method: str = "fast", *, start: Any = None, **options: Any
 ) -> list[SplitSolution]:
     """Solve for each (λ1, λ2, η), or each single combined penalty, starting from the last answer."""
     if isinstance(problem, Subproblem):
         raise ValueError("problem must be a SplitProblem: a subproblem has no path")
-    _check_options(problem, method, tol, max_iter, solver)
+    settings = _Options(method, **options)
+    settings.check(problem)
     problems = [_at_penalties(problem, index, penalties) for index, penalties in enumerate(grid)]
-    point = _read_start(problem, start)
-    run, solutions = _solver(problem, method, tol, max_iter, solver, restarts, seed), []
+    point, run, solutions = _read_start(problem, start), _solver(problem, settings), []
     for each in problems:
         solutions.append(solution := run(each, point))
-        _warn_if_uncertified(solution, tol)
+        _warn_if_uncertified(solution, settings.tol)
         point = (solution.W, solution.H) if solution.B.any() else None  # nothing leads away from zero
     return solutions
 
@@ -81,68 +94,62 @@ def cvxpy_model(subproblem: Subproblem) -> Any:
 
 
 def stationarity(problem: SplitProblem, A: Any, B: Any, H: Any) -> Stationarity:
-    """The sharp certificate of anyone's point: each block is solved, and its dual bounds the gain."""
-    method = "fast" if problem.loss in SMOOTH_LOSSES else "cvxpy"
-    return certify(
-        problem, A, B, H, lambda block, x: _solve_block(block, method, 1e-11, None, None, x).dual, 1e-14
-    )
+    """The sharp certificate of anyone's point: each block is solved, and its dual bounds the gain.
 
+    Parameters
+    ----------
+    problem : SplitProblem
+    A, B, H : arrays
 
-def _check_options(
-    problem: SplitProblem | Subproblem, method: str, tol: float, max_iter: int | None, solver: str | None
-) -> None:
-    choice("method", method, _MAX_ITER)
-    number("tol", tol)
-    if max_iter is not None:
-        count("max_iter", max_iter)
-    if method == "fast" and solver is not None:
-        raise ValueError('solver applies only to method="cvxpy"')
-    loss = (problem.problem if isinstance(problem, Subproblem) else problem).loss
-    if method == "fast" and loss not in SMOOTH_LOSSES and not isinstance(problem, ScaleSubproblem):
-        raise ValueError(f'the {loss} loss is not smooth, which the fast method needs. Use method="cvxpy"')
+    Returns
+    -------
+    Stationarity
+
+    Examples
+    --------
+    >>> problem = SplitProblem([[1.0]], [4.0], view_sizes=[1], n_topics=1)
+    >>> round(stationarity(problem, [[1.0]], [[1.0]], [[1.0]]).gains["H"], 4)  # from 12 to 10
+    0.1667
+    """
+    settings = _Options("fast" if isinstance(problem.loss_function, SmoothLoss) else "cvxpy", tol=1e-11)
+
+    def propose(block: FitSubproblem, x: Array) -> Array | None:
+        return _solve_block(block, settings, x).dual
+
+    return certify(problem, A, B, H, propose, tol=1e-12)
 
 
 def _solver(
-    problem: SplitProblem,
-    method: str,
-    tol: float,
-    max_iter: int | None,
-    solver: str | None,
-    restarts: int,
-    seed: int,
+    problem: SplitProblem, options: _Options
 ) -> Callable[[SplitProblem, Point | None], SplitSolution]:
     """A function from penalties and a start to the lowest answer. What depends on the data alone is kept."""
-    restarts, seed = count("restarts", restarts, 0), count("seed", seed, 0)
     engine: Any
-    if method == "fast":
+    if options.method == "fast":
         from c2s_cvx.split.fast.solver import FastSolver
 
         engine = FastSolver(problem)
     else:
         from c2s_cvx.split.symbolic.alternation import Alternation
 
-        engine = Alternation(problem, solver)
+        engine = Alternation(problem, options.solver, options.polish)
+    max_iter = options.max_iter or _MAX_ITER[options.method]
 
     def run(each: SplitProblem, first: Point | None) -> SplitSolution:
-        starts = track(engine.starts(each, first, restarts, seed), restarts + 1, "Starts")
-        answers = (engine.solve(each, point, tol, max_iter or _MAX_ITER[method]) for point in starts)
-        # Among answers that tie to within `tol`, a certified one wins.
-        return min(answers, key=lambda answer: answer.objective * (1 + tol * (answer.relative_gap > tol)))
+        outcome = engine.solve(each, first, options.restarts, options.seed, options.tol, max_iter)
+        return conclude(each, outcome, options.method, options.tol, max_iter)
 
     return run
 
 
-def _solve_block(
-    subproblem: Subproblem, method: str, tol: float, max_iter: int | None, solver: str | None, start: Any
-) -> BlockSolution:
+def _solve_block(subproblem: Subproblem, options: _Options, start: Any) -> BlockSolution:
     x = np.zeros(subproblem.shape) if start is None else subproblem.validated(getattr(start, "x", start))
-    if method == "fast":
-        from c2s_cvx.split.fast import blocks
+    if options.method == "fast":
+        from c2s_cvx.split.fast import blocks as fast
 
-        return blocks.solve_block(subproblem, x, tol, max_iter or _MAX_NEWTON_ROUNDS)
-    from c2s_cvx.split.symbolic import alternation
+        return fast.solve_block(subproblem, x, options.tol, options.max_iter or _MAX_NEWTON_ROUNDS)
+    from c2s_cvx.split.symbolic import blocks as symbolic
 
-    return alternation.solve_block(subproblem, solver, tol, max_iter)
+    return symbolic.solve_block(subproblem, options.solver, options.tol, options.max_iter)
 
 
 def _at_penalties(problem: SplitProblem, index: int, penalties: Any) -> SplitProblem:

@@ -11,6 +11,7 @@ from c2s_cvx._support.validation import (
     EPSILON,
     MAX_MAGNITUDE,
     Array,
+    Indices,
     choice,
     count,
     float_array,
@@ -19,11 +20,12 @@ from c2s_cvx._support.validation import (
     require_nonnegative,
     require_size,
 )
-from c2s_cvx.losses import Hinge, Logistic, Loss, Squared
+from c2s_cvx.losses import Hinge, Logistic, Loss, SmoothLoss, Squared
 from c2s_cvx.split.penalty import SplitPenalty
-from c2s_cvx.split.rows import read_rows
+from c2s_cvx.split.rows import Rows, read_rows
 
 SPLIT_LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Logistic(), Hinge())}
+_FLATTEST = 1e-20
 _STRENGTHS = {"A": "lambda1", "B": "lambda2", "H": "eta"}
 
 
@@ -50,13 +52,15 @@ class SplitObjective:
         p: int = 1,
         q: int = 2,
         loss: str | Loss = "squared",
+        *,
+        sample_weight: Any = None,
     ) -> None:
         name = loss.name if isinstance(loss, Loss) else loss
         choice("loss", name, SPLIT_LOSSES)
         choice("p", p, (1, 2))
         choice("q", q, (1, 2))
         self.loss_function = SPLIT_LOSSES[name]
-        self.rows = read_rows(Xs, ys, self.loss_function)
+        self.rows = read_rows(Xs, ys, self.loss_function, sample_weight)
         self.n_features, self.n_tasks = self.rows.designs[0].shape[1], len(self.rows.tasks)
         self.view_sizes = read_view_sizes(view_sizes, self.n_features)
         self.n_views = len(self.view_sizes)
@@ -78,12 +82,22 @@ class SplitObjective:
     @property
     def Xs(self) -> list[Array]:
         """One read-only design per task: the same array repeated, where tasks share it."""
-        return list(self.rows.designs) * (self.n_tasks if self.rows.shared else 1)
+        return self.rows.task_designs
 
     @property
     def ys(self) -> list[Array]:
         """One read-only vector of targets per task."""
         return self.rows.split(self.rows.y)
+
+    @property
+    def sample_weight(self) -> list[Array] | None:
+        """One read-only vector of weights per task, if any were given."""
+        return None if self.rows.weights is None else self.rows.split(self.rows.weights)
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the loss is squared, so that rows can be compressed."""
+        return self.loss_function.quadratic
 
     def __repr__(self) -> str:
         return (
@@ -122,7 +136,17 @@ class SplitObjective:
             other.n_topics = self._read_topics(changes.pop("n_topics", self.n_topics))
             other.penalty = dataclasses.replace(self.penalty, **_read_strengths(**changes))
             return other
-        names = ("Xs", "ys", "view_sizes", "n_topics", *_STRENGTHS.values(), "p", "q", "loss")
+        names = (
+            "Xs",
+            "ys",
+            "view_sizes",
+            "n_topics",
+            *_STRENGTHS.values(),
+            "p",
+            "q",
+            "loss",
+            "sample_weight",
+        )
         for name in changes:
             choice("an argument of replace", name, names)
         return type(self)(**{name: getattr(self, name) for name in names} | changes)
@@ -213,21 +237,38 @@ class SplitObjective:
         For the hinge it is one subgradient.
         """
         A, B, H = self.validated_factors(A, B, H)
-        W = self.penalty.combine(A, B)
-        in_Theta = -self.correlations(self.dual_at(self.fitted_by(W @ H)))
-        in_W = in_Theta @ H.T
-        return {
-            "A": self.penalty.combine(in_W, B),
-            "B": self.penalty.view_sums(in_W * A),
-            "H": W.T @ in_Theta,
-        }
+        _, in_W, in_H = self.loss_and_gradient(self.penalty.combine(A, B), H)
+        return {"A": self.penalty.combine(in_W, B), "B": self.penalty.view_sums(in_W * A), "H": in_H}
 
     def reduced_objective(self, W: Any, H: Any) -> float:
         """Eq. 2: the loss + γ Σ‖w‖_p^r + η‖H‖². It is Eq. 1 at `penalty.factor(W)`."""
-        W, H = self.validated("W", W), self.validated("H", H)
-        return self.total_loss(self.fitted_by(W @ H)) + self.penalty.reduced(W, H)
+        return self.reduced_value(self.validated("W", W), self.validated("H", H))
 
     # What follows is for solvers and certificates, and does not validate its arguments.
+
+    def on_columns(self, rows: Rows, sizes: Indices) -> Self:
+        """This problem with other designs, whose views have these sizes."""
+        other = copy.copy(self)
+        other.rows, other.penalty = rows, dataclasses.replace(self.penalty, sizes=sizes)
+        other.view_sizes, other.n_features = tuple(sizes.tolist()), int(sizes.sum())
+        return other
+
+    def reduced_value(self, W: Array, H: Array) -> float:
+        """Eq. 2."""
+        return self.total_loss(self.fitted_by(W @ H)) + self.penalty.reduced(W, H)
+
+    def loss_and_gradient(self, W: Array, H: Array) -> tuple[float, Array, Array]:
+        """The loss at Θ = W H, and its gradients in W and in H."""
+        if not self.rows.shared:
+            fitted = self.fitted_by(W @ H)
+            in_Theta = self.rows.adjoint(self.dual_at(fitted)) / -self.n_views
+            return self.total_loss(fitted), in_Theta @ H.T, W.T @ in_Theta
+        # Going through the topics, of which there are few, saves most of the work.
+        X, loadings = self.rows.designs[0], H / self.n_views
+        topics = W.T @ X.T
+        fitted = (loadings.T @ topics).ravel()
+        slopes = -self.dual_at(fitted).reshape(self.n_tasks, -1)
+        return self.total_loss(fitted), (loadings @ slopes @ X).T, topics @ slopes.T / self.n_views
 
     def fitted_by(self, Theta: Array) -> Array:
         """Every X_t Θ[:, t] / V, task after task."""
@@ -239,11 +280,22 @@ class SplitObjective:
 
     def total_loss(self, fitted: Array) -> float:
         """The loss of these fitted values, summed over all rows."""
-        return float(self.loss_function.values(self.rows.y, fitted).sum())
+        return float(self.rows.weighted(self.loss_function.values(self.rows.y, fitted)).sum())
 
     def dual_at(self, fitted: Array) -> Array:
         """ν, the negative gradient of `total_loss`."""
-        return self.loss_function.dual(self.rows.y, fitted)
+        return self.rows.weighted(self.loss_function.dual(self.rows.y, fitted))
+
+    def curvature_at(self, fitted: Array) -> Array:
+        """The second derivative of a smooth loss on each row, kept above 0 for finite Newton steps."""
+        assert isinstance(self.loss_function, SmoothLoss)
+        return self.rows.weighted(np.maximum(self.loss_function.curvature(self.rows.y, fitted), _FLATTEST))
+
+    def unweighted_dual(self, dual: Array) -> Array:
+        """The nearest ν per unit of weight at which the loss's conjugate is finite."""
+        if (weights := self.rows.weights) is not None:
+            dual = dual / np.where(weights > 0, weights, np.inf)
+        return self.loss_function.admissible(self.rows.y, dual)
 
 
 def read_view_sizes(view_sizes: Any, n_features: int) -> tuple[int, ...]:

@@ -65,7 +65,7 @@ class SplitPenalty:
         """Repeat each view's row for each of its features."""
         return np.repeat(per_view, self.sizes, axis=0)
 
-    def combine(self, A: Array, B: Array) -> Array:
+    def combine(self, A: Array, B: np.ndarray) -> Array:
         """W = A ∘ B."""
         return A * self.expand(B)
 
@@ -114,11 +114,15 @@ class SplitPenalty:
     def factor(self, W: Array, B: Array | None = None) -> tuple[Array, Array]:
         """The cheapest (A, B) with A ∘ B = W, or the A that goes with a given B."""
         B = self.best_B(W) if B is None else B
-        return W * self.expand(np.divide(1.0, B, out=np.zeros_like(B), where=B > 0)), B
+        return W * self.expand(np.divide(1.0, B, out=np.zeros_like(B), where=B > _SMALLEST_DIVISOR)), B
+
+    def balancing_scales(self, W: Array, H: Array) -> Array:
+        """For each topic, the c for which its column times c and its row over c have the least penalty."""
+        costs = self.costs(W).sum(axis=0)
+        ratios = np.square(H).sum(axis=1) / np.where(costs > 0, costs, np.inf)
+        return (2 * self.eta / self.r * ratios) ** (1 / (self.r + 2))
 
     def balance(self, W: Array, H: Array) -> tuple[Array, Array]:
         """Rescale each topic between W and H to its least penalty. W H does not change."""
-        costs = self.costs(W).sum(axis=0)
-        ratios = np.square(H).sum(axis=1) / np.where(costs > 0, costs, np.inf)
-        scales = (2 * self.eta / self.r * ratios) ** (1 / (self.r + 2))
+        scales = self.balancing_scales(W, H)
         return W * scales, H / np.where(scales > 0, scales, np.inf)[:, None]

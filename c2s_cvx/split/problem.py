@@ -31,6 +31,9 @@ class SplitProblem(SplitObjective):
         The exponents of the penalties on A and B.
     loss : {"squared", "logistic", "hinge"} or the loss object, default "squared"
         The squared loss has no ½. The other two need labels ±1.
+    sample_weight : optional
+        Weights of the rows' losses, shaped like `ys`; with a single design, one vector may serve all tasks.
+        A weight of 0 leaves a target out.
 
     Examples
     --------

@@ -1,12 +1,14 @@
 """The raw rows of a multi-task data set, with one design per task or one for all."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, float_array, frozen, require_size
+from c2s_cvx._support.validation import Array, Indices, float_array, frozen, require_nonnegative, require_size
 from c2s_cvx.losses import Loss
 
 
@@ -17,10 +19,52 @@ class Rows:
     designs: tuple[Array, ...]  # a single one if the tasks share it
     y: Array
     tasks: tuple[slice, ...]
+    weights: Array | None = None
 
     @property
     def shared(self) -> bool:
+        """Whether the tasks share one design."""
         return len(self.designs) == 1
+
+    @cached_property
+    def alike(self) -> bool:
+        """Whether the tasks share their design and their weights."""
+        if not self.shared or self.weights is None:
+            return self.shared
+        return not np.ptp(self.weights.reshape(len(self.tasks), -1), axis=0).any()
+
+    @property
+    def task_designs(self) -> list[Array]:
+        """One design per task: the same array repeated, where tasks share it."""
+        return list(self.designs) * (len(self.tasks) // len(self.designs))
+
+    @cached_property
+    def column_squares(self) -> Array:
+        """Each column's sum of squares, without weights, as (designs, features)."""
+        return np.array([np.einsum("ij,ij->j", X, X) for X in self.designs])
+
+    def weighted(self, values: Array) -> Array:
+        """A vector over the rows, times their weights."""
+        return values if self.weights is None else self.weights * values
+
+    def task_means(self, values: Array) -> Array:
+        """The mean of a vector over each task's rows."""
+        starts = np.array([task.start for task in self.tasks] + [len(values)])
+        return np.add.reduceat(values, starts[:-1]) / (starts[1:] - starts[:-1])
+
+    def projected(self, W: Array) -> "Rows":
+        """The same rows with the designs X_t W."""
+        return Rows(tuple(X @ W for X in self.designs), self.y, self.tasks, self.weights)
+
+    def columns(self, features: Indices) -> "Rows":
+        """The same rows with a copy of these columns alone."""
+        return replace(self, designs=tuple(X.take(features, axis=1) for X in self.designs))
+
+    def grams(self, curvatures: Array) -> Iterator[Array]:
+        """Each X_tᵀ diag(curvatures_t) X_t."""
+        if self.shared and (curvatures == curvatures[0]).all():
+            return iter([curvatures[0] * self.designs[0].T @ self.designs[0]] * len(self.tasks))
+        return ((X.T * curvatures[task]) @ X for X, task in zip(self.task_designs, self.tasks, strict=True))
 
     def split(self, values: Array) -> list[Array]:
         """A vector over the rows, as one vector per task."""
@@ -39,7 +83,7 @@ class Rows:
         return np.array([values[task] @ X for X, task in zip(self.designs, self.tasks, strict=True)]).T
 
 
-def read_rows(Xs: Any, ys: Any, loss: Loss) -> Rows:
+def read_rows(Xs: Any, ys: Any, loss: Loss, sample_weight: Any = None) -> Rows:
     """Validate and copy one design per task, or one matrix X with Y of shape (rows, tasks)."""
     if isinstance(Xs, list | tuple) and not Xs:
         raise ValueError("Xs is empty: give one design per task, or one matrix for all tasks")
@@ -47,7 +91,34 @@ def read_rows(Xs: Any, ys: Any, loss: Loss) -> Rows:
     if designs[0].shape[1] == 0:
         raise ValueError("Xs has no columns")
     ends = np.cumsum([0] + [len(y) for y in targets]).tolist()
-    return Rows(tuple(designs), frozen(np.concatenate(targets)), tuple(slice(*ab) for ab in pairwise(ends)))
+    tasks = tuple(slice(start, end) for start, end in pairwise(ends))
+    weights = None if sample_weight is None else _read_weights(sample_weight, targets, _is_per_task(Xs))
+    return Rows(tuple(designs), frozen(np.concatenate(targets)), tasks, weights)
+
+
+def _read_weights(sample_weight: Any, targets: list[Array], per_task: bool) -> Array:
+    """Weights shaped like the targets, or one vector for all tasks of a single design."""
+    if per_task:
+        if _depth(sample_weight) < 2 or len(sample_weight) != len(targets):
+            raise ValueError(
+                f"sample_weight must be a list with a vector for each of the {len(targets)} tasks"
+            )
+        named = {f"sample_weight[{task}]": each for task, each in enumerate(sample_weight)}
+        parts = {name: float_array(name, each, 1) for name, each in named.items()}
+        shapes = [y.shape for y in targets]
+    else:
+        parts = {
+            "sample_weight": float_array("sample_weight", sample_weight, 1 + (_depth(sample_weight) > 1))
+        }
+        shapes = [(len(targets[0]), len(targets))[: parts["sample_weight"].ndim]]
+    for (name, part), shape in zip(parts.items(), shapes, strict=True):
+        if part.shape != shape:
+            raise ValueError(f"{name} has shape {part.shape}, but its targets have {shape}")
+        require_nonnegative(name, part)
+    weights = np.concatenate([part.T.ravel() for part in parts.values()])
+    if not weights.any():
+        raise ValueError("sample_weight is zero on every row")
+    return frozen(np.tile(weights, sum(map(len, targets)) // len(weights)))
 
 
 def _depth(values: Any) -> int:

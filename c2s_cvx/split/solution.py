@@ -1,12 +1,13 @@
 """What solving SPLIT, or one of its convex subproblems, returns."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.split.certificate import Stationarity
+from c2s_cvx.split.objective import Factors
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.status import Status
@@ -50,7 +51,9 @@ class SplitSolution:
     history : History
         The terms of the objective at the start and after each step that lowered it.
     iterations : int
-        Sweeps of the fast method, or rounds of the CVXPY method.
+        Sweeps of the fast method, or rounds of the CVXPY method, from the start that won.
+    restart_objectives : tuple of float
+        What each start reached, in the order in which they ran.
 
     Examples
     --------
@@ -70,6 +73,7 @@ class SplitSolution:
     iterations: int
     method: str
     problem: SplitProblem = field(repr=False)
+    restart_objectives: tuple[float, ...] = ()
 
     @property
     def coefficients(self) -> dict[str, Array]:
@@ -109,26 +113,29 @@ class SplitSolution:
         )
 
 
+class Outcome(NamedTuple):
+    """A solver's last point, its history of Eq. 1's four terms, and the objective that each start reached."""
+
+    factors: Factors
+    stationarity: Stationarity
+    history: list[tuple[float, float, float, float]]
+    iterations: int
+    reached: list[float]
+
+
 def conclude(
-    problem: SplitProblem,
-    factors: tuple[Array, Array, Array],
-    stationarity: Stationarity,
-    terms: Any,
-    *,
-    method: str,
-    iterations: int,
-    max_iter: int,
-    tol: float,
+    problem: SplitProblem, outcome: Outcome, method: str, tol: float, max_iter: int
 ) -> SplitSolution:
     """Give a solver's last point the status that its certificate earns."""
-    A, B, H = map(frozen, factors)
-    if stationarity.largest <= tol:
+    A, B, H = (frozen(np.ascontiguousarray(factor)) for factor in outcome.factors)
+    if outcome.stationarity.largest <= tol:
         status = Status.STATIONARY if B.any() and H.any() else Status.ZERO
     else:
-        status = Status.ITERATION_LIMIT if iterations >= max_iter else Status.STALLED
+        status = Status.ITERATION_LIMIT if outcome.iterations >= max_iter else Status.STALLED
     return SplitSolution(
-        A, B, H, problem.view_sizes, status, stationarity, History.of(terms), iterations, method, problem
-    )
+        A, B, H, problem.view_sizes, status, outcome.stationarity, History.of(outcome.history),
+        outcome.iterations, method, problem, tuple(outcome.reached),
+    )  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,22 +1,24 @@
 """Where a solve begins. Zero is always a local minimum, so the start decides much."""
 
 from collections.abc import Iterator
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.losses import SMOOTH_LOSSES, Logistic
+from c2s_cvx.losses import Logistic
 from c2s_cvx.prox import critical_threshold
 from c2s_cvx.split.problem import SplitProblem
 
 Point = tuple[Array, Array]  # (W, H)
 
 _RIDGE = 0.05  # relative to the diagonal of XᵀX
+_LEAST_SPREAD = 1e-14  # of a column's sum of squares: less would be rounding error
 _STEPS = 6
 
 
-class Quadratic(Protocol):
+class Grams(Protocol):
     """The squared loss through Gram matrices G_t. Every array is (tasks, features)."""
 
     @property
@@ -29,28 +31,43 @@ class Quadratic(Protocol):
 class RidgeFits:
     """A rough ridge fit of each task on its own, from which starting points are cut.
 
-    It takes a few conjugate-gradient steps, on the Gram matrices of `exact` where the caller has them.
+    It takes a few conjugate-gradient steps, on the Gram matrices `grams` where the caller has them.
     """
 
-    def __init__(self, problem: SplitProblem, exact: Quadratic | None = None) -> None:
-        if exact is None:
-            diagonals = (
-                np.array([np.einsum("ij,ij->j", X, X) for X in problem.rows.designs]) / problem.n_views**2
-            )
-            residuals = problem.correlations(problem.rows.y).T
+    def __init__(self, problem: SplitProblem, grams: Grams | None = None) -> None:
+        rows, scale = problem.rows, 1 / problem.n_views**2
+        weights = rows.weighted(np.ones(len(rows.y)))
+        totals = np.array([[part.sum()] for part in rows.split(weights)])[: 1 if rows.alike else None]
+        if grams is None or grams.linear.shape[1] < problem.n_features:
+            grams, residuals = None, problem.correlations(rows.weighted(rows.y)).T
+            diagonals = rows.task_means(weights)[: len(totals), None] * rows.column_squares * scale
         else:
-            diagonals, residuals = exact.diagonals, exact.linear
-        means = diagonals.mean(axis=0)
+            diagonals, residuals = grams.diagonals, grams.linear
+        # XᵀX is the centred columns' Gram matrix plus offsets·offsetsᵀ. Offsets say nothing of a column's
+        # worth, so the ridge goes by the centred part, and the preconditioner takes both exactly.
+        sums = np.array(
+            [part @ X for part, X in zip(rows.split(weights), problem.Xs[: len(totals)], strict=False)]
+        )
+        offsets = sums * np.sqrt(_ratio(np.array(scale), totals))
+        spreads = np.maximum(diagonals - np.square(offsets), _LEAST_SPREAD * diagonals)
+        means = spreads.mean(axis=0)
+        # Of the columns' means over their spreads. A single constant column, an intercept, does no harm.
+        ratios = np.sort(_ratio(np.square(offsets).mean(axis=0), means))
+        self.largest_offset = float(np.sqrt(ratios[-2])) if len(ratios) > 1 else 0.0
         # The typical column's share stops near-empty columns from taking huge weights.
         sizes = means + (np.median(means[means > 0]) if means.any() else 1.0)
+        inverse = 1 / (spreads + _RIDGE * sizes)
+        correction = inverse * offsets / np.sqrt(1 + _row_dots(offsets, inverse * offsets))
+
         fits, direction, progress = np.zeros(residuals.shape), np.zeros(residuals.shape), np.zeros((1, 1))
         for _ in range(_STEPS):
-            scaled = residuals / (diagonals + _RIDGE * sizes)
+            scaled = inverse * residuals - correction * _row_dots(residuals, correction)
             previous, progress = progress, _row_dots(residuals, scaled)
             direction = scaled + _ratio(progress, previous) * direction
-            image = (
-                exact.times(direction) if exact else problem.correlations(problem.fitted_by(direction.T)).T
-            )
+            if grams is None:
+                image = problem.correlations(rows.weighted(problem.fitted_by(direction.T))).T
+            else:
+                image = grams.times(direction)
             image = image + _RIDGE * sizes * direction
             length = _ratio(progress, _row_dots(direction, image))
             fits, residuals = fits + length * direction, residuals - length * image
@@ -58,9 +75,14 @@ class RidgeFits:
         self.Theta = fits.T * (2.0 if isinstance(problem.loss_function, Logistic) else 1.0)
         self.units = np.sqrt(sizes)[:, None]
 
+    @cached_property
+    def singular_triplets(self) -> Any:
+        """The SVD of the fits, with each feature in units of its spread."""
+        return np.linalg.svd(self.Theta * self.units, full_matrices=False)
+
     def spectral(self, problem: SplitProblem) -> tuple[Array, Array]:
         """(W, H) from the leading singular vectors, rotated so that W is as sparse as may be."""
-        left, values, right = np.linalg.svd(self.Theta * self.units, full_matrices=False)
+        left, values, right = self.singular_triplets
         rank = min(problem.n_topics, np.count_nonzero(values > 1e-12 * values[0]))
         W, H = np.zeros(problem.shape_of("W")), np.zeros(problem.shape_of("H"))
         if rank:
@@ -69,11 +91,20 @@ class RidgeFits:
             W[:, :rank], H[:rank] = values[0] * loadings @ rotation / self.units, rotation.T @ right[:rank]
         return problem.penalty.balance(W, H)
 
-    def random(self, problem: SplitProblem, rng: np.random.Generator) -> tuple[Array, Array]:
-        """(W, H) with a random H, leaning towards the fits, and the W that then comes closest to them."""
-        topics = rng.standard_normal((problem.n_topics, problem.n_features)) @ (self.Theta * self.units)
+    def random(self, problem: SplitProblem, rng: np.random.Generator, Theta: Array | None = None) -> Point:
+        """(W, H) with a random H that leans towards the fits, or Θ, and the W that then comes closest."""
+        Theta = self.Theta if Theta is None else Theta
+        topics = rng.standard_normal((problem.n_topics, problem.n_features)) @ (Theta * self.units)
         left, _, right = np.linalg.svd(topics, full_matrices=False)
-        return problem.penalty.balance(self.Theta @ (left @ right).T, left @ right)
+        return problem.penalty.balance(Theta @ (left @ right).T, left @ right)
+
+    def strongest(self, point: Point, n_features: int) -> Point:
+        """The point with no more than this many features in use, so that wide data start sparse."""
+        W, H = point
+        if n_features >= len(W) or np.count_nonzero(W.any(axis=1)) <= 2 * n_features:
+            return point
+        ranks = np.argsort(np.argsort(-np.square(W @ H * self.units).sum(axis=1)))
+        return W * (ranks < n_features)[:, None], H
 
     def starts(self, problem: SplitProblem, first: Point | None, restarts: int, seed: int) -> Iterator[Point]:
         """`first`, or else the spectral start, and then `restarts` random ones."""
@@ -87,15 +118,17 @@ def penalty_scale(problem: SplitProblem) -> float:
 
     It is 0 if no feature correlates with any target. The loss must be smooth.
     """
-    loss, penalty = SMOOTH_LOSSES[problem.loss], problem.with_combined_penalty(1.0).penalty
-    slopes = problem.correlations(loss.dual(problem.rows.y, np.zeros(len(problem.rows.y))))
+    penalty, zero = problem.with_combined_penalty(1.0).penalty, np.zeros(len(problem.rows.y))
+    slopes, curvatures = (
+        problem.correlations(problem.dual_at(zero)),
+        problem.curvature_at(zero),
+    )  # largest at 0
     h = np.linalg.svd(slopes, full_matrices=False)[2][:1]
     w, views, scale = slopes @ h.T, penalty.view_of[:, None], 0.0
-    exponent = (
-        2 * penalty.r / (penalty.r + 2)
-    )  # a balanced topic costs (combined penalty × its size)^exponent
+    # A balanced topic costs (combined penalty × its size)^exponent.
+    exponent = 2 * penalty.r / (penalty.r + 2)
     for part in (w, w * (views == penalty.masses(w).argmax()), w * (np.abs(w) == np.abs(w).max())):
-        if (curvature := loss.max_curvature * np.square(problem.fitted_by(part @ h)).sum()) > 0:
+        if (curvature := curvatures @ np.square(problem.fitted_by(part @ h))) > 0:
             cost = (1 + penalty.r / 2) * penalty.costs(penalty.balance(part, h)[0]).sum()
             bearable = curvature * critical_threshold(np.square(part).sum() / curvature, exponent)
             scale = max(scale, float(bearable / cost) ** (1 / exponent))
@@ -103,7 +136,7 @@ def penalty_scale(problem: SplitProblem) -> float:
 
 
 def _row_dots(left: Array, right: Array) -> Array:
-    return np.einsum("ij,ij->i", left, right)[:, None]
+    return np.vecdot(left, right)[:, None]
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

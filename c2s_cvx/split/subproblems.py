@@ -60,6 +60,14 @@ class FitSubproblem(Subproblem[Parent]):
     def adjoint(self, correlations: Array) -> Array:
         """The adjoint of `theta`."""
 
+    @abstractmethod
+    def live_entries(self) -> np.ndarray:
+        """The entries of x that reach Θ. The others are zero at the optimum."""
+
+    def own_dual(self, x: Array) -> Array:
+        """The dual vector of x's own residual."""
+        return self.problem.dual_at(self.fitted(x))
+
     def magnitudes(self, x: Array) -> Array:
         """The sizes that are penalised."""
         return np.abs(x)
@@ -90,8 +98,8 @@ class FitSubproblem(Subproblem[Parent]):
         else:
             dual = float_array("dual", dual, 1)
             require_length("dual", dual, len(y), "rows over all tasks")
-            dual = loss.admissible(y, dual)
-        return self.gap_from(x, fitted, dual, self.problem.correlations(dual))
+            dual = self.problem.unweighted_dual(dual)
+        return self.gap_from(x, fitted, dual, self.problem.correlations(self.problem.rows.weighted(dual)))
 
     def gap_from(self, x: Array, fitted: Array, dual: Array, correlations: Array) -> float:
         """`gap` from parts at hand: an admissible ν and its `problem.correlations`.
@@ -109,7 +117,9 @@ class FitSubproblem(Subproblem[Parent]):
         else:
             shrink = self.weight / max(self.weight, float(self.magnitudes(binding).max()))
             excess = self.penalty(x) - shrink * (negative_gradient * x).sum()
-        mismatch = self.problem.loss_function.mismatch(self.problem.rows.y, fitted, shrink * dual).sum()
+        mismatch = self.problem.rows.weighted(
+            self.problem.loss_function.mismatch(self.problem.rows.y, fitted, shrink * dual)
+        ).sum()
         return max(float(mismatch + excess), 0.0)
 
 
@@ -126,6 +136,9 @@ class FeatureSubproblem(FitSubproblem[Parent]):
     def adjoint(self, correlations: Array) -> Array:
         return (correlations @ self.fixed["H"].T) * self.scales
 
+    def live_entries(self) -> np.ndarray:
+        return (self.scales > 0) & self.fixed["H"].any(axis=1)
+
 
 class ViewSubproblem(FitSubproblem[Parent]):
     """B ≥ 0 given A and H."""
@@ -140,6 +153,9 @@ class ViewSubproblem(FitSubproblem[Parent]):
     def adjoint(self, correlations: Array) -> Array:
         return self.problem.penalty.view_sums((correlations @ self.fixed["H"].T) * self.fixed["A"])
 
+    def live_entries(self) -> np.ndarray:
+        return (self.problem.penalty.masses(self.fixed["A"]) > 0) & self.fixed["H"].any(axis=1)
+
 
 class TaskSubproblem(FitSubproblem[Parent]):
     """H given A and B (Eq. 29): a ridge for each task."""
@@ -153,6 +169,9 @@ class TaskSubproblem(FitSubproblem[Parent]):
 
     def adjoint(self, correlations: Array) -> Array:
         return self.W.T @ correlations
+
+    def live_entries(self) -> np.ndarray:
+        return np.broadcast_to(self.W.any(axis=0)[:, None], self.shape)
 
 
 class GroupSubproblem(FitSubproblem[Parent]):
@@ -172,6 +191,9 @@ class GroupSubproblem(FitSubproblem[Parent]):
 
     def adjoint(self, correlations: Array) -> Array:
         return correlations @ self.fixed["H"].T
+
+    def live_entries(self) -> np.ndarray:
+        return np.broadcast_to(self.fixed["H"].any(axis=1), self.shape)
 
 
 class ScaleSubproblem(Subproblem[Parent]):

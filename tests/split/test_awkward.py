@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -91,9 +92,9 @@ def test_the_order_of_rows_does_not_matter(small):
 @both_methods
 def test_an_iteration_limit_of_one_warns_and_leaves_no_state(small, method):
     problem = small()
-    before = c2s.solve(problem, method)
+    before, options = c2s.solve(problem, method), {"polish": False} if method == "cvxpy" else {}
     with pytest.warns(c2s.ConvergenceWarning, match=r"gap is \d\.\d+e.\d+, above tol=1.00e-08") as caught:
-        early = c2s.solve(problem, method, max_iter=1)
+        early = c2s.solve(problem, method, max_iter=1, **options)
     assert (early.status, early.iterations, caught[0].filename) == ("iteration_limit", 1, __file__)
     assert early.objective == pytest.approx(problem.objective(early.A, early.B, early.H))
     assert c2s.solve(problem, method).objective == before.objective < early.objective
@@ -120,19 +121,29 @@ def test_threads_and_a_fork_give_the_same_answers(small):
 
 def test_sizes_past_the_limits_are_refused():
     rng = np.random.default_rng(0)
-    wide = c2s.SplitProblem(
-        rng.standard_normal((2, 3, 30_000)), rng.standard_normal((2, 3)), [30_000], 1, p=2
+    X, Y = rng.standard_normal((500, 1000)), np.sign(rng.standard_normal((500, 20)))
+    for loss in ("squared", "hinge"):
+        with pytest.raises(c2s.TooLargeError, match='Use method="fast"'):
+            c2s.solve(c2s.SplitProblem(X, Y, [1000], 10, loss=loss), "cvxpy")
+
+
+def test_very_wide_data_with_p_2_is_solved_in_the_rows_span():
+    rng = np.random.default_rng(0)
+    problem = c2s.SplitProblem(
+        rng.standard_normal((4, 10, 15_000)), rng.standard_normal((4, 10)), [7_500] * 2, p=2
     )
-    with pytest.raises(c2s.TooLargeError, match=r"Gram matrices .* 14\.4 GB"):
-        c2s.solve(wide)
-    many = c2s.SplitProblem(np.ones((300, 300)), np.ones((300, 300)), [300])
-    with pytest.raises(c2s.TooLargeError, match='Use method="fast"'):
-        c2s.solve(many, "cvxpy")
+    c2s.solve(problem.replace(Xs=[X[:, :2] for X in problem.Xs], view_sizes=[2]))  # compiles
+    tracemalloc.start()
+    try:
+        assert c2s.solve(problem).status == "stationary"
+        assert tracemalloc.get_traced_memory()[1] < 10 * sum(X.nbytes for X in problem.Xs)
+    finally:
+        tracemalloc.stop()
 
 
 def test_very_wide_data_needs_no_full_gram_matrix():
     instance = draw(0, 2, 20, [20, 40_000], 1, 0.0, (30, 30, 30))
-    assert c2s.solve(c2s.SplitProblem(**vars(instance))).status == "stationary"
+    assert c2s.solve(c2s.SplitProblem(**vars(instance)), restarts=0).status == "stationary"
 
 
 def test_kernels_stay_within_their_arrays():

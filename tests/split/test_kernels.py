@@ -6,17 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
+from c2s_cvx.split.dense import minimise_signed
+from c2s_cvx.split.expansion import RowExpansion
+from c2s_cvx.split.fast.grams import GramObjective, Grams
 from c2s_cvx.split.fast.moves import rays
-from c2s_cvx.split.fast.newton import minimise_signed
-from c2s_cvx.split.fast.quadratic import Expansions
-from c2s_cvx.split.fast.reduced import ReducedObjective
+from c2s_cvx.split.fast.quasi_newton import RowObjective
+from c2s_cvx.split.fast.reduced import in_use
 
 seeds, exponents = st.integers(0, 2**31), st.sampled_from([1, 2])
 
 
 def reduced_and_point(problem, A, B):
-    reduced = ReducedObjective(Expansions(problem).exact, problem.penalty)
-    return reduced, reduced.at(A * problem.penalty.expand(B))
+    reduced = GramObjective(problem, Grams(problem))
+    return reduced, reduced.at(A * problem.penalty.expand(B), None)
 
 
 @given(seeds, exponents, exponents)
@@ -39,7 +41,7 @@ def test_every_step_descends_and_keeps_the_state_true(drawn, seed, p, q):
     assert problem.reduced_objective(state[:, 0].T, point.H) <= point.value - decrease + 1e-10
     for moved in (reduced.evaluate(state), reduced.mixed(point), reduced.newton(point)):
         assert moved.value <= point.value + 1e-10
-        np.testing.assert_allclose(moved.state, reduced.model.state(moved.state[:, 0].T), atol=1e-9)
+        np.testing.assert_allclose(moved.state, reduced.grams.state(moved.state[:, 0].T), atol=1e-9)
 
 
 @given(seeds, exponents, exponents)
@@ -48,19 +50,50 @@ def test_a_ray_gains_what_it_promises(drawn, seed, p, q):
     reduced, point = reduced_and_point(problem, A, B)
     found = rays(reduced, point, revive=True)
     for block in np.ndindex(B.shape):
-        lengths = point.used.astype(float)
+        lengths = in_use(point).astype(float)
         lengths[block] = found.lengths[block]
         reached = problem.reduced_objective(found.directions * problem.penalty.expand(lengths), point.H)
         assert point.value - reached == pytest.approx(found.gains[block], abs=1e-9 * point.value)
         assert (found.lengths[block] > 0) == (found.worths[block] > 1)
 
 
+@given(seeds, exponents, exponents)
+def test_rows_and_gram_matrices_give_the_same_expansion(drawn, seed, p, q):
+    problem, A, B, _ = drawn(seed, p, q)
+    rng = np.random.default_rng(seed)
+    problem = problem.replace(sample_weight=[rng.integers(1, 4, len(y)) for y in problem.ys])
+    reduced, point = reduced_and_point(problem, A, B)
+    entries = [np.ascontiguousarray(index) for index in np.nonzero(A.T > -0.5)]
+
+    def parts(expansion):
+        yield np.tril(expansion.hessian(*entries))
+        yield from (expansion.residuals, expansion.products, expansion.task_hessians)
+        yield from (expansion.block_curvatures(A), expansion.curvature_along(A[:, 0], point.H[0]))
+
+    from_rows = RowExpansion(problem, point.W, point.H)
+    for one, other in zip(parts(from_rows), parts(reduced.expansion(point)), strict=True):
+        np.testing.assert_allclose(one, np.broadcast_to(other, np.shape(one)), atol=1e-8)
+
+
+@given(seeds, exponents, exponents)
+def test_the_quasi_newton_method_has_the_true_gradient_and_descends(drawn, seed, p, q):
+    problem, A, B, H = drawn(seed, p, q, "logistic")
+    reduced = RowObjective(problem)
+    point = reduced.at(A * problem.penalty.expand(B), H)
+    assert point.value == pytest.approx(problem.reduced_objective(point.W, point.H), rel=1e-12)
+    direction = point.x * np.random.default_rng(seed).standard_normal(point.x.shape)
+    ahead, behind = (reduced.evaluate(point.x + length * direction).value for length in (1e-6, -1e-6))
+    assert (point.gradient * direction).sum() == pytest.approx((ahead - behind) / 2e-6, abs=1e-6)
+    for moved in (reduced.sweeper().sweep(point)[0], reduced.mixed(point), reduced.newton(point)):
+        assert problem.reduced_objective(moved.W, moved.H) <= point.value * (1 + 1e-12)
+
+
 @given(seeds, st.integers(1, 12))
 def test_a_signed_step_is_exact_on_the_entries_it_keeps(seed, size):
     rng = np.random.default_rng(seed)
-    root, (pull, x) = rng.standard_normal((size + 2, size)), rng.standard_normal((2, size))
+    root, (slope, x) = rng.standard_normal((size + 2, size)), rng.standard_normal((2, size))
     hessian = root.T @ root
-    step = minimise_signed(hessian.copy(), 5 * pull, x, np.sign(x))
+    step = minimise_signed(hessian.copy(), 5 * slope, x, np.sign(x))
     assert (x * (x + step) >= 0).all()
-    assert 0.5 * step @ hessian @ step < 5 * pull @ step
-    np.testing.assert_allclose((hessian @ step - 5 * pull)[x + step != 0], 0, atol=1e-8)
+    assert 0.5 * step @ hessian @ step < 5 * slope @ step
+    np.testing.assert_allclose((hessian @ step - 5 * slope)[x + step != 0], 0, atol=1e-8)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
-from c2s_cvx.split.fast import quadratic
+from c2s_cvx.split.fast import working_sets
 from c2s_cvx.split.methods import stationarity
 from c2s_cvx.split.start import penalty_scale
 from reference import split as printed
@@ -147,8 +147,8 @@ def test_a_working_set_reaches_what_all_features_do(monkeypatch, loss):
     instance = draw(0, 3, 60, [20, 20, 200], 1, 0.3, penalties, signs=loss != "squared")
     problem = c2s.SplitProblem(**vars(instance), loss=loss)
     whole = c2s.solve(problem)
-    monkeypatch.setattr(quadratic, "_CHEAP_ENTRIES", 0)
-    assert quadratic.Expansions(problem).capacity < problem.n_features
+    monkeypatch.setattr(working_sets, "_CHEAP_ENTRIES", 0)
+    assert working_sets.WorkingSet(problem).capacity < problem.n_features
     assert_sound(problem, partial := c2s.solve(problem))
     assert partial.objective <= whole.objective * 1.02
 
@@ -174,3 +174,36 @@ def test_bad_options_are_named(small, options, message):
 def test_the_hinge_is_sent_to_cvxpy(small):
     with pytest.raises(ValueError, match='Use method="cvxpy"'):
         c2s.solve(small(loss="hinge"))
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_nearly_separable_labels_with_tiny_penalties_are_certified_in_few_sweeps(p):
+    instance = draw(0, 8, 100, [10] * 4, 4, 0.3, (1e-4,) * 3, signs=True, p=p)
+    problem = c2s.SplitProblem(**vars(instance), loss="logistic")
+    assert_sound(problem, c2s.solve(problem, restarts=0, max_iter=300))
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_the_conic_solves_alone_reach_what_the_newton_steps_do(small, loss):
+    problem = small(loss=loss)
+    plain, polished = (c2s.solve(problem, "cvxpy", polish=polish) for polish in (False, True))
+    assert_sound(problem, plain)
+    assert plain.objective == pytest.approx(polished.objective, rel=1e-6)
+    assert polished.iterations < plain.iterations
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize(
+    ("method", "loss"), [("fast", "squared"), ("fast", "logistic"), ("cvxpy", "squared"), ("cvxpy", "hinge")]
+)
+def test_whole_weights_are_repeated_rows(small, method, loss, shared):
+    problem, counts = small(1, loss, shared), np.random.default_rng(0).integers(0, 4, (4, 30))
+    weighted = problem.replace(sample_weight=list(counts))
+    Xs, ys = (
+        [np.repeat(part, count, axis=0) for part, count in zip(parts, counts, strict=True)]
+        for parts in (problem.Xs, problem.ys)
+    )
+    repeated, solution = problem.replace(Xs=Xs, ys=ys), c2s.solve(weighted, method, restarts=0)
+    assert solution.status == "stationary"
+    assert repeated.objective(solution.coefficients) == pytest.approx(solution.objective, rel=1e-12)
+    assert stationarity(repeated, solution.A, solution.B, solution.H).largest <= 1e-8

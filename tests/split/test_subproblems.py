@@ -100,3 +100,11 @@ def test_one_iteration_gives_a_true_gap_and_a_warning(small, method):
     with pytest.warns(c2s.ConvergenceWarning, match="iteration_limit"):
         early = c2s.solve(block, method, max_iter=1)
     assert 0 < early.objective - c2s.solve(block).objective <= early.gap
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-315, 1e-160])
+def test_a_start_may_use_a_block_that_has_died(small, size):
+    B = np.ones((3, 2))
+    B[0, 1] = size
+    block = small().subproblem("A", B=B, H=np.eye(2, 4))
+    assert c2s.solve(block, start=np.ones(block.shape)).status == "optimal"

@@ -84,7 +84,7 @@ MUTANTS = [
     ("split-equation-12", f"{PENALTY}.r", "self.p * self.q", "self.q * self.q"),
     ("split-equation-13", f"{PENALTY}.best_B", "1 / (p + q)", "1 / (2 * q)"),
     ("split-equation-18", f"{PENALTY}.best_rho", "self.q", "self.p"),
-    ("split-balance", f"{PENALTY}.balance", "self.r + 2", "self.r + 2.1"),
+    ("split-balance", f"{PENALTY}.balancing_scales", "self.r + 2", "self.r + 2.1"),
     ("split-balance", f"{PENALTY}.combined", "self.eta**0.5", "self.eta"),
     ("split-proximal-step", "prox.norm_power_threshold", "counts * threshold", "threshold"),
     ("split-similarity", "split.similarity.similarity", "np.square(D)", "np.square(C)"),

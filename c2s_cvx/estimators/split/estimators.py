@@ -44,8 +44,8 @@ def _held_out_loss(
     train, test = fold
     training = Training(X[train], Y[train], settings)
     solver = FastSolver(problem := training.at(n_topics, penalty))
-    solution = solver.solve(problem, next(solver.starts(problem, None, 0, 0)), _SEARCH_TOL, _SEARCH_SWEEPS)
-    slopes, intercepts = training.coefficients(solution.Theta)
+    (A, B, H), *_ = solver.solve(problem, None, 0, 0, _SEARCH_TOL, _SEARCH_SWEEPS)
+    slopes, intercepts = training.coefficients(problem.penalty.combine(A, B) @ H)
     fitted = X[test] @ slopes.T + intercepts
     return float(problem.loss_function.values(Y[test] * units, fitted * units).mean())
 

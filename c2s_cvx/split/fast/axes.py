@@ -1,48 +1,55 @@
-"""For p = 2 the penalty ignores rotations within a view, so a shared X can be put on its principal axes.
+"""For p = 2 the penalty ignores rotations within a view, so each view may take any orthonormal basis.
 
-A sweep then solves each block exactly, and a view keeps no more columns than X has rows.
+A view then needs no more columns than there are rows. On the principal axes of a shared X, a sweep also
+solves each block exactly.
 """
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, frozen, require_size
+from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.split.problem import SplitProblem
 
 _MAX_WIDTH = 1_500  # the factorisation of a view with more rows and columns than this would hold up Ctrl-C
 
 
 class PrincipalAxes:
-    """An orthonormal basis of each view's row space, and the problem in those coordinates."""
+    """An orthonormal basis of the rows' span in each view that gains by one, and the problem in those."""
 
     def __init__(self, problem: SplitProblem) -> None:
-        X, self.views = problem.rows.designs[0], problem.penalty.views
-        widths = [min(size, len(X)) if len(X) <= _MAX_WIDTH else size for size in problem.view_sizes]
-        require_size("the Gram matrix of the features", (sum(widths), sum(widths)))
-        self.bases = [_basis(X[:, view]) for view in self.views]
-        self.sizes = frozen(np.array(widths))
-        self.rows = replace(problem.rows, designs=(frozen(np.ascontiguousarray(self.forward(X.T).T)),))
+        rows, self.views = problem.rows, problem.penalty.views
+        self.bases = [_basis(rows.designs, view) if problem.p == 2 else None for view in self.views]
+        self.is_identity = all(basis is None for basis in self.bases)
+        if not self.is_identity:
+            widths = zip(self.bases, problem.view_sizes, strict=True)
+            self.sizes = np.array([size if basis is None else basis.shape[1] for basis, size in widths])
+            designs = (frozen(np.ascontiguousarray(self.forward(X.T).T)) for X in rows.designs)
+            self.rows = replace(rows, designs=tuple(designs))
 
     def rotated(self, problem: SplitProblem) -> SplitProblem:
-        other = copy.copy(problem)
-        other.rows, other.penalty = self.rows, replace(problem.penalty, sizes=self.sizes)
-        other.view_sizes, other.n_features = tuple(self.sizes.tolist()), int(self.sizes.sum())
-        return other
+        """A problem on the same data, in the new coordinates."""
+        return problem if self.is_identity else problem.on_columns(self.rows, self.sizes)
 
     def forward(self, W: Array) -> Array:
+        """A matrix with a row per feature, in the new coordinates."""
+        if self.is_identity:
+            return W
         parts = zip(self.bases, self.views, strict=True)
         return np.vstack([W[view] if basis is None else basis.T @ W[view] for basis, view in parts])
 
     def back(self, W: Array) -> Array:
+        """The inverse of `forward`."""
+        if self.is_identity:
+            return W
         parts = zip(self.bases, np.split(W, np.cumsum(self.sizes)[:-1]), strict=True)
         return np.vstack([part if basis is None else basis @ part for basis, part in parts])
 
 
-def _basis(X: Array) -> Array | None:
-    if min(X.shape) > _MAX_WIDTH:
+def _basis(designs: tuple[Array, ...], view: slice) -> Array | None:
+    height, width = sum(map(len, designs)), view.stop - view.start
+    if min(height, width) > _MAX_WIDTH:
         return None
-    if len(X) < X.shape[1]:
-        return np.linalg.svd(X, full_matrices=False)[2].T
-    return np.linalg.eigh(X.T @ X)[1]
+    if height < width:
+        return np.linalg.svd(np.vstack([X[:, view] for X in designs]), full_matrices=False)[2].T
+    return np.linalg.eigh(designs[0][:, view].T @ designs[0][:, view])[1] if len(designs) == 1 else None

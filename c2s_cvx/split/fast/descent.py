@@ -1,15 +1,16 @@
-"""Coordinate descent with Anderson extrapolation and occasional Newton steps."""
+"""Monotone descent: cheap sweeps, with mixing of topics and Newton steps wherever those pay."""
+
+from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.anderson import Anderson
-from c2s_cvx._support.validation import Array
-from c2s_cvx.split.fast.newton import sweeps_per_newton_step
-from c2s_cvx.split.fast.reduced import Iterate, ReducedObjective
+from c2s_cvx.split.fast.reduced import ReducedObjective
 
-_MEMORY, _ANDERSON_RIDGE = 6, 1e-8
-_MOMENTUM = 0.9
-_REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
+_SWEEPS_PER_PRICING, _LEAST_PRICE = 4, 2.5
+# Before a Newton step, sweeps must have taken this many times as long as it will.
+_FIRST_WAIT, _WAIT_AFTER_FAILURE = 3.0, 2.0
+_WORTHWHILE_MIXING = 1e-5  # as a share of the blocks' cost
+_MIXING_BACKOFF = 3
 
 
 class Descent:
@@ -18,61 +19,53 @@ class Descent:
     Mixing and Newton steps are tried less often the less they pay. `eager` starts with a Newton step.
     """
 
-    def __init__(self, reduced: ReducedObjective, point: Iterate, eager: bool = False) -> None:
-        self.reduced, self.free = reduced, reduced.H is None
-        self.anderson = Anderson(point.state.size, point.state[:, 0].size, _MEMORY, _ANDERSON_RIDGE)
+    def __init__(self, objective: ReducedObjective, point: Any, eager: bool = False) -> None:
+        self.objective, self.point, self.sweeper = objective, point, objective.sweeper()
         self.sweeps, self.gain, self.gap = 0, 0.0, np.inf  # the last step's gain and estimated gap
         self.next_mixing, self.mixing_pause = 0, 1
-        self.newton_debt = 0.0 if eager else 3.0  # Newton steps' worth of sweeps due before the next one
+        self.newton_wait = 0.0 if eager else _FIRST_WAIT
         self.price = np.inf  # of a Newton step, in sweeps
-        self.restart(point)
+        self.sweep_nanoseconds = self.nanoseconds = (
+            0.0  # estimates: of one sweep, and of steps not yet counted
+        )
+        self.has_swept = False  # since the last jump or Newton step
 
-    def restart(self, point: Iterate) -> None:
-        """Go on from another point, with no memory of the path so far."""
-        self.point = point
-        self.previous: Array | None = None
-        self.anderson.forget()
+    def restart(self, point: Any, nearby: bool = False) -> None:
+        """Go on from another point."""
+        self.point, self.has_swept = point, False
+        self.sweeper.forget(nearby)
 
-    def step(self) -> Iterate:
-        if self.sweeps % _REFRESH == _REFRESH - 1:
-            self.restart(self.reduced.at(self.point.W))
+    def step(self) -> Any:
         before = self.point.value
-        if self.free and self.sweeps >= self.next_mixing:
+        if self.objective.H is None and self.sweeps >= self.next_mixing:
             self._mix()
-        self._sweep()
-        self.sweeps, self.gain = self.sweeps + 1, before - self.point.value
-        if self.sweeps % 4 == 1:
-            self.price = sweeps_per_newton_step(self.reduced.model, self.point.state[:, 0])
-        self.newton_debt -= 1 / self.price
-        if self.newton_debt < 0:
+        self.point, self.gap = self.sweeper.sweep(self.point)
+        self.gain, self.has_swept = before - self.point.value, True
+        if self.sweeps % _SWEEPS_PER_PRICING == 0:
+            self.sweep_nanoseconds, newton_nanoseconds = self.objective.nanoseconds(self.point)
+            self.price = max(newton_nanoseconds / self.sweep_nanoseconds, _LEAST_PRICE)
+        self.sweeps += 1
+        self.nanoseconds += self.sweep_nanoseconds
+        self.newton_wait -= 1 / self.price
+        if self.newton_wait < 0:
             self.newton()
         return self.point
 
     def newton(self) -> None:
         """Add a Newton step to the last sweep, unless there are too many entries for one."""
-        if self.price < np.inf and self.previous is not None:
-            reached = self.reduced.newton(self.point)
+        if self.price < np.inf and self.has_swept:
+            reached = self.objective.newton(self.point)
             gain = self.point.value - reached.value
-            self.newton_debt = 1.5 / self.price if gain > self.price * self.gain + self.point.noise else 2.0
+            pays = gain > self.price * self.gain + self.point.noise
+            self.newton_wait = 1.5 / self.price if pays else _WAIT_AFTER_FAILURE  # two sweeps, if it pays
             self.gain += gain
-            self.restart(reached)
+            self.nanoseconds += self.price * self.sweep_nanoseconds
+            self.restart(reached, nearby=True)
 
     def _mix(self) -> None:
-        point, mixed = self.point, self.reduced.mixed(self.point)
-        pays = point.value - mixed.value > max(self.gain, 1e-5 * point.cost) + point.noise
-        self.mixing_pause = 1 if pays else 3 * self.mixing_pause
+        point, mixed = self.point, self.objective.mixed(self.point)
+        pays = point.value - mixed.value > max(self.gain, _WORTHWHILE_MIXING * point.cost) + point.noise
+        self.mixing_pause = 1 if pays else _MIXING_BACKOFF * self.mixing_pause
         self.next_mixing = self.sweeps + self.mixing_pause
         if pays:
             self.restart(mixed)
-
-    def _sweep(self) -> None:
-        reduced, point, trial = self.reduced, self.point, None
-        state, decrease, self.gap = reduced.sweep(point)
-        bar = point.value - decrease + point.noise
-        proposal = self.anderson.propose(state, (state[:, 0] - point.state[:, 0]) * reduced.metric)
-        if proposal is not None:
-            trial = reduced.extrapolated(proposal, state, bar)
-        if trial is None and self.free and self.previous is not None:
-            # Anderson's method is drawn to saddles; momentum carries the point away from them.
-            trial = reduced.extrapolated(state + _MOMENTUM * (state - self.previous), state, bar)
-        self.point, self.previous = trial or reduced.evaluate(state), state

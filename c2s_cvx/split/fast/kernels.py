@@ -1,4 +1,4 @@
-"""The fast solver's compiled loops.
+"""The compiled loops of coordinate descent on Gram matrices.
 
 `grams` is (features, designs, features), and `couplings` (topics, topics, designs): Σ h hᵀ over a design's
 tasks. A `state` is (topics, 1 + designs, features): each column w of W, then G w for each Gram matrix G.
@@ -9,40 +9,9 @@ import numpy as np
 
 from c2s_cvx._support.compiled import kernel, subroutine
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.split.dense import add, dot, factorise, solve_factored
 
-
-@subroutine
-def _dot(left: Array, right: Array) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
-
-
-@subroutine
-def _add(target: Array, factor: float, source: Array) -> None:
-    for i in range(len(target)):
-        target[i] += factor * source[i]
-
-
-@subroutine
-def _factorise(matrix: Array, ridge: float, relative_ridge: float, factor: Array) -> None:
-    """The Cholesky factor of a semidefinite matrix plus a ridge, which no pivot is allowed to fall below."""
-    for i in range(len(factor)):
-        floor = max(ridge, relative_ridge * matrix[i, i])
-        for j in range(i + 1):
-            rest = matrix[i, j] - _dot(factor[i, :j], factor[j])
-            factor[i, j] = rest / factor[j, j] if j < i else (max(rest, 0.0) + floor) ** 0.5
-
-
-@subroutine
-def _solve_factored(factor: Array, size: int, x: Array) -> None:
-    """Overwrite x with (L Lᵀ)⁻¹ x, for the leading `size` rows of the lower-triangular L."""
-    for i in range(size):
-        x[i] = (x[i] - _dot(factor[i, :i], x)) / factor[i, i]
-    for i in range(size - 1, -1, -1):
-        x[i] /= factor[i, i]
-        _add(x[:i], -x[i], factor[i])
+_COLLAPSE = 0.05  # of a topic's squared length: what is left of its G w would be mostly rounding error
 
 
 @kernel
@@ -54,7 +23,7 @@ def keep_pattern(grams: Array, state: Array, pattern: Array, signs: bool) -> Non
             value, wanted = state[topic, 0, feature], pattern[topic, 0, feature]
             if value != 0.0 and (wanted == 0.0 or (signs and (value > 0.0) != (wanted > 0.0))):
                 state[topic, 0, feature] = 0.0
-                _add(state[topic, 1:].reshape(-1), -value, rows[feature])
+                add(state[topic, 1:].reshape(-1), -value, rows[feature])
 
 
 @kernel
@@ -62,7 +31,7 @@ def sweep(
     grams: Array,
     state: Array,
     couplings: Array,
-    pulls: Array,
+    linear: Array,
     weights: Array,
     views: Indices,
     order: Indices,
@@ -70,8 +39,8 @@ def sweep(
 ) -> tuple[float, float, float]:
     """One pass of coordinate descent on the loss + Σ weights[view, topic]·|W|^p, with H fixed.
 
-    `pulls` is H times the linear terms. Returns a lower bound on the decrease, and the largest and the
-    summed squared violation of optimality, per unit weight.
+    `linear` is H times the tasks' linear terms. Returns a lower bound on the decrease, and the largest and
+    the summed squared violation of optimality, per unit weight.
     """
     (topics, _, designs), features = couplings.shape, len(grams)
     rows, columns, by_topic = (
@@ -89,7 +58,7 @@ def sweep(
     decrease = largest = squares = 0.0
     sizes = np.empty(topics)
     for k in range(topics):
-        sizes[k] = _dot(state[k, 0], state[k, 0])
+        sizes[k] = dot(state[k, 0], state[k, 0])
     for turn in range(features):
         feature = np.uintp(order[turn])  # unsigned indices and no array views: both matter for speed
         for design in range(designs):
@@ -107,7 +76,7 @@ def sweep(
         for k in range(topics):
             old, weight, new = state[k, 0, feature], weights[views[feature], k], 0.0
             if old != 0.0 or weight < np.inf:
-                own, target = 0.0, pulls[k, feature]
+                own, target = 0.0, linear[k, feature]
                 for design in range(designs):
                     own += couplings[k, k, design] * diagonal[design]
                 for i in range(len(products)):
@@ -137,14 +106,12 @@ def sweep(
                     )
                 waiting[k, 0] = waiting[k, 1] = waiting[k, 2] = waiting[k, 3] = counts[k] = 0
     for k in range(topics):
-        if (
-            _dot(state[k, 0], state[k, 0]) < 0.05 * sizes[k]
-        ):  # a collapsing topic would be left with rounding error
+        if dot(state[k, 0], state[k, 0]) < _COLLAPSE * sizes[k]:
             for i in range(features, columns.shape[1]):
                 columns[k, i] = 0.0
             for source in range(features):
                 if state[k, 0, source] != 0.0:
-                    _add(columns[k, features:], state[k, 0, source], rows[source])
+                    add(columns[k, features:], state[k, 0, source], rows[source])
     return decrease, largest, squares
 
 
@@ -153,22 +120,38 @@ def _fit_tasks(state: Array, linear: Array, eta: float, H: Array, solve: bool) -
     """The loss's fall from Θ = 0 to Θ = W H. With `solve`, H is first set to its closed form."""
     topics, designs = len(state), state.shape[1] - 1
     inner, factor = np.empty((topics, topics)), np.empty((topics, topics))
-    pull, h, fall = np.empty(topics), np.empty(topics), 0.0
+    correlations, h, fall = np.empty(topics), np.empty(topics), 0.0
     for task in range(len(linear)):
         if task < designs:
             for k in range(topics):
                 for other in range(k + 1):
-                    inner[k, other] = inner[other, k] = _dot(state[k, 0], state[other, 1 + task])
-            _factorise(inner, eta, 1e-15, factor)
+                    inner[k, other] = inner[other, k] = dot(state[k, 0], state[other, 1 + task])
+            factorise(inner, eta, 1e-15, factor)
         for k in range(topics):
-            pull[k] = _dot(state[k, 0], linear[task])
-            h[k] = pull[k] if solve else H[k, task]
+            correlations[k] = dot(state[k, 0], linear[task])
+            h[k] = correlations[k] if solve else H[k, task]
         if solve:
-            _solve_factored(factor, topics, h)
+            solve_factored(factor, topics, h)
         for k in range(topics):
             H[k, task] = h[k]
-            fall += h[k] * (2.0 * pull[k] - _dot(inner[k], h))
+            fall += h[k] * (2.0 * correlations[k] - dot(inner[k], h))
     return fall
+
+
+@subroutine
+def weigh_blocks(
+    column: Array, ends: Indices, constants: tuple[float, float, float, float], weights: Array, topic: int
+) -> float:
+    """The cost of one topic's blocks. weights[:, topic] gets the slope of each one's cost in Σ|w|^p."""
+    p, r, gamma, _ = constants
+    cost, start = 0.0, np.uintp(0)
+    for view in range(len(ends)):
+        mass, end = 0.0, np.uintp(ends[view])
+        for i in range(start, end):
+            mass += abs(column[i]) if p == 1 else column[i] * column[i]
+        block, start = gamma * mass ** (r / p), end
+        cost, weights[view, topic] = cost + block, r / p * block / mass if mass > 1e-290 else np.inf
+    return cost
 
 
 @kernel
@@ -188,18 +171,13 @@ def assess(
     With `free`, H is set to its closed form and balanced, and `scales` gets the factors that balance W.
     `weights` gets the slope of each block's cost in Σ|w|^p. `constants` is (p, r, γ, η).
     """
-    p, r, gamma, eta = constants
+    p, r, _, eta = constants
     fall, total, magnitude = _fit_tasks(state, linear, eta, H, free), 0.0, 0.0
     for k in range(len(state)):
-        cost, squares, ridge, start = 0.0, 0.0, _dot(H[k], H[k]), np.uintp(0)
-        for view in range(len(ends)):
-            mass, end = 0.0, np.uintp(ends[view])
-            for i in range(start, end):
-                value = state[k, 0, i]
-                mass += abs(value) if p == 1 else value * value
-                squares += value * value * diagonal[i]
-            block, start = gamma * mass ** (r / p), end
-            cost, weights[view, k] = cost + block, r / p * block / mass if mass > 1e-290 else np.inf
+        column, squares, ridge = state[k, 0], 0.0, dot(H[k], H[k])
+        cost = weigh_blocks(column, ends, constants, weights, k)
+        for i in range(len(column)):
+            squares += column[i] * column[i] * diagonal[i]
         scale = 1.0
         if free:
             scale = (2 * eta * ridge / (r * cost)) ** (1 / (r + 2)) if cost > 0.0 else 0.0
@@ -223,48 +201,9 @@ def block_curvatures(grams: Array, couplings: Array, directions: Array, views: I
             for k in range(len(directions)):
                 if directions[k, i] != 0.0:
                     for design in range(grams.shape[1]):
-                        along = _dot(grams[i, design, start:stop], directions[k, start:stop])
+                        along = dot(grams[i, design, start:stop], directions[k, start:stop])
                         out[views[i], k] += couplings[k, k, design] * directions[k, i] * along
         start = stop
-
-
-@kernel
-def signed_step(factor: Array, pull: Array, x: Array, signs: Array, max_drops: int) -> Array:
-    """A step δ that lowers ½δᵀ L Lᵀ δ − pullᵀδ while x + δ keeps `signs` (0 leaves an entry free).
-
-    It heads for the minimum, and drops each entry that reaches zero on the way. L and `pull` are spoilt.
-    """
-    size = len(x)
-    step, direction, free = np.zeros(size), np.empty(size), np.empty(size, np.intp)
-    cosines, sines = np.empty(size), np.empty(size)
-    for i in range(size):
-        free[i] = i
-    for _ in range(max_drops + 1):
-        for i in range(size):
-            direction[i] = pull[i]
-        _solve_factored(factor, size, direction)
-        length, dropped = 1.0, -1
-        for i in range(size):
-            room, speed = (x[free[i]] + step[free[i]]) * signs[free[i]], -direction[i] * signs[free[i]]
-            if speed > 0.0 and room < length * speed:
-                length, dropped = max(room / speed, 0.0), i
-        for i in range(size):
-            step[free[i]] += length * direction[i]
-            pull[i] *= 1.0 - length
-        if dropped < 0:
-            break
-        step[free[dropped]] = -x[free[dropped]]
-        size -= 1
-        for i in range(dropped, size):  # delete a row of L, and rotate it back to triangular
-            free[i], pull[i], carried = free[i + 1], pull[i + 1], factor[i + 1, dropped]
-            for j in range(dropped):
-                factor[i, j] = factor[i + 1, j]
-            for j in range(dropped, i):
-                factor[i, j] = cosines[j] * carried + sines[j] * factor[i + 1, j + 1]
-                carried = cosines[j] * factor[i + 1, j + 1] - sines[j] * carried
-            factor[i, i] = (carried * carried + factor[i + 1, i + 1] ** 2) ** 0.5
-            cosines[i], sines[i] = carried / factor[i, i], factor[i + 1, i + 1] / factor[i, i]
-    return step
 
 
 @kernel
@@ -280,5 +219,5 @@ def support_hessian(grams: Array, couplings: Array, topics: Indices, features: I
                 for feature in range(len(row)):
                     row[feature] = 0.0
                 for design in range(grams.shape[1]):
-                    _add(row, couplings[topics[i], topics[j], design], grams[features[i], design])
+                    add(row, couplings[topics[i], topics[j], design], grams[features[i], design])
             out[i, j] += row[features[j]]

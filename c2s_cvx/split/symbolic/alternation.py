@@ -1,111 +1,121 @@
-"""method="cvxpy": exact, monotone alternation over the CVXPY models, with safeguarded extrapolation."""
+"""method="cvxpy": exact, monotone alternation over the CVXPY models, with Newton steps between rounds."""
 
 from collections import deque
-from contextlib import suppress
 
 import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx._support.anderson import Anderson
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.progress import track
+from c2s_cvx._support.validation import EPSILON, Array
+from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.split.certificate import certify
+from c2s_cvx.split.newton import is_affordable, newton_trials
+from c2s_cvx.split.objective import Factors
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.solution import BlockSolution, SplitSolution, conclude, conclude_block
+from c2s_cvx.split.solution import Outcome
 from c2s_cvx.split.start import Point, RidgeFits
-from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem, block_subproblems
-from c2s_cvx.split.symbolic.models import CompiledModel, solve_scales
-from c2s_cvx.status import SolverError
+from c2s_cvx.split.subproblems import FitSubproblem, block_subproblems
+from c2s_cvx.split.symbolic.blocks import NEGLIGIBLE, ConicBlock
+from c2s_cvx.split.symbolic.compression import CompressedRows
 
-_MEMORY = 8  # rounds that the extrapolation looks back
-_ANDERSON_RIDGE = 1e-12
-_NEGLIGIBLE = 1e-6  # an entry this far below the largest may be an interior-point method's zero
-
-
-def solve_block(
-    subproblem: Subproblem, solver: str | None, tol: float, max_iter: int | None
-) -> BlockSolution:
-    """One convex subproblem through its CVXPY model. `max_iter` limits the conic solver."""
-    solver = conic.solver_name(solver)
-    if isinstance(subproblem, ScaleSubproblem):
-        return conclude_block(
-            subproblem, solve_scales(subproblem, solver, max_iter), None, tol, bool(max_iter)
-        )
-    assert isinstance(subproblem, FitSubproblem)
-    x, dual = _solve(CompiledModel(subproblem, solver), subproblem, tol, max_iter)
-    return conclude_block(subproblem, x, dual, tol, bool(max_iter))
-
-
-def _solve(
-    model: CompiledModel, subproblem: FitSubproblem, tol: float, max_iter: int | None = None
-) -> tuple[Array, Array]:
-    """The model's point, with exact zeros where they are no worse, and the sharper of two dual vectors."""
-    accuracy = min(1e-11, 1e-3 * tol)
-    x, dual = model.solve(subproblem, accuracy, max_iter)
-    # The solver's tolerance is absolute below 1, too coarse for the tiny objective of separable data.
-    share = subproblem.objective(x) / (subproblem.problem.null_objective or 1.0)
-    for factor in (1e-2, 1e-4):  # finer still, and rounding makes the answer worse
-        if share >= 0.1 or subproblem.gap(x, dual) <= tol * subproblem.objective(x):
-            break
-        with suppress(SolverError):
-            finer = model.solve(subproblem, factor * accuracy, max_iter)
-            x, dual = min((x, dual), finer, key=lambda pair: subproblem.gap(*pair))
-    cleaned = np.where(np.abs(x) > _NEGLIGIBLE * np.abs(x).max(), x, 0.0)
-    x = min(np.zeros_like(x), cleaned, x, key=subproblem.objective)
-    own = subproblem.problem.loss_function.dual(subproblem.problem.rows.y, subproblem.fitted(x))
-    return x, min(dual, own, key=lambda candidate: subproblem.gap(x, candidate))
+_MEMORY, _ANDERSON_RIDGE = 8, 1e-12  # of the extrapolation over rounds
+_NEWTON_STEPS = 60  # between two rounds
+_ROUGH_ACCURACY = 1e-7  # of the first conic solves, where Newton steps follow
+_NEARLY_ENTERING = 0.8  # of λ1: a zero of A with a smaller slope is left out of a round
 
 
 class Alternation:
-    """The three compiled models of one data set. They serve for any penalties."""
+    """What the CVXPY method keeps of one data set between penalties and starts.
 
-    def __init__(self, problem: SplitProblem, solver: str | None) -> None:
-        solver = conic.solver_name(solver)
-        zeros = (np.zeros(problem.shape_of(name)) for name in "ABH")
-        blocks = block_subproblems(problem, *zeros)
-        self.models = {name: CompiledModel(subproblem, solver) for name, subproblem in blocks.items()}
-        self.starts = RidgeFits(problem).starts
+    With `polish`, each round of a smooth loss is followed by Newton steps on the entries in use.
+    """
 
-    def solve(self, problem: SplitProblem, point: Point, tol: float, max_iter: int) -> SplitSolution:
+    def __init__(self, problem: SplitProblem, solver: str | None, polish: bool) -> None:
+        self.solver, self.rows = conic.solver_name(solver), CompressedRows(problem)
+        self.polish = polish and isinstance(problem.loss_function, SmoothLoss)
+        self.rows.require_room(problem)
+        self.fits = RidgeFits(problem)
+
+    def solve(
+        self,
+        problem: SplitProblem,
+        start: Point | None,
+        restarts: int | None,
+        seed: int,
+        tol: float,
+        max_iter: int,
+    ) -> Outcome:
+        """The lowest end of the alternation over all starts. Among ties to within `tol`, a certified one."""
+        restarts = restarts or 0
+        starts = track(self.fits.starts(problem, start, restarts, seed), restarts + 1, "Starts")
+        ends = [self._alternate(problem, point, tol, max_iter) for point in starts]
+        best = min(ends, key=lambda end: end.reached[0] * (1 + tol * (end.stationarity.largest > tol)))
+        return best._replace(reached=[end.reached[0] for end in ends])
+
+    def _alternate(self, problem: SplitProblem, point: Point, tol: float, max_iter: int) -> Outcome:
         """Alternate until the certificate holds, nothing moves, or `max_iter` rounds are done."""
 
-        def value(point: Point) -> float:
-            return problem.reduced_objective(*point)
-
-        def factors() -> tuple[Array, Array, Array]:
-            return *problem.penalty.factor(point[0]), point[1]
+        def factors() -> Factors:
+            return Factors(*problem.penalty.factor(point[0]), point[1])
 
         def propose(subproblem: FitSubproblem, x: Array) -> Array:
-            return _solve(self.models[subproblem.block], subproblem, tol)[1]
+            return ConicBlock(subproblem, self.rows, self.solver).solve_sharply(tol)[1]
 
-        terms, extrapolation = [problem.terms(*factors())], _Extrapolation(problem)
+        history, extrapolation = [problem.terms(*factors())], _Extrapolation(problem)
         for iterations in range(1, max_iter + 1):
-            before, stepped = sum(terms[-1]), self._round(problem, *factors(), tol)
-            settled = before - value(stepped) <= tol * max(before, problem.resolution)
-            candidate = _prune(problem, extrapolation.improve(point, stepped), settled)
+            before, stepped = sum(history[-1]), self._round(problem, factors(), tol, iterations == 1)
+            settled = before - problem.reduced_value(*stepped) <= tol * before
+            if polished := self.polish and is_affordable(int(np.count_nonzero(stepped[0])), stepped[1]):
+                candidate = _polish(problem, stepped, tol)
+            else:
+                candidate = _prune(problem, extrapolation.improve(point, stepped), settled)
             reached = problem.terms(*problem.penalty.factor(candidate[0]), candidate[1])
             if moved := sum(reached) < before:
                 point = candidate
-                terms.append(reached)
+                history.append(reached)
             if (
                 not moved
                 or iterations == max_iter
                 or (settled and before - sum(reached) <= 10 * tol * before)
             ):
                 stationarity = certify(problem, *factors(), propose, tol)
-                if stationarity.largest <= tol or not moved:
-                    break
-        return conclude(
-            problem, factors(), stationarity, terms,
-            method="cvxpy", iterations=iterations, max_iter=max_iter, tol=tol,
-        )  # fmt: skip
+            elif polished:
+                stationarity = certify(problem, *factors(), tol=tol)
+            else:
+                continue
+            if stationarity.largest <= tol or not moved:
+                break
+        return Outcome(factors(), stationarity, history, iterations, [stationarity.objective])
 
-    def _round(self, problem: SplitProblem, A: Array, B: Array, H: Array, tol: float) -> Point:
+    def _round(self, problem: SplitProblem, factors: Factors, tol: float, is_first: bool) -> Point:
         """A, B and H in turn, each kept only if it is better; then the closed-form B and balance."""
-        point = {"A": A, "B": B, "H": H}
-        for name, model in self.models.items():
-            subproblem = block_subproblems(problem, **point)[name]
-            point[name] = min(_solve(model, subproblem, tol)[0], point[name], key=subproblem.objective)
-        return problem.penalty.balance(point["A"] * problem.penalty.expand(point["B"]), point["H"])
+        point = factors._asdict()
+        for name in "ABH":
+            subproblem, x = block_subproblems(problem, **point)[name], point[name]
+            if not is_first and subproblem.gap(x) <= 0.1 * tol * subproblem.objective(x):
+                continue
+            wanted: np.ndarray | bool = True
+            if name == "A" and problem.p == 1 and isinstance(problem.loss_function, SmoothLoss):
+                wanted = (x != 0) | (np.abs(subproblem.gradient(x)) > _NEARLY_ENTERING * problem.lambda1)
+            model = ConicBlock(subproblem, self.rows, self.solver, wanted)
+            solved = model.solve(_ROUGH_ACCURACY) if is_first and self.polish else model.solve_sharply(tol)
+            point[name] = min(solved[0], x, key=subproblem.objective)
+        return problem.penalty.balance(problem.penalty.combine(point["A"], point["B"]), point["H"])
+
+
+def _polish(problem: SplitProblem, point: Point, tol: float) -> Point:
+    """Newton steps until they gain nothing, and no block or topic can be removed with profit."""
+    value = problem.reduced_value(*point)
+    for _ in range(_NEWTON_STEPS):
+        before, bar = value, value * (1 + 20 * EPSILON)
+        lower = (trial for trial in newton_trials(problem, *point) if problem.reduced_value(*trial) <= bar)
+        point = next(lower, point)
+        point = _prune(problem, point, settled=before - problem.reduced_value(*point) <= 0.01 * tol * before)
+        value = problem.reduced_value(*point)
+        if before - value <= 0.01 * tol * before:
+            break
+    return point
 
 
 class _Extrapolation:
@@ -123,14 +133,14 @@ class _Extrapolation:
         self.starts.append(start)
         targets = [self.anderson.propose(end, (end - start) / units), 2 * end - self.starts[0]]
         directions = [target - end for target in targets if target is not None]
-        best, lowest = after, self.problem.reduced_objective(*after)
+        best, lowest = after, self.problem.reduced_value(*after)
         for direction in directions:
             reached = np.inf
             for length in 2.0 ** np.arange(-2, 10):
                 W, H = np.split(end + length * direction, [after[0].size])
                 W = W.reshape(after[0].shape) * (after[0] != 0)
                 trial = self.problem.penalty.balance(W, H.reshape(after[1].shape))
-                previous, reached = reached, self.problem.reduced_objective(*trial)
+                previous, reached = reached, self.problem.reduced_value(*trial)
                 if reached >= previous:
                     break
                 if reached < lowest:
@@ -141,15 +151,16 @@ class _Extrapolation:
 def _prune(problem: SplitProblem, point: Point, settled: bool) -> Point:
     """Zero dying blocks and, once progress has settled, any block or topic not worth its cost."""
     (W, H), penalty = point, problem.penalty
-    lowest, norms = problem.reduced_objective(W, H), penalty.masses(W) ** (1 / problem.p)
-    doubtful = (norms > 0) & (settled | (norms < _NEGLIGIBLE * norms.max()))
+    norms = penalty.masses(W) ** (1 / problem.p)
+    doubtful = (norms > 0) & (settled | (norms < NEGLIGIBLE * norms.max()))
     removals = [(view, topic) for view, topic in np.argwhere(doubtful)]
     if settled:
         removals += [(slice(None), topic) for topic in range(problem.n_topics)] + [(slice(None),) * 2]
+    lowest = problem.reduced_value(W, H) if removals else np.inf
     for blocks in removals:
         kept = np.ones_like(norms)
         kept[blocks] = 0.0
         trial = penalty.balance(W * penalty.expand(kept), H)
-        if (reached := problem.reduced_objective(*trial)) <= lowest:
+        if (reached := problem.reduced_value(*trial)) <= lowest:
             (W, H), lowest = trial, reached
     return W, H

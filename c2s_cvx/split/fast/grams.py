@@ -1,0 +1,233 @@
+"""The squared loss through Gram matrices: H in closed form, and coordinate descent on W."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from c2s_cvx._support.anderson import Anderson
+from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx.split.expansion import Expansion
+from c2s_cvx.split.fast import kernels
+from c2s_cvx.split.fast.reduced import ReducedObjective, Sweeper
+from c2s_cvx.split.newton import STEP_LENGTHS, is_affordable, newton_step
+from c2s_cvx.split.problem import SplitProblem
+
+_FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
+_MEMORY, _ANDERSON_RIDGE = 6, 1e-8
+_MOMENTUM = 0.9
+_REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
+
+
+def count_grams(problem: SplitProblem) -> int:
+    """One Gram matrix serves all tasks if they share their design and their weights."""
+    return 1 if problem.rows.alike else problem.n_tasks
+
+
+class Grams:
+    """The squared loss as constant + Σ_t (θ_tᵀ G_t θ_t − 2·linear[t]·θ_t).
+
+    `matrices` is (features, tasks, features), with a single G in place of the tasks' where they are alike.
+    """
+
+    def __init__(self, problem: SplitProblem) -> None:
+        rows, n_features = problem.rows, problem.n_features
+        self.constant = problem.null_objective
+        self.linear = np.ascontiguousarray(problem.correlations(rows.weighted(rows.y)).T)
+        self.matrices = np.empty((n_features, count_grams(problem), n_features))
+        self.shared = rows.alike
+        height = max(_FLOPS_PER_CALL // n_features**2, 16)
+        for task, X in enumerate(problem.Xs[: self.matrices.shape[1]]):
+            if rows.weights is not None:
+                X = X * np.sqrt(rows.weights[rows.tasks[task], None])
+            np.matmul(X[:height].T, X[:height], out=self.matrices[:, task])
+            for start in range(height, len(X), height):
+                self.matrices[:, task] += X[start : start + height].T @ X[start : start + height]
+        self.matrices *= 1 / problem.n_views**2
+        self.diagonals = self.matrices.diagonal(axis1=0, axis2=2).copy()
+        self.mean_diagonal = self.diagonals.mean(axis=0)
+        # A fixed shuffle: neighbouring features are often alike, which slows sweeps in plain order.
+        self.order = np.random.default_rng(0).permutation(n_features)
+
+    def state(self, W: Array) -> Array:
+        """What the kernels work on: each column w of W, followed by every G w."""
+        state = np.empty((W.shape[1], 1 + self.matrices.shape[1], len(W)))
+        state[:, 0] = W.T
+        state[:, 1:] = (state[:, 0] @ self.matrices.reshape(len(W), -1)).reshape(len(state), -1, len(W))
+        return state
+
+    def couplings(self, H: Array) -> Array:
+        """Σ h_t h_tᵀ over the tasks of each Gram matrix."""
+        return (H @ H.T)[:, :, None] if self.shared else np.multiply(H[:, None], H, order="C")
+
+    def times(self, Theta: Array) -> Array:
+        """Each G_t θ_t, with Θ and the result as (tasks, features)."""
+        if self.shared:
+            return Theta @ self.matrices[:, 0]
+        return (Theta[:, None] @ self.matrices.swapaxes(0, 1))[:, 0]
+
+
+class GramIterate(NamedTuple):
+    """An `Iterate` that is balanced once its state is multiplied by `scales`. H and `weights` already are."""
+
+    value: float
+    loss: float
+    cost: float
+    noise: float
+    state: Array
+    scales: Array
+    weights: Array
+    H: Array
+
+    @property
+    def W(self) -> Array:
+        return self.state[:, 0].T * self.scales
+
+    def balanced_state(self) -> Array:
+        """A new state, with the scales applied."""
+        return self.state * self.scales[:, None, None]
+
+
+class GramExpansion(Expansion):
+    """The expansion of the squared loss, which is exact."""
+
+    def __init__(self, grams: Grams, view_of: Indices, point: GramIterate) -> None:
+        self.grams, self.view_of, self.state = grams, view_of, point.balanced_state()
+        self.W, self.H = self.state[:, 0].T, point.H
+
+    @cached_property
+    def residuals(self) -> Array:
+        if self.grams.shared:
+            return self.grams.linear - self.H.T @ self.state[:, 1]
+        return self.grams.linear - np.einsum("kt,kti->ti", self.H, self.state[:, 1:])
+
+    @property
+    def diagonals(self) -> Array:
+        return self.grams.diagonals
+
+    @property
+    def products(self) -> Array:
+        return self.state[:, 1:].swapaxes(0, 1)
+
+    def hessian(self, topics: Indices, features: Indices) -> Array:
+        hessian = np.zeros((len(topics), len(topics)))
+        kernels.support_hessian(self.grams.matrices, self.grams.couplings(self.H), topics, features, hessian)
+        return hessian
+
+    def block_curvatures(self, directions: Array) -> Array:
+        curvatures, couplings = np.zeros((self.view_of[-1] + 1, len(self.H))), self.grams.couplings(self.H)
+        kernels.block_curvatures(
+            self.grams.matrices, couplings, directions.T.copy(), self.view_of, curvatures
+        )
+        return curvatures
+
+    def curvature_along(self, w: Array, h: Array) -> float:
+        return float((np.square(h) * (self.grams.state(w[:, None])[0, 1:] @ w)).sum())
+
+
+class GramObjective(ReducedObjective[GramIterate]):
+    """The reduced objective under the squared loss, where a free H is eliminated."""
+
+    def __init__(
+        self, problem: SplitProblem, grams: Grams, H: Array | None = None, B: Array | None = None
+    ) -> None:
+        super().__init__(problem, H, B)
+        self.grams = grams
+
+    def at(self, W: Array, H: Array) -> GramIterate:
+        return self.evaluate(self.grams.state(W))
+
+    def evaluate(self, state: Array) -> GramIterate:
+        grams, topics, free = self.grams, len(state), self.H is None
+        H = np.empty((topics, len(grams.linear))) if self.H is None else self.H
+        scales, weights = np.empty(topics), np.empty((len(self.ends), topics))
+        fall, cost, magnitude = kernels.assess(
+            state, grams.linear, grams.mean_diagonal, self.ends, self.constants, free, H, scales, weights
+        )
+        if self.fixed_weights is not None:
+            masses, weights = self.penalty.masses(state[:, 0].T), self.fixed_weights
+            cost = float(weights[masses > 0] @ masses[masses > 0])
+        # Charging the rounding error keeps a wild point, whose loss is all cancellation, from looking low.
+        rounding = 4 * EPSILON * magnitude
+        loss, noise = grams.constant - fall + rounding, 20 * EPSILON * grams.constant + rounding
+        value = loss + (1 + free * self.penalty.r / 2) * cost  # once balanced, η‖H‖² is r/2 of the cost
+        return GramIterate(value, loss, cost, noise, state, scales, weights, H)
+
+    def expansion(self, point: GramIterate) -> GramExpansion:
+        return GramExpansion(self.grams, self.penalty.view_of, point)
+
+    def sweeper(self) -> "CoordinateSweeper":
+        return CoordinateSweeper(self)
+
+    def sweep(self, point: GramIterate) -> tuple[Array, float, float]:
+        """The state after one sweep, the least it has gained, and an estimate of the subproblem's gap.
+
+        A sweep works on the tangent of the concave block costs, which is the A subproblem at the best B.
+        """
+        grams, state = self.grams, point.balanced_state()
+        decrease, largest, squares = kernels.sweep(
+            grams.matrices, state, grams.couplings(point.H), point.H @ grams.linear,
+            point.weights, self.penalty.view_of, grams.order, self.penalty.p,
+        )  # fmt: skip
+        if self.penalty.p == 1:
+            return state, decrease, largest * point.cost
+        return state, decrease, (squares * point.cost) ** 0.5 if self.B is None else squares
+
+    def transformed(self, point: GramIterate, mixing: Array) -> GramIterate:
+        H = np.asarray(np.linalg.solve(mixing.T, point.H), np.float64)
+        scales = self.penalty.balancing_scales(point.W @ mixing.T, H)
+        state = (scales[:, None] * mixing * point.scales) @ point.state.reshape(len(mixing), -1)
+        return self.evaluate(state.reshape(point.state.shape))
+
+    def newton(self, point: GramIterate) -> GramIterate:
+        expansion = self.expansion(point)
+        step, _ = newton_step(
+            expansion, self.penalty, point.weights, free_H=self.H is None, free_B=self.B is None
+        )
+        change = self.grams.state(step)
+        trials = (self.evaluate(expansion.state + length * change) for length in STEP_LENGTHS)
+        return next((trial for trial in trials if trial.value <= point.value + point.noise), point)
+
+    def nanoseconds(self, point: GramIterate) -> tuple[float, float]:
+        entries = int(np.count_nonzero(point.W))
+        # As measured: a fixed overhead, and then the arithmetic.
+        sweep = 1.5e5 + 0.25 * entries * point.state[0, 1:].size
+        step = 5e5 + entries**2 * (15 + len(self.grams.linear)) + entries**3 / 60
+        return sweep, step if is_affordable(entries, point.H) else np.inf
+
+
+class CoordinateSweeper(Sweeper[GramIterate]):
+    """Coordinate descent with Anderson extrapolation, or momentum where that fails."""
+
+    def __init__(self, objective: GramObjective) -> None:
+        self.objective, self.sweeps, self.metric = objective, 0, np.sqrt(objective.grams.mean_diagonal)
+        size = objective.problem.n_topics * len(self.metric)
+        self.anderson = Anderson(size * (1 + len(objective.grams.diagonals)), size, _MEMORY, _ANDERSON_RIDGE)
+        self.previous: Array | None = None
+
+    def forget(self, nearby: bool) -> None:
+        self.previous = None
+        self.anderson.forget()
+
+    def sweep(self, point: GramIterate) -> tuple[GramIterate, float]:
+        objective, trial = self.objective, None
+        self.sweeps += 1
+        if self.sweeps % _REFRESH == 0:
+            point = objective.at(point.W, point.H)
+            self.forget(nearby=True)
+        state, decrease, gap = objective.sweep(point)
+        bar = point.value - decrease + point.noise
+        proposal = self.anderson.propose(state, (state[:, 0] - point.state[:, 0]) * self.metric)
+        if proposal is not None:
+            trial = self._accepted(proposal, state, bar)
+        if trial is None and objective.H is None and self.previous is not None:
+            # Anderson's method is drawn to saddles; momentum carries the point away from them.
+            trial = self._accepted(state + _MOMENTUM * (state - self.previous), state, bar)
+        self.previous = state
+        return trial or objective.evaluate(state), gap
+
+    def _accepted(self, proposal: Array, swept: Array, bar: float) -> GramIterate | None:
+        """The proposed state, held to the sweep's zeros and (for p = 1) signs, if it is under the bar."""
+        kernels.keep_pattern(self.objective.grams.matrices, proposal, swept, self.objective.penalty.p == 1)
+        trial = self.objective.evaluate(proposal)
+        return trial if trial.value <= bar else None
