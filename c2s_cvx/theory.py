@@ -1,7 +1,8 @@
 """The statistical guarantee of Yang et al. (2018): its penalties and bounds, as printed and corrected.
 
 Throughout, y is the fitted value of a true (θ*, P*, U*) plus independent N(0, σ²) noise, the loss is the
-squared one, and the error of an answer is ‖X(ŵ − w*)‖² summed over tasks.
+squared one, and the error of an answer is ‖X(ŵ − w*)‖² summed over tasks. The *noise level* of θ, P or U
+is the dual norm of 2Xᵀ·noise there: the least λ at which noise alone leaves it at zero.
 """
 
 import math
@@ -11,8 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from c2s_cvx._support.validation import Array, count, float_array, number
-from c2s_cvx.convex import spans
 from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
+from c2s_cvx.convex.rows.batches import batches
+
+__all__ = [
+    "ErrorBounds", "chi_square_tail", "column_norms", "corrected_alpha", "corrected_lambdas", "paper_bounds",
+    "paper_confidence", "paper_deviation", "paper_lambdas", "prediction_bound", "unit_columns",
+]  # fmt: skip
 
 
 class ErrorBounds(NamedTuple):
@@ -25,37 +31,115 @@ class ErrorBounds(NamedTuple):
 
 
 def column_norms(problem: HierarchicalProblem) -> Array:
-    """The length of each feature's column within each task, as (features, tasks)."""
+    """The length of each feature's column within each task.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+
+    Returns
+    -------
+    array of shape (features, tasks)
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[3.0], [4.0]], [0.0, 0.0], [0, 0], [0, 0], (1, 1, 1))
+    >>> column_norms(problem)
+    array([[5.]])
+    """
     _require_papers_model(problem)
     squares = np.zeros((problem.n_tasks, problem.n_features))
-    for tasks, _, designs in spans.batches(problem, 2):
+    for tasks, _, designs in batches(problem.rows.dense(), problem.task_index):
         squares[tasks] = np.square(designs).sum(axis=1)
     return np.sqrt(squares).T
 
 
 def unit_columns(problem: HierarchicalProblem) -> HierarchicalProblem:
-    """The problem after Eq. 1: X divided by `column_norms`. A column of zeros stays as it is."""
+    """The problem after Eq. 1: X divided by `column_norms`. A column of zeros stays as it is.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+
+    Returns
+    -------
+    HierarchicalProblem
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[3.0], [4.0]], [0.0, 0.0], [0, 0], [0, 0], (1, 1, 1))
+    >>> unit_columns(problem).X.ravel()
+    array([0.6, 0.8])
+    """
     norms = column_norms(problem).T
-    X = problem.X / np.where(norms > 0, norms, 1.0)[problem.task_index]
+    X = problem.rows.dense() / np.where(norms > 0, norms, 1.0)[problem.task_index]
     attribute, user = (np.array(labels)[problem.task_index] for labels in zip(*problem.tasks, strict=True))
     return HierarchicalProblem(X, problem.y, attribute, user, problem.lambdas)
 
 
 def chi_square_tail(degrees: int, t: float) -> float:
-    """Lemma 2's bound on P(χ²(degrees) ≥ degrees + t). It exceeds 1 when t is small."""
+    """Lemma 2's bound on P(χ²(degrees) ≥ degrees + t). It exceeds 1 when t is small.
+
+    Parameters
+    ----------
+    degrees : int
+    t : float
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> round(chi_square_tail(2, 10.0), 5)
+    0.00637
+    """
     degrees, t = count("degrees", degrees), number("t", t)
     Z = t - degrees * math.log1p(t / degrees)
     return math.exp(-Z / 2) / math.sqrt(2 * math.pi * Z) if Z > 0 else math.inf
 
 
 def paper_confidence(problem: HierarchicalProblem, t: float) -> float:
-    """The paper's δ(t). It can be negative, and is proven only if each task's columns are orthonormal."""
+    """The paper's δ(t). It can be negative, and is proven only if each task's columns are orthonormal.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+    t : float
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[1.0]], [0.0], [0], [0], (1, 1, 1))
+    >>> round(paper_confidence(problem, 10.0), 4)
+    0.9968
+    """
     _require_papers_model(problem)
     return 1 - chi_square_tail(problem.n_features * problem.n_tasks, t)
 
 
 def paper_deviation(problem: HierarchicalProblem, failure: float = 0.05) -> float:
-    """The t at which `paper_confidence` reaches 1 − `failure`."""
+    """The t at which `paper_confidence` reaches 1 − `failure`.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+    failure : float
+        The probability allowed for the guarantee to fail.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[1.0]], [0.0], [0], [0], (1, 1, 1))
+    >>> round(paper_confidence(problem, paper_deviation(problem, 0.01)), 6)
+    0.99
+    """
     from scipy.optimize import brentq
 
     _require_papers_model(problem)
@@ -67,9 +151,28 @@ def paper_deviation(problem: HierarchicalProblem, failure: float = 0.05) -> floa
 
 
 def paper_lambdas(problem: HierarchicalProblem, sigma: float, t: float | None = None) -> Lambdas:
-    """Theorem 1's least penalties (n_u·α, ñ·α, α), with α = 2σ√(d·n_u + t), for unit columns.
+    """Theorem 1's least penalties (n_u·α, ñ·α, α), with α = 2σ√(d·n_u + t).
 
-    By default `t` gives δ(t) = 0.95. At these very values θ and P are redundant: U can do their work.
+    At these very values θ and P are redundant: U can do their work.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+        With no column longer than 1 in any task, as after `unit_columns`.
+    sigma : float
+        The noise's standard deviation.
+    t : float, optional
+        By default, the one that gives δ(t) = 0.95.
+
+    Returns
+    -------
+    three floats
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[1.0]], [0.0], [0], [0], (1, 1, 1))
+    >>> paper_lambdas(problem, sigma=1.0, t=3.0)
+    (4.0, 4.0, 4.0)
     """
     norms = column_norms(problem)
     if norms.max() > 1 + 1e-9:
@@ -84,16 +187,53 @@ def paper_lambdas(problem: HierarchicalProblem, sigma: float, t: float | None = 
 
 
 def corrected_alpha(problem: HierarchicalProblem, sigma: float, failure: float = 0.05) -> float:
-    """Lemma 3's α for any columns: 2‖[X_tᵀ·noise_t]‖_F exceeds it with probability at most `failure`."""
+    """Lemma 3's α for any columns: 2‖[X_tᵀ·noise_t]‖_F exceeds it with probability at most `failure`.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+    sigma : float
+        The noise's standard deviation.
+    failure : float
+        The probability allowed for the guarantee to fail.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[1.0]], [0.0], [0], [0], (1, 1, 1))
+    >>> round(corrected_alpha(problem, sigma=1.0, failure=math.exp(-4)) ** 2, 6)
+    52.0
+    """
     _require_papers_model(problem)
     level = _quadratic_level(_spectra(problem).ravel(), _probability(failure))
     return 2 * number("sigma", sigma) * math.sqrt(level)
 
 
 def corrected_lambdas(problem: HierarchicalProblem, sigma: float, failure: float = 0.05) -> Lambdas:
-    """Penalties that exceed the noise's pull on every group, with probability at least 1 − `failure`.
+    """Penalties that exceed every noise level, with probability at least 1 − `failure`.
 
     Then Eq. 23 and `prediction_bound` hold. The columns may have any length and any correlation.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+    sigma : float
+        The noise's standard deviation.
+    failure : float
+        The probability allowed for the guarantee to fail.
+
+    Returns
+    -------
+    three floats
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[1.0]], [0.0], [0], [0], (1, 1, 1))
+    >>> np.round(corrected_lambdas(problem, sigma=1.0), 1)
+    array([6.2, 7.3, 7.3])
     """
     sigma, share = number("sigma", sigma), _probability(failure) / 3  # a third for each block
     variances = np.add.reduceat(np.square(column_norms(problem)), problem.first_tasks, axis=1)
@@ -104,7 +244,24 @@ def corrected_lambdas(problem: HierarchicalProblem, sigma: float, failure: float
 
 
 def prediction_bound(problem: HierarchicalProblem, truth: Any) -> float:
-    """Ω(θ*, P*, U*): a bound on the error under `corrected_lambdas` that needs no further assumption."""
+    """Ω(θ*, P*, U*): a bound on the error under `corrected_lambdas` that needs no further assumption.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+    truth : point
+        The true weights, such as (θ*, P*, U*) or a `Simulation`.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[1.0]], [0.0], [0], [0], (1, 1, 1))
+    >>> prediction_bound(problem, ([2.0], [[0.0]], [[-1.0]]))
+    3.0
+    """
     _require_papers_model(problem)
     return problem.penalty(*problem.blocks(truth, "truth"))
 
@@ -119,21 +276,39 @@ def paper_bounds(
 ) -> ErrorBounds:
     """Theorem 1 at `problem.lambdas`, with Eq. 13 multiplied by n_min·n_u so that it bounds the error.
 
-    Each argument has an entry for θ, P and U: the number of non-zero groups, and Assumption 1's κ and β.
-    The bounds hold if the penalties exceed the noise's pull and the error lies in that assumption's cone.
-    `as_printed` puts λ2 for λ3 in ζ, as the paper does; the result is then no bound.
+    The bounds hold if the penalties exceed the noise levels and the error lies in Assumption 1's cone.
+
+    Parameters
+    ----------
+    problem : HierarchicalProblem
+    sparsity : three numbers
+        How many entries of θ*, rows of P* and columns of U* are not zero.
+    kappas, betas : three numbers each
+        Assumption 1's κ and β for θ, P and U.
+    as_printed : bool
+        Put λ2 for λ3 in ζ, as the paper does. The result is then no bound.
+
+    Returns
+    -------
+    ErrorBounds
+
+    Examples
+    --------
+    >>> problem = HierarchicalProblem([[1.0]], [0.0], [0], [0], (1, 1, 1))
+    >>> paper_bounds(problem, sparsity=(1, 0, 0), kappas=(1, 1, 1), betas=(3, 3, 3))
+    ErrorBounds(prediction=4.0, theta=8.0, P=0.0, U=0.0)
     """
     _require_papers_model(problem)
-    roots, kappa, beta = (
+    sqrt_counts, kappa, beta = (
         np.sqrt(_triple("sparsity", sparsity)),
         _triple("kappas", kappas),
         _triple("betas", betas),
     )
-    used = roots > 0
+    used = sqrt_counts > 0
     lambdas = np.array(problem.lambdas)[[0, 1, 1] if as_printed else [0, 1, 2]]
     if not kappa[used].all() or np.isinf(lambdas[used]).any():
         return ErrorBounds(math.inf, math.inf, math.inf, math.inf)
-    ratios = roots / np.where(used, kappa, 1.0)
+    ratios = sqrt_counts / np.where(used, kappa, 1.0)
     zeta = float(lambdas[used] @ ratios[used])
     rows = int(np.bincount(problem.task_index).min()) * problem.n_tasks
     return ErrorBounds(4 * zeta**2 / rows, *(2 * (beta + 1) * ratios * zeta / rows).tolist())
@@ -155,7 +330,7 @@ def _quadratic_level(weights: Array, failure: float) -> Array:
 def _spectra(problem: HierarchicalProblem) -> Array:
     """The eigenvalues of each task's XᵀX, padded with zeros, one row per task."""
     spectra = np.zeros((problem.n_tasks, problem.n_features))
-    for tasks, _, designs in spans.batches(problem, 2):
+    for tasks, _, designs in batches(problem.rows.dense(), problem.task_index):
         values = np.linalg.svd(designs, compute_uv=False)
         spectra[tasks, : values.shape[1]] = np.square(values)
     return spectra
@@ -164,7 +339,7 @@ def _spectra(problem: HierarchicalProblem) -> Array:
 def _require_papers_model(problem: Any) -> None:
     if not isinstance(problem, HierarchicalProblem):
         raise ValueError(f"problem must be a HierarchicalProblem, not {type(problem).__name__}")
-    if problem.loss != "squared" or problem.sample_weight is not None or problem.is_extended:
+    if not problem.loss_function.quadratic or problem.sample_weight is not None or problem.is_extended:
         raise ValueError(
             "problem must be the paper's model: the squared loss, with no sample weights, scales or ridges"
         )

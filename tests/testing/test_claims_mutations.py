@@ -50,7 +50,7 @@ MUTANTS = [
         "np.array([1, 0.999, 1]) * [*self._levels.values()]",
     ),
     ("redundancy", "penalties.FeatureL2.summands", "return ", "return 1.1 * "),
-    ("lemma-1", f"{PROBLEM}.group_norms", "np.abs(theta)", "np.abs(theta) ** 1.01"),
+    ("lemma-1", "penalties.L1.summands", "np.abs(W).ravel()", "np.abs(W).ravel() ** 1.01"),
     ("lemma-2", "theory.chi_square_tail", "2 * math.pi", "2.5 * math.pi"),
     ("lemma-2", "theory.chi_square_tail", "-Z / 2", "-Z / 1.9"),
     ("lemma-3", "theory._quadratic_level", "2 * x *", "x *"),

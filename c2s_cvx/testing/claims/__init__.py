@@ -1,7 +1,9 @@
 """One catalogue of what both papers, and this package, claim. `c2s-cvx verify` and pytest both run it.
 
-result = CLAIMS["lipschitz"].verify(examples=100, seed=1)
-assert result.passed, str(result)
+`CLAIMS` maps each name to its `Claim`.
+
+>>> CLAIMS["lipschitz"].verify(examples=5, seed=1).verdict
+'holds'
 """
 
 import difflib
@@ -34,7 +36,24 @@ CLAIMS: dict[str, Claim] = {
 
 
 def select(names: Iterable[str] = (), loss: str | None = None) -> list[Claim]:
-    """The claims that match these names or patterns, or all; with a `loss`, only those about it."""
+    """Some claims of the catalogue.
+
+    Parameters
+    ----------
+    names : str or iterable of str
+        Names, or patterns with `*`. By default, all claims.
+    loss : str, optional
+        Only the claims about this loss.
+
+    Returns
+    -------
+    list of Claim
+
+    Examples
+    --------
+    >>> [claim.name for claim in select("lemma-*", loss="squared")]
+    ['lemma-3']
+    """
     chosen: dict[str, Claim] = {}
     for pattern in ([names] if isinstance(names, str) else list(names)) or ["*"]:
         if not (matches := fnmatch.filter(CLAIMS, pattern)):

@@ -1,14 +1,17 @@
-"""Yang et al. on the error of the estimate, given that the penalties exceed the noise's pull."""
+"""Yang et al. on the error of the estimate, given that the penalties exceed the noise.
+
+The *noise level* of θ, P or U is the dual norm of 2Xᵀ·noise there: the least λ at which noise leaves it at 0.
+"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from c2s_cvx import theory
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, HierarchicalSolution
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, HierarchicalSolution, as_point
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import PAPER, SQUARED, moved
@@ -36,7 +39,7 @@ def _fit(problem: HierarchicalProblem, truth: Blocks, noise: Array | float, lamb
 
 
 def _fits(recipe: HierarchicalRecipe, least: float = 1.001) -> Iterator[_Fit]:
-    """Fits with every λ at least `least` times the noise's pull: for random noise, and for hostile noise."""
+    """Fits with every λ at least `least` times its noise level, for random and for worst-case noise."""
     problem, random = recipe.build(), cases.generator(recipe)
     truth = random_point(problem, recipe.seed + 1, 0.5)
     signal = problem.fitted(*truth)
@@ -47,9 +50,15 @@ def _fits(recipe: HierarchicalRecipe, least: float = 1.001) -> Iterator[_Fit]:
         yield _fit(problem, truth, noise, least * excess * np.array(problem.replace(y=noise).lambda_max()))
 
 
+def _group_norms(problem: HierarchicalProblem, blocks: Blocks) -> list[Array]:
+    """What each λ multiplies: the sizes of θ's entries, P's rows and U's columns."""
+    penalties: Any = (term.penalty for term in problem.terms.values())
+    return [penalty.summands(W) for penalty, W in zip(penalties, as_point(blocks).values(), strict=True)]
+
+
 def _by_support(problem: HierarchicalProblem, difference: Blocks, point: Blocks) -> list[tuple[Array, Array]]:
     """For each block, the group norms of `difference` where `point` is not zero, and where it is."""
-    pairs = zip(problem.group_norms(*difference), problem.group_norms(*point), strict=True)
+    pairs = zip(_group_norms(problem, difference), _group_norms(problem, point), strict=True)
     return [(norms[sizes > 0], norms[sizes == 0]) for norms, sizes in pairs]
 
 
@@ -71,7 +80,7 @@ def lemma_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     point = random_point(problem, recipe.seed + 1)
     for other in (random_point(problem, recipe.seed + 2), moved(point, point, -0.5)):  # the second is tight
         parts = _by_support(problem, moved(other, point, -1), point)
-        sizes = zip("θPU", parts, problem.group_norms(*point), problem.group_norms(*other), strict=True)
+        sizes = zip("θPU", parts, _group_norms(problem, point), _group_norms(problem, other), strict=True)
         for name, (on, off), own, others in sizes:
             left = on.sum() + off.sum() + own.sum() - others.sum()
             yield Comparison(f"the left side for {name}", left, "<=", 2 * on.sum(), own.sum() + others.sum())
@@ -80,7 +89,7 @@ def lemma_1(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
 @claim(
     "oracle-inequality",
     "Yang, Eq. 23",
-    "Eq. 23 holds for every W whenever each λ is at least the noise's pull on its block.",
+    "Eq. 23 holds for every W whenever each λ is at least its noise level.",
     PAPER,
     losses=SQUARED,
 )
@@ -148,7 +157,7 @@ def _printed_cone() -> Comparison:
 @claim(
     "theorem-1-cone",
     "Yang, proof of Theorem 1",
-    "With each λ at least twice the noise's pull, the error lies in one joint cone: "
+    "With each λ at least twice its noise level, the error lies in one joint cone: "
     "Ω off the true support is at most 3 times Ω on it.",
     PAPER,
     losses=SQUARED,
@@ -177,7 +186,7 @@ def _printed_assumption_1() -> Comparison:
 @claim(
     "assumption-1",
     "Yang, Assumption 1",
-    "No κ is needed for ‖X(ŵ − w*)‖² ≤ Ω(W*), whenever each λ is at least the noise's pull.",
+    "No κ is needed for ‖X(ŵ − w*)‖² ≤ Ω(W*), whenever each λ is at least its noise level.",
     PAPER,
     losses=SQUARED,
     stored=(HierarchicalRecipe(features=1, rows=((1,),)),),

@@ -20,9 +20,24 @@ EXAMPLES = 20
 
 @dataclass(frozen=True)
 class Comparison:
-    """A computed value against a claimed one. `relation` is "<=", ">=", "=" or ">".
+    """A computed value against a claimed one.
 
-    The margin is taken relative to `scale`, or else to the larger value, and may fall `tolerance` below 0.
+    Parameters
+    ----------
+    what : str
+        What was computed, for the report.
+    computed, claimed : float
+    relation : {"<=", ">=", "=", ">"}
+    scale : float
+        The margin is taken relative to this, or by default to the larger value.
+    tolerance : float
+        How far the margin may fall below 0.
+
+    Examples
+    --------
+    >>> comparison = Comparison("the error", 1.0, "<=", 4.0)
+    >>> comparison.holds, comparison.margin
+    (True, 0.75)
     """
 
     what: str
@@ -105,8 +120,28 @@ class Erratum:
 class Claim:
     """A true statement, as a property. With an `erratum`, it is the correction of a printed one.
 
-    `cases(loss)` draws what `measure` takes. `losses` is empty if the loss plays no part. A slow claim runs
-    only `share` of the examples. `stored` cases, which are hard or nearly tight, run every time.
+    Parameters
+    ----------
+    name, source, statement : str
+    measure : callable
+        Takes a case, and yields a `Comparison` for everything that must hold of it.
+    cases : callable
+        Takes a loss's name, and gives a Hypothesis strategy for cases.
+    losses : tuple of str
+        The losses that the claim is about; none if the loss plays no part.
+    erratum : Erratum, optional
+    share : float
+        The share of the examples that a slow claim runs.
+    stored : tuple
+        Cases that are hard or nearly tight, and run every time.
+
+    Examples
+    --------
+    >>> from hypothesis.strategies import integers
+    >>> def measure(n):
+    ...     yield Comparison("n²", n**2, ">=", n)
+    >>> Claim("squares", "my notes", "n² ≥ n.", measure, lambda loss: integers(-9, 9)).verify().verdict
+    'holds'
     """
 
     name: str
@@ -122,7 +157,22 @@ class Claim:
     def verify(
         self, examples: int = EXAMPLES, seed: int = 0, loss: str | None = None, *, shrink: bool = True
     ) -> "Result":
-        """Run the property on `examples` cases under each of its losses, and recompute any counterexample."""
+        """Run the property on `examples` cases under each of its losses, and recompute any counterexample.
+
+        Parameters
+        ----------
+        examples : int
+        seed : int
+            The same seed draws the same cases.
+        loss : str, optional
+            Only under this one of the claim's losses.
+        shrink : bool
+            Whether to look for a simpler case after a failure.
+
+        Returns
+        -------
+        Result
+        """
         examples, seed = math.ceil(count("examples", examples) * self.share), count("seed", seed, 0)
         if loss is not None:
             choice(f"loss, for the claim {self.name!r},", loss, (*self.losses, None))
@@ -155,7 +205,20 @@ class _Refuted(AssertionError):
 
 @dataclass
 class Result:
-    """What verifying a claim showed. After a failure, `claim.measure(case)` repeats it."""
+    """What verifying a claim showed. Print it.
+
+    Attributes
+    ----------
+    examples : int
+        How many cases were measured.
+    worst : Comparison
+        The one that failed, or else the one with the least margin.
+    counterexample : Comparison or None
+        The erratum's, recomputed.
+    failure : str or None
+    case : object
+        After a failure, `claim.measure(case)` repeats it.
+    """
 
     claim: Claim
     losses: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""Yang et al. on how hard the noise can pull. Every probability here is computed, none is sampled."""
+"""Yang et al. on how large Xᵀ·noise can be. Every probability here is computed, none is sampled."""
 
 from collections.abc import Iterator
 
@@ -67,16 +67,16 @@ def lemma_3(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
         yield Comparison("P(2‖Z‖ > α) for the paper's α, were the columns orthonormal", tail, "<=", failure)
     # Eq. 26, with y as the noise: penalties in the paper's proportions cover it once α is 2‖Z‖.
     covering = np.divide(lambdas, lambdas[2]) * 2 * np.linalg.norm(problem.y @ Z)
-    for name, pull, strength in zip("θPU", problem.lambda_max(), covering, strict=True):
+    for name, level, strength in zip("θPU", problem.lambda_max(), covering, strict=True):
         yield Comparison(
-            f"the noise's pull on {name}", pull, "<=", strength, strength + np.linalg.norm(problem.y)
+            f"the noise level of {name}", level, "<=", strength, strength + np.linalg.norm(problem.y)
         )
 
 
 @claim(
     "corrected-lambdas",
     "this package",
-    "With probability at least 1 − ε, corrected_lambdas exceed the noise's pull on every group.",
+    "With probability at least 1 − ε, corrected_lambdas exceed the dual norm of 2Xᵀ·noise on every group.",
     PAPER,
     losses=SQUARED,
     share=0.5,

@@ -8,7 +8,7 @@ import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_point
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_blocks, as_point
 from c2s_cvx.convex.solvers import apg
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
@@ -25,6 +25,11 @@ _ITERATIONS = 60
 
 def _loss(problem: HierarchicalProblem, point: Blocks) -> float:
     return problem.loss_at(problem.fitted(*point))
+
+
+def _proximal_step(problem: HierarchicalProblem, point: Blocks, rho: float) -> Blocks:
+    """Eqs. 10–12 from this reference point."""
+    return as_blocks(apg.proximal_step(problem, as_point(point), problem.gradient(as_point(point)), rho))
 
 
 def _tangent(problem: HierarchicalProblem, reference: Blocks, step: Blocks, rho: float) -> float:
@@ -145,8 +150,7 @@ def majorisation(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
 def proximal_steps(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
     point, rho = random_point(problem, recipe.seed + 1), problem.lipschitz("tight") or 1.0
-    pull = moved(problem.zeros(), problem.gradient(*point), -1)
-    targets = moved(point, pull, 1 / rho)
+    targets = moved(point, problem.gradient(*point), -1 / rho)
     unit = np.abs(flat(targets)).max() or 1.0
     theta, P, U = variables = [cp.Variable(block.shape) for block in point]
     norms = cp.norm1(theta), cp.sum(cp.norm(P, 2, axis=1)), cp.sum(cp.norm(U, 2, axis=0))
@@ -154,10 +158,10 @@ def proximal_steps(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
         cp.sum_squares(variable - target / unit) / 2 + strength / (rho * unit) * norm
         for variable, target, strength, norm in zip(variables, targets, problem.lambdas, norms, strict=True)
     )
-    conic.run(cp.Problem(cp.Minimize(objective)), "CLARABEL")
+    conic.run(cp.Problem(cp.Minimize(objective)), conic.DEFAULT_SOLVER)
     solved = objective.value
     for number, variable, closed in zip(
-        (10, 11, 12), variables, cases.proximal_step(problem, point, pull, rho), strict=True
+        (10, 11, 12), variables, _proximal_step(problem, point, rho), strict=True
     ):
         # An interior-point answer is as far off as the square root of its gap.
         yield Comparison(
@@ -175,11 +179,10 @@ def proximal_steps(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
 def _printed_line_search() -> Comparison:
     problem = cases.one_attribute([[2.0]], [2.0], (1, 4, 4))
     start, rho = unflat(problem, np.array([-1.0, 1, 1])), 1.0
-    pull = moved(problem.zeros(), problem.gradient(*start), -1)
-    first = cases.proximal_step(problem, start, pull, rho)
+    first = _proximal_step(problem, start, rho)
     while _loss(problem, first) > _tangent(problem, start, moved(first, start, -1), rho):
         rho *= 2
-    reached = problem.objective(*cases.proximal_step(problem, start, pull, rho))
+    reached = problem.objective(*_proximal_step(problem, start, rho))
     return Comparison("the objective after one step", reached, "<=", problem.objective(*start))
 
 
