@@ -15,10 +15,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import pairwise
 from typing import Any, TypeVar
+
+import numpy as np
 
 Result = TypeVar("Result")
 
+PIECE_WORK = 4e7  # operations: worth a thread's start-up, and over soon enough for Ctrl-C
+LONG_WORK = 2e9  # operations: from here on, one piece may keep Ctrl-C waiting
 _POLL_SECONDS = 0.1  # on Windows, Ctrl-C cannot cut a wait short
 _UNFINISHED: set[Future[None]] = set()
 
@@ -89,6 +94,16 @@ def own_threads() -> Iterator[None]:
                 _set_threads({library: found[library] for library in filter(_counts_per_thread, found)})
             else:
                 _set_threads(_BUDGET.originals)
+
+
+def pieces(work: np.ndarray) -> list[tuple[int, int]]:
+    """Consecutive ranges of about equal work. They depend on the work alone, and so does the rounding."""
+    total = np.cumsum(work)
+    count = int(total[-1] / PIECE_WORK)
+    if count < 2:
+        return [(0, len(work))]
+    cuts = total.searchsorted(np.linspace(0, total[-1], count + count % 2, endpoint=False)[1:], side="right")
+    return list(pairwise(np.unique([0, *cuts, len(work)]).tolist()))
 
 
 def spread(

@@ -43,6 +43,8 @@ def solver_for(problem: SumOfTerms, method: str, options: dict[str, Any]) -> Sol
         )
     if method == "fast" and getattr(problem, "fits_tuned_solver", False):
         return import_module("c2s_cvx.convex.solvers.three_level.solver").FastSolver()
+    if method == "fast":
+        return import_module("c2s_cvx.convex.solvers.fast").FastSolver()
     return import_module("c2s_cvx.convex.solvers.apg").ProximalGradient(**options)
 
 

@@ -67,6 +67,13 @@ class Grouping:
         """The number of rows in each group."""
         return frozen(np.bincount(self.index))
 
+    @cached_property
+    def order(self) -> Indices:
+        """The rows sorted by group, and otherwise as given."""
+        # NumPy sorts 16-bit keys by radix, in a fifth of the time.
+        keys = self.index.astype(np.uint16) if self.count <= 2**16 else self.index
+        return keys.argsort(kind="stable")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Grouping, (self.index, self.keys)  # a plain copy would drop the read-only flag
 

@@ -1,0 +1,76 @@
+"""The design matrix of all unknowns, and the linear system of a Newton step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import qdldl
+import scipy.sparse
+from scipy.linalg import lapack
+
+from c2s_cvx._support.threads import spread
+from c2s_cvx._support.validation import Array
+from c2s_cvx.convex.newton.jacobian import Factor
+from c2s_cvx.convex.newton.unknowns import Unknowns
+from c2s_cvx.convex.rows.matrix import Rows
+
+_DENSE_WORK = 1e8  # operations in a QR factorisation: up to here its accuracy is worth its cost
+_NARROW = 100  # columns: up to here the more accurate of the two QR forms is also quick
+_LONG_ENTRIES = 300_000
+
+
+def design_matrix(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
+    """A, such that A @ unknowns are the fitted values: an array if it is small, else a `csr_array`."""
+    count = next(iter(rows.values())).matrix.shape[0]
+    if (count + unknowns.size) * min(count, unknowns.size) ** 2 > _DENSE_WORK:
+        return sparse_design(rows, unknowns)
+    matrix, every_row = np.zeros((count, unknowns.size)), np.arange(count)[:, None]
+    for name, term in unknowns.terms.items():
+        first = unknowns.slices[name].start + term.grouping.index[:, None]
+        matrix[every_row, first + term.shape[1] * np.arange(term.shape[0])] = rows[name].dense()
+    return matrix
+
+
+def sparse_design(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
+    """`design_matrix` as a `csr_array`, from each term's own columns of X."""
+    parts = []
+    for name, term in unknowns.terms.items():
+        by_feature = np.arange(term.shape[0] * term.shape[1]).reshape(term.shape[::-1]).T.ravel()
+        parts.append(rows[name].by_group(term.grouping)[:, by_feature])
+    return scipy.sparse.hstack(parts, format="csr")
+
+
+def solve_newton(matrix: Any, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
+    """The residual and the u that minimise ‖right − Mu‖² + ‖u − prior‖², for M = matrix @ factor."""
+    rows, width = len(right), factor.width
+    if not width:
+        return right, np.empty(0)
+    if not isinstance(matrix, np.ndarray):
+        entries = factor.values, (factor.rows, factor.columns)
+        return _solve_sparse(matrix @ scipy.sparse.csr_array(entries, (matrix.shape[1], width)), right, prior)
+    diagonal = factor.diagonal
+    rest = np.zeros((matrix.shape[1], width - diagonal))
+    rest[factor.rows[diagonal:], factor.columns[diagonal:] - diagonal] = factor.values[diagonal:]
+    M = np.concatenate([matrix[:, factor.rows[:diagonal]] * factor.values[:diagonal], matrix @ rest], axis=1)
+    # QR of M over an identity does not square the condition number, as the normal equations would.
+    if width <= max(2 * rows, _NARROW):
+        u = lapack.dgels(np.concatenate([M, np.eye(width)]), np.concatenate([right, prior]))[1][:width]
+        return right - M @ u, u
+    both = lapack.dgels(
+        np.concatenate([M.T, np.eye(rows)]), np.concatenate([right - M @ prior, np.zeros(width)]), trans="T"
+    )[1]
+    return both[width:], prior + both[:width]
+
+
+def _solve_sparse(M: Any, right: Array, prior: Array) -> tuple[Array, Array]:
+    """A fill-reducing order eliminates each group's rows or its weights, whichever are fewer."""
+    rows, width = M.shape
+    upper = scipy.sparse.block_array(
+        [[scipy.sparse.eye_array(rows), M], [None, -scipy.sparse.eye_array(width)]], format="csc"
+    )
+    try:
+        (solver,) = spread(lambda *_: qdldl.Solver(upper, upper=True), [(0, 1)], long=M.nnz > _LONG_ENTRIES)
+    except RuntimeError as error:
+        raise np.linalg.LinAlgError(str(error)) from None
+    both = solver.solve(np.concatenate([right, -prior]))
+    return both[:rows], both[rows:]

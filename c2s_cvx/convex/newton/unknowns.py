@@ -1,0 +1,101 @@
+"""All terms' weights as one vector, with a proximal operator that takes a step size for each summand.
+
+Norms are positively homogeneous, so one call of a penalty's own `prox` serves every step size: with
+q = x / step + gradient, the proximal point is gain · shrink(q), where gain = step / (1 + 2 · step · ridge).
+"""
+
+from collections.abc import Mapping
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.terms import BoundTerm, Point
+from c2s_cvx.penalties import SumOfNorms
+
+
+class Unknowns:
+    """The layout of the vector: term after term, and within a term feature after feature.
+
+    `summand` numbers the sets of entries that must share a step size. `ridge` is in the units of W.
+    `free` marks the entries with neither penalty nor ridge, and `is_ridge` those with a ridge and nothing
+    else.
+    """
+
+    def __init__(self, terms: Mapping[str, BoundTerm]) -> None:
+        self.terms = terms
+        ends = list(accumulate((term.shape[0] * term.shape[1] for term in terms.values()), initial=0))
+        self.slices = {name: slice(*span) for name, span in zip(terms, pairwise(ends), strict=True)}
+        self.size = ends[-1]
+        self.summand = np.empty(self.size, np.intp)
+        self.scales, self.ridge = np.ones(self.size), np.zeros(self.size)
+        self.free, self.is_ridge = np.zeros((2, self.size), bool)
+        for name, term in terms.items():
+            self.part(self.summand, name)[:] = self.slices[name].start + _partition(term)
+            if term.scales is not None:
+                self.part(self.scales, name)[:] = term.scales[:, None]
+            if term.has_ridge:
+                self.part(self.ridge, name)[:] = term.ridge_column
+                if not (term.strength or term.nonnegative):
+                    self.part(self.is_ridge, name)[:] = term.ridge_column > 0
+            if (free := term.free_entries) is not None:
+                self.part(self.free, name)[:] = free
+        self.ridge /= np.square(self.scales)
+
+    def part(self, vector: np.ndarray, name: str) -> np.ndarray:
+        """One term's entries, as a view of shape (features, groups)."""
+        return vector[self.slices[name]].reshape(self.terms[name].shape)
+
+    def point(self, vector: Array) -> Point:
+        """Every term's entries, as views."""
+        return {name: self.part(vector, name) for name in self.terms}
+
+    def vector(self, point: Point) -> Array:
+        """The inverse of `point`, as a copy."""
+        return np.concatenate([point[name].ravel() for name in self.terms])
+
+    def totals(self, vector: Array) -> Array:
+        """For each entry, the sum over its summand."""
+        return np.asarray(np.bincount(self.summand, vector), float)[self.summand]
+
+    def gain(self, steps: Array) -> Array:
+        """What turns the result of `shrink` into weights."""
+        return steps / (1.0 + 2.0 * steps * self.ridge)
+
+    def shrink(self, q: Array) -> Array:
+        """q less the nearest subgradient of the penalties and sign constraints."""
+        out = np.empty(self.size)
+        for name, term in self.terms.items():
+            self.part(out, name)[:] = term.scaled(term.shrink(term.unscaled(self.part(q, name)), 1.0))
+        return out
+
+    def curvature_steps(self, diagonal: Array) -> Array:
+        """The inverse of each summand's mean curvature, from the diagonal of the loss's Hessian."""
+        squares = np.square(self.scales)
+        mean = self.totals(diagonal * squares) / self.totals(np.ones(self.size))
+        return squares / np.where(mean > 0, mean, mean.max() or 1.0)  # any step suits an empty column
+
+    def penalty_steps(self, weights: Array, subgradient: Array) -> Array:
+        """‖weights‖ / ‖subgradient‖ for each summand: the inverse of the penalty's curvature there.
+
+        It is 0 where the summand is zero, and infinite where nothing holds it back.
+        """
+        size = self.totals(np.square(weights / self.scales))
+        force = self.totals(np.square(subgradient * self.scales))
+        ratio = np.divide(size, force, out=np.where(self.free, np.inf, 0.0), where=force > 0)
+        return np.sqrt(ratio) * np.square(self.scales)
+
+    def proximal_step(self, weights: Array, gradient: Array, steps: Array) -> tuple[Array, Array]:
+        """The proximal point from `weights` along minus the loss's gradient, and its subgradient."""
+        q = weights / steps + gradient
+        shrunk = self.shrink(q)
+        moved = self.gain(steps) * shrunk
+        return moved, q - shrunk + 2.0 * self.ridge * moved
+
+
+def _partition(term: BoundTerm) -> Indices | int:
+    if term.penalty is None or not term.strength:
+        return np.arange(term.shape[0] * term.shape[1]).reshape(term.shape)
+    if isinstance(term.penalty, SumOfNorms):
+        return term.penalty.partition(term.shape)
+    return np.arange(term.shape[0])[:, None] if term.penalty.separable else 0

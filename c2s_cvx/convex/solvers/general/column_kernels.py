@@ -1,0 +1,225 @@
+"""Coordinate descent on a sparse X: all weights of one feature at a time, in every term of a chain.
+
+One pass over a column gives the gradient at each leaf, and the Hessian there is diagonal. What is left is a
+small problem on the tree, whose steps cost nothing beside the pass.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from c2s_cvx._support.compiled import lean_kernel, lean_subroutine
+from c2s_cvx._support.validation import Array, Indices, Mask
+
+_ENTRIES_PER_ROUND = 10  # per node: a round on the tree costs as much as passing over this many entries
+_MAX_ROUNDS = 30
+_SETTLED = 1e-4  # a round's squared movement, relative to the first one's
+_FREE_STEP = 1e8  # in units of the inverse curvature
+
+
+class Columns(NamedTuple):
+    """Some columns of the whitened X, with the leaf of each entry's row and each leaf's sum of squares."""
+
+    starts: Indices
+    rows: np.ndarray
+    leaves: np.ndarray
+    values: Array
+    curvature: Array  # (columns, leaves)
+
+
+class Terms(NamedTuple):
+    """A chain's terms. Term k's weights on column j are the counts[k] unknowns from firsts[j, k] on."""
+
+    parents: Indices
+    firsts: Indices
+    counts: Indices
+    first_nodes: Indices
+    groups: Indices  # (terms, leaves)
+    is_joint: Mask  # whether the penalty is the 2-norm across groups, not the 1-norm
+    nonnegative: Mask
+    thresholds: Array  # this and the ridge: one per unknown
+    ridge: Array
+
+
+class Work(NamedTuple):
+    """A number per node for the column in hand."""
+
+    gradient: Array
+    moved: Array
+    first: Array
+    second: Array
+    third: Array
+    fourth: Array
+
+
+@lean_subroutine
+def _joint_norm(centres: Array, bends: Array, threshold: float) -> float:
+    """The norm t of the w that minimises Σ(½·bend·w² − centre·w) + threshold·‖w‖, by Newton's method."""
+    square = largest = 0.0
+    for g in range(len(centres)):
+        square += centres[g] * centres[g]
+        largest = bends[g] if bends[g] > largest else largest
+    if not (square > threshold * threshold and largest > 0):
+        return 0.0
+    norm = (math.sqrt(square) - threshold) / largest  # from below, on a concave function
+    for _ in range(50):
+        total = slope = 0.0
+        for g in range(len(centres)):
+            inverse = 1.0 / (bends[g] * norm + threshold)
+            share = centres[g] * centres[g] * inverse * inverse
+            total += share
+            slope += share * bends[g] * inverse
+        step = total * (math.sqrt(total) - 1.0) / slope
+        norm += step
+        if not step > 1e-8 * norm:
+            break
+    return norm
+
+
+@lean_subroutine
+def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: Array, work: Work) -> float:
+    """Minimise over one term's weights on the column. Returns the squared movement."""
+    count, groups = terms.counts[k], terms.groups[k]
+    centres, bends, changes = work.first[:count], work.second[:count], work.third
+    own, ridge, thresholds = weights[first:], terms.ridge[first:], terms.thresholds[first:]
+    for g in range(count):
+        centres[g] = bends[g] = 0.0
+    for leaf in range(len(groups)):
+        centres[np.uintp(groups[leaf])] += work.gradient[leaf]
+        bends[np.uintp(groups[leaf])] += curvature[leaf]
+    for g in range(count):
+        centre = centres[g] + bends[g] * own[g]
+        centres[g] = 0.0 if terms.nonnegative[k] and centre < 0 else centre
+        bends[g] += 2.0 * ridge[g]
+    joint = terms.is_joint[k] and thresholds[0] > 0
+    norm, movement = _joint_norm(centres, bends, thresholds[0]) if joint else 0.0, 0.0
+    for g in range(count):
+        if joint:
+            new = centres[g] * norm / (bends[g] * norm + thresholds[0])
+        else:
+            excess = abs(centres[g]) - thresholds[g]
+            new = math.copysign(excess, centres[g]) / bends[g] if excess > 0 and bends[g] > 0 else 0.0
+        changes[g], own[g] = new - own[g], new
+        movement += bends[g] * changes[g] * changes[g]
+    for leaf in range(len(groups)):
+        change = changes[np.uintp(groups[leaf])]
+        work.gradient[leaf] -= curvature[leaf] * change
+        work.moved[leaf] += change
+    return movement
+
+
+@lean_subroutine
+def _ridge_step(
+    terms: Terms, k: int, entry: int, weight: float, norm: float, free_step: float
+) -> tuple[float, float]:
+    """An entry's step size under the ridge that majorises its penalty, and its move towards 0."""
+    size, threshold = norm if terms.is_joint[k] else abs(weight), terms.thresholds[entry]
+    if (threshold and not size) or (terms.nonnegative[k] and not weight):
+        return 0.0, 0.0
+    bend = (threshold / size if threshold else 0.0) + 2.0 * terms.ridge[entry]
+    step = 1.0 / bend if bend * free_step > 1 else free_step
+    return step, -step * bend * weight
+
+
+@lean_subroutine
+def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, work: Work) -> None:
+    """Move all terms at once, each penalty replaced by the ridge that majorises it.
+
+    This trades weight between the levels, which one term at a time does only slowly.
+    """
+    parents, leaves = terms.parents, len(curvature)
+    steps, moves, bends, gradient = work.first, work.second, work.third, work.fourth
+    total = 0.0
+    for node in range(len(parents)):
+        steps[node] = moves[node] = 0.0
+        bends[node], gradient[node] = (curvature[node], work.gradient[node]) if node < leaves else (0.0, 0.0)
+        total += bends[node]
+    if not total > 0:
+        return
+    free_step, length = _FREE_STEP / total, 1.0
+    for stage in range(3):  # gather the steps; find how far the signs allow; move
+        for k in range(len(firsts)):
+            if stage == 1 and not terms.nonnegative[k]:
+                continue
+            own, square = weights[firsts[k] : firsts[k] + terms.counts[k]], 0.0
+            for g in range(len(own)):
+                square += own[g] * own[g]
+            norm = math.sqrt(square)
+            for g in range(len(own)):
+                node = terms.first_nodes[k] + g
+                step, move = _ridge_step(terms, k, firsts[k] + g, own[g], norm, free_step)
+                if not stage:
+                    steps[node] += step
+                    moves[node] += move
+                elif stage == 2:
+                    own[g] += length * (move + step * gradient[node])
+                elif length * (move + step * gradient[node]) < -own[g]:
+                    length = -own[g] / (move + step * gradient[node])
+        if stage:
+            continue
+        for node in range(len(parents)):
+            parent = parents[node]
+            if parent >= 0:
+                kept = 1.0 / (1.0 + bends[node] * steps[node])
+                bends[parent] += kept * bends[node]
+                gradient[parent] += kept * (gradient[node] - bends[node] * moves[node])
+        for node in range(len(parents) - 1, -1, -1):
+            moves[node] += moves[parents[node]] if parents[node] >= 0 else 0.0
+            gradient[node] = (gradient[node] - bends[node] * moves[node]) / (1.0 + bends[node] * steps[node])
+            moves[node] += steps[node] * gradient[node]
+    for leaf in range(leaves):
+        work.gradient[leaf] -= curvature[leaf] * length * moves[leaf]
+        work.moved[leaf] += length * moves[leaf]
+
+
+@lean_kernel
+def sweep(columns: Columns, terms: Terms, weights: Array, residual: Array, work: Work) -> None:
+    """Minimise over each column's weights in turn, keeping the whitened `residual` in step."""
+    gradient, moved, count = work.gradient, work.moved, len(terms.counts)
+    for j in range(len(terms.firsts)):
+        first, last = columns.starts[j], columns.starts[j + 1]
+        rows, leaves, values = (
+            columns.rows[first:last],
+            columns.leaves[first:last],
+            columns.values[first:last],
+        )
+        curvature, firsts = columns.curvature[j], terms.firsts[j]
+        for leaf in range(len(curvature)):
+            gradient[leaf] = moved[leaf] = 0.0
+        for k in range(len(rows)):
+            gradient[leaves[k]] += values[k] * residual[rows[k]]
+        rounds = (
+            min(2 + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS) if count > 1 else 1
+        )
+        first_movement = 0.0
+        for done in range(rounds):
+            if done:
+                _rebalance(terms, firsts, curvature, weights, work)
+            movement = 0.0
+            for k in range(count):
+                movement += _minimise_term(terms, k, firsts[k], curvature, weights, work)
+            first_movement = first_movement if done else movement
+            if not movement > _SETTLED * first_movement:
+                break
+        if first_movement:
+            for k in range(len(rows)):
+                residual[rows[k]] -= values[k] * moved[leaves[k]]
+
+
+@lean_kernel
+def load(columns: Columns, terms: Terms, raw_values: Array, sqrt_curvature: Array, diagonal: Array) -> None:
+    """Whiten the columns, and write their leaves' curvature and their entries of the Hessian's diagonal."""
+    for j in range(len(terms.firsts)):
+        curvature = columns.curvature[j]
+        for leaf in range(len(curvature)):
+            curvature[leaf] = 0.0
+        for k in range(columns.starts[j], columns.starts[j + 1]):
+            columns.values[k] = value = raw_values[k] * sqrt_curvature[columns.rows[k]]
+            curvature[columns.leaves[k]] += value * value
+        for k in range(len(terms.counts)):
+            own = diagonal[terms.firsts[j, k] :]
+            for g in range(terms.counts[k]):
+                own[g] = 0.0
+            for leaf in range(len(curvature)):
+                own[terms.groups[k, leaf]] += curvature[leaf]

@@ -1,0 +1,124 @@
+"""Douglas–Rachford splitting between the penalties and a quadratic model of the loss.
+
+The least-squares step takes the overlap of the terms exactly, and the penalties need only their proximal
+operators. Each summand has its own step size, near the inverse of its penalty's curvature.
+"""
+
+import math
+
+import numpy as np
+
+from c2s_cvx._support.anderson import Anderson
+from c2s_cvx._support.validation import Array
+from c2s_cvx.convex.newton.unknowns import Unknowns
+from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.solvers.general.least_squares import LeastSquares
+
+_STEP_SHARE = 0.5  # of the inverse of the penalty's curvature, which is 0 along the weights themselves
+_COLD_SHARE = 0.3  # a first guess at the weights credits every term with the whole fit
+_MAX_STEP = 1e8  # in units of the inverse of the loss's curvature: half the digits survive a solve
+_RELAXATION = 1.6  # 1 is Douglas–Rachford; 2, Peaceman–Rachford, need not converge
+_FIRST_REVIEW, _REVIEW_GROWTH = 3, 3  # the iterations at which the step sizes are reconsidered
+_DRIFT = 0.7  # their root-mean-square change in logarithm that is worth a new factorisation
+_MEMORY, _ANDERSON_RIDGE = 10, 1e-10
+_GUARD = 1.5  # an extrapolation that lengthens the step by more is undone
+_MAX_SWEEPS = 64
+
+
+class Splitting:
+    """The state is q, from which the weights are gain · shrink(q)."""
+
+    name = "splitting"
+
+    def __init__(self, rows: Rows, unknowns: Unknowns) -> None:
+        self.least_squares = LeastSquares(rows, unknowns)
+        self.anderson = Anderson(unknowns.size, unknowns.size, _MEMORY, _ANDERSON_RIDGE)
+        self.iterations = 0
+        self.steps: Array | None = None
+        self.fallback: Array | None = None  # the plain step, while an extrapolation is on trial
+
+    def load(self, curvature: Array) -> None:
+        """Weight the rows."""
+        self.diagonal, self.steps = self.least_squares.load(curvature), None
+
+    def restart(self, unknowns: Unknowns, weights: Array, gradient: Array) -> None:
+        """Begin again at `weights`, perhaps at other strengths, with a guess at minus the gradient."""
+        self.unknowns, self.unit_steps = unknowns, unknowns.curvature_steps(self.diagonal)
+        estimate, subgradient = unknowns.proximal_step(weights, gradient, self.unit_steps)
+        steps = self._suitable_steps(estimate if weights.any() else _COLD_SHARE * estimate, subgradient)
+        if self.steps is not None and np.mean(np.square(np.log(steps / self.steps))) < _DRIFT**2:
+            steps = self.steps
+        self._set_steps(steps, weights, subgradient)
+        self.review_after, self.next_review = _FIRST_REVIEW, self.iterations + _FIRST_REVIEW
+        self.reviewed_length = math.inf
+
+    def _suitable_steps(self, weights: Array, subgradient: Array) -> Array:
+        steps = _STEP_SHARE * self.unknowns.penalty_steps(weights, subgradient)
+        steps = np.where(
+            self.unknowns.is_ridge,
+            0.5 / np.where(self.unknowns.is_ridge, self.unknowns.ridge, 1.0),
+            np.maximum(steps, self.unit_steps),
+        )
+        return np.minimum(steps, _MAX_STEP * self.unit_steps)
+
+    def _set_steps(self, steps: Array, weights: Array, subgradient: Array) -> None:
+        if steps is not self.steps:
+            self.steps = None
+            self.least_squares.factorise(steps)
+        self.steps, self.gain, self.metric = steps, self.unknowns.gain(steps), 1.0 / np.sqrt(steps)
+        # Where the penalty is 0 or a ridge, this relaxation puts the weights at the least-squares solution.
+        exact = steps / self.gain
+        self.relaxation = np.where(self.unknowns.free | self.unknowns.is_ridge, exact, _RELAXATION) / steps
+        self.q, self.fallback, self.length = weights / steps + subgradient, None, math.inf
+        self.anderson.forget()
+
+    def run(self, origin: Array, slope: Array, reduction: float, limit: int) -> tuple[Array, Array]:
+        """Iterate on the model at `origin` until the steps have shrunk by `reduction`, or `limit` times.
+
+        Returns the weights, and those of the least-squares step, whose residual is a sharper dual point.
+        """
+        self.least_squares.expand_at(origin, slope)
+        target = None
+        for _ in range(limit):
+            assert self.steps is not None
+            self.iterations += 1
+            weights = self.gain * self.unknowns.shrink(self.q)
+            centre = 2.0 * weights - self.steps * self.q
+            solved = self.least_squares.solve(centre, weights)
+            change = solved - weights
+            scaled = change * self.metric
+            length = math.sqrt(scaled @ scaled)
+            if self.fallback is not None and not length <= _GUARD * self.length:
+                self.q, self.fallback = self.fallback, None
+                self.anderson.forget()
+                continue
+            if target is None:
+                target = reduction * min(length, self.length)
+            self.length = length
+            if not (
+                self.iterations >= self.next_review
+                and length > target
+                and self._review(weights, solved, centre)
+            ):
+                plain = self.q + self.relaxation * change
+                proposal = self.anderson.propose(plain, scaled)
+                self.q, self.fallback = (plain, None) if proposal is None else (proposal, plain)
+            if not length > target:
+                break
+        return weights, solved
+
+    def _review(self, weights: Array, solved: Array, centre: Array) -> bool:
+        """Change the step sizes if they no longer suit the entries that still move. Says whether it did."""
+        assert self.steps is not None
+        least_squares = self.least_squares
+        stuck = not least_squares.is_exact and self.length > 0.5 * self.reviewed_length
+        if stuck:  # only an exact solve is sure to converge
+            least_squares.sweeps = min(2 * least_squares.sweeps, _MAX_SWEEPS)
+        self.review_after *= _REVIEW_GROWTH
+        self.next_review, self.reviewed_length = self.iterations + self.review_after * 2 // 3, self.length
+        steps = self._suitable_steps(weights, self.q - weights / self.steps)
+        shares = np.square((solved - weights) * self.metric / self.length)
+        if not stuck and shares @ np.square(np.log(steps / self.steps)) < _DRIFT**2:
+            return False
+        self._set_steps(steps, solved, (solved - centre) / self.steps)
+        return True

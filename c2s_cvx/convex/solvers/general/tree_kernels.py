@@ -1,0 +1,214 @@
+"""Kernels that solve a ridge regression with weights at every node of a tree of groups.
+
+A leaf's rows are fitted by the sum of the weights on its path to the root. A node with Hessian H and step
+sizes v passes (I + Hv)⁻¹ of its Hessian and of its gradient up to its parent; the weights then come down.
+Nodes are numbered children first. Tables have a row per node and a column per feature.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, UPPER, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.validation import Array, Indices, Mask
+
+dcopy, dgemv, dsymv, dsyrk, dtrsm = (
+    fortran("blas", name) for name in ("dcopy", "dgemv", "dsymv", "dsyrk", "dtrsm")
+)
+dpotrf, dpotri = (fortran("lapack", name) for name in ("dpotrf", "dpotri"))
+RIGHT, NOT_UNIT = ord("R"), ord("N")
+
+_PLIANT = 1e-3  # v·H for each feature: from here on, dividing by v loses too few digits to matter
+
+
+class Tree(NamedTuple):
+    """Node k owns the rows slots[k]:slots[k + 1] of `blocks` and of `reduced`.
+
+    A tall node has the lower triangles of H and of K = (I + √v H √v)⁻¹ there. A short one has C with H = CᵀC,
+    and E with (I + Hv)⁻¹H = EᵀE, which a short parent takes into its own C at `destinations[k]`.
+    """
+
+    parents: Indices
+    is_tall: Mask
+    is_pliant: Mask  # whether a tall node may use (I + Hv)⁻¹H = (I − K)/v, which saves a product
+    slots: Indices
+    destinations: Indices
+    blocks: Array
+    reduced: Array
+    sqrt_steps: Array
+
+
+@lean_kernel
+def add_differences(first: Array, second: Array, entries: Indices, cells: Indices, table: Array) -> None:
+    """Add (first − second)[entries] to table[cells], where cells may repeat."""
+    for k in range(len(cells)):
+        entry = np.uintp(entries[k])
+        table[np.uintp(cells[k])] += first[entry] - second[entry]
+
+
+@lean_kernel
+def take_steps(
+    centre: Array, steps: Array, table: Array, cells: Indices, entries: Indices, out: Array
+) -> None:
+    """out = centre + steps · table[cells], at `entries`."""
+    for k in range(len(cells)):
+        entry = np.uintp(entries[k])
+        out[entry] = centre[entry] + steps[entry] * table[np.uintp(cells[k])]
+
+
+@lean_kernel
+def accumulate(parents: Indices, table: Array, upward: bool) -> None:
+    """Add each row of `table` to all its ancestors' rows, or to all its descendants'."""
+    for k in range(len(parents)):
+        node = k if upward else len(parents) - 1 - k
+        if parents[node] >= 0:
+            source, target = (
+                table[node if upward else parents[node]],
+                table[parents[node] if upward else node],
+            )
+            for j in range(len(source)):
+                target[j] += source[j]
+
+
+class Table(NamedTuple):
+    """A chain's columns of X, each row's leaf, and a table."""
+
+    X: Array
+    leaf: Indices
+    values: Array
+
+
+@lean_kernel
+def transfer(moves: Table, curvature: Array, slope: Array, gradient: Table) -> None:
+    """In one pass over the rows, update `slope` for one chain's moves and sum it into another's gradient."""
+    for i in range(len(slope)):
+        row, own, total = moves.X[i], moves.values[np.uintp(moves.leaf[i])], 0.0
+        for j in range(len(row)):
+            total += row[j] * own[j]
+        slope[i] = value = slope[i] - curvature[i] * total
+        row, own = gradient.X[i], gradient.values[np.uintp(gradient.leaf[i])]
+        for j in range(len(row)):
+            own[j] += value * row[j]
+
+
+@lean_kernel
+def diagonals(tree: Tree, leaves: int, out: Array) -> None:
+    """Add the diagonal of each leaf's Hessian to its row of `out`."""
+    for node in range(leaves):
+        block, total = tree.blocks[tree.slots[node] : tree.slots[node + 1]], out[node]
+        for i in range(len(block)):
+            if tree.is_tall[node]:
+                total[i] += block[i, i]
+            else:
+                for j in range(len(total)):
+                    total[j] += block[i, j] * block[i, j]
+
+
+@lean_subroutine
+def _factorise_short(tree: Tree, node: int, work: Array, failure: np.ndarray) -> None:
+    first, last, parent = tree.slots[node], tree.slots[node + 1], tree.parents[node]
+    block, reduced, sqrt_step = tree.blocks[first:last], tree.reduced[first:last], tree.sqrt_steps[node]
+    size, d = block.shape
+    for i in range(size):
+        for j in range(d):
+            reduced[i, j] = block[i, j] * sqrt_step[j]
+    dsyrk(UPPER, TRANSPOSED, size, d, 1.0, reduced, d, 0.0, work, d)
+    for i in range(size):
+        work[i, i] += 1.0
+    dpotrf(UPPER, size, work, d, failure)
+    dcopy(size * d, block, 1, reduced, 1)
+    dtrsm(RIGHT, UPPER, PLAIN, NOT_UNIT, d, size, 1.0, work, d, reduced, d)
+    if parent >= 0 and tree.is_tall[parent]:
+        dsyrk(UPPER, PLAIN, d, size, 1.0, reduced, d, 1.0, tree.blocks[tree.slots[parent]], d)
+    elif parent >= 0:
+        dcopy(size * d, reduced, 1, tree.blocks[tree.destinations[node]], 1)
+
+
+@lean_subroutine
+def _factorise_tall(tree: Tree, node: int, work: Array, failure: np.ndarray) -> None:
+    first, last, parent = tree.slots[node], tree.slots[node + 1], tree.parents[node]
+    block, reduced, sqrt_step = tree.blocks[first:last], tree.reduced[first:last], tree.sqrt_steps[node]
+    d, pliant, above = len(block), True, tree.blocks[tree.slots[parent] :]
+    for i in range(d):
+        for j in range(i + 1):
+            reduced[i, j] = sqrt_step[i] * block[i, j] * sqrt_step[j]
+        pliant &= reduced[i, i] > _PLIANT
+        reduced[i, i] += 1.0
+    tree.is_pliant[node] = pliant
+    dpotrf(UPPER, d, reduced, d, failure)
+    if failure[0]:
+        return
+    if parent >= 0 and not pliant:  # pass up H − FᵀF, for F = L⁻¹ √v H
+        for i in range(d):
+            for j in range(i + 1):
+                work[i, j], work[j, i] = sqrt_step[i] * block[i, j], sqrt_step[j] * block[i, j]
+                above[i, j] += block[i, j]
+        dtrsm(RIGHT, UPPER, PLAIN, NOT_UNIT, d, d, 1.0, reduced, d, work, d)
+        dsyrk(UPPER, PLAIN, d, d, -1.0, work, d, 1.0, above, d)
+    dpotri(UPPER, d, reduced, d, failure)
+    if parent >= 0 and pliant:
+        for i in range(d):
+            for j in range(i + 1):
+                above[i, j] += ((i == j) - reduced[i, j]) / (sqrt_step[i] * sqrt_step[j])
+
+
+@lean_kernel
+def factorise(first: int, last: int, tree: Tree, work: Array, failure: np.ndarray) -> None:
+    """Fill `reduced` for these nodes, and add to their parents' Hessians. Stops at a nonzero `failure`."""
+    for node in range(first, last):
+        if tree.is_tall[node]:
+            _factorise_tall(tree, node, work, failure)
+        else:
+            _factorise_short(tree, node, work, failure)
+        if failure[0]:
+            return
+
+
+@lean_subroutine
+def _respond(tree: Tree, node: int, gradient: Array, move: Array, out: Array, work: Array) -> None:
+    """out = (I + Hv)⁻¹(gradient − H·move): minus the gradient, once the node has answered a move."""
+    slot, sqrt_step, d = tree.slots[node], tree.sqrt_steps[node], len(gradient)
+    size, reduced, given, solved = tree.slots[node + 1] - slot, tree.reduced[slot], work[0], work[1]
+    if not tree.is_tall[node]:
+        for j in range(d):
+            given[j], out[j] = sqrt_step[j] * sqrt_step[j] * gradient[j] + move[j], gradient[j]
+        dgemv(TRANSPOSED, d, size, 1.0, reduced, d, given, 1, 0.0, solved, 1)
+        dgemv(PLAIN, d, size, -1.0, reduced, d, solved, 1, 1.0, out, 1)
+        return
+    share = 1.0 if tree.is_pliant[node] else 0.0
+    for j in range(d):
+        given[j] = gradient[j]
+    if not share:
+        dsymv(UPPER, d, -1.0, tree.blocks[slot], d, move, 1, 1.0, given, 1)
+    for j in range(d):
+        given[j] = sqrt_step[j] * given[j] + share * move[j] / sqrt_step[j]
+    dsymv(UPPER, d, 1.0, reduced, d, given, 1, 0.0, solved, 1)
+    for j in range(d):
+        out[j] = (solved[j] - share * move[j] / sqrt_step[j]) / sqrt_step[j]
+
+
+@lean_kernel
+def solve(tree: Tree, moves: Array, gradient: Array, work: Array) -> None:
+    """Add to each node's own move its step sizes times minus the gradient at the end of all moves.
+
+    On entry the leaves' rows of `gradient` hold minus the gradient before any move, and the other rows are
+    zero. On exit it holds the final value at every node, and `moves` the sums from the root down. `work` is
+    (3, features).
+    """
+    nodes, d = gradient.shape
+    response = work[2]
+    for node in range(nodes):
+        parent = tree.parents[node]
+        if parent >= 0:
+            _respond(tree, node, gradient[node], moves[node], response, work)
+            for j in range(d):
+                gradient[parent, j] += response[j]
+    for node in range(nodes - 1, -1, -1):
+        parent = tree.parents[node]
+        if parent >= 0:
+            for j in range(d):
+                moves[node, j] += moves[parent, j]
+        _respond(tree, node, gradient[node], moves[node], response, work)
+        for j in range(d):
+            gradient[node, j] = response[j]
+            moves[node, j] += tree.sqrt_steps[node, j] * tree.sqrt_steps[node, j] * response[j]
