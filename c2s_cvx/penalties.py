@@ -7,11 +7,13 @@ expression. Nothing else is needed of it, so a subclass of `Penalty` works every
 
 import copy
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from c2s_cvx._support.labels import encode
+from c2s_cvx._support.sums import row_norms, sum_and_largest
 from c2s_cvx._support.validation import Array, Indices, Mask, float_array, frozen, number, require_nonnegative
 from c2s_cvx.prox import soft_threshold
 
@@ -45,7 +47,12 @@ class Penalty(ABC):
 
     def __init__(self, strength: float) -> None:
         # It is checked when the penalty enters a problem, where the error can name the term.
-        self.strength = strength
+        self._strength = strength
+
+    @property
+    def strength(self) -> float:
+        """What the norm is multiplied by. `with_strength` gives a copy with another."""
+        return self._strength
 
     @abstractmethod
     def norm(self, W: Array) -> float:
@@ -78,7 +85,7 @@ class Penalty(ABC):
     def with_strength(self, strength: float) -> Self:
         """The same norm at another strength."""
         other = copy.copy(self)
-        other.strength = number("strength", strength, zero=True, infinite=True)
+        other._strength = number("strength", strength, zero=True, infinite=True)
         return other
 
     def for_shape(self, shape: Shape) -> Self:
@@ -96,7 +103,7 @@ class SumOfNorms(Penalty):
     summand_name: ClassVar[str]
 
     def __init__(self, strength: float, weights: Any = None) -> None:
-        self.strength = strength
+        self._strength = strength
         self.weights: Array | None = weights
 
     @abstractmethod
@@ -116,13 +123,13 @@ class SumOfNorms(Penalty):
 
     def norm(self, W: Array) -> float:
         sizes = self.summands(W)
-        return float(np.add.reduce(sizes if self.weights is None else self.weights * sizes))
+        return sum_and_largest(sizes if self.weights is None else self.weights * sizes)[0]
 
     def dual_norm(self, G: Array) -> float:
         sizes = self.dual_summands(G)
         if self.weights is not None:
             sizes = np.divide(sizes, self.weights, out=np.where(sizes > 0, np.inf, 0), where=self.weights > 0)
-        return sizes.item(sizes.argmax())  # a third of the overhead of `max`
+        return sum_and_largest(sizes)[1]
 
     def prox(self, Z: Array, threshold: float) -> Array:
         sizes = self.summands(Z)
@@ -221,7 +228,7 @@ class FeatureL2(SumOfNorms):
         return np.arange(shape[0])[:, None]
 
     def summands(self, W: Array) -> Array:
-        return np.sqrt(np.vecdot(W, W))
+        return row_norms(W)
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.norm(W, 2, axis=1)
@@ -248,7 +255,7 @@ class GroupL2(SumOfNorms):
         return np.arange(shape[1])[None, :]
 
     def summands(self, W: Array) -> Array:
-        return np.sqrt(np.vecdot(W.T, W.T))
+        return row_norms(W.T)
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.norm(W, 2, axis=0)
@@ -275,24 +282,30 @@ class BlockL2(SumOfNorms):
 
     def __init__(self, strength: float, blocks: Any, weights: Any = None) -> None:
         super().__init__(strength, weights)
-        self.blocks = frozen(encode("blocks", blocks)[1])
+        self.blocks = blocks
+
+    @cached_property
+    def _block_index(self) -> Indices:
+        return frozen(encode("blocks", self.blocks)[1])
 
     def partition(self, shape: Shape) -> Indices:
-        return self.blocks[:, None]
+        return self._block_index[:, None]
 
     def summands(self, W: Array) -> Array:
-        return np.sqrt(np.bincount(self.blocks, np.vecdot(W, W)))
+        return np.sqrt(np.bincount(self._block_index, np.vecdot(W, W)))
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
-        members = (np.flatnonzero(self.blocks == block) for block in range(self.blocks.max() + 1))
+        members = (np.flatnonzero(self._block_index == block) for block in np.unique(self._block_index))
         return cp.hstack([cp.norm(cp.vec(W[features], order="C"), 2) for features in members])
 
     def for_shape(self, shape: Shape) -> Self:
-        if len(self.blocks) != shape[0]:
+        if len(self._block_index) != shape[0]:
             raise ValueError(
-                f"BlockL2 takes one label per feature: {shape[0]} of them, not {len(self.blocks)}"
+                f"BlockL2 takes one label per feature: {shape[0]} of them, not {len(self._block_index)}"
             )
-        return super().for_shape(shape)
+        other = super().for_shape(shape)
+        other.blocks = self._block_index
+        return other
 
 
 class FeatureMax(SumOfNorms):

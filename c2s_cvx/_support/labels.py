@@ -1,9 +1,12 @@
 """Labels of any sortable kind, as codes in sorted order."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numba import types
 
+from c2s_cvx._support.compiled import kernel
 from c2s_cvx._support.validation import Array, Indices
 
 
@@ -46,22 +49,53 @@ def two_classes(name: str, values: Any) -> tuple[np.ndarray, Array]:
 
 
 def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:
-    """`encode` for integers. Small ones are counted, which takes linear time."""
-    # A negative label wraps round to a huge one, so one comparison checks both ends.
-    if (
-        labels.dtype == np.int64
-        and labels.size
-        and _largest(labels.view(np.uint64)) <= 8 * labels.size + 1000
-    ):
-        rank = np.bincount(labels)
-        (distinct,) = rank.nonzero()
-        rank[distinct] = np.arange(len(distinct))
-        return distinct, rank[labels]
+    """`encode` for integers."""
+    if labels.dtype == np.int64 and len((counted := _count(labels))[1]):
+        return counted
     return np.unique(labels, return_inverse=True)
 
 
-def _largest(values: np.ndarray) -> int:
-    return values.item(values.argmax())  # a third of the overhead of `max`
+def encode_pairs(first: Indices, second: Indices, second_count: int) -> tuple[Indices, Indices, Indices]:
+    """For two columns of codes: the two parts of each distinct pair, in sorted order, and each row's pair."""
+    counted = _count_pairs(first, second, second_count)
+    if len(counted[2]):
+        return counted
+    pairs, codes = np.unique(first * second_count + second, return_inverse=True)
+    return *np.divmod(pairs, second_count), codes
+
+
+_CODES = types.Array(types.int64, 1, "A", readonly=True)
+
+
+@partial(kernel, signature_or_function=[(_CODES,)])
+def _count(labels: Indices) -> tuple[Indices, Indices]:
+    """`encode` in linear time, by a table of the labels' range. Empty if any is negative or large."""
+    largest, is_small = -1, True
+    for label in labels:
+        largest, is_small = max(largest, label), is_small and 0 <= label <= 8 * len(labels) + 1000
+    rank, codes = np.zeros((largest + 1) * is_small, np.int64), np.empty(len(labels) * is_small, np.int64)
+    count = 0
+    for row in range(len(codes)):
+        count, rank[labels[row]] = count + 1 - rank[labels[row]], 1
+    distinct, count = np.empty(count, np.int64), 0
+    for label in range(len(rank)):
+        if rank[label]:
+            distinct[count], rank[label], count = label, count, count + 1
+    for row in range(len(codes)):
+        codes[row] = rank[labels[row]]
+    return distinct, codes
+
+
+@partial(kernel, signature_or_function=[(_CODES, _CODES, types.int64)])
+def _count_pairs(first: Indices, second: Indices, second_count: int) -> tuple[Indices, Indices, Indices]:
+    keys = np.empty(len(first), np.int64)
+    for row in range(len(keys)):
+        keys[row] = first[row] * second_count + second[row]
+    left, codes = _count(keys)
+    right = np.empty(len(left), np.int64)
+    for pair in range(len(left)):
+        left[pair], right[pair] = left[pair] // second_count, left[pair] % second_count
+    return left, right, codes
 
 
 def _from_sequence(name: str, values: Any) -> np.ndarray:

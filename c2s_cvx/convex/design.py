@@ -4,7 +4,7 @@ Nested terms on the same features share one pass over the rows: their weights ar
 first. Each product comes plain, with a bound on its rounding error, and in double-double arithmetic.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,6 @@ from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.rows import compensated, products
 from c2s_cvx.convex.rows.matrix import Rows
 from c2s_cvx.convex.terms import BoundTerm, Point
-
-# Per partial sum, in units of eps/2: its own rounding (1); the product's and the factor's, each at most that
-# of two partial sums (4); and room for the rounding of this bound.
-_ERROR_PER_PARTIAL_SUM = 3 * EPSILON
 
 
 class Chain(NamedTuple):
@@ -56,17 +52,12 @@ class Design:
 
     def fitted(self, point: Point) -> Array:
         """Each row's fitted value."""
-        fitted = np.zeros(self.n_rows)
-        for chain, weights, _ in self._finest_weights(point):
-            products.add_fitted(*chain.rows.layout, chain.finest.index, weights, None, fitted, None)
-        return fitted
+        return self._fitted(point, None)
 
     def fitted_with_sizes(self, point: Point) -> tuple[Array, Array]:
         """The fitted values, and ⟨|x_i|, |w|⟩ summed over terms, which their rounding is relative to."""
-        fitted, sizes = np.zeros(self.n_rows), np.zeros(self.n_rows)
-        for chain, weights, weight_sizes in self._finest_weights(point):
-            products.add_fitted(*chain.rows.layout, chain.finest.index, weights, weight_sizes, fitted, sizes)
-        return fitted, sizes
+        sizes = np.zeros(self.n_rows)
+        return self._fitted(point, sizes), sizes
 
     def precise_fitted(self, point: Point) -> Array:
         """The fitted values in double-double arithmetic, as rows of high, low and an error bound."""
@@ -78,15 +69,18 @@ class Design:
 
     def correlations(self, vector: Array) -> Point:
         """The adjoint of `fitted`: for each term, Xᵀ vector over each of its groups."""
-        return {name: sums.T for name, sums, _ in self._sums(vector, bounded=False)}
+        if vector.shape != (self.n_rows,):  # the kernels do not check
+            raise ValueError(f"the vector has shape {vector.shape}, but X has {self.n_rows} rows")
+        return self._correlations(np.array(vector, np.float64), bounded=False)[0]
 
     def bounded_correlations(self, vector: Array, radius: Array | None = None) -> tuple[Point, Point]:
-        """`correlations` and bounds on their errors, for a vector that may be off by an ulp plus `radius`."""
-        correlations, errors = {}, {}
-        for name, sums, partial_sums in self._sums(vector, bounded=True):
-            correlations[name], errors[name] = sums.T, _ERROR_PER_PARTIAL_SUM * partial_sums.T
-            if radius is not None:
-                errors[name] += 2 * np.linalg.norm(radius) * self.term_rows[name].column_norms[:, None]
+        """`correlations` and bounds on their errors, for a vector known to rounding plus `radius`."""
+        correlations, errors = self._correlations(vector, bounded=True)
+        if radius is not None:
+            distance = 2 * np.sqrt(np.square(radius).sum())
+            errors = {
+                name: E + distance * self.term_rows[name].column_norms[:, None] for name, E in errors.items()
+            }
         return correlations, errors
 
     def precise_correlations(self, vector: Array) -> tuple[Point, Point]:
@@ -97,33 +91,33 @@ class Design:
             correlations[name], errors[name] = total.T, error.T
         return correlations, errors
 
-    def _finest_weights(self, point: Point) -> Iterator[tuple[Chain, Array, Array]]:
-        for chain in self.chains:
-            shape = chain.finest.count, chain.rows.matrix.shape[1]
-            weights, sizes = np.zeros(shape), np.zeros(shape)
-            for name, (count, parents) in chain.members.items():
-                if point[name].shape != (shape[1], count):  # the kernels do not check
-                    raise ValueError(f"{name} has shape {point[name].shape}, not {shape[1], count}")
-                products.add_to_children(point[name], parents, weights, sizes)
-            yield chain, weights, sizes
-
-    def _sums(self, vector: Array, bounded: bool) -> list[tuple[str, Array, Array]]:
-        """Each term's correlations, a row per group, with the sizes of the partial sums behind them."""
-        if vector.shape != (self.n_rows,):
-            raise ValueError(f"the vector has shape {vector.shape}, but X has {self.n_rows} rows")
-        vector, found = np.require(vector, np.float64, ("C", "W")), {}
+    def _fitted(self, point: Point, sizes: Array | None) -> Array:
+        fitted = np.zeros(self.n_rows)
         for rows, finest, members in self.chains:
             shape = finest.count, rows.matrix.shape[1]
-            sums, partial_sums = np.zeros(shape), np.zeros(shape)
-            products.add_correlations(
-                *rows.layout, finest.index, vector, sums, partial_sums if bounded else None
-            )
+            weights, weight_sizes = np.zeros(shape), np.zeros(shape)
             for name, (count, parents) in members.items():
-                found[name] = totals = name, sums, partial_sums
+                if point[name].shape != (shape[1], count):  # the kernels do not check
+                    raise ValueError(f"{name} has shape {point[name].shape}, not {shape[1], count}")
+                products.add_to_children(point[name], parents, weights, weight_sizes)
+            wanted = None if sizes is None else weight_sizes
+            products.add_fitted(*rows.layout, finest.index, weights, wanted, fitted, sizes)
+        return fitted
+
+    def _correlations(self, vector: Array, bounded: bool) -> tuple[Point, Point]:
+        correlations: Any = self.groupings.copy()  # for the order of the terms
+        errors = {}
+        for rows, finest, members in self.chains:
+            shape = finest.count, rows.matrix.shape[1]
+            sums, bounds = np.zeros(shape), np.zeros(shape)
+            products.add_correlations(*rows.layout, finest.index, vector, sums, bounds if bounded else None)
+            for name, (count, parents) in members.items():
+                totals, total_bounds = sums, bounds
                 if parents is not finest.itself:
-                    found[name] = totals = name, np.zeros((count, shape[1])), np.zeros((count, shape[1]))
-                    products.add_to_parents(sums, partial_sums, parents, totals[1], totals[2])
-        return [found[name] for name in self.groupings]
+                    totals, total_bounds = np.zeros((count, shape[1])), np.zeros((count, shape[1]))
+                    products.add_to_parents(sums, bounds, parents, totals, total_bounds)
+                correlations[name], errors[name] = totals.T, total_bounds.T
+        return correlations, errors
 
 
 def precise_correlations(rows: Rows, grouping: Grouping, vector: Array) -> tuple[Array, Array]:

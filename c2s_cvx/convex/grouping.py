@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from c2s_cvx._support.labels import encode, encode_integers
+from c2s_cvx._support.labels import encode, encode_pairs
 from c2s_cvx._support.validation import Indices, frozen, require_length
 
 
@@ -34,8 +34,7 @@ class Grouping:
 
     def split(self, other: "Grouping") -> "Grouping":
         """These groups, each divided by another grouping's."""
-        pairs, index = encode_integers(self.index * other.count + other.index)
-        parents, within = np.divmod(pairs, other.count)
+        parents, within, index = encode_pairs(self.index, other.index, other.count)
         finer = Grouping(index, (*[key[parents] for key in self.keys], *[key[within] for key in other.keys]))
         finer._parents[self] = frozen(parents)
         return finer

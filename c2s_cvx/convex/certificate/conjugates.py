@@ -3,8 +3,9 @@
 from functools import partial
 
 import numpy as np
+from numba import types
 
-from c2s_cvx._support.compiled import any_layout, lean_kernel
+from c2s_cvx._support.compiled import any_layout, kernel, lean_kernel
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate.primal import relative_rounding
 from c2s_cvx.convex.terms import BoundTerm
@@ -14,7 +15,7 @@ _UNDERFLOW = 1e-150  # entries this small vanish from a sum of squares
 
 def worst_sizes(term: BoundTerm, G: Array, E: Array) -> Array:
     """The largest that each entry's part in the dual norm can be, in the units of the penalty."""
-    return term.unscaled(np.maximum(G + E, 0.0) if term.nonnegative else np.abs(G) + E)
+    return term.unscaled(_widened(G, E, term.nonnegative))
 
 
 def overshoot(term: BoundTerm, G: Array, E: Array, ridges_too: bool = False) -> float:
@@ -48,6 +49,16 @@ def ridge_conjugate(term: BoundTerm, G: Array, E: Array) -> float:
         moved = 0.0 if term.removed else np.linalg.norm(E) + rounding * np.linalg.norm(G)
         squares = np.square(np.linalg.norm(term.shrink(G, 1.0)) + moved)
     return float((squares / np.where(term.ridge == 0, np.inf, 4 * term.ridge)).sum()) * (1 + rounding)
+
+
+@partial(kernel, signature_or_function=[(any_layout(2), any_layout(2), types.boolean)])
+def _widened(G: Array, E: Array, one_sided: bool) -> Array:
+    sizes = np.empty((G.shape[1], len(G)))
+    for group in range(len(sizes)):
+        for j in range(len(G)):
+            size = E[j, group] + (G[j, group] if one_sided else abs(G[j, group]))
+            sizes[group, j] = 0.0 if size < 0 else size
+    return sizes.T
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(2),) * 3])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from c2s_cvx._support.sums import absolute_dot
 from c2s_cvx._support.validation import EPSILON, Array, Mask
 from c2s_cvx.convex.certificate.conjugates import overshoot, pairing, ridge_conjugate
 from c2s_cvx.convex.certificate.primal import ROUNDING, Primal, relative_rounding
@@ -91,7 +92,7 @@ def duality_gap(
         values = shrink * dual.values
         mismatch, sizes = _mismatch(problem, primal, values, dual.parts)
         gap = (1 + ROUNDING) * mismatch + primal.penalty + primal.error + ROUNDING * primal.loss
-        gap += shrink * (error - paired) + float(np.add.reduce(sizes * primal.radius))
+        gap += shrink * (error - paired) + absolute_dot(sizes, primal.radius)
         for name, term in problem.terms.items():
             if term.has_ridge:
                 gap += ridge_conjugate(term, shrink * dual.correlations[name], shrink * dual.errors[name])
@@ -103,13 +104,13 @@ def duality_gap(
 
 
 def _mismatch(problem: SumOfTerms, primal: Primal, values: Array, parts: Array | None) -> tuple[float, Array]:
-    """The most that the loss's share of the gap can be, and the most that each |ν_i| can be."""
+    """The most that the loss's share of the gap can be, and a vector that is as large as ν on every row."""
     loss, y, fitted = problem.loss_function, primal.targets, primal.fitted
 
     def rows(dual: Array) -> Array:
         return loss.mismatch(y, fitted, loss.admissible(problem.y, problem.unweighted(dual)))
 
     if parts is None:
-        return problem.total(rows(values)), np.abs(values)
+        return problem.total(rows(values)), values
     spread = uncertainty(parts)  # the mismatch is convex in ν, so it is largest at an end
     return problem.total(np.maximum(rows(values - spread), rows(values + spread))), np.abs(values) + spread

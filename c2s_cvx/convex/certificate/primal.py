@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from c2s_cvx._support.sums import absolute_dot
 from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.terms import BoundTerm, Point
@@ -55,7 +56,10 @@ def evaluate(problem: SumOfTerms, point: Point, precise: bool) -> Primal:
         radius += EPSILON  # logarithms and exponentials are accurate to an ulp of 1, not of a small f
     fitted, radius = problem.counted(fitted), problem.counted(radius)
     slopes, total = loss.dual(targets, fitted), problem.total(loss.values(targets, fitted))
-    error = problem.total(loss.steepest(targets, fitted, slopes, radius) * radius) + ROUNDING * total
+    error = (
+        absolute_dot(loss.steepest(targets, fitted, slopes, radius), problem.weighted(radius))
+        + ROUNDING * total
+    )
     penalty = 0.0
     for name, term in problem.terms.items():
         penalty += (value := term.value(point[name]))

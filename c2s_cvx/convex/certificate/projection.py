@@ -5,7 +5,7 @@ within ‖e‖/σ of ν in the norm of H⁻¹, for σ the least singular value o
 need not be stored: ν is refined until the distance is negligible, and the distance is charged to the gap.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
 from weakref import WeakKeyDictionary
@@ -26,23 +26,23 @@ _CALL_WORK = 3e8  # operations in one kernel call, which Ctrl-C has to wait for
 _REFINEMENTS = 12
 _SHORTEST = 1e-140  # a shorter column's squares have underflowed
 
-# The last projection of each design. A path, a search or an iteration asks for the same one again and again.
-_LAST: "WeakKeyDictionary[Design, tuple[dict[str, bytes], Projection]]" = WeakKeyDictionary()
+# Each design's latest projections. A path, a search or an iteration asks for the same ones again and again.
+_RECENT: "WeakKeyDictionary[Design, dict[Hashable, Projection]]" = WeakKeyDictionary()
+_REMEMBERED = 4  # the free entries, and each set of delicate ones
 
 
 def projection(problem: SumOfTerms, entries: Mapping[str, Mask], mobility: Array) -> "Projection":
     """The projection off the columns of these entries, in which rows move in proportion to `mobility`."""
-    key = {name: np.packbits(mask).tobytes() for name, mask in entries.items()}
-    last_key, last = _LAST.get(problem.design, (None, None))
-    if last is None or last_key != key:
-        last = Projection(Columns(problem, entries), mobility)
-    elif not np.array_equal(last.mobility, mobility):
-        last = Projection(last.columns, mobility)
-    _LAST[problem.design] = key, last
-    return last
+    key = tuple((name, np.packbits(mask).tobytes()) for name, mask in entries.items())
+    recent = dict(_RECENT.get(problem.design, {}))  # a copy, as other threads may be reading it
+    found = recent.pop(key, None)
+    if found is None or not np.array_equal(found.mobility, mobility):
+        found = Projection(found.columns if found else Columns(problem, entries), mobility)
+    _RECENT[problem.design] = dict([*recent.items(), (key, found)][-_REMEMBERED:])
+    return found
 
 
-def _spans(work: Array, size: float) -> Iterator[tuple[int, int]]:
+def _ranges(work: Array, size: float) -> Iterator[tuple[int, int]]:
     """Consecutive ranges with about this much work in each."""
     if work.sum() <= size:
         return iter([(0, len(work))])
@@ -82,18 +82,18 @@ class Projection:
         self.factors = self.ranks, kept, inverse_offsets, np.empty(inverse_offsets[-1]), squares
         offsets, work = np.zeros_like(widths), np.empty((3, widths.max(initial=0)))
         row_work = np.square(np.diff(columns.rows.matrix.indptr), dtype=np.float64)
-        for first, last in _spans(np.square(widths), _BATCH_ENTRIES):
+        for first, last in _ranges(np.square(widths), _BATCH_ENTRIES):
             sizes = np.square(widths[first:last])
             offsets[first:last], gram = sizes.cumsum() - sizes, np.zeros((2, sizes.sum()))
             rows = columns.row_order[columns.row_bounds[first] : columns.row_bounds[last]]
             rows = rows[most[columns.row_component[rows]] > 0]
             scales, places = (self.row_scales, self.column_scales), (columns.row_component, bounds, offsets)
-            for start, stop in _spans(row_work[rows], _CALL_WORK):
+            for start, stop in _ranges(row_work[rows], _CALL_WORK):
                 cholesky.add_gram(
                     columns.rows.layout, scales, rows[start:stop], places, gram, self.row_norms, work[0]
                 )
             own = columns.component[bounds[first] : bounds[last]]
-            for start, stop in _spans(np.square(most[own]), _CALL_WORK):
+            for start, stop in _ranges(np.square(most[own]), _CALL_WORK):
                 span = int(bounds[first]) + start, int(bounds[first]) + stop
                 cholesky.eliminate(
                     span, (columns.component, bounds, offsets), gram, limits, self.factors, work

@@ -9,9 +9,13 @@ from functools import partial
 from numba import types
 
 from c2s_cvx._support.compiled import any_layout, lean_kernel
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices
 
 Layout = Indices | None
+
+# In units of eps/2 of a partial sum: its own rounding (1); that of the product and of a factor that was
+# itself rounded, since a summand is at most two partial sums (4); and room for the rounding of this bound.
+_ERROR_PER_PARTIAL_SUM = 3 * EPSILON
 _PARENTS = types.Array(types.intp, 1, "C", readonly=True)
 _TABLE = types.float64[:, ::1]
 
@@ -50,9 +54,9 @@ def add_correlations(
     group: Indices,
     vector: Array,
     sums: Array,
-    partial_sums: Array | None,
+    errors: Array | None,
 ) -> None:
-    """Add vector[i]·x_i to sums[group[i]], and the size of each partial sum to `partial_sums`."""
+    """Add vector[i]·x_i to sums[group[i]], and a running bound on the rounding to `errors`."""
     width = sums.shape[1]
     for i in range(len(group)):
         first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
@@ -60,8 +64,8 @@ def add_correlations(
         for k in range(len(row)):
             j = k if columns is None else columns[first + k]
             sums[own, j] = total = sums[own, j] + factor * row[k]
-            if partial_sums is not None:
-                partial_sums[own, j] += abs(total)
+            if errors is not None:
+                errors[own, j] += _ERROR_PER_PARTIAL_SUM * abs(total)
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(2), _PARENTS, _TABLE, _TABLE)])
@@ -74,12 +78,10 @@ def add_to_children(W: Array, parents: Indices, weights: Array, weight_sizes: Ar
 
 
 @lean_kernel
-def add_to_parents(
-    sums: Array, partial_sums: Array, parents: Indices, totals: Array, partial_totals: Array
-) -> None:
-    """Add each group's correlations to its parent's, and keep count of the partial sums' sizes."""
+def add_to_parents(sums: Array, errors: Array, parents: Indices, totals: Array, total_errors: Array) -> None:
+    """Add each group's correlations to its parent's, and likewise the bounds on their rounding."""
     for child in range(len(parents)):
         parent = parents[child]
         for j in range(sums.shape[1]):
             totals[parent, j] = total = totals[parent, j] + sums[child, j]
-            partial_totals[parent, j] += partial_sums[child, j] + abs(total)
+            total_errors[parent, j] += errors[child, j] + _ERROR_PER_PARTIAL_SUM * abs(total)
