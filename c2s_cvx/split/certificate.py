@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from c2s_cvx._support.validation import Array
+from c2s_cvx.split.evaluation import ACCURACY, DualVector
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, block_subproblems
 
@@ -13,7 +14,8 @@ from c2s_cvx.split.subproblems import FitSubproblem, block_subproblems
 class Stationarity:
     """For "A", "B" and "H", a proven bound on what solving that block exactly would gain.
 
-    Gains are relative to the objective, so they do not depend on the units.
+    Gains are relative to the objective, so they do not depend on the units. They include every rounding
+    error of their own computation.
     """
 
     objective: float
@@ -21,6 +23,7 @@ class Stationarity:
 
     @property
     def largest(self) -> float:
+        """The largest of the three gains."""
         return max(self.gains.values())
 
 
@@ -37,21 +40,16 @@ def certify(
     That can be loose. Where it is above `tol`, `propose(subproblem, x)` may offer a sharper dual vector;
     the bound holds whatever it offers. `methods.stationarity` proposes the optimal ones.
     """
-    A, B, H = problem.validated_factors(A, B, H)
-    subproblems = block_subproblems(problem, A, B, H)
-    loss, y = problem.loss_function, problem.rows.y
-    fitted = subproblems["H"].fitted(H)
-    objective = problem.total_loss(fitted) + sum(problem.penalty.terms(A, B, H))
-    scale = max(objective, problem.resolution)
-    own_dual = loss.dual(y, fitted)
-    correlations = problem.correlations(problem.rows.weighted(own_dual))
-    gains = {}
-    for (name, subproblem), x in zip(subproblems.items(), (A, B, H), strict=True):
-        gap = subproblem.gap_from(x, fitted, own_dual, correlations)
-        if gap > tol * scale and propose is not None and (dual := propose(subproblem, x)) is not None:
-            dual = problem.unweighted_dual(dual)
+    factors = problem.validated_factors(A, B, H)
+    penalty = sum(problem.penalty.terms(*factors))
+    evaluation = problem.evaluate(factors, penalty)
+    objective, own_dual, gains = evaluation.loss + penalty, DualVector(evaluation, evaluation.own_dual), {}
+    enough = max(tol, ACCURACY) * objective
+    for (name, subproblem), x in zip(block_subproblems(problem, *factors).items(), factors, strict=True):
+        gap = subproblem.gap_at(x, own_dual, enough)
+        if gap > tol * objective and propose is not None and (dual := propose(subproblem, x)) is not None:
             gap = min(
-                gap, subproblem.gap_from(x, fitted, dual, problem.correlations(problem.rows.weighted(dual)))
+                gap, subproblem.gap_at(x, DualVector(evaluation, problem.unweighted_dual(dual)), enough)
             )
-        gains[name] = gap / scale
+        gains[name] = gap / objective if gap < objective else float(gap > 0)  # no objective is below 0
     return Stationarity(objective, gains)

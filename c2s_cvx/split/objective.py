@@ -21,6 +21,7 @@ from c2s_cvx._support.validation import (
     require_size,
 )
 from c2s_cvx.losses import Hinge, Logistic, Loss, SmoothLoss, Squared
+from c2s_cvx.split.evaluation import Evaluation
 from c2s_cvx.split.penalty import SplitPenalty
 from c2s_cvx.split.rows import Rows, read_rows
 
@@ -68,8 +69,7 @@ class SplitObjective:
         strengths = _read_strengths(lambda1=lambda1, lambda2=lambda2, eta=eta)
         sizes = frozen(np.array(self.view_sizes, dtype=np.intp))
         self.penalty = SplitPenalty(sizes, **strengths, p=int(p), q=int(q))
-        # The objective at Θ = 0, and the size below which an objective is rounding error.
-        self.null_objective = self.total_loss(np.zeros(len(self.rows.y)))
+        self.null_objective = self.total_loss(np.zeros(len(self.rows.y)))  # at Θ = 0
         self.resolution = max(EPSILON * self.null_objective, float(np.finfo(np.float64).tiny))
 
     lambda1 = property(lambda self: self.penalty.lambda1, doc="The weight of Σ|A|^p.")
@@ -221,8 +221,9 @@ class SplitObjective:
 
     def terms(self, A: Any, B: Any = None, H: Any = None) -> tuple[float, float, float, float]:
         """The loss, and the penalties on A, B and H, at a point given as for `objective`."""
-        A, B, H = self.validated_factors(A, B, H)
-        return self.total_loss(self.fitted_by(self.penalty.combine(A, B) @ H)), *self.penalty.terms(A, B, H)
+        factors = self.validated_factors(A, B, H)
+        penalties = self.penalty.terms(*factors)
+        return self.evaluate(factors, sum(penalties)).loss, *penalties
 
     def fitted(self, A: Any, B: Any = None, H: Any = None) -> Array:
         """Every X_t Θ[:, t] / V, task after task, at a point given as for `objective`, or at Θ itself."""
@@ -252,6 +253,10 @@ class SplitObjective:
         other.rows, other.penalty = rows, dataclasses.replace(self.penalty, sizes=sizes)
         other.view_sizes, other.n_features = tuple(sizes.tolist()), int(sizes.sum())
         return other
+
+    def evaluate(self, factors: Factors, penalty: float) -> Evaluation:
+        """The loss with its rounding error, which is kept small beside the loss plus `penalty`."""
+        return Evaluation(self.rows, self.loss_function, self.penalty, factors, penalty)
 
     def reduced_value(self, W: Array, H: Array) -> float:
         """Eq. 2."""

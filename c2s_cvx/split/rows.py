@@ -47,10 +47,18 @@ class Rows:
         """A vector over the rows, times their weights."""
         return values if self.weights is None else self.weights * values
 
+    @cached_property
+    def counts(self) -> Indices:
+        """The number of rows of each task."""
+        return np.array([task.stop - task.start for task in self.tasks])
+
+    def task_sums(self, values: Array) -> Array:
+        """The sum of a vector over each task's rows."""
+        return np.add.reduceat(values, np.cumsum(self.counts) - self.counts)
+
     def task_means(self, values: Array) -> Array:
         """The mean of a vector over each task's rows."""
-        starts = np.array([task.start for task in self.tasks] + [len(values)])
-        return np.add.reduceat(values, starts[:-1]) / (starts[1:] - starts[:-1])
+        return self.task_sums(values) / self.counts
 
     def projected(self, W: Array) -> "Rows":
         """The same rows with the designs X_t W."""

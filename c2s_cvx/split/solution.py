@@ -165,7 +165,7 @@ def conclude_block(
 ) -> BlockSolution:
     """Give a point of a subproblem the status that its gap earns."""
     objective, gap = subproblem.objective(x), subproblem.gap(x, dual)
-    relative_gap = gap / max(objective, subproblem.problem.resolution) if np.isfinite(objective) else np.inf
+    relative_gap = gap / (objective - gap) if gap < objective else np.inf if gap else 0.0
     missed = Status.ITERATION_LIMIT if out_of_iterations else Status.STALLED
     status = Status.OPTIMAL if relative_gap <= tol else missed
     return BlockSolution(frozen(x), objective, gap, relative_gap, dual, status)

@@ -37,7 +37,7 @@ class RidgeFits:
     def __init__(self, problem: SplitProblem, grams: Grams | None = None) -> None:
         rows, scale = problem.rows, 1 / problem.n_views**2
         weights = rows.weighted(np.ones(len(rows.y)))
-        totals = np.array([[part.sum()] for part in rows.split(weights)])[: 1 if rows.alike else None]
+        totals = rows.task_sums(weights)[: 1 if rows.alike else None, None]
         if grams is None or grams.linear.shape[1] < problem.n_features:
             grams, residuals = None, problem.correlations(rows.weighted(rows.y)).T
             diagonals = rows.task_means(weights)[: len(totals), None] * rows.column_squares * scale

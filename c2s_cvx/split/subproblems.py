@@ -1,13 +1,16 @@
 """SPLIT's convex subproblems, each with a duality gap computed from the raw rows."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, choice, float_array, require_length
-from c2s_cvx.split.objective import SplitObjective
+from c2s_cvx._support.validation import EPSILON, Array, choice, float_array, require_length
+from c2s_cvx.split.evaluation import ACCURACY, ROUNDING, DualVector, Evaluation
+from c2s_cvx.split.objective import Factors, SplitObjective
 
+_MOSTLY = 0.5  # a gap that falls below this share without its rounding errors is worth double-doubles
 Parent = TypeVar("Parent", bound=SplitObjective)  # the problem that a subproblem was taken from
 
 
@@ -53,20 +56,24 @@ class FitSubproblem(Subproblem[Parent]):
     power: int
 
     @abstractmethod
-    def theta(self, x: Array) -> Array:
-        """Θ(x)."""
-
-    @abstractmethod
     def adjoint(self, correlations: Array) -> Array:
-        """The adjoint of `theta`."""
+        """The adjoint of the map from x to Θ."""
 
     @abstractmethod
     def live_entries(self) -> np.ndarray:
         """The entries of x that reach Θ. The others are zero at the optimum."""
 
+    def factors(self, x: Array) -> Factors:
+        """(A, B, H) at x."""
+        return Factors(**self.fixed, **{self.block: x})
+
+    def evaluate(self, x: Array) -> Evaluation:
+        """The loss at x, with its rounding error."""
+        return self.problem.evaluate(self.factors(x), self.penalty(x))
+
     def own_dual(self, x: Array) -> Array:
         """The dual vector of x's own residual."""
-        return self.problem.dual_at(self.fitted(x))
+        return self.problem.rows.weighted(self.evaluate(x).own_dual)
 
     def magnitudes(self, x: Array) -> Array:
         """The sizes that are penalised."""
@@ -78,49 +85,59 @@ class FitSubproblem(Subproblem[Parent]):
 
     def fitted(self, x: Array) -> Array:
         """The fitted values at x, task after task."""
-        return self.problem.fitted_by(self.theta(x))
+        A, B, H = self.factors(x)
+        return self.problem.fitted_by(self.problem.penalty.combine(A, B) @ H)
 
     def objective(self, x: Any) -> float:
         x = self.validated(x)
-        return self.problem.total_loss(self.fitted(x)) + self.penalty(x)
+        return self.evaluate(x).loss + self.penalty(x)
 
     def gradient(self, x: Any) -> Array:
         """The gradient of the loss in x (for the hinge, one subgradient)."""
-        problem = self.problem
-        dual = problem.dual_at(self.fitted(self.validated(x)))
-        return -self.adjoint(problem.correlations(dual))
+        return -self.adjoint(self.problem.correlations(self.own_dual(self.validated(x))))
 
     def gap(self, x: Any, dual: Any = None) -> float:
-        x, loss, y = self.validated(x), self.problem.loss_function, self.problem.rows.y
-        fitted = self.fitted(x)
+        evaluation = self.evaluate(x := self.validated(x))
         if dual is None:
-            dual = loss.dual(y, fitted)
+            values = evaluation.own_dual
         else:
             dual = float_array("dual", dual, 1)
-            require_length("dual", dual, len(y), "rows over all tasks")
-            dual = self.problem.unweighted_dual(dual)
-        return self.gap_from(x, fitted, dual, self.problem.correlations(self.problem.rows.weighted(dual)))
+            require_length("dual", dual, len(self.problem.rows.y), "rows over all tasks")
+            values = self.problem.unweighted_dual(dual)
+        return self.gap_at(x, DualVector(evaluation, values), ACCURACY * (evaluation.loss + self.penalty(x)))
 
-    def gap_from(self, x: Array, fitted: Array, dual: Array, correlations: Array) -> float:
-        """`gap` from parts at hand: an admissible ν and its `problem.correlations`.
+    def gap_at(self, x: Array, dual: DualVector, enough: float) -> float:
+        """`gap` from parts at hand. Above `enough`, it uses double-doubles if rounding is much of the cause.
 
         It is the sum of the loss's and the penalty's Fenchel–Young gaps, so nothing cancels against ‖y‖².
         """
-        negative_gradient = self.adjoint(correlations)
-        binding = np.maximum(negative_gradient, 0.0) if self.nonnegative else negative_gradient
+        values, errors = dual.correlations
+        gap = self.gap_from(x, dual, values, errors)
+        if gap > enough and self.gap_from(x, dual, values, 0 * errors) < _MOSTLY * gap:
+            return self.gap_from(x, dual, *dual.compensated_correlations)
+        return gap
+
+    def gap_from(self, x: Array, dual: DualVector, correlations: Array, errors: Array) -> float:
+        """The largest gap that correlations within `errors` of these can give."""
+        n_terms = self.problem.n_tasks + 4 + (self.problem.n_features if self.block in ("B", "H") else 0)
+        slopes = self.adjoint(correlations)
+        radii = self._absolute.adjoint(errors + n_terms * EPSILON * np.abs(correlations))
+        penalty, shrink = self.penalty(x), 1.0
         if self.power == 2:
-            shrink = 1.0
-            excess = (
-                np.square(2 * self.weight * x - binding) / (4 * self.weight)
-                + (binding - negative_gradient) * x
-            ).sum()
+            ends = np.array([slopes - radii, slopes + radii])  # the gap is convex, so largest at one of them
+            binding = np.maximum(ends, 0.0) if self.nonnegative else ends
+            excesses = np.square(2 * self.weight * x - binding) / (4 * self.weight) + (binding - ends) * x
+            excess = (1 + ROUNDING) * excesses.max(axis=0).sum()
         else:
-            shrink = self.weight / max(self.weight, float(self.magnitudes(binding).max()))
-            excess = self.penalty(x) - shrink * (negative_gradient * x).sum()
-        mismatch = self.problem.rows.weighted(
-            self.problem.loss_function.mismatch(self.problem.rows.y, fitted, shrink * dual)
-        ).sum()
-        return max(float(mismatch + excess), 0.0)
+            binding = np.maximum(slopes + radii, 0.0) if self.nonnegative else np.abs(slopes) + radii
+            shrink = self.weight / max(self.weight, (1 + ROUNDING) * float(self.magnitudes(binding).max()))
+            excess = penalty - shrink * (slopes * x - radii * np.abs(x)).sum()
+        return max(float(dual.evaluation.mismatch(shrink * dual.values) + excess + ROUNDING * penalty), 0.0)
+
+    @cached_property
+    def _absolute(self) -> "FitSubproblem[Parent]":
+        """The subproblem whose fixed variables are the sizes of these. Its adjoint carries error bounds."""
+        return _FITS[self.block](self.problem, **{name: np.abs(each) for name, each in self.fixed.items()})
 
 
 class FeatureSubproblem(FitSubproblem[Parent]):
@@ -129,9 +146,6 @@ class FeatureSubproblem(FitSubproblem[Parent]):
     def __init__(self, problem: Parent, B: Array, H: Array) -> None:
         super().__init__(problem, "A", {"B": B, "H": H})
         self.weight, self.power, self.scales = problem.lambda1, problem.p, problem.penalty.expand(B)
-
-    def theta(self, x: Array) -> Array:
-        return (x * self.scales) @ self.fixed["H"]
 
     def adjoint(self, correlations: Array) -> Array:
         return (correlations @ self.fixed["H"].T) * self.scales
@@ -147,9 +161,6 @@ class ViewSubproblem(FitSubproblem[Parent]):
         super().__init__(problem, "B", {"A": A, "H": H})
         self.weight, self.power = problem.lambda2, problem.q
 
-    def theta(self, x: Array) -> Array:
-        return (self.fixed["A"] * self.problem.penalty.expand(x)) @ self.fixed["H"]
-
     def adjoint(self, correlations: Array) -> Array:
         return self.problem.penalty.view_sums((correlations @ self.fixed["H"].T) * self.fixed["A"])
 
@@ -163,9 +174,6 @@ class TaskSubproblem(FitSubproblem[Parent]):
     def __init__(self, problem: Parent, A: Array, B: Array) -> None:
         super().__init__(problem, "H", {"A": A, "B": B})
         self.weight, self.power, self.W = problem.eta, 2, A * problem.penalty.expand(B)
-
-    def theta(self, x: Array) -> Array:
-        return self.W @ x
 
     def adjoint(self, correlations: Array) -> Array:
         return self.W.T @ correlations
@@ -186,8 +194,8 @@ class GroupSubproblem(FitSubproblem[Parent]):
     def magnitudes(self, x: Array) -> Array:
         return np.sqrt(self.problem.penalty.masses(x))
 
-    def theta(self, x: Array) -> Array:
-        return x @ self.fixed["H"]
+    def factors(self, x: Array) -> Factors:
+        return Factors(x, np.ones(self.problem.shape_of("B")), self.fixed["H"])
 
     def adjoint(self, correlations: Array) -> Array:
         return correlations @ self.fixed["H"].T
@@ -199,7 +207,7 @@ class GroupSubproblem(FitSubproblem[Parent]):
 class ScaleSubproblem(Subproblem[Parent]):
     """B in Eq. 23, or ρ in Eq. 5, given W: minimise Σ numerators / x^inverse_power + weight·x^power.
 
-    The loss plays no part, and the gap is exact.
+    The loss plays no part, and the gap is exact but for rounding.
     """
 
     def __init__(self, problem: Parent, block: str, W: Array) -> None:
@@ -223,10 +231,10 @@ class ScaleSubproblem(Subproblem[Parent]):
         return float(ratios.sum() + self.weight * (x**self.power).sum())
 
     def gap(self, x: Any, dual: Any = None) -> float:
-        return max(self.objective(x) - self.optimum, 0.0)
+        return max(self.objective(x) - self.lower_bound(x), 0.0)
 
     def lower_bound(self, x: Any, dual: Any = None) -> float:
-        return self.optimum
+        return (1 - 4 * ROUNDING) * self.optimum
 
 
 _FIXED = {"A": ["B, H"], "B": ["A, H", "W"], "H": ["A, B"], "W": ["H"], "rho": ["W"]}

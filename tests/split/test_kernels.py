@@ -25,7 +25,7 @@ def reduced_and_point(problem, A, B):
 def test_an_evaluation_is_the_best_H_and_then_the_balance(drawn, seed, p, q):
     problem, A, B, _ = drawn(seed, p, q)
     point, penalty = reduced_and_point(problem, A, B)[1], problem.penalty
-    H = c2s.solve(problem.subproblem("H", A=A, B=B), tol=1e-14).x
+    H = c2s.solve(problem.subproblem("H", A=A, B=B), tol=1e-12).x
     W, H = penalty.balance(A * penalty.expand(B), H)
     np.testing.assert_allclose(point.W, W, atol=1e-8)
     np.testing.assert_allclose(point.H, H, atol=1e-8)

@@ -6,8 +6,8 @@ Doubles would resolve singular values down to 1e-8 of the largest; this reaches 
 
 import math
 
+from c2s_cvx._support.double_double import strict_kernel, strict_subroutine, two_product, two_sum
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.rows.compensated import strict_kernel, strict_subroutine, two_product, two_sum
 
 Sparse = tuple[Array, Indices, Indices]
 

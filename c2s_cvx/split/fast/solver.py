@@ -99,6 +99,8 @@ class FastSolver:
             stuck = attempt > 2 and stationarity.objective > previous * (1 - 0.1 * tol)
             if stationarity.largest <= tol or run.exhausted or stuck:
                 break
+            if run.descent.point.noise > 0.1 * tol * run.value:
+                self.working_set.drop_grams()
             previous, accuracy = stationarity.objective, max(0.1 * accuracy, _FINEST)
             run.move_to(self.axes.forward(problem.penalty.combine(A, B)), H, eager=True)
         return Factors(A, B, H), stationarity

@@ -30,6 +30,7 @@ class WorkingSet:
         self.capacity = max(_LEAST_CAPACITY, math.isqrt(affordable // count_grams(problem)))
         self.features = np.empty(0, np.intp)
         self.grams: Grams | None = None
+        self.trusts_grams = True
         if problem.p == 2 or problem.n_features <= self.capacity:
             self._select(np.arange(problem.n_features))
 
@@ -53,6 +54,10 @@ class WorkingSet:
         if not self.is_complete:
             problem = problem.on_columns(self.part.rows, self.part.penalty.sizes)
         return RowObjective(problem, H, B) if self.grams is None else GramObjective(problem, self.grams, H, B)
+
+    def drop_grams(self) -> None:
+        """Work from the raw rows from now on, because the Gram matrices have lost too many digits."""
+        self.trusts_grams, self.grams = False, None
 
     def cover(self, problem: SplitProblem, W: Array, H: Array, B: Array | None = None) -> bool:
         """Take in the features that W uses and those that most want to enter. Says if any was missing."""
@@ -79,5 +84,5 @@ class WorkingSet:
         if not self.is_complete:
             sizes = np.bincount(self.whole.penalty.view_of[features])
             self.part = self.whole.on_columns(self.whole.rows.columns(features), sizes)
-        if self.whole.is_least_squares and len(features) <= self.capacity:
+        if self.whole.is_least_squares and self.trusts_grams and len(features) <= self.capacity:
             self.grams = Grams(self.part)
