@@ -1,4 +1,4 @@
-"""Reading a `.mat` file. SciPy's reader can crash on damaged bytes, so this runs in a child process.
+"""`.mat` files. SciPy's reader can crash on damaged bytes, so `read` runs in a child process.
 
 It lives here, and not with the other file formats, so that the child need not import the solvers.
 """
@@ -9,18 +9,22 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, BinaryIO
 
 import numpy as np
 from scipy import sparse
-from scipy.io import loadmat, matlab, whosmat
+from scipy.io import loadmat, matlab, savemat, whosmat
 
 from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored, Wanted
+from c2s_cvx._support.variables import MAX_COMPRESSION, MAX_MAT_BYTES, Budget, Refusal, Stored, Wanted
 
 _NUMERIC_CLASSES = re.compile(r"double|single|u?int\d+")
 _OTHER_CLASSES = ("logical", "char", "cell", "sparse")
 _HEADER_BYTES, _TAG_BYTES = 128, 8
+# The format's codes for kinds of element, and for classes of array.
+_INT8, _INT32, _UINT32, _MATRIX, _UTF8, _UTF16 = 1, 5, 6, 14, 16, 17
+_CELL, _CHAR = 1, 4
 _OBJECT = "None"  # what SciPy calls every string, table, date and other object of a MATLAB class
 
 
@@ -107,3 +111,33 @@ def _cell_text(name: str, value: np.ndarray, budget: Budget) -> np.ndarray:
     budget.admit(name, (len(cells), max(map(len, cells), default=0) // 2))  # two letters to a double
     text = np.array(cells, dtype=str)
     return text if 1 in value.shape or not value.size else text.reshape(value.shape)
+
+
+def write(stream: BinaryIO, arrays: dict[str, Any]) -> None:
+    """Write the arrays. Several strings go in a cell array, since a char matrix would pad them."""
+    texts = {name: array for name, array in arrays.items() if array.dtype.kind == "U" and array.ndim}
+    savemat(stream, {name: arrays[name] for name in arrays if name not in texts}, oned_as="column")
+
+    cell = cache(_string)  # SciPy takes 0.1 ms a cell, or a minute for the labels of a large problem
+    for name, array in texts.items():
+        cells = b"".join(map(cell, array.ravel(order="F").tolist()))
+        if len(cells) >= MAX_MAT_BYTES:
+            raise TooLargeError(f"{name} has {len(cells) / 1e9:.1f} GB, too much for .mat; use .npz")
+        stream.write(_matrix(_CELL, (*array.shape, 1)[: max(array.ndim, 2)], name, cells))
+
+
+def _string(text: str) -> bytes:
+    # Octave cuts UTF-8 short unless it is ASCII, and SciPy cannot read UTF-16's surrogate pairs.
+    wide = not text.isascii() and max(text) <= "\uffff"
+    letters = _element(_UTF16, text.encode("utf-16")[2:]) if wide else _element(_UTF8, text.encode())
+    return _matrix(_CHAR, (1, len(text)) if text else (0, 0), "", letters)
+
+
+def _matrix(array_class: int, shape: tuple[int, ...], name: str, contents: bytes) -> bytes:
+    flags, sides = struct.pack("=II", array_class, 0), struct.pack(f"={len(shape)}i", *shape)
+    header = _element(_UINT32, flags) + _element(_INT32, sides) + _element(_INT8, name.encode())
+    return _element(_MATRIX, header + contents)
+
+
+def _element(kind: int, payload: bytes) -> bytes:
+    return struct.pack("=II", kind, len(payload)) + payload + bytes(-len(payload) % _TAG_BYTES)

@@ -8,6 +8,7 @@ from typing import Any
 from c2s_cvx._support.validation import require_size
 
 MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
+MAX_MAT_BYTES = 2**31  # per variable, in the version that MATLAB calls -v7
 
 Stored = Any  # an array, a sparse matrix, or the error to raise if someone asks for this variable
 

@@ -15,13 +15,12 @@ from numpy.lib import format as npy
 from c2s_cvx._support import child
 from c2s_cvx._support.atomic import replacing
 from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx._support.variables import MAX_COMPRESSION, Budget, Refusal, Stored, Wanted
+from c2s_cvx._support.variables import MAX_COMPRESSION, MAX_MAT_BYTES, Budget, Refusal, Stored, Wanted
 
 FilePath = str | os.PathLike[str]
 
 VARIABLE_NAME = re.compile(r"[A-Za-z]\w{0,62}", re.ASCII)  # as MATLAB has it
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")  # of a CSR matrix X in .npz: X.data, and so on
-_MAX_MAT_BYTES = 2**31  # per variable, in the version that MATLAB calls -v7
 _ADVICE = {
     ".npz": "Copy it again, or write it again with numpy.savez",
     ".mat": "Copy it again, or write it again with save('-v7', ...); Octave's default is a text format",
@@ -159,7 +158,7 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
         if array.dtype.kind not in "biufU":
             raise ValueError(f"{name} must hold real numbers or text, not {array.dtype}")
         size = array.data.nbytes + 4 * (array.nnz + array.shape[1]) if is_sparse(array) else array.nbytes
-        if suffix == ".mat" and size >= _MAX_MAT_BYTES:
+        if suffix == ".mat" and size >= MAX_MAT_BYTES:
             raise TooLargeError(f"{name} has {size / 1e9:.1f} GB, too much for .mat; use .npz")
     with replacing(path) as stream:
         (_write_npz if suffix == ".npz" else _write_mat)(stream, plain)
@@ -241,11 +240,7 @@ def _write_npz(stream: BinaryIO, arrays: dict[str, np.ndarray]) -> None:
                     npy.write_array(entry, np.asarray(part), allow_pickle=False)
 
 
-def _write_mat(stream: BinaryIO, arrays: dict[str, np.ndarray]) -> None:
-    from scipy.io import savemat
+def _write_mat(stream: BinaryIO, arrays: dict[str, Any]) -> None:
+    from c2s_cvx._support import matlab  # imports scipy.io
 
-    # Several strings go in a cell array, since a char matrix would pad them.
-    cells = {
-        name: array.astype(object) for name, array in arrays.items() if array.dtype.kind == "U" and array.ndim
-    }
-    savemat(stream, arrays | cells, oned_as="column")
+    matlab.write(stream, arrays)

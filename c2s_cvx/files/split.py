@@ -30,8 +30,8 @@ def to_variables(problem: SplitProblem | Subproblem) -> dict[str, Any]:
     else:
         task = np.repeat(np.arange(problem.n_tasks, dtype=np.int32), [len(y) for y in problem.ys])
         join, rows = np.concatenate, {"X": np.concatenate(problem.Xs), "y": problem.rows.y, "task": task}
-    if (weights := getattr(problem, "sample_weight", None)) is not None:
-        rows["sample_weight"] = join(weights)
+    if problem.sample_weight is not None:
+        rows["sample_weight"] = join(problem.sample_weight)
     # Floats throughout: in MATLAB, arithmetic with an integer rounds.
     numbers = {name: np.array(getattr(problem, name), float) for name in SETTINGS}
     return {**rows, **numbers, "loss": problem.loss}

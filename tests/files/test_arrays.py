@@ -14,7 +14,7 @@ from c2s_cvx.cli import main
 from c2s_cvx.files import read_arrays, write_arrays
 
 BOTH = pytest.mark.parametrize("suffix", [".npz", ".mat"])
-TEXT = ["007", "NA", "", "a ", "é☃", "=1+1"]
+TEXT = ["007", "NA", "", "a ", "é☃", "=1+\U0001f600"]
 
 
 @BOTH
@@ -43,6 +43,16 @@ def test_a_cut_anywhere_is_noticed(tmp_path, suffix):
         path.write_bytes(whole[:size])
         with pytest.raises(ValueError, match=r"cut short.*Copy it again"):
             read_arrays(path, {"first"})
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 3), (0,)])
+def test_cell_arrays_are_those_that_scipy_would_write(tmp_path, shape):
+    text = np.resize(TEXT, shape)
+    write_arrays(tmp_path / "ours.mat", {"text": text})
+    scipy.io.savemat(tmp_path / "theirs.mat", {"text": text.astype(object)}, oned_as="column")
+    ours, theirs = (scipy.io.loadmat(tmp_path / f"{name}.mat")["text"] for name in ("ours", "theirs"))
+    assert [cell.tolist() for cell in ours.flat] == [cell.tolist() for cell in theirs.flat]
+    assert ours.shape == theirs.shape or not text.size
 
 
 def test_matlabs_own_kinds(tmp_path):
@@ -106,7 +116,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     write_arrays(path := tmp_path / "arrays.mat", {"x": 1.0})
-    monkeypatch.setattr(scipy.io, "savemat", full_disk)
+    monkeypatch.setattr(matlab, "savemat", full_disk)
     with pytest.raises(OSError, match="No space left"):
         write_arrays(path, {"x": 2.0})
     assert read_arrays(path)["x"] == 1 and list(tmp_path.iterdir()) == [path]

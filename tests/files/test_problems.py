@@ -70,6 +70,24 @@ def test_hand_made_files_with_rows_or_columns(tmp_path, direction):
     assert report.passed and report.objective == 13.25
 
 
+@BOTH
+@pytest.mark.parametrize(
+    ("Xs", "ys", "weights"),
+    [
+        ([[1.0], [2.0]], [[1.0, 2], [3, 4]], [[1.0, 0], [2, 3]]),
+        ([[1.0]], [[1.0, 2]], [[1.0, 3]]),
+        ([[[1.0]], [[2.0], [3.0]]], [[1.0], [2.0, 3]], [[4.0], [0.0, 5]]),
+    ],
+)
+def test_split_keeps_its_sample_weights_in_a_format_that_older_releases_refuse(
+    tmp_path, suffix, Xs, ys, weights
+):
+    problem = c2s.SplitProblem(Xs, ys, [1], sample_weight=weights)
+    c2s.save_problem(path := tmp_path / f"problem{suffix}", problem)
+    assert c2s.load_problem(path).rows.weights.tolist() == problem.rows.weights.tolist()
+    assert read_arrays(path)["format_version"] == 2
+
+
 def test_split_rows_may_come_in_any_order(tmp_path):
     numbers = dict.fromkeys(("n_topics", "lambda1", "lambda2", "eta", "p", "q", "view_sizes"), 1.0)
     np.savez(tmp_path / "split.npz", X=[[1], [2], [3]], y=[4, 5, 6], task=["b", "a", "b"], **numbers)
