@@ -151,3 +151,25 @@ def test_cross_validation_marks_the_lowest_loss():
 def test_bad_input(solution, call, message):
     with pytest.raises(ValueError, match=message):
         call(solution)
+
+
+def test_an_estimators_plots_name_everything_and_have_no_empty_panels():
+    rng = np.random.default_rng(0)
+    X = (
+        pd.DataFrame(rng.normal(size=(600, 45)))
+        .add_prefix("x")
+        .assign(who=TEXTS * 200, shop=np.arange(600) % 7)
+    )
+    y = X.x0 + X.shop + (X.who == "_a") + rng.normal(size=600)
+    model = c2s.HierarchicalRegressor(user="who", group_by=["shop"]).fit(X, y)
+    figure = plots.blocks(model)
+    assert list(images(figure)) == ["θ", "U", "by shop"]
+    assert {*model.feature_labels_, *TEXTS} <= drawn_texts(figure)
+    (axes,) = plots.effects(model).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == list("0123456")
+    np.testing.assert_allclose(axes.lines[1].get_xdata(), np.arange(7) - 3, atol=0.4)
+    assert set(TEXTS) <= drawn_texts(plots.effects(model, "who", "x0"))
+    with pytest.raises(ValueError, match="grouping must be one of 'who', 'shop'"):
+        plots.effects(model, "x0")
+    split = c2s.SplitClassifier(penalty=1.0).fit(X.iloc[:, :45], y > 3)
+    assert {*X.columns[:45], "(intercept)"} <= drawn_texts(plots.factors(split))

@@ -22,6 +22,10 @@ def command(
     target: options.Target = None,
     attribute: options.Attribute = None,
     user: options.User = None,
+    group_by: Annotated[
+        list[str] | None,
+        typer.Option(help="Further groupings, after spaces. shop,week is one grouping, by both columns."),
+    ] = None,
     features: options.Features = None,
     categorical: options.Categorical = None,
     weight: options.Weight = None,
@@ -33,10 +37,15 @@ def command(
     items: Annotated[
         Path | None, typer.Option(help="A table of the items' features; its first column names them.")
     ] = None,
-    loss: Annotated[str | None, typer.Option(help="For a classifier or ranker: logistic or squared.")] = None,
+    loss: Annotated[
+        str | None, typer.Option(help="squared, huber or poisson; for labels and pairs, logistic or squared.")
+    ] = None,
     model: Annotated[str, typer.Option(help="auto, paper or scaled.")] = "auto",
     lambdas: options.Lambdas = None,
-    intercept: options.Intercept = True,
+    intercept: Annotated[
+        bool | None,
+        typer.Option(help="For a ranker, an advantage for coming first. By default all others have one."),
+    ] = None,
     scaling: Annotated[str, typer.Option(help="standard or none.")] = "standard",
     folds: Annotated[int, typer.Option(min=2, help="Cross-validation folds.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the folds.")] = 0,
@@ -48,25 +57,46 @@ def command(
     skip_rows: options.SkipRows = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit the hierarchical model, choosing its penalties by cross-validation, and save it."""
+    """Fit the hierarchical model, choosing its penalties, and save it."""
     from c2s_cvx.cli.labelled import read_labelled
     from c2s_cvx.estimators.hierarchical import storage
     from c2s_cvx.tables import columns
     from c2s_cvx.tables.frames import require_present
-    from c2s_cvx.tables.reading import Dialect, read_table
+    from c2s_cvx.tables.reading import Dialect, has_column, read_table
 
     storage.require_model_path(out)
     options.require_writable(out, file, items)
-    dialect, wanted = Dialect(separator, decimal, encoding, skip_rows), (features, categorical)
-    table = read_labelled(
-        file, dialect, target, weight, [attribute, user, first, second], *((None, None) if items else wanted)
+    dialect, chosen, categories = (
+        Dialect(separator, decimal, encoding, skip_rows),
+        options.names(features),
+        options.names(categorical),
     )
+    catalogue = None
+    if items:  # a named column belongs to the items if they have it, and otherwise to the pairs
+        header = read_table(items, dialect, first_is_text=True).columns
+        of_items = [name for name in (*chosen, *categories) if has_column(header, name)]
+        item_categories = [name for name in categories if name in of_items]
+        catalogue = read_table(items, dialect, of_items, item_categories, first_is_text=True)
+        require_present(catalogue.iloc[:, 0])
+        catalogue = catalogue.astype(dict.fromkeys(item_categories, "category")).set_index(
+            catalogue.columns[0]
+        )
+        chosen, categories = (
+            [name for name in names if name not in of_items] for names in (chosen, categories)
+        )
+    groupings, ids = (
+        [tuple(options.names([each])) for each in group_by or ()],
+        [attribute, user, first, second],
+    )
+    ids += [name for name in dict.fromkeys(sum(groupings, ())) if name not in ids]
+    table = read_labelled(file, dialect, target, weight, ids, chosen, categories)
     if kind is None:
-        two = table.target.nunique() == 2 or loss == "logistic"
+        two = loss == "logistic" or (table.target.nunique() == 2 and loss in (None, "squared"))
         kind = Kind.RANKER if first or second or items else Kind.CLASSIFIER if two else Kind.REGRESSOR
 
     parameters: dict[str, Any] = {
         "features": options.names(features) or None,
+        "group_by": groupings or None,
         "model": model,
         "lambdas": lambdas,
         "tol": tol,
@@ -78,23 +108,12 @@ def command(
         "random_state": seed,
     }
     if kind == Kind.RANKER:
-        parameters |= {"first": first, "second": second}
-        if items:
-            categories = options.names(categorical)
-            catalogue = read_table(
-                items, dialect, [*options.names(features), *categories], categories, first_is_text=True
-            )
-            require_present(catalogue.iloc[:, 0])
-            parameters["items"] = catalogue.astype(dict.fromkeys(categories, "category")).set_index(
-                catalogue.columns[0]
-            )
+        parameters |= {"first": first, "second": second, "items": catalogue}
     else:
         options.refuse(f"to a {kind}", first=first, second=second, items=items)
-        parameters["fit_intercept"] = intercept
-    if kind == Kind.REGRESSOR:
-        options.refuse("to a regressor", loss=loss not in (None, "squared"))
-    elif loss:
-        parameters["loss"] = loss
+    parameters |= {
+        name: value for name, value in (("loss", loss), ("fit_intercept", intercept)) if value is not None
+    }
 
     words = kind == Kind.RANKER and (
         table.target.dtype == bool or columns.kind_of(table.target) == "category"
@@ -118,7 +137,7 @@ def command(
                 **facts,
                 "rows": len(y),
                 "features": estimator.feature_labels_,
-                "common": estimator.effects_.common,
+                "common": estimator.common_coef_.to_numpy(),
                 **certificate,
             }
         )

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.cli import options
 from c2s_cvx.tables import columns
 from c2s_cvx.tables.frames import place, require_present
 from c2s_cvx.tables.labels import as_categories
@@ -38,30 +37,27 @@ def read_labelled(
     target: str | None,
     weight: str | None,
     ids: list[Any],
-    features: list[str] | None,
-    categorical: list[str] | None,
+    chosen: list[str],
+    categories: list[str],
 ) -> Labelled:
-    """Read the table, keeping `ids` as text and making `categorical` columns categories."""
+    """Read the table, keeping `ids` as text and with `chosen` as features and `categories` as such."""
     if target is None:
         raise ValueError("--target must name the column to predict")
-    ids, chosen, categories = (
-        [name for name in ids if name is not None],
-        options.names(features),
-        options.names(categorical),
-    )
+    ids = [name for name in ids if name is not None]
     roles = [target, *ids, *([weight] if weight else [])]
     for name in roles:
         if roles.count(name) > 1 or (name == target and name in chosen):
             raise ValueError(f"column {name!r} is given two roles")
     frame = read_table(path, dialect, [*roles, *chosen, *categories], [*ids, *categories])
     for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
-        spellings = pd.Series(frame[name].dropna().unique()).astype(str)
-        if len(alike := spellings[spellings.str.casefold().duplicated(keep=False)]):
-            shown = sorted(alike, key=str.casefold)[:2]
-            warnings.warn(
-                f"column {name!r} has both {shown[0]!r} and {shown[1]!r}, which count as different",
-                stacklevel=1,
-            )
+        spellings: dict[str, str] = {}
+        for label in map(str, as_categories(frame[name].dropna())[0]):
+            if (first := spellings.setdefault(" ".join(label.split()).casefold(), label)) != label:
+                warnings.warn(
+                    f"column {name!r} has both {first!r} and {label!r}, which count as different",
+                    stacklevel=1,
+                )
+                break
     weights = columns.as_numbers(frame[weight]) if weight else None
     if weights is not None and weights.min() < 0:
         raise ValueError(f"{place(frame[weight], weights.argmin())} has a negative weight")

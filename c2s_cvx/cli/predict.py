@@ -14,16 +14,21 @@ def command(
     model: Annotated[Path, typer.Argument(help="A file written by `fit`.")],
     file: Annotated[Path, typer.Argument(help="A table with the columns the model was fitted on.")],
     out: Annotated[Path | None, typer.Option(help="A table to write; by default CSV is printed.")] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="LEVEL", help="Add a regressor's intervals at this level, such as 0.9."),
+    ] = None,
     separator: options.Separator = None,
     decimal: options.Decimal = ".",
     encoding: options.TextEncoding = "utf-8-sig",
     skip_rows: options.SkipRows = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Predict each row. An unseen user gets the attribute's weights, an unseen attribute the common ones."""
+    """Predict each row. A user, attribute or other group that was not seen in fitting has no effect."""
     import pandas as pd
 
     from c2s_cvx.estimators.hierarchical.storage import load_model
+    from c2s_cvx.tables.columns import Kind
     from c2s_cvx.tables.reading import Dialect, read_table
     from c2s_cvx.tables.writing import as_csv, require_table_path, write_table
 
@@ -31,30 +36,35 @@ def command(
     if out is not None:
         require_table_path(out)
     estimator = load_model(model)
-    parameters, learnt = estimator.get_params(deep=False), estimator.encoding_
-    by_items = parameters.get("items") is not None
-    roles = ("attribute", "user", *(("first", "second") if by_items else ()))
-    ids = [parameters[role] for role in roles if parameters[role] is not None]
-    features = {} if by_items else {column.name: column.levels for column in learnt.columns}
-    text = [*ids, *(name for name, levels in features.items() if levels)]
+    options.refuse(
+        "without a regressor", interval=interval is not None and not hasattr(estimator, "predict_interval")
+    )
+    ids, categories = estimator.id_columns(), estimator.effects_.categories
+    features = [*estimator.encoding_.names(), *categories]
+    text = [*ids, *estimator.encoding_.names(Kind.CATEGORY), *categories]
     frame = read_table(file, Dialect(separator, decimal, encoding, skip_rows), [*ids, *features], text)
 
     results = {"prediction": estimator.predict(frame)}
     if hasattr(estimator, "predict_proba"):
         results["probability"] = estimator.predict_proba(frame)[:, 1]
-    unseen = estimator.count_unseen(frame)
+    if interval is not None:
+        results["lower"], results["upper"] = estimator.predict_interval(frame, interval).T
+    unseen = {
+        ",".join(map(str, name)) if isinstance(name, tuple) else name: rows
+        for name, rows in estimator.count_unseen(frame).items()
+    }
     for name, rows in unseen.items():
         say(f"note: {rows:,} of {len(frame):,} rows have a value of {name!r} not seen in fitting", error=True)
     table = pd.concat([frame[ids], pd.DataFrame(results, frame.index)], axis=1)
     if out is not None:
         write_table(out, table)
     if as_json:
+        names = {"prediction": "predictions", "probability": "probabilities"}
         print_json(
             {
                 "rows": len(frame),
                 "unseen": unseen,
-                "predictions": results.pop("prediction"),
-                **({"probabilities": results["probability"]} if results else {}),
+                **{names.get(name, name): each for name, each in results.items()},
             }
         )
     elif out is None:

@@ -98,7 +98,15 @@ def command(
             from c2s_cvx.tables.reading import Dialect
 
             dialect = Dialect(separator, decimal, encoding, skip_rows)
-            table = read_labelled(file, dialect, target, weight, [attribute, user], features, categorical)
+            table = read_labelled(
+                file,
+                dialect,
+                target,
+                weight,
+                [attribute, user],
+                options.names(features),
+                options.names(categorical),
+            )
             setup = problems.from_table(table, attribute, user, intercept, changes)
         else:
             setup = problems.saved(file, changes) if file else problems.simulated(changes)

@@ -28,20 +28,20 @@ def dealt_folds(n_splits: int, X: Array, Y: Array, task: Indices, random_state: 
 
     The columns of X and Y must be standardised, or the folds will depend on their units.
     """
-    order = np.lexsort((X.sum(axis=1) + np.einsum("ij,ij->i", X, X), Y.reshape(len(X), -1).sum(axis=1)))
-    fold = np.empty(len(X), np.intp)
+    order = np.lexsort((X.sum(axis=1) + (X * X).sum(axis=1), Y.reshape(len(Y), -1).sum(axis=1)))
+    fold = np.empty(len(Y), np.intp)
     fold[order] = assign_folds(task[order], n_splits, random_state)
     return [
         (np.flatnonzero(fold != index), np.flatnonzero(fold == index))
-        for index in range(min(n_splits, len(X)))
+        for index in range(min(n_splits, len(Y)))
     ]
 
 
 def given_folds(cv: Any, X: Any, y: Any, groups: Any) -> list[Split]:
     """The row numbers in each fold of a splitter, or of a list of (train, test) pairs."""
-    rows = np.arange(len(X))
+    rows = np.arange(X.shape[0])
     if groups is not None:
-        require_length("groups", groups := encode("groups", groups)[1], len(X))
+        require_length("groups", groups := encode("groups", groups)[1], len(rows))
     splitter = check_cv(cv)
     if not takes_groups(splitter):  # it would warn that it ignores them
         groups = None

@@ -3,35 +3,39 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from c2s_cvx._support.validation import require_size
-from c2s_cvx.tables.frames import is_frame, require_columns, to_pandas
+from c2s_cvx.tables.frames import SparseTable, is_frame, require_columns, to_pandas
+
+_MOST_COLUMNS_MADE_DENSE = 100  # so few can be centred, and then give what the dense array gives
 
 
-def read_frame(estimator: Any, X: Any, *, fitting: bool, ids: Sequence[Any] = ()) -> pd.DataFrame:
+def read_frame(
+    estimator: Any, X: Any, *, fitting: bool, ids: Sequence[Any] = (), keep_sparse: bool = False
+) -> Any:
     """X as a pandas frame that has the columns `ids`.
 
     When `fitting`, the estimator gets scikit-learn's record of the columns, and `columns_in_`, which unlike
     `feature_names_in_` also holds names that are not text. Later arrays are given those names.
+    With `keep_sparse`, a sparse matrix of many columns becomes a `SparseTable` instead.
     """
     if is_frame(X):
         frame = to_pandas(X)
     else:
-        frame = to_pandas(_as_array(X, ids)).infer_objects()
+        array = _as_array(X, ids, keep_sparse)
+        frame = SparseTable(array) if hasattr(array, "toarray") else to_pandas(array).infer_objects()
         if not fitting:
-            validate_data(estimator, X if hasattr(X, "shape") else frame, reset=False, skip_check_array=True)
-            frame.columns = estimator.columns_in_
+            validate_data(estimator, array, reset=False, skip_check_array=True)
+            frame.columns = pd.Index(estimator.columns_in_)
     if fitting:
         require_columns(frame, frame.columns[frame.columns.duplicated()])
+        # scikit-learn refuses names of mixed types, so it is shown only the shape of such a table.
         named = all(isinstance(name, str) for name in frame.columns)
-        validate_data(
-            estimator,
-            frame if named else frame.set_axis(range(frame.shape[1]), axis=1),
-            skip_check_array=True,
-        )
+        validate_data(estimator, frame if named else np.broadcast_to(0.0, frame.shape), skip_check_array=True)
         estimator.columns_in_ = frame.columns.tolist()
     require_columns(frame, ids)
     if not len(frame):
@@ -39,14 +43,16 @@ def read_frame(estimator: Any, X: Any, *, fitting: bool, ids: Sequence[Any] = ()
     return frame
 
 
-def _as_array(X: Any, ids: Sequence[Any]) -> Any:
+def _as_array(X: Any, ids: Sequence[Any], keep_sparse: bool) -> Any:
     if named := [name for name in ids if isinstance(name, str)]:
         raise ValueError(
             f"X has no column {named[0]!r}: it is an array, not a data frame. If an earlier pipeline step "
             "made it, pass the id columns through and call set_output(transform='pandas')"
         )
-    require_size("X", getattr(X, "shape", ()))
+    keep_sparse = keep_sparse and hasattr(X, "toarray") and X.shape[-1] > _MOST_COLUMNS_MADE_DENSE
+    if not keep_sparse:
+        require_size("X", getattr(X, "shape", ()))
     # NumPy would turn every cell of a list with text ids into text.
     dtype = "numeric" if not ids else object if isinstance(X, list) else None
     array = check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, input_name="X")
-    return array.toarray() if hasattr(array, "toarray") else array
+    return array.toarray() if hasattr(array, "toarray") and not keep_sparse else array

@@ -6,5 +6,6 @@ them touches pyplot; for a window, pass `figure=plt.figure()` and call `plt.show
 
 from c2s_cvx.plots.coefficients import blocks, factors
 from c2s_cvx.plots.curves import convergence, cross_validation, path
+from c2s_cvx.plots.groups import effects
 
-__all__ = ["blocks", "convergence", "cross_validation", "factors", "path"]
+__all__ = ["blocks", "convergence", "cross_validation", "effects", "factors", "path"]

@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
@@ -46,7 +47,7 @@ def solution_of(name: str, given: Any, parts: Sequence[str]) -> Any:
 
 def short(label: Any) -> str:
     """One line that cannot crowd out the picture."""
-    text = printable(label).replace("\n", " ")
+    text = printable(", ".join(map(str, label)) if isinstance(label, tuple) else label).replace("\n", " ")
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
@@ -57,9 +58,9 @@ def name_ticks(axis: Axis, size: int, names: Sequence[Any] | None, most: int) ->
         positions = sorted({round(number) for number in numbers if 0 <= number < size} | {0})
         axis.set_ticks(positions, [f"{position:,}" for position in positions])
         return
-    positions = list(range(0, size, -(-size // most)))
+    positions = np.linspace(0, size - 1, min(size, most)).round().astype(int).tolist()
     labels = [short(names[position]) for position in positions]
-    upright = isinstance(axis, XAxis) and max(map(len, labels)) * len(labels) > 2 * most
+    upright = isinstance(axis, XAxis) and max(map(len, labels)) * len(labels) > 1.5 * most
     axis.set_ticks(positions, labels, rotation=90 * upright, **LITERAL)
 
 

@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.plots.canvas import name_ticks, prepare, solution_of
+from c2s_cvx.plots.canvas import LITERAL, name_ticks, prepare, short, solution_of
 from c2s_cvx.split.similarity import match_topics
 
 _COLOURS = colormaps["RdBu_r"].with_extremes(bad="0.78")
 _MOST_CELLS = 250  # along one side: fewer than a large panel has pixels
+_INCHES_PER_NAME = 0.17
+_NEGLIGIBLE = 1e-4  # beside the largest weight on standardised columns
 
 
 class _Side(NamedTuple):
@@ -31,28 +33,86 @@ def blocks(
     truth: Any = None,
     figure: Figure | None = None,
 ) -> Figure:
-    """θ, P and U of a hierarchical solution or fitted estimator, each on its own colour scale.
+    """The weights of a convex solution or a hierarchical estimator: a panel and a scale for each term.
 
-    `truth`, anything with `theta`, `P` and `U`, is drawn above on the same scales. Where there are too
-    many tasks or features to draw, a cell shows the largest entry that it covers.
+    A term that is left out of the model, or that an estimator has no use for, has no panel. Where there are
+    too many groups or features to draw, a cell shows the largest entry that it covers.
+
+    Parameters
+    ----------
+    solution : Solution or fitted estimator
+        An estimator's weights are those of its standardised columns.
+    feature_names : sequence, optional
+        By default the names of the data frame's columns.
+    truth : optional
+        Anything with the same `coefficients`, or with `theta`, `P` and `U`. It is drawn above, to scale.
+    figure : Figure, optional
+
+    Returns
+    -------
+    Figure
     """
-    fitted = solution_of("solution", solution, ("theta", "P", "U"))
-    features = _Side("feature", _feature_names(solution, feature_names, len(fitted.theta)))
-    attributes, tasks = _Side("attribute"), _Side("task")
-    if (problem := getattr(fitted, "problem", None)) is not None:
-        attributes = _Side("attribute", problem.attributes)
-        users = [user for _, user in problem.tasks] if problem.n_tasks <= 30 else None
-        tasks = _Side("user, by attribute" if users else "task, by attribute", users, problem.first_tasks[1:])
-    models = {"": fitted}
+    fitted = getattr(solution, "solution_", solution)
+    models = {"": _term_weights("solution", fitted)}
     if truth is not None:
-        models = {"true ": solution_of("truth", truth, ("theta", "P", "U")), "fitted ": fitted}
-    figure = prepare(figure, 11, 1.5 + 3 * len(models))
-    grid = figure.subplots(len(models), 3, width_ratios=(1, 3, 8), squeeze=False)
-    panels = (("theta", "θ", _Side("shared", [""])), ("P", "P", attributes), ("U", "U", tasks))
-    for column, (part, symbol, side) in zip(grid.T, panels, strict=True):
-        matrices = {word + symbol: np.c_[getattr(model, part)] for word, model in models.items()}
-        _draw(figure, column, matrices, features if part == "theta" else None, side, same_scale=True)
+        models = {"true ": _term_weights("truth", getattr(truth, "solution_", truth)), "fitted ": models[""]}
+        if models["true "].keys() != models["fitted "].keys():
+            raise ValueError("truth does not fit the solution: their terms differ")
+    terms = next(iter(models.values()))
+    sizes = {name: max(np.abs(model[name]).max() for model in models.values()) for name in terms}
+    if hasattr(solution, "effects_"):
+        drawn = [name for name in terms if sizes[name] > _NEGLIGIBLE * max(sizes.values())]
+    else:  # in a solution, that a penalty has emptied a term is worth seeing
+        declared = getattr(getattr(fitted, "problem", None), "terms", {})
+        drawn = [name for name in terms if sizes[name] or name not in declared or not declared[name].removed]
+    drawn = drawn or list(terms)[:1]
+    n_features = len(models["fitted " if truth is not None else ""][drawn[0]])
+    features = _Side("feature", _feature_names(solution, feature_names, n_features))
+    widths = [min(8, 1 + terms[name].shape[1] ** 0.6) for name in drawn]
+    figure = prepare(figure, min(14, 3 + 0.7 * sum(widths)), 1.5 + _height(features) * len(models))
+    grid = figure.subplots(len(models), len(drawn), width_ratios=widths, squeeze=False)
+    for column, name in zip(grid.T, drawn, strict=True):
+        matrices = {word + ("θ" if name == "theta" else name): model[name] for word, model in models.items()}
+        _draw(
+            figure,
+            column,
+            matrices,
+            features if name == drawn[0] else None,
+            _groups(solution, name),
+            same_scale=True,
+        )
     return figure
+
+
+def _term_weights(argument: str, model: Any) -> dict[str, Array]:
+    """Each term's weights, with a row for every feature."""
+    if not hasattr(getattr(model, "problem", None), "terms"):
+        model = solution_of(argument, model, ("theta", "P", "U"))
+        return {name: np.c_[getattr(model, name)] for name in ("theta", "P", "U")}
+    found = {}
+    for name, term in model.problem.terms.items():
+        found[name] = np.zeros((model.problem.n_features, term.shape[1]))
+        found[name][term.columns] = model.coefficients[name]
+    return found
+
+
+def _groups(given: Any, name: str) -> _Side:
+    """The axis of a term's groups. Lines separate the groups of its first column, if it has several."""
+    title = {"P": "attribute", "U": "task"}.get(name, "group")
+    if hasattr(given, "effects_"):
+        title = given.effects_.groups[name].title
+    problem = getattr(getattr(given, "solution_", given), "problem", None)
+    if problem is None:
+        return _Side("all rows", [""]) if name == "theta" else _Side(title)
+    if not (keys := problem.terms[name].grouping.keys):
+        return _Side("all rows", [""])
+    starts = np.flatnonzero(keys[0][1:] != keys[0][:-1]) + 1 if len(keys) > 1 else np.empty(0, np.intp)
+    return _Side(title, problem.groups[name], starts.tolist())
+
+
+def _height(features: _Side) -> float:
+    """Room, in inches, to name every feature."""
+    return max(2.5, _INCHES_PER_NAME * min(len(features.names or ()), _MOST_CELLS))
 
 
 def factors(
@@ -79,9 +139,9 @@ def factors(
         models = {"true ": {part: getattr(truth, part) for part in parts}, "fitted ": shown}
     views = np.cumsum(fitted.view_sizes)[:-1].tolist()
     named = _Side("feature", _feature_names(solution, feature_names, len(fitted.A)), views)
-    features, topics, tasks = _Side("feature", None, views), _Side("topic"), _Side("task")
-    sides = ((named, topics), (_Side("view"), topics), (features, topics), (topics, tasks), (features, tasks))
-    figure = prepare(figure, 13, 1.5 + 3 * len(models))
+    topics, tasks = _Side("topic"), _Side("task")
+    sides = ((named, topics), (_Side("view"), topics), (named, topics), (topics, tasks), (named, tasks))
+    figure = prepare(figure, 13 if named.names is None else 16, 1.5 + _height(named) * len(models))
     grid = figure.subplots(len(models), 5, width_ratios=(1, 1, 1, 1.4, 1.4), squeeze=False)
     for column, part, symbol, side in zip(
         grid.T, parts, ("A", "B", "W = A ∘ B", "H", "Θ = WH"), sides, strict=True
@@ -93,7 +153,13 @@ def factors(
 
 def _feature_names(given: Any, names: Any, n_features: int) -> Sequence[Any] | None:
     if names is None:
-        names = getattr(given, "feature_labels_", None)
+        names = getattr(
+            given, "feature_labels_", getattr(getattr(given, "problem", None), "column_names", None)
+        )
+        if (
+            names is not None and len(names) == n_features - 1
+        ):  # SPLIT's logistic intercept is a view of its own
+            names = [*names, "(intercept)"]
     if names is not None and len(names := list(names)) != n_features:
         raise ValueError(f"feature_names has {len(names)} entries, but the model has {n_features} features")
     return names
@@ -125,10 +191,12 @@ def _draw(
             extent=(-0.5, width - 0.5, height - 0.5, -0.5),
         )
         figure.colorbar(image, ax=axes, aspect=40, fraction=0.2 if width == 1 else 0.08, pad=0.02)
-        axes.set(title=title, xlabel=across.title, ylabel=down.title if down else "", yticks=[])
-        name_ticks(axes.xaxis, width, across.names, 30 if across.title.startswith("user") else 10)
+        axes.set(ylabel=down.title if down else "", yticks=[])
+        axes.set_title(short(title), **LITERAL)
+        axes.set_xlabel(short(across.title), **LITERAL)
+        name_ticks(axes.xaxis, width, across.names, 16)
         if down:
-            name_ticks(axes.yaxis, height, down.names, 20)
+            name_ticks(axes.yaxis, height, down.names, _MOST_CELLS)
         for side, rule in ((across, axes.axvline), (down, axes.axhline)):
             if side and len(side.starts) < 30:
                 for start in side.starts:

@@ -37,11 +37,14 @@ def convergence(runs: Any, *, optimum: float | None = None, figure: Figure | Non
     if not curves or not all(map(len, curves.values())):
         raise ValueError("runs must hold at least one run, each with at least one objective")
     lowest = min(map(np.min, curves.values())) if optimum is None else number("optimum", optimum, zero=True)
-    figure = prepare(figure, 10, 4)
-    left, right = figure.subplots(1, 2)
-    for curve in curves.values():
-        excess = (curve - lowest) / (lowest or 1.0)
-        right.plot(np.where(excess > EPSILON, excess, np.nan), marker=_marker(curve))
+    excesses = [(curve - lowest) / (lowest or 1.0) for curve in curves.values()]
+    panels = 1 + any((excess > EPSILON).any() for excess in excesses)
+    figure = prepare(figure, 5 * panels, 4)
+    left, *rest = figure.subplots(1, panels, squeeze=False)[0]
+    for right in rest:
+        for excess in excesses:
+            right.plot(np.where(excess > EPSILON, excess, np.nan), marker=_marker(excess))
+        right.set(ylabel=f"objective / {'lowest seen' if optimum is None else 'optimum'} − 1", yscale="log")
     first, *others = histories.values()
     if not others:
         curves |= {label: getattr(first, term) for term, label in _TERMS.items() if hasattr(first, term)}
@@ -51,10 +54,7 @@ def convergence(runs: Any, *, optimum: float | None = None, figure: Figure | Non
     legend(left, left.lines, list(curves))
     _logarithmic_if_wide(left, np.concatenate(list(curves.values())))
     left.set_ylabel("objective")
-    right.set_ylabel(f"objective / {'lowest seen' if optimum is None else 'optimum'} − 1")
-    if any(np.isfinite(line.get_ydata()).any() for line in right.lines):
-        right.set_yscale("log")
-    for axes in (left, right):
+    for axes in (left, *rest):
         axes.set_xlabel("iteration")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return figure
@@ -108,6 +108,8 @@ def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
     (star,) = axes.plot(best["penalty"], best["mean_loss"], "k*", markersize=18, fillstyle="none", zorder=3)
     legend(axes, [*handles.values(), star], [*handles, "lowest loss"])
     axes.set(xscale="log", xlabel="penalty", ylabel="held-out loss")
+    if len(results) == 1:
+        axes.set_title("One candidate: no search was needed")
     _logarithmic_if_wide(axes, results["mean_loss"].to_numpy(float))
     return figure
 

@@ -43,8 +43,11 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _FORMATTED = re.compile(r"[(']?[-+−]?[$€£¥]?\s*[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?\s*[-%$€£¥)]?")
 _QUANTITY = re.compile(rf"[<>]?\s*{_FORMATTED.pattern}(\s[A-Za-zµ°/]{{1,4}})?")
 _ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ]\d\d.*)?)?")
-_DATE = re.compile(
-    r"(\d{4}-\d\d?-\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?)([T ].*)?"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(  # a whole date in any order
+    rf"(\d{{4}}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d\d?/\d\d?/\d\d"
+    rf"|(\d\d?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ]\d{{2,4}})([T ].*)?",
+    re.IGNORECASE,
 )
 _AS_CATEGORIES = "mark a column of categories as such (--categorical, or the category dtype)"
 

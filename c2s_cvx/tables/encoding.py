@@ -7,15 +7,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, TooLargeError, require_size
 from c2s_cvx.tables import columns
 from c2s_cvx.tables.columns import Kind
-from c2s_cvx.tables.frames import require_columns
+from c2s_cvx.tables.frames import SparseTable, require_columns
 from c2s_cvx.tables.labels import as_categories, look_up
 
-MAX_LEVELS = 1_000
-_ROWS_TO_SHORTLIST = 32  # few columns agree with a target on this many rows, unless they are it
+MANY_LEVELS = 100  # past this, categories are better held as groups, or as sparse indicators
+MAX_LEVELS = 1_000  # of dense indicators
+_ROWS_TO_SHORTLIST = 12  # few columns agree with a target on this many rows, unless they are it
 
 
 class Column(NamedTuple):
@@ -81,7 +83,8 @@ class Encoding:
 
     def without(self, names: Collection[Any]) -> Self:
         """The encoding of the other columns."""
-        return type(self)([column for column in self.columns if column.name not in names])
+        unwanted = set(names)
+        return type(self)([column for column in self.columns if column.name not in unwanted])
 
     @property
     def labels(self) -> list[str]:
@@ -102,9 +105,21 @@ class Encoding:
                 stacklevel=4,
             )
 
-    def design(self, frame: pd.DataFrame, intercept: bool = False) -> Array:
-        """The design, with a last column of ones if `intercept`."""
+    def design(self, frame: Any, intercept: bool = False, allow_sparse: bool = False) -> Any:
+        """The design, with a last column of ones if `intercept`.
+
+        With `allow_sparse`, it is a `csr_array` if the table is sparse or a column has many categories.
+        """
         require_columns(frame, self.names(Kind.NUMBER, Kind.TIME, Kind.CATEGORY))
+        if isinstance(frame, SparseTable):
+            parts = [_sparse_numbers(frame, self.names())]
+        elif allow_sparse and max(self.widths, default=0) > MANY_LEVELS:
+            parts = [_sparse_column(frame, column) for column in self.columns]
+        else:
+            return self._dense_design(frame, intercept)
+        return sparse.hstack([*parts, sparse.csr_array(np.ones((len(frame), int(intercept))))], format="csr")
+
+    def _dense_design(self, frame: pd.DataFrame, intercept: bool) -> Array:
         for name, _, levels in self.columns:
             if len(levels) > MAX_LEVELS:
                 raise TooLargeError(
@@ -137,6 +152,21 @@ class Encoding:
         return design
 
 
+def _sparse_numbers(table: SparseTable, names: list[Any]) -> Any:
+    matrix = table.matrix[:, table.columns.get_indexer(names)].astype(np.float64)
+    for entry in np.flatnonzero(~(np.abs(matrix.data) <= MAX_MAGNITUDE))[:1]:
+        columns.as_numbers(table[names[matrix.indices[entry]]])  # which names the cell
+    return matrix
+
+
+def _sparse_column(frame: pd.DataFrame, column: Column) -> Any:
+    if column.kind != Kind.CATEGORY:
+        return sparse.csr_array(Encoding([column]).design(frame))
+    codes = look_up(frame[column.name], column.levels)
+    rows = np.flatnonzero(codes >= 0)
+    return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), (len(frame), len(column.levels)))
+
+
 def _is_plain(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
@@ -144,7 +174,9 @@ def _is_plain(dtype: Any) -> bool:
 def _copies_of_targets(frame: pd.DataFrame, names: list[Any], targets: np.ndarray) -> set[Any]:
     """The columns that equal a target in every row."""
     targets = targets.reshape(len(frame), -1)
-    rows = np.linspace(0, len(frame) - 1, _ROWS_TO_SHORTLIST).astype(np.intp)
+    # Rows from all over, and rows where the target changes, in case it is nearly constant.
+    changes = np.flatnonzero(targets[1:, 0] != targets[:-1, 0])[:_ROWS_TO_SHORTLIST]
+    rows = np.r_[np.linspace(0, len(frame) - 1, _ROWS_TO_SHORTLIST).astype(np.intp), changes, changes + 1]
     by_sample: dict[Hashable, list[np.ndarray]] = {}
     for target in targets.T:
         by_sample.setdefault(_comparable(target[rows].tolist()), []).append(target)

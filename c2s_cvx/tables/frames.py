@@ -8,6 +8,30 @@ import numpy as np
 import pandas as pd
 
 
+class SparseTable:
+    """A sparse matrix that answers as a data frame does, as far as finding its ids and features needs."""
+
+    def __init__(self, matrix: Any) -> None:
+        from scipy import sparse
+
+        self.matrix, self.shape = sparse.csr_array(matrix), matrix.shape
+        self.columns, self.dtypes = pd.RangeIndex(self.shape[1]), [matrix.dtype] * self.shape[1]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, name: Hashable) -> pd.Series:
+        return pd.Series(self.matrix[:, [self.columns.get_loc(name)]].toarray()[:, 0], name=name)
+
+    def take(self, rows: np.ndarray) -> "SparseTable":
+        """These rows."""
+        return SparseTable(self.matrix[rows])
+
+    def to_numpy(self, dtype: Any) -> np.ndarray:
+        """The matrix, dense."""
+        return self.matrix.toarray().astype(dtype)
+
+
 def is_frame(table: Any) -> bool:
     """Whether the table is a data frame of any library, and so has named and typed columns."""
     return isinstance(table, pd.DataFrame) or isinstance(

@@ -96,7 +96,8 @@ def _meaning(label: Any) -> Any:
         return int(whole[1])
     if stamp := _TIMESTAMP.fullmatch(text):
         return f"{stamp[1]} {stamp[2]}".removesuffix(" 00:00:00")
-    return unicodedata.normalize("NFC", text)  # systems differ in how they store accents
+    # Systems differ in how they store accents, and spreadsheets slip in no-break spaces.
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def _sort_key(label: Any) -> tuple[int, Any]:

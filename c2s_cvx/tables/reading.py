@@ -45,6 +45,11 @@ def _key(name: Any) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name))).casefold()
 
 
+def has_column(header: Iterable[Any], name: Any) -> bool:
+    """Whether `read_table` would find this column."""
+    return _key(name) in map(_key, header)
+
+
 def read_table(
     path: Path,
     dialect: Dialect,

@@ -1,8 +1,12 @@
-# Fit y ~ x + (1 | attribute) + (1 + x || task) and print the seconds, then one prediction per test row.
+# Arguments: a table with a column `train`, a formula and a family.
+# Prints the seconds of one fit, then one prediction per test row.
 suppressMessages(library(lme4))
-rows <- read.csv(commandArgs(TRUE)[1])
-slopes <- paste(grep("^x", names(rows), value = TRUE), collapse = " + ")
-shared <- if (length(unique(rows$attribute)) > 1) "+ (1 | attribute)" else ""
-formula <- as.formula(sprintf("y ~ %s %s + (1 + %s || task)", slopes, shared, slopes))
-seconds <- system.time(fit <- suppressMessages(suppressWarnings(lmer(formula, rows[rows$train == 1, ]))))
-cat(seconds[["elapsed"]], format(predict(fit, rows[rows$train == 0, ], allow.new.levels = TRUE), digits = 12))
+arguments <- commandArgs(TRUE)
+rows <- read.csv(arguments[1])
+formula <- as.formula(arguments[2])
+train <- rows[rows$train == 1, ]
+seconds <- system.time(fit <- suppressMessages(suppressWarnings(
+  if (arguments[3] == "gaussian") lmer(formula, train) else glmer(formula, train, family = arguments[3])
+)))
+predicted <- predict(fit, rows[rows$train == 0, ], allow.new.levels = TRUE, type = "response")
+cat(seconds[["elapsed"]], format(predicted, digits = 12))

@@ -274,6 +274,44 @@ def test_a_classifier_and_a_ranker_from_tables(run, tmp_path):
     assert run("predict", "model.npz", "pairs.csv", "--json")["predictions"] == [-1, 1, -1, 0] * 5
 
 
+def test_crossed_groups_intervals_and_bradley_terry_from_tables(run, tmp_path):
+    run(
+        "fit",
+        "clean.csv",
+        "--target",
+        "rating",
+        "--user",
+        "rater",
+        "--group-by",
+        "colour",
+        "topic,colour",
+        "--out",
+        "m.npz",
+    )
+    model = c2s.HierarchicalRegressor(user="rater", group_by=["colour", ("topic", "colour")]).fit(
+        TABLE, TABLE.rating
+    )
+    run("predict", "m.npz", "clean.csv", "--interval", "0.8", "--out", "p.csv")
+    written = pd.read_csv(tmp_path / "p.csv")
+    assert list(written) == ["rater", "colour", "topic", "prediction", "lower", "upper"]
+    np.testing.assert_allclose(written[["lower", "upper"]], model.predict_interval(TABLE, 0.8), rtol=1e-6)
+
+    (tmp_path / "games.csv").write_text("a,b,y\n" + "p,q,win\nq,p,tie\nq,r,win\nr,p,loss\n" * 9)
+    pairs = ["--first", "a", "--second", "b", "--intercept"]
+    report = run("fit", "games.csv", "--target", "y", *pairs, "--out", "m.npz", "--json")
+    assert report["features"] == ["item=p", "item=q", "item=r", "(intercept)"]
+    assert report["common"][0] > report["common"][1] > report["common"][2] and report["common"][3] > 0
+    assert "--interval does not apply" in run("predict", "m.npz", "games.csv", "--interval", "0.9", status=2)
+
+
+def test_ids_that_differ_in_spacing_alone_are_one_or_draw_a_warning(run, tmp_path, capsys):
+    table = TABLE.assign(rater=["Ann Lee", "Ann\xa0Lee", "Bo Yu", "Bo  Yu"] * 12)
+    table.to_csv(tmp_path / "spaced.csv", index=False)
+    assert main(["solve", "spaced.csv", *COLUMNS, "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["tasks"] == 6 and "'Bo  Yu' and 'Bo Yu'" in err
+
+
 def test_users_text_stays_text(run, tmp_path):
     names = {"007": "=1+1", "7": "[bold]x", "NA": "\x1b[2J", "Zoë": "-3"}
     TABLE.replace({"rater": names}).rename(columns={"heel": "=2+2", "price": "[red]\x1b[0m"}).to_csv(

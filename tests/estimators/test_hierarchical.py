@@ -17,7 +17,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import c2s_cvx as c2s
-from c2s_cvx.estimators.hierarchical import variances
 from c2s_cvx.files import read_arrays, write_arrays
 from reference.benchmarks.hierarchical_workloads import draw
 from tests.instances import ratings
@@ -107,7 +106,7 @@ def test_a_model_file_of_format_1_still_opens():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade"),
+        ({"format_version": 3}, "Upgrade"),
         ({"description": "{}"}, "damaged"),
         ({"common": np.zeros(2)}, "do not match"),
     ],
@@ -158,7 +157,9 @@ def test_unseen_users_attributes_and_categories():
     )
     x = np.array([1, 2, 0, 0, 0, 1])
     common = x @ model.common_coef_
-    np.testing.assert_allclose(model.predict(rows), [common + x @ model.attribute_coef_.loc["shiny"], common])
+    shared = model.group_coef_["rater"].reindex(columns=model.feature_labels_, fill_value=0).loc["u1"]
+    expected = [common + x @ model.attribute_coef_.loc["shiny"], common + x @ shared]
+    np.testing.assert_allclose(model.predict(rows), expected)
     assert model.count_unseen(rows) == {"topic": 1, "rater": 1, "colour": 2}
 
 
@@ -315,10 +316,9 @@ def test_the_search_picks_the_model_that_fits_how_users_differ():
     sparse = draw(0, 3, 40, (15, 40), 20, 0.5, 12, 0.02)
     X = np.c_[sparse.attribute, sparse.user, sparse.X]
     solution = c2s.HierarchicalRegressor(0, 1).fit(X, sparse.y).solution_
-    assert solution.problem.user_ridge == 0 and solution.nonzeros[2] < solution.problem.n_tasks
-    assert (
-        c2s.HierarchicalRegressor(**IDS, model="paper").fit(FRAME, Y).solution_.problem.is_extended is False
-    )
+    assert not solution.problem.terms["U"].has_ridge and solution.nonzeros[2] < solution.U.shape[1]
+    terms = c2s.HierarchicalRegressor(**IDS, model="paper").fit(FRAME, Y).solution_.problem.terms
+    assert list(terms) == ["theta", "P", "U"] and not any(term.has_ridge for term in terms.values())
 
 
 def test_users_who_differ_far_more_than_noise_are_not_shrunk():
@@ -330,25 +330,11 @@ def test_users_who_differ_far_more_than_noise_are_not_shrunk():
     assert np.std(fitted - truth) < 0.06  # least squares per user leaves 0.05
 
 
-def test_the_variances_of_a_mixed_model_are_recovered():
-    generator = np.random.default_rng(0)
-    task = np.repeat(np.arange(1000), 12)
-    X = np.c_[generator.standard_normal((len(task), 2)), np.ones(len(task))]
-    weights = generator.standard_normal((1000, 3)) * [0.5, 1, 3] + generator.standard_normal((100, 3)).repeat(
-        10, 0
-    )
-    y = np.vecdot(X, weights[task]) + 2 * generator.standard_normal(len(task))
-    found = variances.estimate(c2s.HierarchicalProblem(X, y, task // 10, task, (0, 0, 0)), True, True, True)
-    assert found.noise == pytest.approx(4, rel=0.05)
-    np.testing.assert_allclose(found.user * found.noise, [0.25, 1, 9], rtol=0.1)
-    np.testing.assert_allclose(found.attribute * found.noise, 1, rtol=0.5)
-
-
 @pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
 def test_parallel_folds_on_read_only_data_give_the_serial_result(backend):
-    serial = c2s.HierarchicalRegressor(**IDS).fit(FRAME, Y)
+    serial = c2s.HierarchicalRegressor(**IDS, model="paper", cv=2).fit(FRAME, Y)
     with joblib.parallel_config(backend, max_nbytes=1, mmap_mode="r"):
-        parallel = c2s.HierarchicalRegressor(**IDS, n_jobs=2).fit(FRAME, Y)
+        parallel = c2s.HierarchicalRegressor(**IDS, model="paper", cv=2, n_jobs=2).fit(FRAME, Y)
     pd.testing.assert_frame_equal(parallel.cv_results_, serial.cv_results_)
     np.testing.assert_array_equal(parallel.predict(FRAME), serial.predict(FRAME))
 

@@ -63,6 +63,7 @@ def test_other_text_is_categories(levels):
         (["$1", "$2"], r"row 0 has '\$1'"),
         (["2020-01-01", "2020-01-02", "soon"], "row 2 has 'soon', which is not a date"),
         (["01/02/2024", "02/02/2024"], "row 0 has '01/02/2024', which is not a date"),
+        (["1 Feb 2024", "2 Feb 2024"], "row 0 has '1 Feb 2024', which is not a date"),
         (pd.to_datetime(["2020-01-01", None]), "row 1 is empty"),
     ],
 )

@@ -9,40 +9,43 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from c2s_cvx._support import validation
-from c2s_cvx._support.labels import encode_integers
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.estimators.folds import Split, dealt_folds, given_folds
-from c2s_cvx.estimators.hierarchical.effects import Effects
-from c2s_cvx.estimators.hierarchical.summary import Summary
-from c2s_cvx.estimators.hierarchical.tuning import Candidate, Search
+from c2s_cvx.convex.methods import solve
+from c2s_cvx.estimators.folds import Split, given_folds
+from c2s_cvx.estimators.hierarchical.groups import IdReader
+from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK, Candidate, Triple
+from c2s_cvx.estimators.hierarchical.summary import Summary, summarise
+from c2s_cvx.estimators.hierarchical.training import EstimatorSolution, Structure, Training
+from c2s_cvx.estimators.hierarchical.tuning import Folds, Search
 from c2s_cvx.estimators.inputs import read_frame
 from c2s_cvx.tables.columns import Kind
-from c2s_cvx.tables.encoding import Encoding
-from c2s_cvx.tables.labels import as_ids, look_up, positions
-from c2s_cvx.tables.standardisation import Standardisation
+from c2s_cvx.tables.encoding import MANY_LEVELS, Encoding
+from c2s_cvx.tables.frames import SparseTable
+from c2s_cvx.tables.labels import look_up
 
 
 class ChosenLambdas(tuple[float, ...]):
     """(λ1, λ2, λ3) that remember their model, so that passing them back as `lambdas` fits that model."""
 
     model: str
-    ridge: float
+    ridges: Triple
 
 
 class HierarchicalEstimator(BaseEstimator):
-    """Fits weights θ + p_attribute + u_user. See `HierarchicalRegressor` for parameters and attributes."""
+    """Fits common weights plus effects for each grouping. See `HierarchicalRegressor`."""
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     attribute: Any
     user: Any
+    group_by: Any
+    loss: str
     features: Any
     model: str
     lambdas: Any
-    ridge: float
+    ridges: Any
+    fit_intercept: bool
     scaling: str | None
     cv: Any
     tol: float
@@ -57,210 +60,230 @@ class HierarchicalEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "effects_")
 
-    def _frame(self, X: Any, fitting: bool) -> pd.DataFrame:
-        for role in ("attribute", "user", "first", "second"):
-            if not isinstance(name := getattr(self, role, None), Hashable):
+    def _groupings(self) -> list[tuple[Any, ...]]:
+        """`group_by`, with each grouping as a tuple of columns."""
+        given = [] if self.group_by is None else self.group_by
+        given = [given] if isinstance(given, str | int) else given
+        if isinstance(given, list | tuple):
+            groupings = [tuple(each) if isinstance(each, list | tuple) else (each,) for each in given]
+            if all(each and all(isinstance(name, Hashable) for name in each) for each in groupings):
+                return groupings
+        raise ValueError(f"group_by must be a list of columns of X, or of tuples of them, not {given!r}")
+
+    def id_columns(self) -> list[Any]:
+        """The columns of X that hold ids."""
+        names = {role: getattr(self, role, None) for role in ("attribute", "user", "first", "second")}
+        for role, name in names.items():
+            if not isinstance(name, Hashable):
                 raise ValueError(
                     f"{role} must be the name or position of a column of X, not a {type(name).__name__}. "
                     "Add the ids to X as a column"
                 )
-        ids = [name for name in (self.attribute, self.user) if name is not None]
-        return read_frame(self, X, fitting=fitting, ids=ids)
+        further = (name for columns in self._groupings() for name in columns)
+        return [name for name in dict.fromkeys([*names.values(), *further]) if name is not None]
 
-    def _targets(self, y: Any, frame: pd.DataFrame) -> np.ndarray:
+    def _frame(self, X: Any, fitting: bool) -> Any:
+        return read_frame(self, X, fitting=fitting, ids=self.id_columns(), keep_sparse=True)
+
+    def _targets(self, y: Any, frame: Any) -> np.ndarray:
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         values = column_or_1d(y, warn=True)
         validation.require_length("y", values, len(frame))
         return values
 
-    def _learn_encoding(self, frame: pd.DataFrame, y: Any, targets: np.ndarray) -> None:
-        encoding = Encoding.learn(frame, self.features, [self.attribute, self.user], targets)
-        encoding.warn_of_left_out(expected=[getattr(y, "name", None)])
-        self.encoding_ = encoding.without(encoding.names(Kind.LEFT_OUT))
+    def _learn_columns(self, frame: Any, targets: np.ndarray) -> Encoding:
+        """How the columns of X become features, with those that are left out."""
+        return Encoding.learn(frame, self.features, self.id_columns(), targets)
 
-    def _design(self, frame: pd.DataFrame) -> Array:
-        return self.encoding_.design(frame, self.has_intercept_)
+    def _encodings(self) -> list[Encoding]:
+        """The parts of the design, in order."""
+        return [self.encoding_]
 
-    def _fit(
-        self,
-        table: pd.DataFrame,
-        given: Any,
-        y: Array,
-        sample_weight: Any,
-        groups: Any,
-        loss: str,
-        intercept: bool,
-    ) -> Self:
+    def _design(self, frame: Any) -> Any:
+        return self.encoding_.design(frame, self.has_intercept_, allow_sparse=True)
+
+    def _fit(self, table: Any, given: Any, y: Array, sample_weight: Any, groups: Any) -> Self:
         """`given` is the target as the user passed it, and `y` its numbers."""
         validation.choice("model", self.model, ("auto", "paper", "scaled"))
         validation.choice("scaling", self.scaling, ("standard", None))
-        self.__dict__.pop("effects_", None)  # a failed refit must not leave the old weights under new columns
+        for name in ("effects_", "cv_results_", "_uncertainty"):  # a failed refit must leave no old weights
+            self.__dict__.pop(name, None)
         weight = np.ones(len(y)) if sample_weight is None else validation.row_weights(sample_weight, len(y))
         kept, targets = np.flatnonzero(weight), column_or_1d(given)
-        frame, y, weight = table if len(kept) == len(table) else table.take(kept), y[kept], weight[kept]
-        self._learn_encoding(frame, given, targets[kept])
-        self.has_intercept_ = bool(intercept)
-        self.feature_labels_ = self.encoding_.labels + ["(intercept)"] * self.has_intercept_
-        design = self._design(frame)
-        (attributes, attribute), (users, user) = (
-            ([None], np.zeros(len(y), np.intp)) if name is None else as_ids(frame[name])
-            for name in (self.attribute, self.user)
+        frame = table if len(kept) == len(table) else table.take(kept)
+
+        encoding = self._learn_columns(frame, targets[kept])
+        encoding.warn_of_left_out(expected=[getattr(given, "name", None)])
+        self.has_intercept_ = bool(self.fit_intercept)
+        categories = [
+            name for name, _, levels in encoding.columns if len(levels) > MANY_LEVELS and self.has_intercept_
+        ]
+        self.encoding_ = encoding.without([*encoding.names(Kind.LEFT_OUT), *categories])
+        self._training = training = Training(
+            self._design(frame),
+            [width for part in self._encodings() for width in part.widths],
+            y[kept],
+            weight[kept],
+            IdReader(frame, categories),
+            Structure(self.attribute, self.user, self._groupings(), categories),
+            loss=self.loss,
+            standardise=self.scaling is not None,
         )
-        pairs, task = encode_integers(attribute * len(users) + user)
-        slopes, scaled = slice(design.shape[1] - self.has_intercept_), self.scaling is not None
-        scaling = Standardisation.learn(design[:, slopes], weight, centre=scaled and intercept, scale=scaled)
-        design[:, slopes] = scaling.apply(design[:, slopes])
-        if self.lambdas is not None:
-            folds = []
-        elif isinstance(self.cv, int | np.integer):
-            folds = dealt_folds(validation.count("cv", self.cv, 2), design, y, task, self.random_state)
-        else:
-            if groups is None:
-                groups = np.full(len(table), task[0])
-                groups[kept] = task
-            folds = given_folds(self.cv, table, targets, groups)
-        offset = float(np.average(y, weights=weight)) if intercept and loss == "squared" else 0.0
-
-        origin = np.arange(len(y)) if isinstance(self.cv, int | np.integer) else kept
-        source, y = np.arange(len(y)), y - offset
-        if loss == "logistic" and not y.all():  # a tie is a win and a loss, each of half weight
-            ties = np.flatnonzero(y == 0)
-            source, weight = np.concatenate([source, ties]), weight * np.where(y == 0, 0.5, 1.0)
-            design, y = design[source], np.concatenate([np.where(y == 0, 1.0, y), -np.ones(len(ties))])
-        row_attributes, row_users = attribute[source], user[source]
-        lambdas = (1.0, 1.0, 1.0) if self.lambdas is None else self.lambdas
-        options: dict[str, Any] = {
-            "loss": loss,
-            "sample_weight": None if (weight == 1).all() else weight[source],
-        }
-        problem = HierarchicalProblem(design, y, row_attributes, row_users, lambdas, **options)
-        del design  # the problem has its own copy
-        absent = (False, self.attribute is None, self.user is None)
-        problem = problem.replace(lambdas=np.where(absent, np.inf, problem.lambdas))
-
+        models = training.models
+        folds = Folds(
+            training.source,
+            self._own_folds(table, targets, groups, kept),
+            self._n_splits(),
+            self.random_state,
+        )
+        self._search = search = Search(models, folds, self.n_jobs)
         with own_threads():
-            splits = [
-                (
-                    np.flatnonzero(np.isin(origin[source], train)),
-                    np.flatnonzero(np.isin(origin[source], test)),
-                )
-                for train, test in folds
-            ]
-            problem = self._choose(problem, [split for split in splits if all(map(len, split))])
-            self.solution_ = solve(problem, tol=self.tol)
-        blocks = [block.T.copy() for block in (self.solution_.theta, self.solution_.P, self.solution_.U)]
-        for block in blocks:
-            block[..., slopes], shift = scaling.restore(block[..., slopes])
-            block[..., -1] += shift
-        blocks[0][-1] += offset
-        self.effects_ = Effects(attributes, users, np.column_stack(np.divmod(pairs, len(users))), *blocks)
+            self._chosen = chosen = self._given_candidate() or search.choose(self.model)
+            problem = models.problem(chosen)
+            start = models.start(problem) if any(chosen.ridges) else None
+            self.solution_ = EstimatorSolution(**vars(solve(problem, tol=self.tol, start=start)))
+        if self.lambdas is None:
+            self.cv_results_ = search.results()
+        self.model_, self.lambdas_, self.best_params_ = (
+            chosen.model,
+            ChosenLambdas(chosen.lambdas),
+            chosen._asdict(),
+        )
+        self.lambdas_.model, self.lambdas_.ridges = chosen.model, chosen.ridges
+        self.effects_ = training.effects(self.solution_)
         return self
 
-    def _choose(self, problem: HierarchicalProblem, splits: list[Split]) -> HierarchicalProblem:
-        self.__dict__.pop("cv_results_", None)
-        model, ridge = self.model, validation.number("ridge", self.ridge, zero=True)
+    def _given_candidate(self) -> Candidate | None:
+        if self.lambdas is None:
+            return None
+        model, ridges = self.model, _triple("ridges", self.ridges, infinite=False)
         if model == "auto" and isinstance(self.lambdas, ChosenLambdas):
-            model, ridge = self.lambdas.model, self.lambdas.ridge
-        if self.lambdas is not None and model != "scaled":
-            chosen = Candidate("paper", problem.lambdas)
-        else:
-            search = Search(problem, self.has_intercept_, splits, self.n_jobs)
-            if self.lambdas is None:
-                chosen = search.choose(model)
-                self.cv_results_ = search.results()
-            else:
-                search.scaled_candidates()
-                chosen = Candidate("scaled", problem.lambdas, ridge)
-            problem = search.configure(chosen)
-        self.model_, self.lambdas_ = chosen.model, ChosenLambdas(problem.lambdas)
-        self.lambdas_.model, self.lambdas_.ridge = chosen.model, chosen.ridges
-        self.best_params_ = {"model": chosen.model, "lambdas": problem.lambdas, "ridge": chosen.ridges}
-        return problem
+            model, ridges = self.lambdas.model, self.lambdas.ridges
+        lambdas = self._training.models.with_absent(_triple("lambdas", self.lambdas, infinite=True))
+        return Candidate("scaled", lambdas, ridges) if model == "scaled" else Candidate("paper", lambdas)
 
-    def _codes(self, frame: pd.DataFrame) -> list[Indices]:
-        codes = []
-        for name, known in ((self.attribute, self.effects_.attributes), (self.user, self.effects_.users)):
-            labels, rows = ([None], np.zeros(len(frame), np.intp)) if name is None else as_ids(frame[name])
-            codes.append(positions(labels, known)[rows])
-        return codes
+    def _n_splits(self) -> int:
+        return validation.count("cv", self.cv, 2) if isinstance(self.cv, int | np.integer) else 5
 
-    def _scores(self, X: Any) -> Array:
+    def _own_folds(self, table: Any, targets: np.ndarray, groups: Any, kept: Indices) -> list[Split] | None:
+        """The folds of the user's splitter, among the `kept` rows of the table."""
+        if self.lambdas is not None or isinstance(self.cv, int | np.integer):
+            return None
+        if groups is None:
+            groups = np.zeros(len(table), np.intp)
+            groups[kept] = self._training.models.base.terms[TASK].grouping.index[: len(kept)]
+        folds = given_folds(
+            self.cv, table.matrix if isinstance(table, SparseTable) else table, targets, groups
+        )
+        return [
+            (np.flatnonzero(np.isin(kept, train)), np.flatnonzero(np.isin(kept, test)))
+            for train, test in folds
+        ]
+
+    def _rows(self, X: Any) -> tuple[Any, dict[str, Indices]]:
+        """The design of X, and each row's group in each grouping."""
         check_is_fitted(self)
         frame = self._frame(X, fitting=False)
-        return self.effects_.predict(self._design(frame), *self._codes(frame))
+        return self._design(frame), self.effects_.find(frame)
+
+    def _scores(self, X: Any) -> Array:
+        design, found = self._rows(X)
+        return self.effects_.predict(design, found)
 
     def count_unseen(self, X: Any) -> dict[Any, int]:
-        """For each id or category column of X with values not seen in fitting, the rows that have them."""
+        """Count the rows of X that have an id or a category not seen in fitting.
+
+        Returns
+        -------
+        dict
+            The number of such rows for each column that has any. A tuple of columns, such as (attribute,
+            user), counts the rows whose ids have each been seen, but never together.
+        """
         check_is_fitted(self)
         frame, effects = self._frame(X, fitting=False), self.effects_
-        known = {self.attribute: effects.attributes, self.user: effects.users}
-        known |= {column.name: column.levels for column in self.encoding_.columns}
-        counts = {
-            name: int((look_up(frame[name], labels) < 0).sum())
-            for name, labels in known.items()
-            if labels and name in frame
-        }
-        return {name: rows for name, rows in counts.items() if rows}
+        reader, unseen = IdReader(frame, effects.categories), {}
+        for groups in effects.groups.values():
+            for name, labels in zip(groups.columns, groups.labels, strict=True):
+                unseen[name] = reader.codes(name, labels) < 0
+            if len(groups.columns) > 1:
+                each_seen = ~np.any([unseen[name] for name in groups.columns], axis=0)
+                unseen[groups.columns] = each_seen & (reader.find(groups) < 0)
+        unseen |= {name: look_up(frame[name], levels) < 0 for name, levels in self._known_levels().items()}
+        return {name: int(rows.sum()) for name, rows in unseen.items() if rows.any()}
+
+    def _known_levels(self) -> dict[Any, Any]:
+        return {name: levels for name, _, levels in self.encoding_.columns if levels}
+
+    @property
+    def feature_labels_(self) -> list[str]:
+        """A name for each feature, with the intercept last."""
+        return [label for part in self._encodings() for label in part.labels] + [
+            "(intercept)"
+        ] * self.has_intercept_
 
     @property
     def coef_(self) -> Array:
         """θ in the data's units, where it has an entry for each column of X, as scikit-learn assumes."""
         if self.encoding_.names(Kind.NUMBER, Kind.TIME) != self.columns_in_:
             raise AttributeError("X has ids, categories or unused columns, so read common_coef_, not coef_")
-        return self.effects_.common[: len(self.feature_labels_) - self.has_intercept_]
+        return self.common_coef_.to_numpy()[: len(self.columns_in_)]
 
     @property
     def intercept_(self) -> float:
         """The common intercept."""
-        return float(self.effects_.common[-1]) if self.has_intercept_ else 0.0
+        return float(self.common_coef_.iloc[-1]) if self.has_intercept_ else 0.0
 
     @property
     def common_coef_(self) -> pd.Series:
         """θ in the data's units, labelled by feature."""
-        return pd.Series(self.effects_.common, pd.Index(self.feature_labels_, name="feature"))
+        labels = pd.Index(self.feature_labels_, name="feature")
+        return pd.Series(self.effects_.full(COMMON, len(labels))[0], labels)
 
     @property
     def attribute_coef_(self) -> pd.DataFrame:
         """P in the data's units, a row per attribute."""
-        index = pd.Index(self.effects_.attributes, name="attribute", tupleize_cols=False)
-        return pd.DataFrame(self.effects_.attribute, index, self.feature_labels_)
+        index, labels = self.effects_.groups[ATTRIBUTE].index().rename("attribute"), self.feature_labels_
+        return pd.DataFrame(self.effects_.full(ATTRIBUTE, len(labels)), index, labels)
 
     @property
     def user_coef_(self) -> pd.DataFrame:
-        """U in the data's units, a row per (attribute, user)."""
-        effects = self.effects_
-        levels = [
-            np.fromiter(labels, object)[codes]
-            for labels, codes in zip((effects.attributes, effects.users), effects.tasks.T, strict=True)
-        ]
-        return pd.DataFrame(
-            effects.user, pd.MultiIndex.from_arrays(levels, names=["attribute", "user"]), self.feature_labels_
-        )
+        """U in the data's units, a row per (attribute, user). It includes what a user's tasks share."""
+        effects, labels = self.effects_, self.feature_labels_
+        tasks, weights = effects.groups[TASK], effects.full(TASK, len(labels))
+        if SHARED in effects.terms:
+            weights += effects.full(SHARED, len(labels))[tasks.codes[:, 1]]
+        ids, none = dict(zip(tasks.columns, tasks.levels(), strict=True)), [None] * len(weights)
+        levels = [ids.get(self.attribute, none), ids.get(self.user, none)]
+        return pd.DataFrame(weights, pd.MultiIndex.from_arrays(levels, names=["attribute", "user"]), labels)
+
+    @property
+    def group_coef_(self) -> dict[Any, pd.DataFrame]:
+        """Each grouping's own effects in the data's units, by its column or tuple of columns.
+
+        A table has a row per group, and a column for each feature in which the groups differ.
+        """
+        effects, labels = self.effects_, np.array(self.feature_labels_, dtype=object)
+        return {
+            effects.groups[name].key: pd.DataFrame(weights, effects.groups[name].index(), labels[features])
+            for name, (features, weights) in effects.terms.items()
+            if name != COMMON
+        }
 
     def summary(self) -> Summary:
-        """Which features are shared, and which users deviate most."""
+        """What each grouping explains, which features are shared, and who deviates most."""
         check_is_fitted(self)
         if not hasattr(self, "solution_"):
             raise ValueError("a summary needs the training rows, which a model file does not hold")
-        solution, problem, effects = self.solution_, self.solution_.problem, self.effects_
-        features = self.common_coef_.to_frame("common")
-        features["attribute_spread"] = np.sqrt(np.square(effects.attribute).mean(axis=0))
-        features["user_spread"] = np.sqrt(np.square(effects.user).mean(axis=0))
-        features["shared"] = (solution.theta != 0) & ~solution.P.any(axis=1)
-        rows, own = (
-            np.bincount(problem.task_index),
-            problem.fitted(0 * solution.theta, 0 * solution.P, solution.U),
-        )
-        users = pd.DataFrame(
-            {"rows": rows, "deviation": np.sqrt(np.bincount(problem.task_index, own**2) / rows)},
-            self.user_coef_.index,
-        )
-        users["mostly_in"] = np.where(
-            solution.U.any(axis=0), np.array(self.feature_labels_)[np.abs(solution.U).argmax(axis=0)], ""
-        )
-        heading = (
-            f"The {self.model_} model with lambdas ({', '.join(f'{value:.4g}' for value in self.lambdas_)}): "
-            f"{solution.status}, relative gap {solution.relative_gap:.1e}"
-        )
-        return Summary(heading, features, users.sort_values("deviation", ascending=False, kind="stable"))
+        with own_threads():
+            return summarise(self, self._training)
+
+
+def _triple(name: str, values: Any, infinite: bool) -> Triple:
+    if np.ndim(values) != 1 or len(values) != 3:
+        raise ValueError(f"{name} must be three numbers, for theta, P and U, not {values!r}")
+    common, attribute, task = (
+        validation.number(f"{name}[{index}]", value, zero=True, infinite=infinite)
+        for index, value in enumerate(values)
+    )
+    return common, attribute, task

@@ -1,39 +1,54 @@
 """The fitted weights, in the user's units."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices, frozen
+from c2s_cvx.convex.rows import products
 from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.rows.products import add_fitted
+from c2s_cvx.estimators.hierarchical.groups import Groups, IdReader
+
+
+class Effect(NamedTuple):
+    """One term's weights, with a row for each of its groups and a column for each of its `features`."""
+
+    features: Indices
+    weights: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """Common, attribute and user effects in the data's units, with the intercept, if any, last.
+    """The groups and the weights of each term, by name. The intercept, if any, is the last feature.
 
-    `tasks` has a row (position in `attributes`, position in `users`) for each row of `user`, sorted.
+    `categories` are the columns of categories that became groupings. A grouping that the model does not use
+    has groups and no weights.
     """
 
-    attributes: list[Any]
-    users: list[Any]
-    tasks: Indices
-    common: Array
-    attribute: Array
-    user: Array
+    groups: Mapping[str, Groups]
+    terms: Mapping[str, Effect]
+    categories: list[Any]
 
-    def weights(self, attribute: Indices, user: Indices) -> tuple[Array, Indices]:
-        """The distinct weight vectors of these rows, and which is each row's. Unseen ids are −1."""
-        known = self.tasks[:, 0] * (len(self.users) + 1) + self.tasks[:, 1] + 1
-        keys, rows = np.unique(attribute * (len(self.users) + 1) + user + 1, return_inverse=True)
-        owner, task = keys // (len(self.users) + 1), np.minimum(known.searchsorted(keys), len(known) - 1)
-        shared = self.common + (owner >= 0)[:, None] * self.attribute[owner]
-        return shared + (known[task] == keys)[:, None] * self.user[task], rows
+    def find(self, frame: Any) -> dict[str, Indices]:
+        """For each grouping, each row's group, or −1 for one not seen in fitting."""
+        reader = IdReader(frame, self.categories)
+        return {name: reader.find(groups) for name, groups in self.groups.items()}
 
-    def predict(self, design: Array, attribute: Indices, user: Indices) -> Array:
-        """θ + p + u for a known task, θ + p for an unseen user, θ for an unseen attribute."""
-        (weights, rows), out = self.weights(attribute, user), np.zeros(len(design))
-        add_fitted(*Rows(design).layout, frozen(rows), np.ascontiguousarray(weights), None, out, None)
-        return out
+    def predict(self, design: Any, found: Mapping[str, Indices]) -> Array:
+        """The sum of the effects of each row's groups. An unseen group has none."""
+        rows, scores = Rows(design), np.zeros(design.shape[0])
+        for name, (features, weights) in self.terms.items():
+            own = rows.select(None if len(features) == design.shape[1] else features)
+            groups, index = np.unique(found[name], return_inverse=True)
+            used = np.ascontiguousarray(weights[groups] * (groups >= 0)[:, None])
+            products.add_fitted(*own.layout, frozen(index), used, None, scores, None)
+        return scores
+
+    def full(self, name: str, width: int) -> Array:
+        """A term's weights with a column for every feature."""
+        weights = np.zeros((len(self.groups[name].codes), width))
+        if name in self.terms:
+            weights[:, self.terms[name].features] = self.terms[name].weights
+        return weights

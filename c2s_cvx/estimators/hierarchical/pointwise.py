@@ -1,5 +1,6 @@
 """The hierarchical regressor and classifier."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,33 +9,68 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from c2s_cvx._support.labels import two_classes
-from c2s_cvx._support.validation import Array, float_array
+from c2s_cvx._support.threads import own_threads
+from c2s_cvx._support.validation import Array, choice, float_array, number, row_weights
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
-from c2s_cvx.losses import sigmoid
+from c2s_cvx.estimators.hierarchical.intervals import Uncertainty, estimate_uncertainty
+from c2s_cvx.losses import as_loss, sigmoid
 
 
 class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
-    """A linear model with common, per-attribute and per-user weights, which chooses its own penalties.
+    """A linear model with common weights and effects for attributes, users and any other groups.
+
+    It chooses its own penalties, and the final fit is certified.
 
     Parameters
     ----------
-    attribute, user : the columns of X that hold the ids: names in a frame, positions in an array.
-        Either may be left out, and its block with it.
-    features : the columns to use. By default all others, less any that look like row numbers or ids.
-        Text and categorical columns become indicators.
-    model : "paper" (Eq. 5), "scaled" (with scales and ridges), or "auto" to cross-validate both.
-    lambdas : fixed (λ1, λ2, λ3) on the scaled columns, instead of a search. With "auto", the paper's model.
-    scaling : "standard" or None.
-    cv : the number of folds within tasks, or any scikit-learn splitter.
-    tol : the relative gap to which the final fit is certified.
-    n_jobs : folds fitted at once, through joblib.
-    random_state : the seed of the folds.
+    attribute, user : column name, or position in an array, optional
+        The columns of X that hold the ids. Either may be left out, and its block with it.
+    group_by : list of columns or of tuples of columns, optional
+        Further groupings, nested or crossed. Each gets an intercept, and slopes where the data support them.
+    loss : {"squared", "huber", "poisson"}
+        "huber" resists outliers, at a threshold set from the residuals. "poisson" is for counts.
+    features : list of columns, optional
+        By default all others, less any that name the rows.
+    model : {"auto", "paper", "scaled"}
+        The paper's Eq. 5, the model with the scales and ridges of a mixed model, or whichever is better.
+    lambdas : three numbers, optional
+        Fixed (λ1, λ2, λ3) on the scaled columns, instead of a search. With "auto", of the paper's model.
+    ridges : three numbers
+        With `lambdas` and the scaled model, what the estimated ridges on θ, P and U are multiplied by.
+    fit_intercept : bool
+        The common intercept is never penalised.
+    scaling : "standard" or None
+        Whether to standardise the columns.
+    cv : int or splitter
+        The number of folds within tasks, or any scikit-learn splitter or list of (train, test) rows.
+    tol : float
+        The relative gap to which the final fit is certified.
+    n_jobs : int, optional
+        Folds fitted at once, through joblib.
+    random_state : int, RandomState or None
+        The seed of the folds.
 
     Attributes
     ----------
-    common_coef_, attribute_coef_, user_coef_ : the labelled effects in the data's units. They add up.
-    solution_ : the certified `Solution` on the scaled columns, which `feature_labels_` names.
-    model_, lambdas_, cv_results_ : what was chosen, and from what.
+    common_coef_, attribute_coef_, user_coef_, group_coef_
+        The labelled effects in the data's units.
+    solution_ : Solution
+        The certified solution on the scaled columns, which `feature_labels_` names.
+    model_, lambdas_, best_params_, cv_results_
+        What was chosen, the parameters that refit it without a search, and what it was chosen from.
+
+    Examples
+    --------
+    >>> import numpy as np, pandas as pd
+    >>> reader, book = np.divmod(np.arange(200), 10)
+    >>> stars = reader % 3 + book / 5 + np.random.default_rng(0).normal(0, 0.3, 200)
+    >>> X = pd.DataFrame({"reader": reader, "book": book})
+    >>> model = HierarchicalRegressor(user="reader", group_by=["book"]).fit(X, stars)
+    >>> known_and_new = pd.DataFrame({"reader": [2, 99], "book": 5})
+    >>> model.predict(known_and_new).round()
+    array([3., 2.])
+    >>> np.ptp(model.predict_interval(known_and_new), axis=1).round()
+    array([1., 3.])
     """
 
     def __init__(
@@ -42,10 +78,12 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         attribute: Any = None,
         user: Any = None,
         *,
+        group_by: Any = None,
+        loss: str = "squared",
         features: Any = None,
         model: str = "auto",
         lambdas: Any = None,
-        ridge: float = 1.0,
+        ridges: Any = (1.0, 1.0, 1.0),
         fit_intercept: bool = True,
         scaling: str | None = "standard",
         cv: Any = 5,
@@ -53,25 +91,63 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.attribute, self.user, self.features = attribute, user, features
-        self.model, self.lambdas, self.fit_intercept, self.scaling = model, lambdas, fit_intercept, scaling
-        self.ridge, self.cv, self.tol, self.n_jobs, self.random_state = ridge, cv, tol, n_jobs, random_state
+        self.attribute, self.user, self.group_by, self.features = attribute, user, group_by, features
+        self.loss, self.model, self.lambdas, self.ridges = loss, model, lambdas, ridges
+        self.fit_intercept, self.scaling = fit_intercept, scaling
+        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.loss == "poisson"
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalties, and fit to a certified optimum."""
+        """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
+        choice("loss", self.loss, ("squared", "huber", "poisson"))
         frame = self._frame(X, fitting=True)
         targets = float_array("y", self._targets(y, frame), 1)
-        return self._fit(frame, y, targets, sample_weight, groups, "squared", self.fit_intercept)
+        as_loss(self.loss).check_targets("y", targets)
+        return self._fit(frame, y, targets, sample_weight, groups)
 
     def predict(self, X: Any) -> Array:
-        """Predictions. An unseen user gets θ + p, and an unseen attribute θ."""
-        return self._scores(X)
+        """Predictions, which for counts are means. A group not seen in fitting has no effect."""
+        scores = self._scores(X)
+        return scores if as_loss(self.loss).of_residual else np.exp(scores)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
+        """Intervals that hold a new observation with probability `level`.
+
+        They are wider for groups that are new or were rarely seen.
+
+        Parameters
+        ----------
+        X : data frame or array
+        level : float
+            Between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (rows, 2)
+            The lower and upper ends, for a row of average weight.
+        """
+        if not number("level", level) < 1:
+            raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level}")
+        design, found = self._rows(X)
+        scores, uncertainty = self.effects_.predict(design, found), self._uncertainty
+        if uncertainty is None:
+            raise ValueError("this model file was saved without what intervals need. Fit the model again")
+        interval = uncertainty.around if as_loss(self.loss).of_residual else uncertainty.of_counts
+        return interval(scores, uncertainty.score_variance(design, found), level)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty | None:
+        """Estimated when first needed: for fixed penalties it costs more than the fit."""
+        with own_threads():
+            return estimate_uncertainty(self._search, self._chosen, self._training.scaling)
 
 
 class Probabilities(HierarchicalEstimator):
     """Scores as log-odds."""
-
-    loss: str
 
     def decision_function(self, X: Any) -> Array:
         """Positive for the second class, or where the first item of a pair wins."""
@@ -85,9 +161,20 @@ class Probabilities(HierarchicalEstimator):
 
 
 class HierarchicalClassifier(ClassifierMixin, Probabilities):
-    """`HierarchicalRegressor` for two classes: binary attributes.
+    """`HierarchicalRegressor` for two classes. The parameters not listed here are the same.
 
-    `loss` is "logistic", which gives `predict_proba`, or the paper's "squared" on labels ±1.
+    Parameters
+    ----------
+    loss : {"logistic", "squared"}
+        "logistic" gives `predict_proba`. "squared" is the paper's, on labels ±1.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"judge": ["kind", "harsh"] * 20})
+    >>> model = HierarchicalClassifier(user="judge").fit(X, ["yes", "no"] * 19 + ["no", "yes"])
+    >>> model.predict(X[:2]).tolist()
+    ['yes', 'no']
     """
 
     def __init__(
@@ -95,11 +182,12 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         attribute: Any = None,
         user: Any = None,
         *,
+        group_by: Any = None,
         loss: str = "logistic",
         features: Any = None,
         model: str = "auto",
         lambdas: Any = None,
-        ridge: float = 1.0,
+        ridges: Any = (1.0, 1.0, 1.0),
         fit_intercept: bool = True,
         scaling: str | None = "standard",
         cv: Any = 5,
@@ -107,9 +195,10 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.attribute, self.user, self.loss, self.features = attribute, user, loss, features
-        self.model, self.lambdas, self.fit_intercept, self.scaling = model, lambdas, fit_intercept, scaling
-        self.ridge, self.cv, self.tol, self.n_jobs, self.random_state = ridge, cv, tol, n_jobs, random_state
+        self.attribute, self.user, self.group_by, self.features = attribute, user, group_by, features
+        self.loss, self.model, self.lambdas, self.ridges = loss, model, lambdas, ridges
+        self.fit_intercept, self.scaling = fit_intercept, scaling
+        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -117,19 +206,24 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalties, and fit to a certified optimum."""
+        """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
+        choice("loss", self.loss, ("logistic", "squared"))
         frame = self._frame(X, fitting=True)
         labels = self._targets(y, frame)
         if labels.dtype.kind == "f" and len(np.unique(float_array("y", labels, 1))) > 2:
             check_classification_targets(labels)
         classes, signs = two_classes("y", labels)
+        if sample_weight is not None:
+            two_classes(
+                "y, where sample_weight is not 0,", labels[row_weights(sample_weight, len(labels)) > 0]
+            )
         # Metrics cannot tell what kind of target an array of Python objects holds, unless they are text.
         self.classes_ = (
             classes.astype(labels.dtype) if isinstance(classes[0], str) else np.array(classes.tolist())
         )
-        return self._fit(frame, y, signs, sample_weight, groups, self.loss, self.fit_intercept)
+        return self._fit(frame, y, signs, sample_weight, groups)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier class. An unseen user gets θ + p, and an unseen attribute θ."""
+        """The likelier class. A group not seen in fitting has no effect."""
         second = self._scores(X) > 0
         return self.classes_[second.astype(np.intp)]

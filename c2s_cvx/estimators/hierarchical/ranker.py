@@ -4,24 +4,43 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from c2s_cvx._support.validation import Array, row_weights
+from c2s_cvx._support.validation import choice, row_weights
 from c2s_cvx.estimators.hierarchical.outcomes import read_outcomes, renumbered_classes
 from c2s_cvx.estimators.hierarchical.pointwise import Probabilities
 from c2s_cvx.tables.columns import Kind
-from c2s_cvx.tables.encoding import Encoding
-from c2s_cvx.tables.frames import place, require_columns, to_pandas
+from c2s_cvx.tables.encoding import Column, Encoding
+from c2s_cvx.tables.frames import place, require_present, to_pandas
 from c2s_cvx.tables.labels import as_categories, look_up, positions
+
+ITEM = "item"  # the column of a table that has nothing but the items' names
 
 
 class HierarchicalRanker(Probabilities):
-    """Scores for items, per attribute and user, from pairs labelled +1 (the first has more), −1 or 0 (a tie).
+    """Scores for items, per attribute and user, from comparisons of pairs.
 
-    `first` and `second` name the columns of X that hold a pair's items, and `items` is a data frame of
-    their features, indexed by item. Without `items`, the other columns of X are the differences, first
-    minus second. There is no intercept, so swapping a pair's items flips its score. Under the "logistic"
-    loss a tie is a win and a loss of half weight each. The rest is as in `HierarchicalRegressor`.
+    A pair is labelled +1 (the first item wins), −1 or 0 (a tie); or True and False; or "win", "loss" and
+    "tie". Under the logistic loss a tie is a win and a loss of half weight each. The parameters not listed
+    here are those of `HierarchicalClassifier`.
+
+    Parameters
+    ----------
+    first, second : columns of X, optional
+        A pair's items. The other columns of X are features of the pair, such as differences (first − second).
+    items : data frame, optional
+        The items' features, indexed by item. Without any, each item has a score of its own: Bradley–Terry.
+    fit_intercept : bool
+        Whether to fit an advantage for coming first, `intercept_`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> games = pd.DataFrame({"home": ["a", "b", "c"] * 9, "away": ["b", "c", "a"] * 9})
+    >>> ranker = HierarchicalRanker(first="home", second="away").fit(games, ["win", "win", "loss"] * 9)
+    >>> ranker.score_items().sort_values().index.tolist()
+    ['c', 'b', 'a']
     """
 
     def __init__(
@@ -32,29 +51,28 @@ class HierarchicalRanker(Probabilities):
         first: Any = None,
         second: Any = None,
         items: Any = None,
+        group_by: Any = None,
         loss: str = "logistic",
         features: Any = None,
         model: str = "auto",
         lambdas: Any = None,
-        ridge: float = 1.0,
+        ridges: Any = (1.0, 1.0, 1.0),
+        fit_intercept: bool = False,
         scaling: str | None = "standard",
         cv: Any = 5,
         tol: float = 1e-8,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.attribute, self.user, self.first, self.second, self.items = attribute, user, first, second, items
-        self.loss, self.features, self.model, self.lambdas, self.scaling = (
-            loss,
-            features,
-            model,
-            lambdas,
-            scaling,
-        )
-        self.ridge, self.cv, self.tol, self.n_jobs, self.random_state = ridge, cv, tol, n_jobs, random_state
+        self.attribute, self.user, self.group_by, self.features = attribute, user, group_by, features
+        self.first, self.second, self.items = first, second, items
+        self.loss, self.model, self.lambdas, self.ridges = loss, model, lambdas, ridges
+        self.fit_intercept, self.scaling = fit_intercept, scaling
+        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalties, and fit to a certified optimum."""
+        """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
+        choice("loss", self.loss, ("logistic", "squared"))
         frame = self._frame(X, fitting=True)
         labels = self._targets(y, frame)
         if (count := renumbered_classes()) in (2, 3):
@@ -62,41 +80,69 @@ class HierarchicalRanker(Probabilities):
         else:
             outcomes = read_outcomes(labels)
             self.classes_ = np.array([-1, 1] if outcomes.all() else [-1, 0, 1])
-        return self._fit(frame, y, outcomes, sample_weight, groups, self.loss, intercept=False)
+        return self._fit(frame, y, outcomes, sample_weight, groups)
 
-    def _learn_encoding(self, frame: pd.DataFrame, y: Any, targets: np.ndarray) -> None:
-        if self.items is None:
-            reserved = [self.attribute, self.user, self.first, self.second]
-            encoding = Encoding.learn(frame, self.features, reserved, targets)
+    def _learn_columns(self, frame: Any, targets: np.ndarray) -> Encoding:
+        """Also learns `item_encoding_`, and keeps its columns of `items` as `items_`, if it has any."""
+        self.item_encoding_, self.items_ = Encoding([]), None
+        if self.first is None and self.second is None and self.items is None:
+            encoding = super()._learn_columns(frame, targets)
             for name in encoding.names(Kind.CATEGORY):
                 raise ValueError(
-                    f"column {name!r} holds text, which cannot be a difference of features. For items "
-                    "with text features, pass first, second and items"
+                    f"column {name!r} holds text, which cannot be a difference of features. If it names a "
+                    "pair's items, pass first and second"
                 )
-        elif self.first is None or self.second is None:
-            raise ValueError("with items, first and second must name the columns that hold a pair's items")
+            return encoding
+        if self.first is None or self.second is None:
+            raise ValueError("first and second must both name the columns that hold a pair's items")
+        items = to_pandas(pd.DataFrame() if self.items is None else self.items)
+        of_items = of_pairs = self.features
+        if self.features is not None and not isinstance(self.features, str):
+            of_items = [name for name in self.features if name in items.columns]
+            of_pairs = [name for name in self.features if name not in items.columns]
+        encoding = Encoding.learn(items, of_items)
+        encoding.warn_of_left_out()
+        self.item_encoding_ = encoding.without(encoding.names(Kind.LEFT_OUT))
+        if self.item_encoding_.columns:
+            self.items_ = items[self.item_encoding_.names()]
         else:
-            encoding = Encoding.learn(to_pandas(self.items), self.features)
-        encoding.warn_of_left_out(expected=[getattr(y, "name", None)])
-        self.encoding_ = encoding.without(encoding.names(Kind.LEFT_OUT))
+            names = pd.concat([frame[name].astype(object) for name in (self.first, self.second)])
+            self.item_encoding_ = Encoding([Column(ITEM, Kind.CATEGORY, as_categories(names.dropna())[0])])
+        return Encoding.learn(frame, of_pairs, self.id_columns(), targets)
 
-    def _design(self, frame: pd.DataFrame) -> Array:
-        if self.items is None:
-            return super()._design(frame)
-        items = to_pandas(self.items)
-        require_columns(frame, [self.first, self.second])
-        known, position = as_categories(items.index.to_series(name="the index of items"))
-        if len(known) < len(items):
-            raise ValueError(f"items has more than one row for {items.index[items.index.duplicated()][0]!r}")
-        design, sides = super()._design(items)[np.argsort(position)], []
-        for name in (self.first, self.second):
-            sides.append(look_up(frame[name], known))
-            if sides[-1].min() < 0:
-                row = sides[-1].argmin()
-                raise ValueError(
-                    f"{place(frame[name], row)} has the item {frame[name].iloc[row]!r}, which items lacks"
-                )
-        return design[sides[0]] - design[sides[1]]
+    def _encodings(self) -> list[Encoding]:
+        return [self.item_encoding_, self.encoding_]
+
+    def _known_levels(self) -> dict[Any, Any]:
+        named = self.item_encoding_.columns if self.items_ is None else ()
+        return super()._known_levels() | {
+            side: column.levels for column in named for side in (self.first, self.second)
+        }
+
+    def _design(self, frame: Any) -> Any:
+        of_pairs = super()._design(frame)
+        if not self.item_encoding_.columns:
+            return of_pairs
+        first, second = (self._item_features(frame[name]) for name in (self.first, self.second))
+        if sparse.issparse(first) or sparse.issparse(of_pairs):
+            return sparse.hstack([sparse.csr_array(first - second), sparse.csr_array(of_pairs)], format="csr")
+        return np.hstack([first - second, of_pairs])
+
+    def _item_features(self, names: pd.Series) -> Any:
+        """The design of the items that a column names."""
+        require_present(names)
+        if self.items_ is None:
+            return self.item_encoding_.design(names.to_frame(ITEM), allow_sparse=True)
+        known, position = as_categories(
+            self.items_.index.to_flat_index().to_series(name="the index of items")
+        )
+        if len(known) < len(self.items_):
+            raise ValueError(f"items has more than one row for {known[np.bincount(position).argmax()]!r}")
+        rows = look_up(names, known)
+        if rows.min() < 0:
+            row = rows.argmin()
+            raise ValueError(f"{place(names, row)} has the item {names.iloc[row]!r}, which items lacks")
+        return self.item_encoding_.design(self.items_, allow_sparse=True)[np.argsort(position)[rows]]
 
     def predict(self, X: Any) -> np.ndarray:
         """+1 where the first item scores higher, −1 where the second does, and 0 for equal scores."""
@@ -112,22 +158,32 @@ class HierarchicalRanker(Probabilities):
         return float(np.average(predicted == outcomes, weights=weight)) if weight.any() else np.nan
 
     def score_items(self, items: Any = None, *, attribute: Any = None, user: Any = None) -> pd.Series:
-        """A score per item, by default of `self.items`: in common, for an attribute, or for its user."""
+        """A score per item: in common, for an attribute, or for a user.
+
+        Parameters
+        ----------
+        items : data frame, optional
+            The items' features, indexed by item. By default the items that the ranker was fitted with.
+        attribute, user : ids, optional
+        """
         check_is_fitted(self)
-        if items is None and self.items is None:
+        encoding = self.item_encoding_ if self.item_encoding_.columns else self.encoding_
+        if items is None and encoding is self.encoding_:
             raise ValueError("pass the items' features: this ranker was fitted on differences alone")
-        table = to_pandas(self.items if items is None else items)
-        ids = [
-            np.zeros(1, np.intp)
-            if name is None
-            else np.array([-1])
-            if label is None
-            else positions([label], known)
-            for name, label, known in (
-                (self.attribute, attribute, self.effects_.attributes),
-                (self.user, user, self.effects_.users),
-            )
-        ]
-        return pd.Series(
-            super()._design(table) @ self.effects_.weights(*ids)[0][0], table.index, name="score"
-        )
+        if items is None and self.items_ is None:
+            items = pd.DataFrame(index=pd.Index(encoding.columns[0].levels, tupleize_cols=False))
+        table = to_pandas(self.items_ if items is None else items)
+        if self.items_ is None and encoding is self.item_encoding_:
+            table = table.index.to_flat_index().to_frame(name=ITEM).set_axis(table.index)
+        effects, ids = self.effects_, {self.attribute: attribute, self.user: user}
+        weights = np.zeros(len(self.feature_labels_))
+        for name, (features, rows) in effects.terms.items():
+            groups = effects.groups[name]
+            if all(ids.get(column) is not None for column in groups.columns):
+                codes = [
+                    positions([ids[column]], known)[0]
+                    for column, known in zip(groups.columns, groups.labels, strict=True)
+                ]
+                weights[features] += rows[(groups.codes == codes).all(axis=1)].sum(axis=0)
+        design = encoding.design(table, allow_sparse=True)
+        return pd.Series(design @ weights[: design.shape[1]], table.index, name="score")

@@ -1,94 +1,95 @@
-"""Choosing the model and its penalties by cross-validation."""
+"""Choosing the model and its penalties: by the mixed model if that settles it, else by cross-validation."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from c2s_cvx._support.validation import Array
-from c2s_cvx.api import solve, solve_path
-from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
-from c2s_cvx.convex.suggestion import balanced
-from c2s_cvx.estimators.folds import Split
-from c2s_cvx.estimators.hierarchical import variances
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.methods import solve_path
+from c2s_cvx.convex.problem import Problem
+from c2s_cvx.estimators.folds import Split, dealt_folds
+from c2s_cvx.estimators.hierarchical.mixed import evidence_of_few_deviating
+from c2s_cvx.estimators.hierarchical.models import (
+    ATTRIBUTE,
+    BLOCKS,
+    SEARCH_TOL,
+    TASK,
+    Candidate,
+    Models,
+    sample_rows,
+    subset,
+)
 from c2s_cvx.estimators.parallel import run_jobs
 
-_SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
+Path = tuple[Problem, list[dict[str, float]]]  # a problem, and strengths to solve it at
+
+_SEARCH_ROWS = 20_000  # folds are drawn from a sample of about this many rows, or of 20 for each feature
 _SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges
-_VARIANCE_FEATURES = 100
-_VARIANCE_TASKS = 2_000
-_LOWEST_STEP = 24
+_LEAST_EVIDENCE = 3.0  # in log-likelihood, that few users deviate
+_WORTH_A_STEP = 3e-4  # the share of the loss that a step along the grid must gain
+_MAX_STEPS = 24
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A model with its penalties. `ridges` multiplies both ridges of the scaled model.
+class Folds(NamedTuple):
+    """How to fold the observations. Row i of a problem is, or is half of, observation `source[i]`.
 
-    Without ridges, the scaled model is the paper's with a scale for the intercept alone.
+    `given` are the folds of the user's splitter, which are always used, and on all rows.
     """
 
-    model: str
-    lambdas: Lambdas
-    ridges: float = 0.0
+    source: Indices
+    given: list[Split] | None
+    n_splits: int
+    random_state: Any
 
-
-@dataclass
-class Search:
-    """The search on one problem. A block whose λ is infinite in `problem` stays out of every candidate."""
-
-    problem: HierarchicalProblem
-    intercept: bool
-    splits: Sequence[Split]
-    n_jobs: int | None
-    losses: dict[Candidate, Array] = field(default_factory=dict)
-    extension: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        problem = self.problem
-        self.attributes, self.users = (strength < np.inf for strength in problem.lambdas[1:])
-        self.sizes = np.sqrt(np.einsum("ij,ij->j", problem.X, problem.X) / problem.n_rows)
-        self.sizes[self.sizes == 0] = self.sizes.max() or 1.0
-        self.wide = problem.n_features > min(_VARIANCE_FEATURES, problem.n_rows / 10)
-        # Penalties are measured against the pooled fit's residual. A lasso keeps it from vanishing.
-        size = math.sqrt(np.square(self.sizes).mean())
-        null = size * _length(problem.dual_at(np.zeros(problem.n_rows)))
-        pooled = solve(
-            problem.replace(lambdas=((1.0 if self.wide else 0.02) * null or 1.0, np.inf, np.inf)),
-            tol=_SEARCH_TOL,
+    def of(self, sample: Problem, rows: Indices) -> list[Split]:
+        """The folds of a problem made of these rows. The halves of a tie stay together."""
+        _, first, each = np.unique(self.source[rows], return_index=True, return_inverse=True)
+        task = sample.terms[TASK].grouping.index[first]
+        folds = self.given or dealt_folds(
+            self.n_splits, sample.X[first], sample.y[first], task, self.random_state
         )
-        self.pooled, self.dual = pooled.theta, problem.dual_at(pooled.fitted)
-        self.noise = size * _length(self.dual) or 1.0  # a feature's pull by chance alone
+        folds = [
+            (np.flatnonzero(np.isin(each, train)), np.flatnonzero(np.isin(each, test)))
+            for train, test in folds
+        ]
+        # With one class, or no counts, a fold's intercept would have no best value.
+        return [
+            (train, test)
+            for train, test in folds
+            if len(train) and len(test) and (sample.loss_function.of_residual or np.ptp(sample.y[train]))
+        ]
 
-    def configure(self, candidate: Candidate) -> HierarchicalProblem:
-        """The problem that a candidate stands for."""
-        options = {}
-        if candidate.ridges:
-            options = {
-                name: value * (1 if name == "feature_scales" else candidate.ridges)
-                for name, value in self.extension.items()
-            }
-        elif candidate.model == "scaled":
-            scales = self.extension["feature_scales"] * self.sizes
-            ratio = scales[-1] / math.sqrt(np.square(scales[:-1]).mean())
-            options = {"feature_scales": np.append(np.ones(len(scales) - 1), ratio)}
-        return self.problem.replace(lambdas=candidate.lambdas, **options)
+
+class Search:
+    """The search on one set of `models`. Penalties are for all rows, even if the folds are of a sample."""
+
+    def __init__(self, models: Models, folds: Folds, n_jobs: int | None) -> None:
+        self.models, self._folds, self.own_folds, self.n_jobs = models, folds, folds.given is not None, n_jobs
+        self.attributes, self.users = (name not in models.absent for name in (ATTRIBUTE, TASK))
+        self.losses: dict[Candidate, Array] = {}
 
     def choose(self, model: str) -> Candidate:
         """The best candidate of the "paper" model, the "scaled" model, or with "auto" of either."""
-        if model == "paper" or not (self.users or self.attributes):
+        if model == "paper":
             return self._best_paper()
-        scaled = self._best(self.scaled_candidates())
-        if model == "scaled":
+        if not self.models.wide and not self.own_folds and (model == "scaled" or not self._sparse_may_win()):
+            losses = self.models.mixed.left_out_losses()
+            self.losses[self.mixed_candidate()] = np.array(
+                [np.average(losses, weights=self.models.mixed.weight)]
+            )
+            return self.mixed_candidate()
+        scaled = self._best_scaled()
+        if model == "scaled" or not self.folds:
             return scaled
         sparse = self._best_paper()
         close = self._loss(sparse) < (1 + 5 * _SPARSE_MUST_GAIN) * self._loss(scaled)
-        if close and self.users and self.intercept and self.problem.n_features > 1:
+        if close and self.users and self.models.intercept and self.models.base.n_features > 1:
             sparse = self._best([sparse, Candidate("scaled", sparse.lambdas)])
-        if not self.splits:
-            return scaled
         gains = self.losses[scaled] - self.losses[sparse]
         doubt = 2 * gains.std() / math.sqrt(max(len(gains) - 1, 1))  # two standard errors
         return sparse if gains.mean() > max(_SPARSE_MUST_GAIN * self._loss(scaled), doubt) else scaled
@@ -98,146 +99,154 @@ class Search:
         rows = []
         for candidate, losses in self.losses.items():
             common, _, user = candidate.lambdas
-            curve, penalty = ("paper", common) if not self.users else (f"paper, λ1 = {common:.3g}", user)
-            if candidate.model == "scaled":
-                curve, penalty = f"scaled, ridges × {candidate.ridges:g}", user if self.users else common
+            curve, penalty = (f"paper, λ1 = {common:.3g}", user) if self.users else ("paper", common)
+            if candidate.ridges[0]:
+                curve, penalty = "scaled, ridges alone", candidate.ridges[0]
+            elif candidate.model == "scaled":
+                curve, penalty = (
+                    ("scaled", common) if any(candidate.ridges) else ("paper, scaled intercepts", user)
+                )
             rows.append((curve, penalty, *candidate.lambdas, losses.mean(), losses.std()))
         return pd.DataFrame(
             rows, columns=["model", "penalty", "lambda1", "lambda2", "lambda3", "mean_loss", "std_loss"]
         )
 
-    def scaled_candidates(self) -> list[Candidate]:
-        """Estimate the scales and ridges. Returns the candidates that use them, the usual winner first."""
-        found = self._variances()
-        # The squared loss is 2σ² times a log-likelihood. A logit is about 2/σ² times the fit to ±1 labels.
-        unit = float(self.problem.weighted(np.ones(self.problem.n_rows)).mean())
-        unit *= 1.0 if self.problem.loss == "squared" else found.noise / 8
-        user = np.inf
-        if self.users:
-            self.extension.update(feature_scales=np.sqrt(found.user) / self.sizes, user_ridge=0.8 * unit)
-            user = self._typical_pull(self.problem.replace(feature_scales=self.extension["feature_scales"]))
-        if self.attributes:
-            self.extension.update(attribute_ridge=unit * self.sizes**2 / found.attribute)
-        # Each setting is (λ1 in units of chance, λ3 in units of the median user's pull, ridges).
-        if self.problem.n_features > _VARIANCE_FEATURES:
-            settings = [(0.7, 0.1, 1.0)]
-        else:
-            # The second is all but the mixed model itself, which wins where users differ far more than noise.
-            settings = [
-                (0.05, 0.1, 1.0),
-                (0.001, 0.0003, 1.2),
-                (0.7, 0.1, 1.0),
-                *[(1.5, 0.1, 1.0)] * self.wide,
-            ]
-            settings += [(0.05, 0.1, 0.4)] * (self.problem.loss == "logistic")
-        attribute = self.noise if self.attributes else np.inf
-        return [
-            Candidate(
-                "scaled",
-                (level * self.noise, min(2 * level, max(level, 0.1)) * attribute, share * user),
-                ridges,
-            )
-            for level, share, ridges in settings
-        ]
+    def held_out_fitted(self, candidate: Candidate) -> tuple[Indices, Array]:
+        """The rows of `sample` that the folds hold out, and the candidate's predictions of them."""
+        parts = [_held_out_fitted(self._paths([candidate], train), test)[0] for train, test in self.folds]
+        return np.concatenate([test for _, test in self.folds]), np.concatenate(parts)
 
-    def _variances(self) -> variances.Variances:
-        """Estimated on a sample of the tasks, and on wide data from the features that matter most."""
-        problem, d = self.problem, self.problem.n_features
-        rank = (
-            np.abs(self.pooled) * self.sizes + 1e-9 * np.abs(problem.correlations(self.dual)[0]) / self.noise
+    @cached_property
+    def sample_rows(self) -> Indices:
+        """The rows that the folds are drawn from."""
+        base = self.models.base
+        share = 1.0 if self.own_folds else max(_SEARCH_ROWS, 20 * base.n_features) / base.n_rows
+        return sample_rows([base.terms[TASK].grouping], share)
+
+    @cached_property
+    def sample(self) -> Problem:
+        """The base problem on those rows."""
+        return subset(self.models.base, self.sample_rows)
+
+    @cached_property
+    def folds(self) -> list[Split]:
+        """The folds of `sample`."""
+        return self._folds.of(self.sample, self.sample_rows)
+
+    def _sparse_may_win(self) -> bool:
+        """Whether there are many features for the rows, or signs that few users deviate."""
+        mixed = self.models.mixed
+        # A loss lower by some share is a log-likelihood higher by half that share per row. Half will do.
+        needed = max(_LEAST_EVIDENCE, _SPARSE_MUST_GAIN / 4 * mixed.problem.n_rows)
+        return self.models.base.n_features > self.models.base.n_rows / 10 or any(
+            evidence_of_few_deviating(mixed, level) > needed for level in mixed.levels if level.name == TASK
         )
-        rank[-1] += np.inf if self.intercept else 0.0
-        kept = np.sort(np.argsort(-rank)[: max(1, min(_VARIANCE_FEATURES, problem.n_rows // 5))])
-        weight = problem.weighted(np.ones(problem.n_rows))
-        rows = (np.random.default_rng(0).permutation(problem.n_tasks) < _VARIANCE_TASKS)[
-            problem.task_index
-        ] & (weight > 0)
-        rows = rows if rows.any() else weight > 0
-        ids = problem.attribute_index[rows], problem.task_index[rows]
-        X, weight = problem.X[np.ix_(rows, kept)] / self.sizes[kept], weight[rows] / weight.mean()
-        sample = HierarchicalProblem(X, problem.y[rows], *ids, (0, 0, 0), sample_weight=weight)
-        found = variances.estimate(sample, self.intercept, self.users, self.attributes)
-        spread = []
-        for part in found[:2]:
-            # The slopes' total variance is shared out among all features.
-            full = np.full(d, np.median(part))
-            full[kept] = part
-            full[: d - self.intercept] *= len(kept) / d
-            spread.append(full)
-        return variances.Variances(spread[0], spread[1], found.noise)
+
+    def mixed_candidate(self, common_ridge: float = 1.0) -> Candidate:
+        """The mixed model itself, or with another ridge on θ."""
+        attribute, task = (0.0 if name in self.models.variances else math.inf for name in (ATTRIBUTE, TASK))
+        return Candidate("scaled", (0.0, attribute, task), (common_ridge, 1.0, 1.0))
+
+    def _best_scaled(self) -> Candidate:
+        """The mixed model. On wide data its ridge on θ is a guess, so it is tuned and set against a lasso."""
+        if not self.models.wide:
+            return self._best([self.mixed_candidate()])
+        _, attribute, task = self.mixed_candidate().lambdas
+        chance, ridges = self._chance[0], (0.0, 1.0, 0.8)  # the group penalty does the rest of U's shrinking
+        task = task or 0.1 * self._typical_user(np.sqrt(self.models.variances[TASK]))
+        best = self._best(
+            [
+                Candidate("scaled", (0.7 * chance, attribute or 1.4 * chance, task), ridges),
+                self.mixed_candidate(),
+            ]
+        )
+        if best.ridges[0] or not self.users:
+            best = self._best([best, self._walk(lambda step: self.mixed_candidate(4.0**-step), 0)[1]])
+        return best
 
     def _best_paper(self) -> Candidate:
         """Walk downhill over λ3 (in steps of √2), then λ1 and λ2 (in steps of 2), then λ3 again."""
-        pull = self._typical_pull(self.problem) if self.users else np.inf
+        typical = self._typical_user(1.0) if self.users else math.inf
+        tasks, attributes = (self.models.base.terms[name].grouping for name in (TASK, ATTRIBUTE))
+        users_per_attribute = np.bincount(np.asarray(tasks.parents(attributes)))
 
         def at(shared_step: int, user_step: int) -> Candidate:
-            attribute, user = self.noise * 2.0**-shared_step, pull * 2.0 ** (-user_step / 2)
-            if not self.attributes:
-                return Candidate("paper", (min(attribute, 0.5 * user * self.problem.n_tasks), np.inf, user))
-            return Candidate("paper", balanced(self.problem, attribute, user))
+            # Past these bounds U could stand in for P, and P for θ.
+            user = typical * 2.0 ** (-user_step / 2)
+            shared = min(
+                self._chance[0] * 2.0**-shared_step, 0.5 * user * float(np.linalg.norm(users_per_attribute))
+            )
+            common = min(1.2, 0.85 * math.sqrt(attributes.count)) * shared if self.attributes else shared
+            return Candidate("paper", self.models.with_absent((common, shared, user)))
 
-        position = [1, 2]
-        for axis in (1, 0, 1) if self.users else (0,):
-            low, high = position[axis] - 1, position[axis] + 1
-            while True:
-                line = {
-                    step: at(step, position[1]) if axis == 0 else at(position[0], step)
-                    for step in range(low, high + 1)
-                }
-                best = self._best(list(line.values()))
-                position[axis] = next(step for step, candidate in line.items() if candidate == best)
-                # Go on only while the best is at an end, and clearly better than its neighbour.
-                inner = line[min(max(position[axis], low + 1), high - 1)]
-                if (
-                    not self._loss(best) < (1 - 3e-4) * self._loss(inner)
-                    or abs(position[axis]) >= _LOWEST_STEP
-                ):
-                    break
-                low, high = (low - 1, high) if position[axis] == low else (low, high + 2)
-        return best
+        if not self.users:
+            return self._walk(lambda step: at(step, 0), 1)[1]
+        user_step, _ = self._walk(lambda step: at(1, step), 2)
+        shared_step, _ = self._walk(lambda step: at(step, user_step), 1)
+        return self._walk(lambda step: at(shared_step, step), user_step)[1]
 
-    def _typical_pull(self, problem: HierarchicalProblem) -> float:
-        pulls = problem.dual_norms(*problem.correlations(self.dual))[2]
-        return float(np.median(pulls[pulls > 0])) if pulls.any() else 1.0
+    def _walk(self, at: Callable[[int], Candidate], first: int) -> tuple[int, Candidate]:
+        """Widen a line of candidates around `first` while its best is at an end, and clearly the best."""
+        low, high = first - 1, first + 1
+        while True:
+            line = {step: at(step) for step in range(low, high + 1)}
+            best = self._best(list(line.values()))
+            step = next(step for step, candidate in line.items() if candidate == best)
+            inner = line[min(max(step, low + 1), high - 1)]
+            if not self._loss(best) < (1 - _WORTH_A_STEP) * self._loss(inner) or abs(step) >= _MAX_STEPS:
+                return step, best
+            low, high = (low - 1, high) if step == low else (low, high + 2)
+
+    @cached_property
+    def _chance(self) -> tuple[float, Array]:
+        """A chance correlation with the pooled residual on all rows, and each sampled user's actual ones."""
+        _, dual, chance = self.models.pooled(self.sample)
+        return chance / self._shrinkage(self.sample)[0], self.sample.design.correlations(dual)[TASK]
+
+    def _typical_user(self, scales: Array | float) -> float:
+        """The λ3 at which the median user would just keep to the pooled fit."""
+        norms = np.linalg.norm(self._chance[1].T * scales, axis=1)
+        return float(np.median(norms[norms > 0]) / self._shrinkage(self.sample)[2]) if norms.any() else 1.0
+
+    def _shrinkage(self, part: Problem) -> Array:
+        """What takes penalties from all rows to a part: chance correlations grow as the root of the rows."""
+        base = self.models.base
+        share = part.total(np.ones(part.n_rows)) / base.total(np.ones(base.n_rows))
+        return np.sqrt([share, share, share * base.terms[TASK].shape[1] / part.terms[TASK].shape[1]])
 
     def _loss(self, candidate: Candidate) -> float:
-        return float(self.losses[candidate].mean()) if self.splits else 0.0
+        return float(self.losses[candidate].mean()) if candidate in self.losses else 0.0
 
-    def _best(self, candidates: list[Candidate]) -> Candidate:
-        new = sorted(
-            dict.fromkeys(c for c in candidates if c not in self.losses),
-            key=lambda c: (-c.ridges, -c.lambdas[2], -c.lambdas[0]),
-        )
-        if new and self.splits:
-            paths = [
-                (self.configure(group[0]), [candidate.lambdas for candidate in group])
-                for ridges in dict.fromkeys(candidate.ridges for candidate in new)
-                if (group := [candidate for candidate in new if candidate.ridges == ridges])
-            ]
-            jobs = [(paths, split) for split in self.splits]
+    def _best(self, candidates: Sequence[Candidate]) -> Candidate:
+        untried = dict.fromkeys(candidate for candidate in candidates if candidate not in self.losses)
+        new = sorted(untried, key=lambda each: (each.ridges, each.lambdas[::-1]), reverse=True)
+        if new and self.folds:
+            weight = self.sample.weighted(np.ones(self.sample.n_rows))
+            jobs = [(self._paths(new, train), test, weight[test]) for train, test in self.folds]
             losses = run_jobs(
                 _held_out_losses, jobs, self.n_jobs, f"Cross-validating the {new[0].model} model"
             )
             self.losses.update(zip(new, np.transpose(losses), strict=True))
         return min(candidates, key=self._loss)
 
+    def _paths(self, candidates: list[Candidate], train: Indices) -> list[Path]:
+        """The candidates on a fold. The other rows get no weight, so X and the groups stay as they are."""
+        weight = self.sample.weighted(np.bincount(train, minlength=self.sample.n_rows).astype(float))
+        fold, paths = self.sample.replace(sample_weight=weight), []
+        shrinkage = self._shrinkage(fold)
+        for _, run in groupby(candidates, key=lambda each: (each.model, each.ridges)):
+            alike = list(run)
+            grid = [dict(zip(BLOCKS, (shrinkage * each.lambdas).tolist(), strict=True)) for each in alike]
+            paths.append((self.models.problem(alike[0], fold), grid))
+        return paths
 
-def _length(vector: Array) -> float:
-    return math.sqrt(np.square(vector).sum())
+
+def _held_out_fitted(paths: list[Path], test: Indices) -> list[Array]:
+    solutions = (each for problem, grid in paths for each in solve_path(problem, grid, tol=SEARCH_TOL))
+    return [solution.fitted[test] for solution in solutions]
 
 
-def _held_out_losses(paths: list[tuple[HierarchicalProblem, list[Lambdas]]], split: Split) -> list[float]:
-    """The mean loss on one fold's test rows. They get zero weight, so X and the tasks stay as they are."""
-    losses, start = [], None
-    for problem, grid in paths:
-        train, test = (
-            problem.weighted(np.bincount(rows, minlength=problem.n_rows).astype(float)) for rows in split
-        )
-        # Chance pulls grow as the root of the rows, and the penalties should keep pace with them.
-        shrink = math.sqrt(train.sum() / problem.total(np.ones(problem.n_rows)))
-        fold = problem.replace(sample_weight=train)
-        for start in solve_path(fold, shrink * np.array(grid), tol=_SEARCH_TOL, start=start):  # noqa: B020
-            losses.append(
-                float((test * problem.loss_function.values(problem.y, start.fitted)).sum() / test.sum())
-            )
-    return losses
+def _held_out_losses(paths: list[Path], test: Indices, weight: Array) -> list[float]:
+    problem = paths[0][0]
+    losses = (problem.loss_function.values(problem.y[test], each) for each in _held_out_fitted(paths, test))
+    return [float(np.average(each, weights=weight)) for each in losses]

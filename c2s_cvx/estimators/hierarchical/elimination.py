@@ -1,0 +1,157 @@
+"""One exact ridge step along nested groupings, with the degrees of freedom that each grouping uses.
+
+Going up, each group's weights are eliminated from its Gram matrix, and what is left is added to its
+parent's. Going down, they are substituted back, along with their posterior covariance.
+"""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+
+from c2s_cvx._support.compiled import lean_kernel
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.grouping import Grouping
+
+
+@dataclass(eq=False)
+class Level:
+    """The weights of one grouping, a row per group, with a normal prior on each of its `features`.
+
+    The degrees of freedom are counted by feature and by group. `responses` holds (G + Λ)⁻¹G for each group,
+    with G its Gram matrix and Λ the ridges: how its weights respond to the true ones, given its parent's.
+    """
+
+    name: str
+    grouping: Grouping
+    features: Indices
+    variances: Array
+    weights: Array = field(init=False)
+    feature_freedom: Array = field(init=False)
+    group_freedom: Array = field(init=False)
+    responses: Array = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.weights = np.zeros((self.grouping.count, len(self.features)))
+        self.feature_freedom = np.zeros(len(self.features))
+
+
+def chains(root: Level, levels: list[Level]) -> list[list[Level]]:
+    """Lists of nested levels, from a finest one up to `root`, that between them hold every level."""
+    finest_first, found = sorted(levels, key=lambda level: -level.grouping.count), list[list[Level]]()
+    for position, level in enumerate(finest_first):
+        if not any(level in chain for chain in found):
+            chain = [level]
+            for finer in reversed(finest_first[:position]):
+                if finer.grouping.parents(chain[0].grouping) is not None:
+                    chain.insert(0, finer)
+            for coarser in finest_first[position + 1 :]:
+                if chain[-1].grouping.parents(coarser.grouping) is not None:
+                    chain.append(coarser)
+            found.append([*chain, root])
+    return found or [[root]]
+
+
+def parents(finer: Level, coarser: Level) -> Indices:
+    """The group of `coarser` that holds each group of `finer`, which is nested in it."""
+    found = finer.grouping.parents(coarser.grouping)
+    assert found is not None
+    return found
+
+
+def total_weights(chain: list[Level]) -> Array:
+    """The sum of the chain's weights, for each of its finest groups."""
+    total = chain[-1].weights.copy()
+    for level, above in zip(chain[-2::-1], chain[:0:-1], strict=True):
+        total = total[parents(level, above)]
+        total[:, level.features] += level.weights
+    return total
+
+
+def solve_chain(chain: list[Level], systems: Array) -> None:
+    """Set the chain's weights and degrees of freedom, from [XᵀWX, XᵀWz] of each of its finest groups."""
+    width, steps = systems.shape[1], []
+    for level, above in pairwise(chain):
+        size, reduced = len(level.features), np.zeros((above.grouping.count, width, width + 1))
+        solved, work = np.empty((len(systems), size, width + 1)), np.empty((size, size + width + 1))
+        _eliminate(systems, level.features, 1 / level.variances, parents(level, above), work, solved, reduced)
+        steps.append((level, above, solved))
+        systems = reduced
+
+    root, gram = chain[-1], systems[0, :, :width]
+    covariance = np.linalg.inv(gram + np.diag(1 / root.variances))[None]
+    total = root.weights = systems[:, :, width] @ covariance[0]
+    root.feature_freedom = np.vecdot(covariance[0], gram)
+    root.group_freedom = root.feature_freedom.sum(keepdims=True)
+
+    for level, above, solved in reversed(steps):
+        own, diagonal, responses = level.features, np.arange(len(level.features)), solved[..., :width]
+        total, covariance = total[parents(level, above)], covariance[parents(level, above)]
+        level.weights = solved[..., width] - np.einsum("gjk,gk->gj", responses, total)
+        level.responses = responses if len(own) == width else responses[..., own]
+        # What is uncertain about the parent's weights is not this level's to explain.
+        inherited = np.einsum("gjk,gjk->gj", responses @ covariance, responses)
+        freedom = np.maximum(responses[:, diagonal, own] - inherited / level.variances, 0.0)
+        level.feature_freedom, level.group_freedom = np.einsum("gj->j", freedom), np.einsum("gj->g", freedom)
+        if level is not chain[0]:
+            total[:, own] += level.weights
+            passed = np.tile(np.eye(width), (len(total), 1, 1))
+            passed[:, own] -= responses
+            covariance = passed @ covariance @ passed.mT
+            covariance[:, own[:, None], own] += passed[:, own[:, None], own] * level.variances
+
+
+@lean_kernel
+def add_grams(X: Array, weight: Array, group: Indices, systems: Array) -> None:
+    """Add weight[i]·x_i x_iᵀ to the first columns of systems[group[i]]."""
+    for i in range(len(X)):
+        row, gram = X[i], systems[group[i]]
+        for j in range(len(row)):
+            if row[j] != 0:
+                factor, line = weight[i] * row[j], gram[j]
+                for k in range(len(row)):
+                    line[k] += factor * row[k]
+
+
+@lean_kernel
+def _eliminate(
+    systems: Array,
+    features: Indices,
+    ridges: Array,
+    parent: Indices,
+    work: Array,
+    solved: Array,
+    reduced: Array,
+) -> None:
+    """Write each group's (G_ff + Λ)⁻¹[G b]_f to `solved`, and add its Schur complement to `reduced`."""
+    size, columns = len(features), systems.shape[2]
+    for group in range(len(systems)):
+        system, above = systems[group], reduced[parent[group]]
+        for j in range(size):
+            for k in range(size):
+                work[j, k] = system[features[j], features[k]]
+            work[j, j] += ridges[j]
+            for k in range(columns):
+                work[j, size + k] = system[features[j], k]
+        for j in range(size):  # Gauss–Jordan; no pivot of a ridge system is below its ridge
+            pivot_row, inverse = work[j, j + 1 :], 1.0 / max(work[j, j], ridges[j])
+            for k in range(len(pivot_row)):
+                pivot_row[k] *= inverse
+            for other in range(size):
+                factor, row = work[other, j], work[other, j + 1 :]
+                if other != j and factor != 0:
+                    for k in range(len(row)):
+                        row[k] -= factor * pivot_row[k]
+        j = 0
+        for line in range(columns - 1):
+            if j < size and line == features[j]:  # here the complement is Λ times the solution, exactly
+                for k in range(columns):
+                    solved[group, j, k] = work[j, size + k]
+                    above[line, k] += ridges[j] * work[j, size + k]
+                j += 1
+            else:
+                for k in range(columns):
+                    above[line, k] += system[line, k]
+                for other in range(size):
+                    for k in range(columns):
+                        above[line, k] -= system[line, features[other]] * work[other, size + k]
