@@ -5,20 +5,38 @@ from typing import Annotated
 
 import typer
 
-from c2s_cvx.cli.output import JsonOption, print_json, say
+from c2s_cvx.cli.judging import AtolOption, MaxExcessOption, ReferenceOption, TolOption, load_function
+from c2s_cvx.cli.output import JsonOption, diverted_stdout, print_json, say
 
 
 def command(
     problem: Annotated[Path, typer.Argument(help="A problem, as .npz or .mat.")],
-    answer: Annotated[Path, typer.Argument(help="A file with theta, P and U; or A, B and H; or x.")],
-    tol: Annotated[float, typer.Option(help="The largest relative error that passes.")] = 1e-6,
+    answer: Annotated[
+        Path, typer.Argument(help="A file with each term's weights by name; for SPLIT, A, B and H.")
+    ],
+    tol: TolOption = 1e-6,
+    atol: AtolOption = 0.0,
     exact: Annotated[bool, typer.Option("--exact", help="Prove the bounds in rational arithmetic.")] = False,
+    reference: ReferenceOption = None,
+    max_excess: MaxExcessOption = 0.1,
+    restarts: Annotated[int, typer.Option(help="SPLIT: random starts in the search for a better point.")] = 8,
     as_json: JsonOption = False,
 ) -> None:
     """Prove an answer right or wrong, and say what is wrong with it."""
     from c2s_cvx.testing.verdicts.checking import check
 
-    report = check(problem, answer, tol, exact=exact)
+    with diverted_stdout():  # what the user's code prints must not mix with the result
+        build = None if reference is None else load_function("--reference", reference)
+        report = check(
+            problem,
+            answer,
+            tol,
+            atol=atol,
+            exact=exact,
+            reference=build,
+            max_excess=max_excess,
+            restarts=restarts,
+        )
     if as_json:
         print_json(report.to_dict())
     else:

@@ -2,19 +2,18 @@
 
 import json
 import os
-import pkgutil
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Option
 
+from c2s_cvx.cli.judging import AtolOption, MaxExcessOption, ReferenceOption, TolOption, load_function
 from c2s_cvx.cli.output import JsonOption, diverted_stdout, print_json, say
 
 _TARGETS = (
-    "What the solver computes: hierarchical, split, split-A, split-B, split-H, gradient, split-gradient, "
-    "prox-theta, prox-P, prox-U or prox-split."
+    "What the function is: solver, gradient, or prox- and a term's name; for SPLIT, split, split-gradient, "
+    "split-A, split-B, split-H or prox-split."
 )
 _SWITCHES = "Widen or narrow what is drawn, such as unit_orders=2, zero_lambdas=false or sample_weights=true."
 
@@ -26,12 +25,24 @@ def command(
     program: Annotated[
         str | None, Option("--command", help="Or a program, run with no shell: 'prog {problem} {answer}'.")
     ] = None,
+    like: Annotated[
+        Path | None,
+        Option(help="A saved problem whose terms and loss the cases have. Default: the paper's model."),
+    ] = None,
+    problems: Annotated[
+        list[Path] | None, Option("--problem", help="A saved problem to run too. Repeat it for more.")
+    ] = None,
+    reference: ReferenceOption = None,
     timeout: Annotated[float, Option(help="Seconds that the program may take per run.")] = 60.0,
     suffix: Annotated[str, Option("--format", help="The program's files: mat or npz.")] = "mat",
-    target: Annotated[str, Option(help=_TARGETS)] = "hierarchical",
-    loss: Annotated[str | None, Option(help="squared unless named; logistic; or, for SPLIT, hinge.")] = None,
+    target: Annotated[str, Option(help=_TARGETS)] = "solver",
+    loss: Annotated[
+        str | None, Option(help="squared, logistic, huber, poisson or hinge. Default: that of --like.")
+    ] = None,
     switches: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help=_SWITCHES)] = None,
-    tol: Annotated[float, Option(help="The largest relative error that passes.")] = 1e-6,
+    tol: TolOption = 1e-6,
+    atol: AtolOption = 0.0,
+    max_excess: MaxExcessOption = 0.1,
     seed: Annotated[int, Option(help="The same seed gives the same problems.")] = 0,
     examples: Annotated[int, Option(help="How many problems to draw.")] = 60,
     catalogue: Annotated[bool, Option(help="Run the named hard cases.")] = True,
@@ -42,6 +53,7 @@ def command(
 ) -> None:
     """Run a solver on hard problems, and shrink a failure to a small one."""
     from c2s_cvx.files.arrays import suffix_of
+    from c2s_cvx.files.problems import load_problem
     from c2s_cvx.testing.crosschecks.crosschecking import crosscheck
     from c2s_cvx.testing.crosschecks.program import Program
 
@@ -53,14 +65,19 @@ def command(
     options: dict[str, Any] = {
         "tol": tol, "seed": seed, "target": target, "examples": examples,
         "catalogue": catalogue, "max_failures": max_failures, "max_shrinks": max_shrinks,
+        "atol": atol, "max_excess": max_excess, "like": like and load_problem(like),
+        "problems": [load_problem(path) for path in problems or ()],
     }  # fmt: skip
-    if clashes := drawn.keys() & {"solver", *options}:
+    if clashes := drawn.keys() & {"solver", "reference", *options}:
         raise ValueError(f"--set cannot set {min(clashes)}, which has an option of its own")
     with diverted_stdout():  # what the solver prints must not mix with the result
         function = (
-            Program(program, timeout=timeout, format=suffix) if program is not None else _load(solver or "")
+            Program(program, timeout=timeout, format=suffix)
+            if program is not None
+            else load_function("the solver", solver or "")
         )
-        result = crosscheck(function, **options, **drawn)
+        build = None if reference is None else load_function("--reference", reference)
+        result = crosscheck(function, reference=build, **options, **drawn)
     if as_json:
         print_json(result.to_dict())
     else:
@@ -81,15 +98,3 @@ def _switch(text: str) -> tuple[str, Any]:
         return name, json.loads(value.lower())
     except ValueError:
         return name, value
-
-
-def _load(name: str) -> Any:
-    module, colon, function = name.partition(":")
-    if not (colon and module and function) or module.endswith(".py") or os.sep in module:
-        raise ValueError(f"the solver must be module:function, as in my_solver:solve, not {name!r}")
-    if os.getcwd() not in sys.path:  # as `python -m` has it
-        sys.path.insert(0, os.getcwd())
-    try:
-        return pkgutil.resolve_name(name)
-    except (Exception, SystemExit) as error:
-        raise ValueError(f"cannot load {name!r}: {type(error).__name__}: {error}") from None

@@ -214,5 +214,6 @@ def _weights(name: str, values: Any, shape: tuple[int, int]) -> Array:
     array = float_array(name, np.atleast_1d(values), 1) if as_vector else float_array(name, values, 2)
     fits_as_vector = 1 in shape and 1 in (*array.shape, 1)[:2] and array.size == max(shape)
     if array.shape != shape and not fits_as_vector:
-        raise ValueError(f"{name} has shape {array.shape}, but this problem needs {shape}")
+        hint = ": it looks transposed" * (array.shape[::-1] == shape)
+        raise ValueError(f"{name} has shape {array.shape}, but this problem needs {shape}{hint}")
     return array.reshape(shape)

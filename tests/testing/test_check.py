@@ -13,7 +13,7 @@ import c2s_cvx as c2s
 from c2s_cvx.testing import assert_optimal, assert_same_fit, assert_stationary, hierarchical_problems, points
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 from c2s_cvx.testing.verdicts import exact
-from c2s_cvx.testing.verdicts.violations import group_gains
+from c2s_cvx.testing.verdicts.violations import best_step
 from reference import hierarchical as oracle
 
 EVERYTHING = {"sample_weights": True, "extensions": True, "infinite_lambdas": True}
@@ -73,7 +73,7 @@ def test_ours_is_optimal_and_no_group_gains_more_than_the_whole_error(problem, d
     solution, point = c2s.solve(problem), data.draw(points(problem))
     assert_optimal(problem, solution)
     objective = problem.objective(*point)
-    largest = max(gains.max() for gains in group_gains(problem, point))
+    largest = best_step(problem, problem.point(point)).gain
     assert largest <= objective * (1 + 1e-9) - (solution.objective - solution.gap)
 
 
@@ -83,14 +83,14 @@ def test_ours_is_optimal_and_no_group_gains_more_than_the_whole_error(problem, d
         (lambda theta, P, U: (theta * np.nan, P, U), "theta has nan at row 0"),
         (
             lambda theta, P, U: (theta, P.T, U),
-            r"P has shape (2, 5), but must have (5, 2): it looks transposed",
+            "P has shape (2, 5), but this problem needs (5, 2): it looks transposed",
         ),
         (lambda theta, P, U: (theta, P, U[:, 1:]), "U has shape (5, 4)"),
-        (lambda theta, P, U: (theta, None, U), "P is None"),
-        (lambda theta, P, U: (theta, P), "must be (theta, P, U), not a tuple of length 2"),
-        (lambda theta, P, U: None, "not a NoneType"),
+        (lambda theta, P, U: (theta, None, U), "P must be 2-dimensional"),
+        (lambda theta, P, U: (theta, P), "must be (theta, P, U) or a Solution, not tuple"),
+        (lambda theta, P, U: None, "not NoneType"),
         (lambda theta, P, U: (theta + 0j, P, U), "real numbers"),
-        (lambda theta, P, U: (cp.Variable(5), P, U), "theta must be 1-dimensional"),
+        (lambda theta, P, U: (cp.Variable(5), P, U), "theta has"),
     ],
 )
 def test_malformed_answers_are_invalid(change, reason):
@@ -119,7 +119,10 @@ def test_bounds_that_straddle_the_tolerance_are_undecided():
 
 def test_coefficients_that_cancel_cannot_hide_behind_rounding():
     problem = three_users().replace(lambdas=(0, 0, np.inf))
-    assert c2s.check(problem, ([1e17], [[-1e17]], np.zeros((1, 3)))).verdict == "undecided"
+    report = c2s.check(problem, ([1e17], [[-1e17]], np.zeros((1, 3))))
+    assert report.verdict == "suboptimal" and report.suboptimality == pytest.approx((140 / 32 - 1,) * 2)
+    report = c2s.check(problem, ([1e49], [[-1e49]], np.zeros((1, 3))))
+    assert report.verdict in ("suboptimal", "invalid")
 
 
 def test_the_worst_group_is_named_and_its_label_stays_text():
@@ -174,14 +177,19 @@ def test_exact_bounds_lie_within_the_floating_point_ones(problem, data):
 
 def test_an_infeasible_dual_vector_is_shrunk_exactly():
     rational = exact.ExactProblem(three_users())
-    assert rational.lower_bound(np.array([-1.0, 1.0, 1.0])) == Fraction(53, 4)
-    assert rational.lower_bound(np.array([-3.0, 3.0, 3.0])) == Fraction(53, 4)
+    assert rational.lower_bound(np.array([-1.0, 1.0, 1.0]), {}) == Fraction(53, 4)
+    assert rational.lower_bound(np.array([-3.0, 3.0, 3.0]), {}) == Fraction(53, 4)
 
 
 def test_exact_mode_states_its_limits():
-    for changes in ({"lambdas": (0, 1, 1)}, {"user_ridge": 1.0}, {"sample_weight": 2.0}):
-        with pytest.raises(ValueError, match="paper's hierarchical model"):
-            c2s.check(PROBLEM.replace(**changes), PROBLEM.zeros(), exact=True)
+    with pytest.raises(ValueError, match="squared loss"):
+        c2s.check(PROBLEM.replace(loss="huber"), PROBLEM.zeros(), exact=True)
+    low_rank = PROBLEM.with_terms({"shared": c2s.Term(c2s.penalties.Nuclear(1.0), by=PROBLEM.task_index)})
+    with pytest.raises(ValueError, match=r"term 'shared'.*Nuclear"):
+        c2s.check(low_rank, low_rank.zeros(), exact=True)
+    free = PROBLEM.with_terms({"each": c2s.Term(by=np.arange(PROBLEM.n_rows))})
+    with pytest.raises(c2s.TooLargeError, match="at most 60 free weights"):
+        c2s.check(free, free.zeros(), exact=True)
     large = c2s.HierarchicalProblem(np.ones((3, 70_000)), [1, 2, 3], [0] * 3, [0] * 3, (1, 1, 1))
     with pytest.raises(c2s.TooLargeError, match="at most 200,000"):
         c2s.check(large, large.zeros(), exact=True)

@@ -51,7 +51,7 @@ def test_the_defaults_draw_the_papers_problem_with_every_pattern_of_blocks():
 
 def test_the_ordinary_case_uses_all_three_blocks():
     for seed in range(10):
-        name, recipe = next(catalogue.hierarchical_cases(HierarchicalScope(), {}, seed))
+        name, recipe = next(catalogue.problem_cases(HierarchicalScope(), {}, seed))
         assert name == "ordinary" and all(c2s.solve(recipe.build()).nonzeros)
 
 
@@ -243,7 +243,7 @@ def test_proximal_operators(target, right, wrong, says, tmp_path):
         ({"target": "lasso"}, "target must be one of"),
         ({"max_features": 0}, "max_features must be"),
         ({"unit_orders": 1e8}, "power of ten"),
-        ({"loss": "hinge"}, "loss must be one of"),
+        ({"loss": "absolute"}, "loss must be one of"),
         ({"target": "split-gradient", "loss": "hinge"}, "no gradient"),
         ({"examples": 0, "catalogue": False}, "nothing to run"),
         ({"seed": -1}, "seed must be"),

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import c2s_cvx as c2s
+from c2s_cvx.testing.cases.paper import PAPER
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 
 PROBLEM = HierarchicalRecipe(features=4, fractions=(0.003, 0.006, 0.015), labels="shuffled").build()
@@ -94,13 +95,13 @@ def test_right_answers_written_down_wrongly(cause, spoil):
     ],
 )
 def test_weights_extensions_and_the_loss(cause, changes):
-    options = {"weights": "uneven", "scales": True, "user_ridge": True, "attribute_ridge": True}
+    options = {"weights": "uneven", "extensions": PAPER.extensions}
     problem = HierarchicalRecipe(features=4, loss="logistic", fractions=(0.05, 0.02, 0.02), **options).build()
     assert causes(c2s.check(problem, solved(problem, **changes)))[0] == cause
 
 
 def test_implied_penalties_allow_for_scales_and_ridges():
-    problem = HierarchicalRecipe(features=4, scales=True, user_ridge=True, attribute_ridge=True).build()
+    problem = HierarchicalRecipe(features=4, extensions=PAPER.extensions).build()
     lambdas = np.multiply(problem.lambdas, (1, 1.2, 0.8))
     assert c2s.check(problem, solved(problem, lambdas=lambdas)).implied_lambdas == pytest.approx(
         lambdas, rel=1e-3

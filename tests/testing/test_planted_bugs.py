@@ -33,7 +33,6 @@ BUGS = {
     "user ids shared by attributes": None,
     "ids as indices": None,
     "no P for one attribute": None,
-    "squeezes": None,
     "needs more rows than features": None,
     "zero lambda means default": None,
     "exits if one lambda is large": None,
@@ -77,7 +76,7 @@ def solve(problem, bug=None):
     X, y, lambdas = problem.X, problem.y, np.array(problem.lambdas)
     attribute, task = problem.attribute_index, problem.task_index
     d, attributes, tasks = problem.n_features, problem.n_attributes, problem.n_tasks
-    weight, iterations, axes = np.ones(len(y)), 50_000, (0, 1)
+    weight, iterations, axes = np.ones(len(y)), 2_000_000, (0, 1)
     match bug:
         case "half loss":
             weight /= 2
@@ -153,7 +152,7 @@ def solve(problem, bug=None):
         group,
         np.tile(lambdas / lipschitz, max(d, tasks)),
         iterations,
-        tol=1e-6 if bug == "float32" else 1e-11,
+        tol=1e-6 if bug == "float32" else 1e-13,
         relative=bug != "absolute tolerance",
         epsilon=1e-12 * (bug == "epsilon in the norm"),
         guarded=bug != "divides by a zero norm",
@@ -161,8 +160,7 @@ def solve(problem, bug=None):
     if bug == "absolute threshold":
         point = point * (np.abs(point) > 1e-10)
     weights = point.reshape(-1, d)
-    blocks = weights[0], weights[1 : 1 + attributes].T, weights[1 + attributes :].T
-    return tuple(map(np.squeeze, blocks)) if bug == "squeezes" else blocks
+    return weights[0], weights[1 : 1 + attributes].T, weights[1 + attributes :].T
 
 
 def test_the_solver_passes_without_a_bug():

@@ -13,7 +13,7 @@ PENALTIES = np.array([PROBLEM.lambda1, PROBLEM.lambda2, PROBLEM.eta])
 
 @given(split_problems())
 def test_our_answers_are_stationary(problem):
-    report = assert_stationary(problem, c2s.solve(problem))
+    report = assert_stationary(problem, c2s.solve(problem), restarts=0)
     assert report.verdict == "stationary" and report.excess <= 1e-9
 
 

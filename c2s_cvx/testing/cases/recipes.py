@@ -3,154 +3,193 @@
 The named hard cases and the Hypothesis strategies both come through here.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.convex.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.problem import Problem
+from c2s_cvx.convex.terms import Point, Term
+from c2s_cvx.penalties import BlockL2, GroupL2, Penalty, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
+from c2s_cvx.testing.cases import data, free_fits, layouts
+from c2s_cvx.testing.cases.data import Recipe, typical_size, unit
+from c2s_cvx.testing.cases.declarations import Declaration, dense, summand_of_entries, with_weights
+from c2s_cvx.testing.cases.models import Extension, Model, TermPattern
+from c2s_cvx.testing.cases.paper import PAPER
 
-PLAIN_DESIGNS = ("gaussian", "integers", "sparse", "positive")
-AWKWARD_DESIGNS = (
-    "correlated", "scaled columns", "scaled tasks", "offset",
-    "duplicate column", "constant column", "zero column", "zero task",
-)  # fmt: skip
-TARGETS = ("noisy", "signs", "noise", "noiseless", "outlier", "offset", "zero task", "zero")
-LABELS = ("sorted", "shuffled", "gapped", "text")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """What both models share. `orders` is how awkward the design is; the units are powers of ten."""
-
-    seed: int = 0
-    design: str = "gaussian"
-    orders: float = 0
-    targets: str = "noisy"
-    x_unit: float = 0
-    y_unit: float = 0
-    loss: str = "squared"
-
-    def draw_design(self, random: np.random.Generator, task: np.ndarray, features: int) -> Array:
-        X, spread = random.standard_normal((len(task), features)), 10.0**self.orders
-        column = random.integers(features)
-        match self.design:
-            case "integers":
-                X = np.round(2 * X)
-            case "sparse":
-                X *= random.random(X.shape) < 0.5
-            case "positive":
-                X = np.abs(X)
-            case "correlated":
-                X[:, 1:] = X[:, :1] + X[:, 1:] / spread
-            case "scaled columns":
-                X *= spread ** random.permutation(np.linspace(-0.5, 0.5, features))
-            case "scaled tasks":
-                X *= spread ** random.permutation(np.linspace(-0.5, 0.5, task.max() + 1))[task, None]
-            case "offset":
-                X += spread
-            case "duplicate column":
-                X[:, column] = X[:, column - 1]
-            case "constant column":
-                X[:, column] = 1.0
-            case "zero column":
-                X[:, column] = 0.0
-            case "zero task":
-                X[task == random.choice(task)] = 0.0
-        return X
-
-    def draw_targets(self, random: np.random.Generator, task: np.ndarray, signal: Array) -> Array:
-        signal, noise = signal / (_size(signal) or 1.0), random.standard_normal(len(signal))
-        y = signal + 0.3 * noise
-        match self.targets:
-            case "noise":
-                y = noise
-            case "noiseless":
-                y = signal
-            case "outlier":
-                y[random.integers(len(y))] += 30.0
-            case "offset":
-                y += 5.0
-            case "zero task":
-                y[task == random.choice(task)] = 0.0
-            case "zero":
-                y[:] = 0.0
-        if self.loss != "squared":
-            return np.where(y < 0, -1.0, 1.0)
-        return (np.sign(y) if self.targets == "signs" else y) * 10.0**self.y_unit
+ORDINARY_FRACTION = 0.03  # of `lambda_max`
+_SHARE_IN_USE = 0.75  # of a term's true weights
+_RIDGE = 0.3  # beside the loss's curvature in one weight
 
 
 @dataclass(frozen=True, kw_only=True)
-class HierarchicalRecipe(Recipe):
-    """`rows[i][j]` counts the rows of user j of attribute i. `fractions` are of `lambda_max`."""
+class ProblemRecipe(Recipe):
+    """A problem of some model. `rows` is a tree of sizes, and `fractions` are of each term's `lambda_max`.
 
+    The problem has a minimiser. Unless `exact_fits` allows it, its optimum is not 0.
+    """
+
+    model: Model
+    rows: layouts.Tree
+    fractions: tuple[float, ...]
     features: int = 3
-    rows: tuple[tuple[int, ...], ...] = ((6, 5, 7), (5, 8))
-    fractions: tuple[float, float, float] = (0.03, 0.06, 0.12)
     labels: str = "sorted"
-    weights: str | None = None  # "uneven", "counts" or "some zero"
-    scales: bool = False
-    user_ridge: bool = False
-    attribute_ridge: bool = False
+    weights: str | None = None
+    extensions: tuple[Extension, ...] = ()
+    exact_fits: bool = False
 
-    def build(self) -> HierarchicalProblem:
-        random, d = np.random.default_rng(self.seed), self.features
-        pairs = np.array([(i, j) for i, users in enumerate(self.rows) for j in range(len(users))])
-        task = np.repeat(np.arange(len(pairs)), np.concatenate(self.rows))
-        X = self.draw_design(random, task, d)
-        truth = sum(
-            random.standard_normal((index.max() + 1, d))[index] * (random.random(support) < 0.75)
-            for index, support in ((0 * pairs[:, 0], d), (pairs[:, 0], d), (np.unique(task), (len(pairs), 1)))
-        )
-        y = self.draw_targets(random, task, np.vecdot(X, np.asarray(truth)[task]))
-        order = np.arange(len(y)) if self.labels == "sorted" else random.permutation(len(y))
-        attribute, user = (self._names(random, codes)[task] for codes in pairs.T)
-        weights, X = self._weights(random, len(y)), X * 10.0**self.x_unit
-        options = self._extensions(random, float(np.square(X).sum() / (d * len(pairs))) or 1.0)
-
-        def assemble(rows: np.ndarray, signs: Any) -> HierarchicalProblem:
-            problem = HierarchicalProblem(
-                X[rows], signs * y[rows], attribute[rows], user[rows], (1, 1, 1), loss=self.loss,
-                sample_weight=None if weights is None else weights[rows], **options,
-            )  # fmt: skip
-            unit = max(problem.lambda_max()) or (_size(X) or 1.0) * (_size(y) or 1.0)
-            # Symmetric data can cancel one of the three down to rounding noise, which is no scale to go by.
-            tops = [top if top > 1e-9 * unit else unit for top in problem.lambda_max()]
-            return problem.replace(lambdas=np.multiply(self.fractions, tops))
-
-        try:
-            require_minimiser(problem := assemble(order, 1.0))
-        except SeparableError:  # each row once more, and once with the other label, cannot be separated
-            return assemble(np.tile(order, 3), np.repeat([1.0, 1.0, -1.0], len(order)))
+    def build(self) -> Problem:
+        random = np.random.default_rng(self.seed)
+        declaration = self._declare(random)
+        problem = self._with_strengths(declaration)
+        if not free_fits.has_minimiser(problem) or (
+            not self.exact_fits and free_fits.may_fit_exactly(problem)
+        ):
+            return self._with_strengths(_contradicted(declaration, random))
         return problem
 
-    def _names(self, random: np.random.Generator, codes: np.ndarray) -> np.ndarray:
-        if self.labels in ("sorted", "shuffled"):
-            return codes
-        gapped = random.permutation(np.cumsum(random.integers(2, 9, codes.max() + 1)))[codes]
-        return gapped if self.labels == "gapped" else np.char.add("id", gapped.astype(str))
+    def _declare(self, random: np.random.Generator) -> Declaration:
+        """The problem, with every strength at 1."""
+        model, sets = self.model, self._feature_sets()
+        places, sizes = layouts.draw_places(random, self.rows, model.levels), layouts.leaves(self.rows)
+        cell = np.repeat(np.arange(len(sizes)), sizes[0] if model.shared_rows else sizes)
+        groups = [layouts.numbered(places[:, [*level.within, own]]) for own, level in enumerate(model.levels)]
+        X = self.draw_design(random, cell, len(sets))
+        if model.shared_rows:
+            X = np.tile(X[: sizes[0]], (len(sizes), 1))
+        ones = np.array([model.feature_sets[number].ones for number in sets])
+        X[:, ones] = 1.0
+        truth = np.zeros((len(sizes), len(sets)))
+        for term in model.terms:
+            columns = _columns(term, sets)
+            group = np.zeros(len(sizes), np.intp) if term.level is None else groups[term.level]
+            truth[:, columns] += _true_weights(random, term, len(columns), group.max() + 1)[group]
+        y = self.draw_targets(random, cell, np.vecdot(X, truth[cell]))
+        order = self._order(random, cell)
+        labels = [
+            data.draw_labels(random, self.labels, places[:, own] if level.compound else groups[own])[cell]
+            for own, level in enumerate(model.levels)
+        ]
+        weights = data.draw_sample_weights(random, self.weights, len(y))
+        X[:, ~ones] *= unit(self.x_unit)
+        terms = {}
+        for term, fraction in zip(model.terms, self.fractions, strict=True):
+            by: Any = None if term.level is None else labels[term.level]
+            if term.level is not None and (level := model.levels[term.level]).compound:
+                by = (*(labels[above] for above in level.within), by)
+            count = 1 if term.level is None else int(groups[term.level].max()) + 1
+            terms[term.name] = replace(self._draw_term(random, term, fraction, X, count), by=by)
+        matrix = sparse.csr_array(X) if model.sparse else X
+        return model.declaration(matrix, y, terms, self.loss_function, weights).with_rows(order)
 
-    def _weights(self, random: np.random.Generator, rows: int) -> Array | None:
-        if self.weights is None:
-            return None
-        weights = random.integers(1, 5, rows) if self.weights == "counts" else random.lognormal(size=rows)
-        if self.weights == "some zero":
-            weights[1:] *= random.random(rows - 1) < 0.7
-        return weights.astype(np.float64)
+    def _feature_sets(self) -> Indices:
+        """Each column's feature set. Every set has a column, and those that can grow share the rest."""
+        growing = [number for number, each in enumerate(self.model.feature_sets) if not each.single]
+        count = len(self.model.feature_sets)
+        extra = np.resize(growing, max(self.features - count, 0) if growing else 0)
+        return np.sort(np.append(np.arange(count), extra)).astype(np.intp)
 
-    def _extensions(self, random: np.random.Generator, curvature: float) -> dict[str, Any]:
-        scales, ridges = random.lognormal(size=(2, self.features))
-        if self.fractions[1] > 0:
-            ridges[1:] *= random.random(self.features - 1) < 0.8
-        return {
-            "feature_scales": scales if self.scales else None,
-            "user_ridge": 0.3 * curvature * random.lognormal() * self.user_ridge,
-            "attribute_ridge": 0.3 * curvature * ridges if self.attribute_ridge else None,
-        }
+    def _order(self, random: np.random.Generator, cell: Indices) -> Indices:
+        if self.labels == "sorted":
+            return np.arange(len(cell))
+        order = random.permutation(len(cell))
+        if self.model.shared_rows:  # the cells are interleaved, but each keeps its rows in order
+            order[np.argsort(cell[order], kind="stable")] = np.arange(len(cell))
+        return order
+
+    def _draw_term(
+        self, random: np.random.Generator, term: TermPattern, fraction: float, X: Array, groups: int
+    ) -> Term:
+        sets = self._feature_sets()
+        columns = _columns(term, sets)
+        ridge: Array | float = 0.0
+        scales = None
+        if term.scales or (term.name, "scales") in self.extensions:
+            scales = random.lognormal(size=len(columns))
+        if term.ridge or (term.name, "ridge") in self.extensions:
+            curvature = float(np.square(X[:, columns]).sum()) / (len(columns) * groups) or 1.0
+            weakening = min(fraction / ORDINARY_FRACTION, 1.0) or 1.0  # weak penalties come with weak ridges
+            ridges = random.lognormal(size=len(columns) if term.ridge_per_feature else 1)
+            if term.ridge_per_feature and term.penalty and fraction and not term.ridge:
+                ridges[1:] *= random.random(len(columns) - 1) < 0.8
+            ridges = _RIDGE * weakening * curvature * ridges * ~np.isin(sets[columns], term.unridged)
+            ridge = ridges if np.ptp(ridges) else ridges.item(0)
+        penalty = draw_penalty(random, term, np.isin(sets[columns], term.unpenalised), groups)
+        return Term(penalty, features=columns, ridge=ridge, scales=scales, nonnegative=term.nonnegative)
+
+    def _with_strengths(self, declaration: Declaration) -> Problem:
+        problem = declaration.build()
+        levels = free_fits.strength_levels(problem)
+        pairs = zip(self.model.terms, self.fractions, strict=True)
+        return problem.replace(
+            strengths={term.name: fraction * levels[term.name] for term, fraction in pairs if term.penalty}
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class HierarchicalRecipe(ProblemRecipe):
+    """A problem of the paper's model. `rows[i][j]` counts the rows of user j of attribute i."""
+
+    model: Model = field(default=PAPER, repr=False)
+    rows: layouts.Tree = ((6, 5, 7), (5, 8))
+    fractions: tuple[float, ...] = (0.03, 0.06, 0.12)
+
+    def build(self) -> HierarchicalProblem:
+        return cast(HierarchicalProblem, super().build())
+
+
+def _columns(term: TermPattern, sets: Indices) -> Indices:
+    return np.concatenate([np.flatnonzero(sets == number) for number in term.features])
+
+
+def _true_weights(random: np.random.Generator, term: TermPattern, features: int, groups: int) -> Array:
+    """A row per group, with zeros where the penalty likes them."""
+    weights = random.standard_normal((groups, features))
+    return weights * (
+        random.random((groups, 1) if isinstance(term.penalty, GroupL2) else features) < _SHARE_IN_USE
+    )
+
+
+def draw_penalty(
+    random: np.random.Generator, term: TermPattern, unpenalised: np.ndarray, groups: int
+) -> Penalty | None:
+    """The term's penalty at strength 1, with blocks and weights for this many features and groups."""
+    if term.penalty is None:
+        return None
+    penalty, features = term.penalty.with_strength(1.0), len(unpenalised)
+    if isinstance(penalty, BlockL2):
+        starts = (random.random(features) < 0.4) | np.diff(unpenalised, prepend=unpenalised[0])
+        blocks = np.cumsum(starts)
+        penalty = type(penalty)(
+            1.0, 2 * random.permutation(blocks) + unpenalised if term.scattered_blocks else blocks
+        )
+        penalty = penalty.for_shape((features, groups))
+    if not isinstance(penalty, SumOfNorms) or term.weights is None:
+        return penalty
+    summands = summand_of_entries(penalty, (features, groups))
+    weights = random.lognormal(sigma=0.5, size=summands.max() + 1)
+    if term.weights == "some zero":
+        weights[1:] *= random.random(len(weights) - 1) < 0.7
+    weights[summands[unpenalised]] = 0.0
+    return with_weights(penalty, weights)
+
+
+def _contradicted(declaration: Declaration, random: np.random.Generator) -> Declaration:
+    """Each row again with another target. No weights can then fit the rows exactly, or separate them."""
+    y, loss = declaration.y, declaration.loss
+    if loss.binary:
+        targets = [y, y, -y]
+    elif loss.of_residual:
+        targets = [y, y + (typical_size(y) or 1.0) * random.standard_normal(len(y))]
+    else:
+        targets = [y, y + 1]
+    repeated = declaration.with_rows(np.tile(np.arange(len(y)), len(targets)))
+    return replace(repeated, y=np.concatenate(targets))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,10 +212,12 @@ class SplitRecipe(Recipe):
             X = np.tile(X[: sizes[0]], (tasks, 1))
         Theta = random.standard_normal((tasks, self.topics)) @ random.standard_normal((self.topics, d))
         y = self.draw_targets(random, task, np.vecdot(X, Theta[task]))
-        X *= 10.0**self.x_unit
+        if not y.any() and self.targets != "zero":  # that would be an exact fit
+            y = replace(self, targets="noise").draw_targets(random, task, y)
+        X *= unit(self.x_unit)
         # Each penalty is set so that its factor, at a third of Θ's orders of magnitude, costs alike.
-        y_size = _size(y) or 1.0
-        factors = np.cbrt(y_size / (_size(X) or 1.0)) * random.lognormal(sigma=0.4, size=3)
+        y_size = typical_size(y) or 1.0
+        factors = np.cbrt(y_size / (typical_size(X) or 1.0)) * random.lognormal(sigma=0.4, size=3)
         cost = self.fraction * y_size**2 * len(y) / (tasks + d)
         lambda1, lambda2, eta = cost / factors ** np.array([*self.exponents, 2])
         Xs = [X[: sizes[0]]] * tasks if self.shared else np.split(X, ends)
@@ -186,27 +227,34 @@ class SplitRecipe(Recipe):
         )
 
 
-def _size(values: Array) -> float:
-    return float(np.sqrt(np.square(values).mean()))
+def random_weights(problem: Problem, seed: int, zeros: float = 0.3) -> Point:
+    """A point of finite objective in the problem's own units, with about this share of summands at zero."""
+    random, X, point = np.random.default_rng(seed), dense(problem.X), {}
+    fitted_size = (typical_size(problem.y) or 1.0) if problem.loss_function.of_residual else 1.0
+    counts = not (
+        problem.loss_function.of_residual or problem.loss_function.binary
+    )  # their eᶠ must not overflow
+    for name, term in problem.terms.items():
+        spread = (np.max if counts else typical_size)(np.abs(X[:, term.columns]))
+        W = 0.5 * fitted_size / (spread or 1.0) * random.standard_normal(term.shape)
+        summands = summand_of_entries(term.penalty, term.shape) if isinstance(term.penalty, SumOfNorms) else 0
+        W *= (random.random(np.max(summands) + 1) >= zeros)[summands]
+        point[name] = term.feasible(np.abs(W) if term.nonnegative else W)
+    return point
 
 
-def random_point(problem: Any, seed: int, zeros: float = 0.3) -> tuple[Array, Array, Array]:
-    """(θ, P, U) or (A, B, H) in the problem's own units, with about this share of groups at zero."""
+def random_point(problem: Any, seed: int, zeros: float = 0.3) -> Any:
+    """`random_weights` in the form that the problem's `objective` takes, or (A, B, H) for SPLIT."""
+    if isinstance(problem, Problem):
+        point = random_weights(problem, seed, zeros)
+        return problem.blocks(point) if isinstance(problem, HierarchicalProblem) else point
     random = np.random.default_rng(seed)
-
-    def draw(shape: tuple[int, ...], groups: tuple[int, ...]) -> Array:
-        return random.standard_normal(shape) * (random.random(groups) >= zeros)
-
-    if isinstance(problem, HierarchicalProblem):
-        d, size = problem.n_features, 0.5 * (_size(problem.y) or 1.0) / (_size(problem.X) or 1.0)
-        shapes = ((d,), (d,)), ((d, problem.n_attributes), (d, 1)), ((d, problem.n_tasks), (problem.n_tasks,))
-        theta, P, U = (
-            size * draw(*shape) * (strength < np.inf)
-            for shape, strength in zip(shapes, problem.lambdas, strict=True)
-        )
-        return theta, P, U
-    size = np.cbrt((_size(problem.rows.y) or 1.0) / (_size(np.concatenate(problem.rows.designs)) or 1.0))
-    A, B, H = (size * draw(problem.shape_of(name), problem.shape_of(name)) for name in "ABH")
+    X, y = np.concatenate(problem.rows.designs), problem.rows.y
+    size = np.cbrt((typical_size(y) or 1.0) / (typical_size(X) or 1.0))
+    A, B, H = (
+        size * random.standard_normal(shape) * (random.random(shape) >= zeros)
+        for shape in map(problem.shape_of, "ABH")
+    )
     return A, np.abs(B), H
 
 

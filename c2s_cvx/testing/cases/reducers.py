@@ -1,27 +1,143 @@
-"""How problems of the two models are cut down."""
+"""How problems are cut down. Each smaller problem is still of the same model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Indices
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.files.problems import problem_variables
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.problem import Problem
+from c2s_cvx.convex.terms import Term
+from c2s_cvx.losses import Huber
+from c2s_cvx.penalties import SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.cases import free_fits
+from c2s_cvx.testing.cases.declarations import Declaration, relabelled, restricted, with_weights
+from c2s_cvx.testing.cases.models import Model, feature_set_of_columns, finest_cells
+from c2s_cvx.testing.cases.paper import argument_name, declaration_type
 from c2s_cvx.testing.cases.shrinking import Reducer, significant, unit_of
 
-_PER_ROW = ("X", "y", "attribute", "user", "sample_weight")
-_PER_FEATURE = ("feature_scales", "attribute_ridge")
+_SUBSTITUTES = {0.0: 0.01, np.inf: 10.0}  # shares of `lambda_max` that stand in for these strengths
 
 
-def hierarchical_arguments(problem: HierarchicalProblem) -> dict[str, Any]:
-    """The constructor's arguments that rebuild the problem, without those left at their defaults."""
-    variables = problem_variables(problem)
-    del variables["attribute_index"], variables["task_index"]
-    if problem.loss == "squared":
-        del variables["loss"]
-    return {name: value for name, value in variables.items() if value is not None}
+class ProblemReducer(Reducer):
+    """Cuts down problems of one model. Unless `exact_fits` allows it, never to one whose optimum is 0."""
+
+    def __init__(self, model: Model, exact_fits: bool) -> None:
+        self.model, self.exact_fits = model, exact_fits
+
+    def sizes(self, subject: Problem) -> dict[str, int]:
+        sizes = {"features": subject.n_features}
+        sizes |= {
+            f"groups of {name}": term.shape[1] for name, term in subject.terms.items() if term.grouping.keys
+        }
+        return sizes | {"rows": int(self._row_numbers(subject).max()) + 1}
+
+    def admits(self, subject: Problem) -> bool:
+        return free_fits.has_minimiser(subject) and (
+            self.exact_fits or not free_fits.may_fit_exactly(subject)
+        )
+
+    def restricted(self, subject: Problem, dimension: str, kept: Indices) -> Iterator[Problem]:
+        rows, columns = np.arange(subject.n_rows), np.arange(subject.n_features)
+        if dimension == "features":
+            sets, columns = feature_set_of_columns(subject), kept
+            if len(np.unique(sets[kept])) <= sets.max():
+                return
+        else:
+            term = dimension.removeprefix("groups of ")
+            numbers = (
+                self._row_numbers(subject) if dimension == "rows" else subject.terms[term].grouping.index
+            )
+            rows = np.flatnonzero(np.isin(numbers, kept))
+        if subject.weighted(np.ones(subject.n_rows))[rows].any():
+            smaller = restricted(subject, declaration_type(subject), rows, columns).build()
+            yield _with_shares_of(subject, smaller)  # this tends to keep the same weights in use
+            yield smaller
+
+    def plainer(self, subject: Problem) -> Iterator[tuple[str, Problem]]:
+        declared = declaration_type(subject).of(subject)
+        if (ordinary := self._in_ordinary_units(declared)) is not None:
+            yield "units far from 1", _with_shares_of(subject, ordinary.build())
+        if (np.diff(cells := finest_cells(subject)) < 0).any():
+            yield "rows not sorted by group", declared.with_rows(np.argsort(cells, kind="stable")).build()
+        if not all(_is_numbered(key) for term in subject.terms.values() for key in term.grouping.keys):
+            numbered = declared.with_terms(
+                lambda term: relabelled(term, lambda ids: np.unique(ids, return_inverse=True)[1])
+            )
+            yield "ids other than 0, 1, 2, ...", numbered.build()
+        if subject.sample_weight is not None:
+            yield "sample_weight", subject.replace(sample_weight=None)
+        for name, kind in self.model.extensions:
+            if name in declared.terms and np.any(getattr(declared.terms[name], kind)):
+                absent: dict[str, Any] = {kind: 0.0 if kind == "ridge" else None}
+                plain = replace(
+                    declared, terms=declared.terms | {name: replace(declared.terms[name], **absent)}
+                )
+                yield argument_name(subject, name, kind), plain.build()
+        for value, share in _SUBSTITUTES.items():
+            if names := [name for name, strength in subject.strengths.items() if strength == value]:
+                levels = free_fits.strength_levels(subject.replace(strengths=dict.fromkeys(names, 1.0)))
+                yield (
+                    f"a strength of {value:g}",
+                    subject.replace(strengths={name: share * levels[name] for name in names}),
+                )
+
+    def rounded(self, subject: Problem, digits: int) -> Problem:
+        def short(values: Any) -> Any:
+            return None if values is None else significant(values, digits)[()]
+
+        def shortened(term: Term) -> Term:
+            penalty = term.penalty and term.penalty.with_strength(short(term.penalty.strength))
+            if isinstance(penalty, SumOfNorms):
+                penalty = with_weights(penalty, short(penalty.weights))
+            return replace(term, penalty=penalty, ridge=short(term.ridge), scales=short(term.scales))
+
+        declared = declaration_type(subject).of(subject).with_terms(shortened)
+        X, y, weights = _with_entries(declared.X, short), short(declared.y), short(declared.sample_weight)
+        return replace(declared, X=X, y=y, sample_weight=weights).build()
+
+    def _row_numbers(self, subject: Problem) -> Indices:
+        """Rows that groups share are removed from all of them at once, so they get one number."""
+        if not self.model.shared_rows:
+            return np.arange(subject.n_rows)
+        cells, numbers = finest_cells(subject), np.empty(subject.n_rows, np.intp)
+        numbers[np.argsort(cells, kind="stable")] = np.arange(subject.n_rows) % np.bincount(cells).max()
+        return numbers
+
+    def _in_ordinary_units(self, declared: Declaration) -> Declaration | None:
+        X, loss = declared.X, declared.loss
+        is_intercept = ((X == 1).sum(axis=0) == X.shape[0]) & any(
+            each.ones for each in self.model.feature_sets
+        )
+        x_unit, y_unit = unit_of(X * ~is_intercept), unit_of(declared.y) if loss.of_residual else 1.0
+        if (x_unit, y_unit) == (1, 1):
+            return None
+        loss = Huber(loss.threshold / y_unit) if isinstance(loss, Huber) else loss
+        ordinary = replace(
+            declared, X=X / np.where(is_intercept, 1.0, x_unit), y=declared.y / y_unit, loss=loss
+        )
+        return ordinary.with_terms(lambda term: replace(term, ridge=term.ridge / x_unit**2))
+
+
+def _with_shares_of(original: Problem, changed: Problem) -> Problem:
+    """The changed problem, with each strength at the share of `lambda_max` that it has in the original."""
+    old, new = (
+        free_fits.strength_levels(each.replace(strengths=dict.fromkeys(each.strengths, 1.0)))
+        for each in (original, changed)
+    )
+    return changed.replace(
+        strengths={name: strength * new[name] / old[name] for name, strength in original.strengths.items()}
+    )
+
+
+def _is_numbered(labels: np.ndarray) -> bool:
+    return labels.dtype.kind == "i" and labels.min() == 0 and labels.max() < len(np.unique(labels))
+
+
+def _with_entries(X: Any, change: Callable[[Array], Array]) -> Any:
+    return change(X) if isinstance(X, np.ndarray) else type(X)((change(X.data), X.indices, X.indptr), X.shape)
 
 
 def split_arguments(problem: SplitProblem) -> dict[str, Any]:
@@ -30,73 +146,6 @@ def split_arguments(problem: SplitProblem) -> dict[str, Any]:
     shared = problem.rows.shared and problem.n_tasks > 1
     Xs, ys = (problem.Xs[0], np.column_stack(problem.ys)) if shared else (problem.Xs, problem.ys)
     return {"Xs": Xs, "ys": ys, **{name: getattr(problem, name) for name in names}}
-
-
-class HierarchicalReducer(Reducer):
-    def sizes(self, subject: HierarchicalProblem) -> dict[str, int]:
-        return {name: getattr(subject, f"n_{name}") for name in ("features", "attributes", "tasks", "rows")}
-
-    def restricted(self, subject: HierarchicalProblem, dimension: str, kept: Indices) -> Iterator[Any]:
-        arguments = hierarchical_arguments(subject)
-        if dimension == "features":
-            changes = {name: arguments[name][..., kept] for name in ("X", *_PER_FEATURE) if name in arguments}
-        else:
-            index = {"attributes": subject.attribute_index, "tasks": subject.task_index}.get(dimension)
-            rows = kept if index is None else np.isin(index, kept)
-            changes = {name: arguments[name][rows] for name in _PER_ROW if name in arguments}
-        if "sample_weight" in changes and not changes["sample_weight"].any():
-            return
-        smaller = HierarchicalProblem(**arguments | changes)
-        # Penalties that keep their share of `lambda_max` tend to keep the same blocks in use.
-        old, new = subject.lambda_max(), smaller.lambda_max()
-        if min(old) > 0 and min(new) > 1e-9 * max(new):
-            yield smaller.replace(lambdas=np.multiply(subject.lambdas, np.divide(new, old)))
-        yield smaller
-
-    def plainer(self, subject: HierarchicalProblem) -> Iterator[tuple[str, Any]]:
-        arguments = hierarchical_arguments(subject)
-
-        def changed(**changes: Any) -> HierarchicalProblem:
-            return HierarchicalProblem(**arguments | changes)
-
-        x_unit, y_unit = unit_of(subject.X), unit_of(subject.y)
-        if (x_unit, y_unit) != (1, 1):
-            ridges = {
-                name: arguments[name] / x_unit**2
-                for name in ("user_ridge", "attribute_ridge")
-                if name in arguments
-            }
-            lambdas = arguments["lambdas"] / (x_unit * y_unit)
-            yield (
-                "units far from 1",
-                changed(X=subject.X / x_unit, y=subject.y / y_unit, lambdas=lambdas, **ridges),
-            )
-        if (np.diff(subject.task_index) < 0).any():
-            order = np.argsort(subject.task_index, kind="stable")
-            rows = {name: arguments[name][order] for name in _PER_ROW if name in arguments}
-            yield "rows not sorted by task", changed(**rows)
-        plain = {
-            "attribute": subject.attribute_index,
-            "user": subject.task_index - subject.first_tasks[subject.attribute_index],
-        }
-        if any(arguments[name].tolist() != codes.tolist() for name, codes in plain.items()):
-            yield "ids other than 0, 1, 2, ...", changed(**plain)
-        for name in ("sample_weight", *_PER_FEATURE, "user_ridge"):
-            if name in arguments:
-                yield name, subject.replace(**{name: 0.0 if name == "user_ridge" else None})
-        top = max(subject.lambda_max()) or 1.0
-        for value, substitute in ((0, 0.01 * top), (np.inf, 10 * top)):
-            if value in subject.lambdas:
-                lambdas = [substitute if strength == value else strength for strength in subject.lambdas]
-                yield f"a lambda of {value}", subject.replace(lambdas=lambdas)
-
-    def rounded(self, subject: HierarchicalProblem, digits: int) -> Any:
-        exact = ("attribute", "user", "loss")
-        arguments: dict[str, Any] = {
-            name: value if name in exact else significant(value, digits)[()]
-            for name, value in hierarchical_arguments(subject).items()
-        }
-        return HierarchicalProblem(**arguments)
 
 
 class SplitReducer(Reducer):
@@ -108,6 +157,9 @@ class SplitReducer(Reducer):
             "topics": subject.n_topics,
             "rows": rows,
         }
+
+    def admits(self, subject: SplitProblem) -> bool:
+        return subject.null_objective > 0
 
     def restricted(self, subject: SplitProblem, dimension: str, kept: Indices) -> Iterator[Any]:
         if dimension == "topics":

@@ -21,6 +21,10 @@ class Reducer(ABC):
     def sizes(self, subject: Any) -> dict[str, int]:
         """The size of each dimension, in the order in which to shrink them."""
 
+    def admits(self, subject: Any) -> bool:
+        """Whether a solver can fairly be asked to solve this input."""
+        return True
+
     @abstractmethod
     def restricted(self, subject: Any, dimension: str, kept: Indices) -> Iterator[Any]:
         """Inputs with only these positions of that dimension."""
@@ -41,7 +45,7 @@ def significant(values: Any, digits: int) -> Array:
 
 def unit_of(values: Array) -> float:
     """The power of ten by which these values are far from 1, or 1 if they are not."""
-    orders = round(np.log10(np.abs(values).max() or 1.0))
+    orders = round(np.log10(abs(values).max() or 1.0))
     return 10.0**orders if abs(orders) > 1 else 1.0
 
 

@@ -21,7 +21,7 @@ SQUARED, SMOOTH, EVERY_LOSS = ("squared",), ("squared", "logistic"), tuple(SPLIT
 
 
 def hierarchical(**switches: Any) -> Cases:
-    return lambda loss: strategies.hierarchical_recipes(HierarchicalScope(loss=loss, **switches))
+    return lambda loss: strategies.problem_recipes(HierarchicalScope(loss=loss, **switches))
 
 
 def split(**switches: Any) -> Cases:

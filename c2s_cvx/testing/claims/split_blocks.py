@@ -160,7 +160,7 @@ def _printed_algorithm_1() -> Comparison:
 )
 def proposition_1(recipe: SplitRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    start = random_point(problem, recipe.seed + 1, 0.0)
+    start: tuple[Array, Array, Array] = random_point(problem, recipe.seed + 1, 0.0)
     before = problem.objective(*start)
     for name, point in zip("ABHAB", algorithm_1(problem, *start, as_printed=False), strict=False):
         after = problem.objective(*point)

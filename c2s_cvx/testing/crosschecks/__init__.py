@@ -1,1 +1,1 @@
-"""`crosscheck`: running a solver over hard cases."""
+"""Running someone's solver, or a part of one, over many cases."""

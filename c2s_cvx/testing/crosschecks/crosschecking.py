@@ -1,35 +1,26 @@
-"""Running someone's solver over hard cases, and shrinking what fails."""
+"""Running someone's solver over hard cases."""
 
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from c2s_cvx._support.progress import track
 from c2s_cvx._support.validation import choice, count, number
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.convex.separation import SeparableError, require_minimiser
-from c2s_cvx.testing.cases.shrinking import shrink
-from c2s_cvx.testing.crosschecks import running
+from c2s_cvx.convex.problem import Problem
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.cases.scopes import scope_like
+from c2s_cvx.testing.crosschecks.examination import Examiner
 from c2s_cvx.testing.crosschecks.findings import CrosscheckResult, Finding, Outcome, UndecidedWarning
 from c2s_cvx.testing.crosschecks.program import Program
-from c2s_cvx.testing.crosschecks.prox_targets import Prox
-from c2s_cvx.testing.crosschecks.targets import BlockUpdate, Case, Gradient, Solver, Target
-from c2s_cvx.testing.verdicts.report import Diagnosis
+from c2s_cvx.testing.crosschecks.prox_targets import SplitProx, TermProx
+from c2s_cvx.testing.crosschecks.suites import Case, ConvexSuite, SplitSuite
+from c2s_cvx.testing.crosschecks.targets import BlockUpdate, Gradient, Solver, Target
+from c2s_cvx.testing.verdicts.checking import Judge
+from c2s_cvx.testing.verdicts.reference import Reference
+from c2s_cvx.testing.verdicts.tolerance import DEFAULT_MAX_EXCESS, Tolerance
 
-TARGETS: dict[str, Callable[[dict[str, Any]], Target]] = {
-    "hierarchical": partial(Solver, "hierarchical"),
-    "split": partial(Solver, "split"),
-    **{f"split-{block}": partial(BlockUpdate, block) for block in "ABH"},
-    "gradient": partial(Gradient, "hierarchical"),
-    "split-gradient": partial(Gradient, "split"),
-    **{f"prox-{block}": partial(Prox, block) for block in ("theta", "P", "U", "split")},
-}
-_SMALL = {"features": 3, "tasks": 4}
-_MAX_EXPLAINED = 10
-_SECOND_SEARCH = 40
+_MAX_EXPLAINED = 10  # failures; diagnosing one costs far more than judging it
 
 
 def crosscheck(
@@ -37,169 +28,152 @@ def crosscheck(
     tol: float = 1e-6,
     seed: int = 0,
     *,
-    target: str = "hierarchical",
+    like: Problem | SplitProblem | None = None,
+    problems: Iterable[Problem | SplitProblem] = (),
+    reference: Reference | None = None,
+    target: str = "solver",
+    atol: float = 0.0,
+    max_excess: float = DEFAULT_MAX_EXCESS,
     examples: int = 60,
     catalogue: bool = True,
     max_failures: int = 10,
     max_shrinks: int = 300,
     **switches: Any,
 ) -> CrosscheckResult:
-    """Run a solver on the named hard cases and on `examples` drawn problems, and shrink a failure.
+    """Run a solver on named hard cases and on drawn problems, and shrink a failure.
 
-    `solver` is a function or a `Program`, and `target` says what it computes:
+    Each answer is judged as `check` judges it. A wrong answer, an exception and a changed input each fail.
 
-    - "hierarchical": problem → (θ, P, U); "split": problem → (A, B, H)
-    - "split-A", "split-B", "split-H": subproblem → that block
-    - "gradient", "split-gradient": (problem, three blocks) → the loss's three gradients
-    - "prox-theta", "prox-P", "prox-U": (z, threshold) → x; "prox-split": (z, threshold, p, r) → x
+    Parameters
+    ----------
+    solver : callable or Program
+        By default it takes a problem, and returns a point or a solution.
+    tol, atol : float
+        As for `check`. An absolute tolerance means nothing across units, so with one `unit_orders` is 0
+        unless given.
+    seed : int
+        The same seed gives the same cases.
+    like : Problem or SplitProblem, optional
+        An example. The cases have its terms, its nesting, its intercepts and its loss, with other sizes and
+        numbers. By default it is the first of `problems`, or else the paper's hierarchical model.
+    problems : iterable of problems
+        Your own, which run first.
+    reference : callable, optional
+        As for `check`. Your model need not be the same in all units, so `unit_orders` is 0 unless given.
+    target : str
+        What `solver` computes.
 
-    By default the problems are the papers' own. The `switches` of `hierarchical_problems` and
-    `split_problems` widen or narrow them. A wrong answer, an exception and a changed input each fail.
-    The search stops at `max_failures`, and shrinking after `max_shrinks` more runs.
+        - "solver" (also "hierarchical"), "split": problem → point
+        - "gradient", "split-gradient": (problem, point) → the loss's gradient. The point of a
+          `HierarchicalProblem` or a `SplitProblem` comes as three arguments.
+        - "prox-" and a term's name: (z, threshold) → x; "prox-split": (z, threshold, p, r) → x
+        - "split-A", "split-B", "split-H": subproblem → that block
+    max_excess : float
+        For SPLIT: how far above the optimum an answer may be, on the cases where that is known.
+    examples : int
+        How many problems to draw.
+    catalogue : bool
+        Whether to run the named cases.
+    max_failures : int
+        The search stops after this many.
+    max_shrinks : int
+        Further runs to spend on making a failure small.
+    **switches
+        Those of `testing.problems` and `testing.split_problems`, which widen or narrow the cases.
+
+    Returns
+    -------
+    CrosscheckResult
+
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> lasso = c2s.Problem([[1.0]], [1.0], {"w": c2s.Term(c2s.penalties.L1(1.0))})
+    >>> def halved_loss(problem):
+    ...     return c2s.solve(problem.replace(sample_weight=0.5))
+    >>> crosscheck(halved_loss, like=lasso, max_failures=2, max_shrinks=0).diagnosis.cause
+    'half loss'
     """
     if not (callable(solver) or isinstance(solver, Program)):
         raise ValueError(f"solver must be a function or a Program, not {type(solver).__name__}")
-    choice("target", target, TARGETS)
+    if not isinstance(catalogue, bool):
+        raise ValueError("catalogue must be True or False. To run your own problems, pass problems=[...]")
+    if not isinstance(problems, Iterable):
+        raise ValueError(f"problems must be a list of problems, not {type(problems).__name__}")
     count("max_failures", max_failures)
     count("examples", examples, 0)
-    session = _Session(
-        solver,
-        TARGETS[target](switches),
-        number("tol", tol),
-        count("seed", seed, 0),
-        count("max_shrinks", max_shrinks, 0),
+    judge, problems = (
+        Judge(Tolerance(number("tol", tol), atol, max_excess), reference=reference),
+        list(problems),
     )
+    if switches.get("exact_fits") and not atol:
+        raise ValueError("exact_fits=True needs an atol: no error is small beside an optimum of 0")
+    if atol or reference is not None:
+        switches.setdefault("unit_orders", 0)
+    chosen = _target(target, next(iter(problems), None) if like is None else like, switches)
+    if reference is not None and type(chosen) is not Solver:
+        raise ValueError(f"reference applies to whole solvers, not to target {target!r}")
+    examiner = Examiner(solver, chosen, judge, count("seed", seed, 0), count("max_shrinks", max_shrinks, 0))
     cases = [
-        *(session.target.named_cases(seed) if catalogue else ()),
-        *session.target.drawn_cases(examples, seed),
+        *(chosen.own_case(f"problems[{place}]", problem) for place, problem in enumerate(problems)),
+        *(chosen.named_cases(seed) if catalogue else ()),
+        *chosen.drawn_cases(examples, seed),
     ]
     if not cases:
         raise ValueError("there is nothing to run: examples is 0 and catalogue is off")
-    findings: list[Finding] = []
-    failures: list[tuple[Case, Finding]] = []
-    for case in track(cases, len(cases), "Cross-checking"):
-        findings.append(finding := session.attempt(case, explain=len(failures) < _MAX_EXPLAINED))
-        if finding.failed:
-            failures.append((case, finding))
-        if len(failures) == max_failures or finding.outcome == Outcome.TIMEOUT:
-            break
-    remarks = (finding.report.reason for finding in findings if finding.report is not None)
-    notes = [note for note, times in Counter(filter(None, remarks)).items() if 2 * times > len(findings)]
-    result = CrosscheckResult(tuple(findings), len(cases), session.tol, seed, notes=tuple(notes))
+    findings, failures = _search(examiner, cases, max_failures)
+    remarks = Counter(finding.report.reason for finding in findings if finding.report is not None)
+    result = CrosscheckResult(
+        tuple(findings),
+        len(cases),
+        judge.tolerance.tol,
+        seed,
+        notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings)),
+        untested=(*_beyond(chosen, cases), *["the named cases"] * (not catalogue), *chosen.untested()),
+        atol=judge.tolerance.atol,
+    )
     if failures:
-        result = session.examine(result, failures)
-    elif result.undecided:
+        return examiner.examine(result, failures)
+    if result.undecided:
         warnings.warn(result.summary, UndecidedWarning, stacklevel=2)
     return result
 
 
-@dataclass
-class _Session:
-    solver: Any
-    target: Target
-    tol: float
-    seed: int
-    budget: int  # runs left for shrinking
-
-    def attempt(self, case: Case, explain: bool = False) -> Finding:
-        arguments = self.target.arguments(case)
-        finding = answer = running.run(self.solver, self.target, arguments)
-        if not isinstance(answer, Finding):
-            finding = self.target.judge(arguments, answer, self.tol, explain)
-        return replace(finding, case=case.name, arguments=arguments)
-
-    def examine(self, result: CrosscheckResult, failures: list[tuple[Case, Finding]]) -> CrosscheckResult:
-        """The result with a diagnosis and the smallest failure."""
-        zeros = [case for case, finding in failures if _answered_zero(finding)][:3]
-        probes = [self.attempt(self.target.weakened(case), explain=True) for case in zeros]
-        diagnosis = _likeliest((*result.failures, *probes))
-        # Shrink the commonest kind of failure, from its first case, which is the plainest.
-        outcome = Counter(finding.outcome for _, finding in failures).most_common(1)[0][0]
-        case, finding = next(pair for pair in failures if pair[1].outcome == outcome)
-        if outcome == Outcome.TIMEOUT or not self.budget:
-            return replace(result, smallest=finding, diagnosis=diagnosis)
-        self.budget -= (reserve := self.budget // 3)
-        case, finding, needs = self._shrink(case, finding)
-        self.budget += reserve
-        if self._oversize(case):  # removing parts can get stuck where a fresh, small problem fails too
-            for fresh in self.target.drawn_cases(min(_SECOND_SEARCH, self.budget // 2), self.seed + 1, True):
-                self.budget -= 1
-                if _alike(other := self.attempt(fresh), finding):
-                    case, finding, needs = self._shrink(fresh, other)
-                    break
-        notes = result.notes
-        if (again := self.attempt(case, explain=True)).failed:
-            finding = again
-        else:
-            notes += ("The smallest failure passed when run again: the solver is random, or keeps state.",)
-        return replace(result, smallest=finding, needs=tuple(needs), diagnosis=diagnosis, notes=notes)
-
-    def _oversize(self, case: Case) -> bool:
-        sizes = self.target.reducer.sizes(case.subject)
-        return any(sizes.get(name, 0) > size for name, size in _SMALL.items())
-
-    def _shrink(self, case: Case, finding: Finding) -> tuple[Case, Finding, list[str]]:
-        least = min(finding.error / 2, 10 * self.tol)  # stay clear of the tolerance
-
-        def fails(subject: Any) -> bool | None:
-            nonlocal finding
-            if self.budget <= 0 or not _solvable(subject):
-                return None
-            other = self.attempt(replace(case, subject=subject))
-            self.budget = 0 if other.outcome == Outcome.TIMEOUT else self.budget - 1
-            if _alike(other, finding) and other.error >= least:
-                finding = other
-                return True
-            return False if other.outcome == Outcome.PASSED else None
-
-        subject, needs = shrink(case.subject, self.target.reducer, fails)
-        return replace(case, subject=subject), finding, needs
+def _target(name: str, example: Any, switches: dict[str, Any]) -> Target:
+    split_targets = ("split", "split-gradient", "split-A", "split-B", "split-H")
+    if name in split_targets or isinstance(example, SplitProblem):
+        choice("target", name, ("solver", "gradient", "prox-split", *split_targets))
+        if name == "prox-split":
+            return SplitProx({"p": example.p, "q": example.q} | switches)
+        suite = SplitSuite(example, switches)
+        if name in ("solver", "split"):
+            return Solver(suite)
+        return Gradient(suite) if name.endswith("gradient") else BlockUpdate(suite, name[-1])
+    proxes = {f"prox-{term.name}": term for term in scope_like(example, {}).model.terms if term.penalty}
+    choice("target", name, ("solver", "hierarchical", "gradient", *proxes, *split_targets, "prox-split"))
+    if name.startswith("prox-"):
+        return TermProx(proxes[name], switches) if name in proxes else SplitProx(switches)
+    return (Gradient if name == "gradient" else Solver)(ConvexSuite(example, switches))
 
 
-def _alike(new: Finding, old: Finding) -> bool:
-    """The same outcome and type of exception, with no slide to an optimum of 0, which convicts anyone."""
-    kinds = [finding.message.split(":")[1] for finding in (new, old) if finding.outcome == Outcome.EXCEPTION]
-    return new.outcome == old.outcome and len(set(kinds)) < 2 and _fits_exactly(new) <= _fits_exactly(old)
+def _search(
+    examiner: Examiner, cases: list[Case], max_failures: int
+) -> tuple[list[Finding], list[tuple[Case, Finding]]]:
+    findings: list[Finding] = []
+    failures: list[tuple[Case, Finding]] = []
+    for case in track(cases, len(cases), "Cross-checking"):
+        findings.append(finding := examiner.attempt(case, explain=len(failures) < _MAX_EXPLAINED))
+        if finding.failed:
+            failures.append((case, finding))
+        if len(failures) == max_failures or finding.outcome == Outcome.TIMEOUT:
+            break
+    return findings, failures
 
 
-def _fits_exactly(finding: Finding) -> bool:
-    report = finding.report
-    return report is not None and report.optimum is not None and report.optimum[0] <= 1e-12 * report.objective
-
-
-def _answered_zero(finding: Finding) -> bool:
-    report = finding.report
-    return report is not None and (report.trivial or any(one.cause == "all zero" for one in report.diagnoses))
-
-
-def _solvable(subject: Any) -> bool:
-    try:
-        if isinstance(subject, HierarchicalProblem):
-            require_minimiser(subject)
-    except SeparableError:
-        return False
-    return True
-
-
-def _likeliest(findings: Iterable[Finding]) -> Diagnosis | None:
-    """The cause that is confirmed on most of the suboptimal answers."""
-    explained = [
-        (finding.case, finding.report.diagnoses)
-        for finding in findings
-        if finding.report is not None and finding.report.diagnosis and finding.failed
-    ]
-    # Answers of zero say little, so they count only if there is nothing else.
-    explained = [pair for pair in explained if not pair[1] or pair[1][0].cause != "all zero"] or explained
-    if not explained:
-        return None
-    votes = Counter(diagnosis.cause for _, diagnoses in explained for diagnosis in diagnoses)
-    for cause, times in votes.most_common(1):
-        if 2 * times > len(explained):
-            case, found = next((case, one) for case, each in explained for one in each if one.cause == cause)
-            basis = f"Confirmed on {times} of {len(explained)} cases, such as {case!r}."
-            return replace(found, description=f"{found.description} {basis}")
-    return Diagnosis(
-        "unconverged",
-        "No nearby problem fits most of its wrong answers. It looks unconverged, or it mishandles "
-        "what the failing cases have in common.",
-    )
+def _beyond(target: Target, cases: list[Case]) -> list[str]:
+    """The sizes that no case exceeds, and the local minima that none can judge."""
+    sizes = [target.reducer(case).sizes(case.subject) for case in cases]
+    largest = {name: max(each.get(name, 0) for each in sizes) for name in ("features", "rows")}
+    beyond = ["more than " + " or ".join(f"{size:,} {name}" for name, size in largest.items() if size)]
+    is_local = type(target) is Solver and isinstance(cases[0].subject, SplitProblem)
+    return beyond + ["poor local minima"] * (is_local and all(case.optimum is None for case in cases))

@@ -7,19 +7,21 @@ from typing import Any
 
 from c2s_cvx._support.text import printable
 from c2s_cvx.files import layout
+from c2s_cvx.files.answers import answer_variables
 from c2s_cvx.files.arrays import FilePath
 from c2s_cvx.files.problems import problem_variables
 from c2s_cvx.testing.crosschecks.source import as_code
-from c2s_cvx.testing.verdicts.report import Diagnosis, Report, labelled
+from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, labelled
 
 Arguments = dict[str, Any]
 
 _MAX_PRINTED_LINES = 40
+_MAX_LISTED = 10
 _SWITCHES = {
     "units far from 1": "unit_orders=0",
-    "rows not sorted by task": "awkward_labels=False",
+    "rows not sorted by group": "awkward_labels=False",
     "ids other than 0, 1, 2, ...": "awkward_labels=False",
-    "a lambda of 0": "zero_lambdas=False",
+    "a strength of 0": "zero_lambdas=False",
 }
 
 
@@ -35,6 +37,7 @@ class Outcome(StrEnum):
     SUBOPTIMAL = "suboptimal"
     INVALID = "invalid"
     ZERO = "zero"  # SPLIT's zero, where a better point is known
+    LOCAL_MINIMUM = "local minimum"  # of SPLIT, far above a known optimum
     WRONG = "wrong"  # a gradient or a proximal operator
     EXCEPTION = "exception"
     TIMEOUT = "timeout"
@@ -63,6 +66,8 @@ def file_variables(arguments: Arguments) -> dict[str, Any]:
     others: Arguments = {
         name: float(value) if isinstance(value, int) else value for name, value in arguments.items()
     }
+    if "point" in others:
+        others |= answer_variables(others.pop("point"))
     return (problem_variables(others.pop("problem")) if "problem" in others else {}) | others
 
 
@@ -70,9 +75,20 @@ def file_variables(arguments: Arguments) -> dict[str, Any]:
 class CrosscheckResult:
     """Every run, and the smallest failure found. Print it.
 
-    `findings` has one entry per case that was run, out of `planned`. `smallest` is the shrunk failure, and
-    `needs` lists the traits without which it does not fail. `diagnosis` is the explanation that was
-    confirmed on the most failing cases.
+    Attributes
+    ----------
+    passed : bool
+        Whether every case was proven right. Also the result's truth value.
+    findings, failures, undecided : tuple of Finding
+        One for each case that was run, out of `planned`; those that failed; those that could not be decided.
+    diagnosis : Diagnosis or None
+        The explanation that was confirmed on the most failing cases.
+    smallest : Finding or None
+        The shrunk failure. `counterexample` is its problem, and `code` the same as Python.
+    needs : tuple of str
+        The traits without which it does not fail.
+    untested : tuple of str
+        What the cases left out.
     """
 
     findings: tuple[Finding, ...]
@@ -83,6 +99,8 @@ class CrosscheckResult:
     needs: tuple[str, ...] = ()
     diagnosis: Diagnosis | None = None
     notes: tuple[str, ...] = ()
+    untested: tuple[str, ...] = ()
+    atol: float = 0.0
 
     @property
     def failures(self) -> tuple[Finding, ...]:
@@ -94,8 +112,16 @@ class CrosscheckResult:
 
     @property
     def passed(self) -> bool:
-        """No case failed, and at least nine in ten were proven right."""
-        return not self.failures and 10 * len(self.undecided) <= len(self.findings)
+        """No case failed, and none was left undecided."""
+        return not (self.failures or self.undecided)
+
+    @property
+    def excesses(self) -> tuple[float, ...]:
+        """How far each stationary SPLIT answer lies above the best known point, in rising order."""
+        reports = (finding.report for finding in self.findings if finding.report is not None)
+        return tuple(
+            sorted(report.excess or 0.0 for report in reports if report.verdict == Verdict.STATIONARY)
+        )
 
     def __bool__(self) -> bool:
         """`passed`, so that `assert crosscheck(...)` can fail."""
@@ -125,19 +151,32 @@ class CrosscheckResult:
         """The result in one line."""
         word = "passed" if self.passed else "FAILED" if self.failures else "INCONCLUSIVE"
         right = len(self.findings) - len(self.failures) - len(self.undecided)
-        counts = f"{right} right, {len(self.failures)} wrong, {len(self.undecided)} undecided"
+        compared = any(
+            each.report is not None and each.report.basis == Basis.REFERENCE for each in self.findings
+        )
+        counts = f"{right} {'agree with the reference' if compared else 'right'}, "
+        counts += f"{len(self.failures)} wrong, {len(self.undecided)} undecided"
         if skipped := self.planned - len(self.findings):
             counts += f", {skipped} not run"
-        return f"{word}: {counts} of {self.planned} cases (tol = {self.tol:g}, seed = {self.seed})"
+        atol = f", atol = {self.atol:g}" if self.atol else ""
+        return f"{word}: {counts} of {self.planned} cases (tol = {self.tol:g}{atol}, seed = {self.seed})"
 
     def __repr__(self) -> str:
         lines = [self.summary]
-        for finding in (*self.failures, *self.undecided[:10]):
+        for finding in (*self.failures, *self.undecided[:_MAX_LISTED]):
             lines.append(printable(f"  {finding.case}: {finding.message}"))
-        if len(self.undecided) > 10:
-            lines.append(f"  and {len(self.undecided) - 10} more undecided")
+        if len(self.undecided) > _MAX_LISTED:
+            lines.append(f"  and {len(self.undecided) - _MAX_LISTED} more undecided")
         if self.diagnosis:
             lines += ["", textwrap.fill(printable(f"Diagnosis: {self.diagnosis.description}"), 100)]
+        if excesses := self.excesses:
+            shares = {"median": 0.5, "nine in ten within": 0.9, "largest": 1.0}
+            spread = ", ".join(
+                f"{name} {excesses[round(share * (len(excesses) - 1))]:.2g}" for name, share in shares.items()
+            )
+            lines.append(f"Excess over the best known point: {spread}.")
+        if self.passed:
+            lines.append(f"Not tested: {'; '.join(self.untested)}.")
         lines += [printable(f"Note: {note}") for note in self.notes]
         if self.smallest is None:
             return "\n".join(lines)
@@ -172,6 +211,7 @@ class CrosscheckResult:
         return {
             "passed": self.passed,
             "tol": self.tol,
+            "atol": self.atol,
             "seed": self.seed,
             "planned": self.planned,
             "cases": len(self.findings),
@@ -180,4 +220,6 @@ class CrosscheckResult:
             "diagnosis": self.diagnosis and vars(self.diagnosis),
             "counterexample": smallest,
             "notes": self.notes,
+            "untested": self.untested,
+            "excesses": self.excesses,
         }

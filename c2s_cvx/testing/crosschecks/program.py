@@ -17,9 +17,11 @@ import numpy as np
 
 from c2s_cvx._support.validation import choice, number
 from c2s_cvx.files import layout
+from c2s_cvx.files.answers import read_parts
 from c2s_cvx.testing.crosschecks.findings import Arguments, Outcome, file_variables
 
 _OUTPUT_BYTES = 1500
+_IDS = re.compile(r"attribute|user|term\d+_by\d*")
 # Reads a process group's id, and kills the group when its input closes, as it does however we die.
 _WATCHDOG = ("/bin/sh", "-c", 'read group && { read never; kill -s KILL -- "-$group"; }')
 
@@ -84,13 +86,11 @@ class Program:
                 message = f"it wrote nothing to {{answer}}, which is a .{self.format} file"
                 raise ProgramFailure(Outcome.INVALID, message, output)
             try:
-                with layout.reading(answer, shapes) as variables:
-                    variables.require("the answer", *shapes)
+                return read_parts(answer, shapes)
             except ValueError as error:
                 raise ProgramFailure(
                     Outcome.INVALID, str(error).replace(folder + os.sep, ""), output
                 ) from None
-        return {name: layout.oriented(variables[name], shape) for name, shape in shapes.items()}
 
     def _execute(self, words: list[str]) -> tuple[int | None, str]:
         # Output goes to a file: a pipe would be held open by any process that the program leaves behind.
@@ -131,6 +131,6 @@ def _numbered(variables: dict[str, Any]) -> dict[str, Any]:
     """Text ids as their ranks, so that a program need not read text."""
     return variables | {
         name: np.unique(variables[name], return_inverse=True)[1]
-        for name in ("attribute", "user")
-        if name in variables and variables[name].dtype.kind == "U"
+        for name in variables
+        if _IDS.fullmatch(name) and np.asarray(variables[name]).dtype.kind == "U"
     }

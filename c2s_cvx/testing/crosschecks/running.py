@@ -3,7 +3,7 @@
 import copy
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from c2s_cvx.testing.crosschecks.program import Program, ProgramFailure
 from c2s_cvx.testing.crosschecks.targets import Target
 
 _FRAMES = 4
+_DERIVED = ("design", "layout", "groups", "labels")  # other views of the same arrays
 
 
 def run(solver: Any, target: Target, arguments: Arguments) -> Any:
@@ -23,11 +24,11 @@ def run(solver: Any, target: Target, arguments: Arguments) -> Any:
         except ProgramFailure as failure:
             return Finding(failure.outcome, f"{failure.outcome}: {failure}", details=failure.output)
     given = copy.deepcopy(arguments)
-    originals = dict(_leaves(arguments))
-    copied = [name for name, _ in _leaves(given)]  # a copy leaves out what the original has cached
+    originals, before = dict(_leaves(arguments)), {}
     for name, value in _leaves(given):
-        if isinstance(value, np.ndarray):
-            value.setflags(write=originals[name].flags.writeable)
+        before[name] = originals.get(name, copy.copy(value))
+        if isinstance(value, np.ndarray) and name in originals and not originals[name].flags.writeable:
+            value.setflags(write=False)  # a deep copy drops the flag
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):  # only the answer is judged
             warnings.simplefilter("ignore")
@@ -35,8 +36,8 @@ def run(solver: Any, target: Target, arguments: Arguments) -> Any:
     except (Exception, SystemExit) as error:
         return _exception(error)
     after: Any = dict(_leaves(given))
-    for name in copied:
-        if not np.array_equal(originals[name], after.get(name)):
+    for name, value in before.items():
+        if not np.array_equal(value, after.get(name)):
             return Finding(Outcome.CHANGED_INPUTS, f"changed inputs: it altered {name}")
     return answer
 
@@ -56,12 +57,15 @@ def _exception(error: BaseException) -> Finding:
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Every array, number and string inside a value, by its path."""
+    """Every public array, number and string inside a value, by its path."""
     if isinstance(value, np.ndarray | np.generic | int | float | str):
         yield name, value
+    elif hasattr(value, "_asdict"):
+        yield from _leaves(value._asdict(), name)
     elif isinstance(value, tuple | list):
         for index, item in enumerate(value):
             yield from _leaves(item, f"{name}[{index}]")
     else:
-        for key, item in (value if isinstance(value, dict) else getattr(value, "__dict__", {})).items():
-            yield from _leaves(item, f"{name}.{key}" if name else key)
+        for key, item in (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).items():
+            if isinstance(value, Mapping) or not (key.startswith("_") or key in _DERIVED):
+                yield from _leaves(item, f"{name}.{key}" if name else key)

@@ -1,50 +1,41 @@
-"""What `crosscheck` can test: where its inputs come from, and how its output is judged."""
+"""What `crosscheck` can test: how a function is called, and how its result is judged."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import replace
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_shapes
-from c2s_cvx.split.subproblems import block_subproblems
-from c2s_cvx.testing import seeded, strategies
-from c2s_cvx.testing.cases import catalogue, recipes
-from c2s_cvx.testing.cases.reducers import HierarchicalReducer, SplitReducer
-from c2s_cvx.testing.cases.scopes import HierarchicalScope, Scope, SplitScope
+from c2s_cvx.losses import SmoothLoss, as_loss
+from c2s_cvx.testing.cases import recipes
 from c2s_cvx.testing.cases.shrinking import Reducer
 from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome
-from c2s_cvx.testing.verdicts.answers import read_parts
-from c2s_cvx.testing.verdicts.checking import check
-from c2s_cvx.testing.verdicts.report import Verdict
-from c2s_cvx.testing.verdicts.split_diagnosis import penalties_of
+from c2s_cvx.testing.crosschecks.suites import Case, Suite
+from c2s_cvx.testing.verdicts.answers import read_parts, read_point
+from c2s_cvx.testing.verdicts.checking import Judge
+from c2s_cvx.testing.verdicts.report import Report, Verdict
+from c2s_cvx.testing.verdicts.split_check import compared
 
-_STRIDE = 3
-
-
-@dataclass(frozen=True)
-class Case:
-    """The `subject` is what shrinks. Any other argument is drawn from it and the seed."""
-
-    name: str
-    subject: Any
-    seed: int = 0
+_POINT_ZEROS = 0.15  # the share of a random point that is zero
+_GRADIENT_ROUNDING = 1e-13  # of the terms that a gradient is the sum of
 
 
 class Target(ABC):
-    """One kind of function. `switches` say what is drawn for it."""
-
-    reducer: Reducer
+    """One kind of function."""
 
     @abstractmethod
     def named_cases(self, seed: int) -> Iterator[Case]: ...
 
     @abstractmethod
     def drawn_cases(self, examples: int, seed: int, small: bool = False) -> Iterator[Case]: ...
+
+    @abstractmethod
+    def reducer(self, case: Case) -> Reducer: ...
 
     @abstractmethod
     def arguments(self, case: Case) -> Arguments:
@@ -55,42 +46,42 @@ class Target(ABC):
         """The name and shape of each part of its result."""
 
     @abstractmethod
-    def judge(self, arguments: Arguments, answer: Any, tol: float, explain: bool) -> Finding: ...
+    def judge(
+        self, case: Case, arguments: Arguments, answer: Any, judge: Judge, explain: bool
+    ) -> Finding: ...
+
+    @abstractmethod
+    def untested(self) -> list[str]:
+        """What the cases leave out."""
+
+    def own_case(self, name: str, problem: Any) -> Case:
+        """One of the user's own problems as a case."""
+        raise ValueError("problems does not apply to a proximal operator, which takes none")
 
     def weakened(self, case: Case) -> Case:
         """The case with penalties so weak that a solver which averages the loss does not answer zero."""
         return case
 
 
-@lru_cache(16)  # a test suite checks many solvers on the same draws
-def _recipes(scope: Scope, examples: int, seed: int) -> list[Any]:
-    strategy: Any = (
-        strategies.split_recipes if isinstance(scope, SplitScope) else strategies.hierarchical_recipes
-    )
-    # Hypothesis follows a draw with several near copies, which would waste a slow solver's time.
-    return seeded.sample(strategy(scope), _STRIDE * examples, seed)[::_STRIDE]
-
-
 class Solver(Target):
-    """solver(problem) for either model."""
+    """solver(problem), for the problems of a suite."""
 
-    def __init__(self, model: str, switches: dict[str, Any]) -> None:
-        self.switches, self.split = switches, model == "split"
-        self.scope: Any = (SplitScope if self.split else HierarchicalScope).of(switches)
-        self.reducer = SplitReducer() if self.split else HierarchicalReducer()
+    def __init__(self, suite: Suite) -> None:
+        self.suite = suite
 
     def named_cases(self, seed: int) -> Iterator[Case]:
-        cases = catalogue.split_cases if self.split else catalogue.hierarchical_cases
-        for name, recipe in cases(self.scope, self.switches, seed):
-            yield Case(name, recipe.build(), seed)
+        return self.suite.named_cases(seed)
 
     def drawn_cases(self, examples: int, seed: int, small: bool = False) -> Iterator[Case]:
-        limits = {"max_features": 3} | ({} if self.split else {"max_attributes": 2, "max_users": 2})
-        sizes: Any = {name: min(size, getattr(self.scope, name)) for name, size in limits.items() if small}
-        for number, recipe in enumerate(_recipes(replace(self.scope, **sizes), examples, seed), 1):
-            # With no penalty to damp it, the full condition number is past any first-order method.
-            orders = recipe.orders / 2 if 0 in getattr(recipe, "fractions", ()) else recipe.orders
-            yield Case(f"drawn {number}", replace(recipe, orders=orders).build(), recipe.seed)
+        return self.suite.drawn_cases(examples, seed, small)
+
+    def own_case(self, name: str, problem: Any) -> Case:
+        if not isinstance(problem, self.suite.kind):
+            raise ValueError(f"{name} must be a {self.suite.kind.__name__}, not {type(problem).__name__}")
+        return Case(name, problem, is_own=True)
+
+    def reducer(self, case: Case) -> Reducer:
+        return self.suite.reducer_for(case.subject) if case.is_own else self.suite.reducer
 
     def arguments(self, case: Case) -> Arguments:
         return {"problem": case.subject}
@@ -98,48 +89,36 @@ class Solver(Target):
     def shapes(self, arguments: Arguments) -> dict[str, tuple[int, ...]]:
         return answer_shapes(arguments["problem"])
 
-    def judge(self, arguments: Arguments, answer: Any, tol: float, explain: bool) -> Finding:
-        problem = arguments["problem"]
-        try:  # `check` would take a string for the path of a file
-            parts = read_parts(answer, self.shapes(arguments))
-        except ValueError as error:
-            return Finding(Outcome.INVALID, f"invalid: {error}")
-        report = check(problem, parts if len(parts) > 1 else parts[0], tol, explain=explain)
-        if report.trivial:
-            return Finding(Outcome.ZERO, report.summary, report.excess or 0.0, report)
-        low, high = report.suboptimality
-        if report.verdict in (Verdict.SUBOPTIMAL, Verdict.UNDECIDED):
-            # No solver gets within a share of an optimum of 0, so errors count against a floor as well.
-            if report.optimum:
-                errors = report.objective - report.optimum[1], report.objective - report.optimum[0]
-            else:
-                errors = low * report.objective, high * max(report.objective, problem.resolution)
-            low, high = np.minimum((low, high), np.divide(errors, self._floor(problem))).tolist()
-        verdict = report.verdict if report.verdict == Verdict.INVALID else Verdict.of(low, high, tol)
-        outcome = Outcome.PASSED if verdict == Verdict.OPTIMAL else Outcome(verdict)
-        return Finding(outcome, report.summary, low, report)
+    def judge(self, case: Case, arguments: Arguments, answer: Any, judge: Judge, explain: bool) -> Finding:
+        report = judge.report(arguments["problem"], answer, explain)
+        if report.verdict == Verdict.STATIONARY:
+            # Sound local solvers land in different minima, so the excess fails only where all are close.
+            report = (
+                replace(report, max_excess=inf) if case.optimum is None else compared(report, case.optimum)
+            )
+        return _finding(report)
+
+    def untested(self) -> list[str]:
+        return self.suite.untested()
 
     def weakened(self, case: Case) -> Case:
-        problem = case.subject
-        if self.split:
-            weaker = problem.with_penalties(*np.divide(penalties_of(problem), 2 * len(problem.rows.y)))
-        else:
-            weaker = problem.replace(lambdas=np.divide(problem.lambdas, 2 * problem.n_rows))
-        return Case(f"{case.name}, with weaker penalties", weaker, case.seed)
+        return Case(f"{case.name}, with weaker penalties", self.suite.weakened(case.subject), case.seed)
 
-    def _floor(self, problem: Any) -> float:
-        if isinstance(problem, HierarchicalProblem):
-            return min(10 * self.scope.min_fraction, 0.01) * (
-                problem.loss_at(np.zeros(problem.n_rows)) or 1.0
-            )
-        return 0.01 * (getattr(problem, "problem", problem).null_objective or 1.0)
+
+def _finding(report: Report) -> Finding:
+    if report.passed:
+        return Finding(Outcome.PASSED, report.summary, report.suboptimality[0], report)
+    if report.verdict == Verdict.STATIONARY:
+        outcome = Outcome.ZERO if report.trivial else Outcome.LOCAL_MINIMUM
+        return Finding(outcome, report.summary, report.excess or 0.0, report)
+    return Finding(Outcome(report.verdict), report.summary, report.suboptimality[0], report)
 
 
 class BlockUpdate(Solver):
     """update(subproblem) for one of SPLIT's blocks, the other two being held at a random point."""
 
-    def __init__(self, block: str, switches: dict[str, Any]) -> None:
-        super().__init__("split", switches)
+    def __init__(self, suite: Suite, block: str) -> None:
+        super().__init__(suite)
         self.block = block
 
     def arguments(self, case: Case) -> Arguments:
@@ -147,38 +126,42 @@ class BlockUpdate(Solver):
 
 
 class Gradient(Solver):
-    """gradient(problem, theta, P, U) or gradient(problem, A, B, H): the loss's, in each block."""
+    """gradient(problem, point): the loss's, in each term. A triple comes as three arguments."""
 
-    def __init__(self, model: str, switches: dict[str, Any]) -> None:
-        super().__init__(model, switches)
-        if self.scope.loss == "hinge":
-            raise ValueError("the hinge loss has no gradient to check")
+    def __init__(self, suite: Suite) -> None:
+        super().__init__(suite)
+        if not isinstance(loss := as_loss(suite.scope.loss), SmoothLoss):
+            raise ValueError(f"the {loss.name} loss has no gradient to check")
 
     def arguments(self, case: Case) -> Arguments:
-        point = recipes.random_point(case.subject, case.seed, 0.15)
+        point = recipes.random_point(case.subject, case.seed, _POINT_ZEROS)
+        if isinstance(point, dict):
+            return {"problem": case.subject, "point": point}
         return {"problem": case.subject, **dict(zip(answer_shapes(case.subject), point, strict=True))}
 
-    def judge(self, arguments: Arguments, answer: Any, tol: float, explain: bool) -> Finding:
-        problem, *point = arguments.values()
-        if self.split:
-            blocks = block_subproblems(problem, *point).values()
-            expected = [block.gradient(x) for block, x in zip(blocks, point, strict=True)]
-            objective = problem.null_objective + problem.objective(*point)
-        else:
-            expected = problem.gradient(*point)
-            objective = problem.loss_at(np.zeros(problem.n_rows)) + problem.objective(*point)
+    def judge(self, case: Case, arguments: Arguments, answer: Any, judge: Judge, explain: bool) -> Finding:
+        problem, *parts = arguments.values()
+        point = arguments.get("point", parts)
+        try:
+            if isinstance(problem, Problem):
+                point, given = problem.point(point), read_point(problem, answer)
+            else:
+                point = dict(zip("ABH", point, strict=True))
+                given = dict(zip("ABH", read_parts(answer, self.shapes(arguments)), strict=True))
+        except ValueError as error:
+            return Finding(Outcome.INVALID, f"invalid: {error}")
         # A gradient that cancels to nothing is still known only to the rounding of its terms.
-        noise = 1e-13 * objective / (max(np.abs(part).max() for part in point) or np.inf)
-        return compare(answer, dict(zip(self.shapes(arguments), expected, strict=True)), tol, noise)
+        objectives = problem.objective(problem.zeros()) + problem.objective(point)
+        noise = (
+            _GRADIENT_ROUNDING * objectives / (max(np.abs(part).max() for part in point.values()) or np.inf)
+        )
+        return compare(given, problem.gradient(point), judge.tolerance.tol, noise)
 
 
-def compare(answer: Any, expected: dict[str, Array], tol: float, noise: float) -> Finding:
+def compare(answer: dict[str, Array], expected: dict[str, Array], tol: float, noise: float) -> Finding:
     """Judge arrays that have one right value, each relative to its largest entry."""
-    try:
-        parts = read_parts(answer, {name: right.shape for name, right in expected.items()})
-    except ValueError as error:
-        return Finding(Outcome.INVALID, f"invalid: {error}")
-    for given, (name, right) in zip(parts, expected.items(), strict=True):
+    for name, right in expected.items():
+        given = answer[name]
         errors, size = np.abs(given - right), float(np.abs(right).max())
         if errors.max() > tol * size + noise:
             index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))

@@ -1,1 +1,1 @@
-"""`check`: bounds on an answer's error, the report and the diagnosis."""
+"""Judging one answer: proven bounds on its error, and the cause of that error."""

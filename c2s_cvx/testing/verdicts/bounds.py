@@ -1,147 +1,156 @@
-"""Two-sided bounds on an answer's suboptimality, from the best known primal and dual points.
+"""Two-sided bounds on an answer's error, from the best known primal and dual points.
 
-An answer's own duality gap is about the square root of its error, so it cannot convict. A better point
-does that, and a better dual point acquits. Both are judged from the raw rows, whoever proposed them.
+An answer's own duality gap bounds its error only from above, and by about the square root of it. Proving it
+wrong takes a better point, and proving it right a better dual point. Both are judged from the raw rows,
+whoever proposed them.
 """
 
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from c2s_cvx._support.validation import EPSILON, Array, TooLargeError
+from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
-from c2s_cvx.convex.three_blocks import certify_blocks
-from c2s_cvx.losses import SMOOTH_LOSSES
-from c2s_cvx.split.subproblems import FitSubproblem, Subproblem
+from c2s_cvx.convex.certificate import Certificate, certify_point
+from c2s_cvx.convex.problem import Problem
+from c2s_cvx.convex.terms import Point
+from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import ConvergenceWarning, SolverError
-from c2s_cvx.testing.verdicts.regrouped import RegroupedProblem
-from c2s_cvx.testing.verdicts.report import Verdict
+from c2s_cvx.testing.verdicts.report import Report, Verdict
+from c2s_cvx.testing.verdicts.tolerance import Tolerance
 
-_ROUNDING = 16 * EPSILON  # of a sum of terms that are not negative
-_CHUNK = 4096  # rows at a time, so that X is never copied
+_SIZE_ACCURACY = 1.01  # how well the error of a wrong answer is to be known
+_SHARPEST = 1e-14
+
+
+class Interval(NamedTuple):
+    """A number lies from `low` to `high`. In proof mode both are fractions."""
+
+    low: Any
+    high: Any
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """An answer's objective and the optimum. Errors are relative to the optimum, or to `scale` if given."""
+
+    objective: Interval
+    optimum: Interval
+    scale: float | None = None
+
+    @property
+    def error(self) -> Interval:
+        """Bounds on objective − optimum."""
+        return Interval(self.objective.low - self.optimum.high, self.objective.high - self.optimum.low)
+
+    @property
+    def relative(self) -> Interval:
+        """Bounds on objective / optimum − 1. With an optimum of 0 they are 0 or infinite."""
+        largest, least = (self.optimum.high, self.optimum.low) if self.scale is None else (self.scale,) * 2
+        return Interval(_share(self.error.low, largest), _share(self.error.high, least))
+
+    def verdict(self, tolerance: Tolerance) -> Verdict:
+        """What these bounds prove."""
+        error, relative = self.error, self.relative
+        if relative.high <= tolerance.tol or error.high <= tolerance.atol:
+            return Verdict.OPTIMAL
+        is_wrong = relative.low > tolerance.tol and error.low > tolerance.atol
+        return Verdict.SUBOPTIMAL if is_wrong else Verdict.UNDECIDED
+
+    def settles(self, tolerance: Tolerance) -> bool:
+        """Whether the verdict is in and, for a wrong answer, the size of its error is known too."""
+        verdict, (low, high) = self.verdict(tolerance), self.relative
+        return verdict == Verdict.OPTIMAL or (verdict == Verdict.SUBOPTIMAL and high <= _SIZE_ACCURACY * low)
+
+    def report(self, objective: float, tolerance: Tolerance) -> Report:
+        """The verdict and the bounds, with no explanation."""
+        low, high = self.relative
+        return Report(
+            self.verdict(tolerance),
+            tolerance.tol,
+            (low, high),
+            objective,
+            (self.optimum.low, self.optimum.high),
+            atol=tolerance.atol,
+        )
+
+
+def _share(excess: float | Fraction, whole: float | Fraction) -> float | Fraction:
+    return max(excess, 0 * whole) / whole if 0 < whole < inf else inf if excess > 0 else 0.0
+
+
+def around(value: float, error: float) -> Interval:
+    """value ± error, for a value that cannot be negative."""
+    return Interval(max(value - error, 0.0), value + error) if value < inf else Interval(inf, inf)
 
 
 @dataclass
 class Bracket:
     """lower ≤ optimum ≤ upper, with the point and the dual vector that prove it."""
 
-    floor: float  # objectives below this are rounding noise
     lower: float = 0.0
     upper: float = inf
     point: Any = None
     dual: Array | None = None
+    obstacle: str | None = None  # what kept a certificate from being sharper
 
-    def add(self, point: Any, objective: float, gap: float, dual: Array | None, error: float = 0.0) -> None:
-        """Tighten the bracket. `error` allows for rounding in this point's objective and gap."""
-        error += _ROUNDING * objective
-        if objective + error < self.upper:
-            self.upper, self.point = objective + error, point
-        if objective - gap - error > self.lower:
-            self.lower, self.dual = objective - gap - error, dual
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.lower, self.upper)
 
-    def relative(self, objective: float, error: float = 0.0) -> tuple[float, float]:
-        """Bounds on objective / optimum − 1."""
-        if objective == inf:
-            return inf, inf
-        error += _ROUNDING * objective
-        return (
-            _share(objective - error - self.upper, max(self.upper, self.floor)),
-            _share(objective + error - self.lower, max(self.lower, self.floor)),
-        )
+    def add(self, point: Any, upper: float, lower: float, dual: Array | None = None) -> None:
+        """Tighten the bracket by a point whose objective is at most `upper`, and a proven `lower` bound."""
+        if upper < self.upper or self.point is None:
+            self.upper, self.point = upper, point
+        if lower > self.lower:
+            self.lower, self.dual = lower, dual
 
-
-def _share(excess: float, whole: float) -> float:
-    return 0.0 if excess <= 0 else excess / whole if whole else inf
+    def add_certified(self, point: Point, certificate: Certificate) -> None:
+        """Tighten the bracket by a point and its certificate."""
+        self.add(point, objective_of(certificate).high, certificate.lower_bound, certificate.dual)
+        self.obstacle = self.obstacle or certificate.obstacle
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """An answer's objective, how far above the optimum that is, and the bracket that proves it."""
-
-    objective: float
-    low: float
-    high: float
-    bracket: Bracket
-
-    def settles(self, tol: float) -> bool:
-        """Whether the verdict is in and, for a wrong answer, its size is known to 1%."""
-        verdict = Verdict.of(self.low, self.high, tol)
-        return verdict == Verdict.OPTIMAL or (verdict == Verdict.SUBOPTIMAL and self.high <= 1.01 * self.low)
+def objective_of(certificate: Certificate) -> Interval:
+    """Bounds on the objective of a certified point."""
+    return around(certificate.objective, certificate.objective_error)
 
 
-def quiet_solve(problem: Any, method: str = "fast", **options: Any) -> Any:
+def quiet_solve(problem: Any, method: str, **options: Any) -> Any:
     """`solve` without its warning: a poor solve shows in the bounds."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         return solve(problem, method, **options)
 
 
-def _accuracy(tol: float) -> float:
+def methods_for(problem: Any) -> tuple[str, ...]:
+    """The methods that can solve a problem of either model, the quickest first."""
+    return ("fast", "cvxpy") if isinstance(problem.loss_function, SmoothLoss) else ("cvxpy",)
+
+
+def accuracy_for(tol: float) -> float:
+    """The gap to solve to, so that few answers fall between the bounds."""
     return min(max(tol / 1000, 1e-13), 1e-9)
 
 
-def hierarchical_bounds(
-    problem: HierarchicalProblem, blocks: Blocks, tol: float, known: Bracket | None = None
-) -> Bounds:
-    """Bounds for an answer. `known` is a bracket of the same problem, to be used as it is."""
-    own, error = certify_blocks(problem, blocks), _fitting_error(problem, blocks)
-    if known:
-        return Bounds(own.objective, *known.relative(own.objective, error), known)
-    bracket = Bracket(problem.objective_floor)
-    bracket.add(blocks, own.objective, own.gap, own.dual, error)
-    for point, dual in _proposals(problem, bracket, tol):
-        proof = certify_blocks(problem, point, dual)
-        bracket.add(point, proof.objective, proof.gap, proof.dual, _fitting_error(problem, point))
-        bounds = Bounds(own.objective, *bracket.relative(own.objective, error), bracket)
-        if bounds.settles(tol):
+def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple[Certificate, Bracket]:
+    """The point's own certificate, and a bracket that is tightened until the verdict is settled."""
+    accuracy, bracket = accuracy_for(tolerance.tol), Bracket()
+    bracket.add_certified(point, own := certify_point(problem, point, None, accuracy))
+    bounds = Bounds(objective_of(own), bracket.interval)
+    if bounds.relative.high <= min(accuracy, tolerance.tol) or bounds.error.high <= tolerance.atol:
+        return own, bracket
+    attempts = [(method, goal) for method in methods_for(problem) for goal in (accuracy, _SHARPEST)]
+    for method, goal in attempts:
+        start = {"start": bracket.point} if method == "fast" and goal == _SHARPEST else {}
+        with suppress(SolverError, TooLargeError):
+            solution = quiet_solve(problem, method, tol=goal, **start)
+            found = dict(solution.coefficients)
+            bracket.add_certified(found, certify_point(problem, found, solution.dual, goal))
+        is_closed = bracket.upper - bracket.lower <= 10 * _SHARPEST * bracket.upper
+        if is_closed or Bounds(objective_of(own), bracket.interval).settles(tolerance):
             break
-    return Bounds(own.objective, *bracket.relative(own.objective, error), bracket)
-
-
-def _proposals(problem: HierarchicalProblem, bracket: Bracket, tol: float) -> Iterator[tuple[Blocks, Any]]:
-    """Points and dual vectors, the cheapest first."""
-    if isinstance(problem, RegroupedProblem):
-        with suppress(SolverError, TooLargeError):
-            yield (point := problem.conic_answer()), None
-            yield problem.blocks(quiet_solve(problem, "apg", tol=tol / 10, start=point, max_iter=2000)), None
-        return
-    solution = quiet_solve(problem, tol=_accuracy(tol))
-    yield problem.blocks(solution), solution.dual
-    solution = quiet_solve(problem, tol=1e-14, start=bracket.point)
-    yield problem.blocks(solution), solution.dual
-    if bracket.upper - bracket.lower > 1e-12 * max(bracket.upper, bracket.floor):
-        with suppress(SolverError, TooLargeError):
-            solution = quiet_solve(problem, "cvxpy", tol=_accuracy(tol))
-            yield problem.blocks(solution), solution.dual
-
-
-def _fitting_error(problem: HierarchicalProblem, blocks: Blocks) -> float:
-    """What rounding in the fitted values may do to the loss. It matters where large coefficients cancel."""
-    sizes, slack = problem.task_weights(*map(np.abs, blocks)), np.empty(problem.n_rows)
-    for start in range(0, problem.n_rows, _CHUNK):
-        rows = slice(start, start + _CHUNK)
-        slack[rows] = 2 * EPSILON * np.vecdot(np.abs(problem.X[rows]), sizes[problem.task_index[rows]])
-    slopes = np.abs(problem.dual_at(problem.fitted(*blocks)))
-    return float((slopes * slack + problem.weighted(np.square(slack))).sum())
-
-
-def block_bounds(subproblem: Subproblem, x: Array, tol: float, scale: float | None = None) -> Bounds:
-    """Bounds for an answer to one of SPLIT's convex subproblems, relative to `scale` if that is larger."""
-    objective, bracket = subproblem.objective(x), Bracket(scale or subproblem.problem.resolution)
-    if not isinstance(subproblem, FitSubproblem):  # the optimum has a closed form
-        bracket.add(None, subproblem.lower_bound(x), 0.0, None)
-        return Bounds(objective, *bracket.relative(objective), bracket)
-    bracket.add(x, objective, subproblem.gap(x), None)
-    for method in ("fast", "cvxpy") if subproblem.problem.loss in SMOOTH_LOSSES else ("cvxpy",):
-        with suppress(SolverError, TooLargeError):
-            solution = quiet_solve(subproblem, method, tol=_accuracy(tol))
-            bracket.add(solution.x, solution.objective, solution.gap, solution.dual)
-        if (bounds := Bounds(objective, *bracket.relative(objective), bracket)).settles(tol):
-            break
-    return bounds
+    return own, bracket

@@ -1,55 +1,126 @@
 """Judging one answer."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from c2s_cvx._support.validation import number
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx._support.validation import count
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_shapes, load_answer
 from c2s_cvx.files.problems import load_problem
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.verdicts.answers import precision_note, read_parts
+from c2s_cvx.testing.verdicts.answers import feasible_point, precision_note, read_parts, read_point
+from c2s_cvx.testing.verdicts.convex_check import check_convex
 from c2s_cvx.testing.verdicts.exact import require_provable
-from c2s_cvx.testing.verdicts.hierarchical_check import check_hierarchical
+from c2s_cvx.testing.verdicts.reference import Reference, check_against
 from c2s_cvx.testing.verdicts.report import Report, Verdict
 from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible
+from c2s_cvx.testing.verdicts.tolerance import DEFAULT_MAX_EXCESS, Tolerance
+
+DEFAULT_RESTARTS = 8
 
 
 def check(
-    problem: Any, answer: Any, tol: float = 1e-6, *, exact: bool = False, explain: bool = True
+    problem: Any,
+    answer: Any,
+    tol: float = 1e-6,
+    *,
+    atol: float = 0.0,
+    exact: bool = False,
+    explain: bool = True,
+    reference: Reference | None = None,
+    max_excess: float = DEFAULT_MAX_EXCESS,
+    restarts: int = DEFAULT_RESTARTS,
 ) -> Report:
     """Prove an answer right or wrong, and say what is wrong with it.
 
-    `answer` is a solution, or (θ, P, U) for a `HierarchicalProblem`, (A, B, H) for a `SplitProblem`, or
-    one array for a SPLIT subproblem. Either argument may be the path of a saved file. Only the objective
-    is judged, so coefficients that are not unique are never held against an answer.
+    Only the objective is judged, so weights that are not unique are never held against an answer.
 
-    `exact=True` evaluates the bounds in rational arithmetic, for the paper's hierarchical model with
-    positive λ and at most 200,000 entries of X. `explain=False` gives the verdict and bounds alone.
+    Parameters
+    ----------
+    problem : Problem, SplitProblem, SPLIT subproblem, or the path of a saved one
+    answer : solution, point, or the path of a saved answer
+        A point maps term names to arrays. A `HierarchicalProblem` also takes its triple, a `SplitProblem`
+        takes (A, B, H), and a problem of one term or block takes a bare array.
+    tol : float
+        The largest error that passes, as a share of the optimum.
+    atol : float
+        An error up to this also passes, in the objective's own units. A problem whose optimum is 0 needs it.
+    exact : bool
+        Evaluate the bounds in rational arithmetic. That takes the squared loss, any built-in penalty but
+        `Nuclear`, at most 200,000 entries of X and at most 60 free weights.
+    explain : bool
+        Whether to look for the cause of a wrong answer.
+    reference : callable, optional
+        ``reference(problem)`` returns a `cvxpy.Problem` whose variables are named after the terms. The answer
+        is then judged for that model, and at best "agrees" with the conic solver.
+    max_excess : float
+        For SPLIT: a stationary answer fails if it is further than this above the best known point.
+    restarts : int
+        For SPLIT: the random starts from which that point is sought.
+
+    Returns
+    -------
+    Report
+
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> lasso = c2s.Problem([[1.0], [2.0]], [3.0, 1.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
+    >>> check(lasso, [0.8]).passed
+    True
+    >>> check(lasso, [0.6]).diagnosis
+    "It is optimal if the loss has a factor of 1/2: that is, for the strengths {'w': 4}."
     """
-    tol = number("tol", tol, zero=True)
+    judge = Judge(Tolerance(tol, atol, max_excess), exact, reference, count("restarts", restarts, 0))
     if isinstance(problem, str | os.PathLike):
         problem = load_problem(problem)
-    shapes = answer_shapes(problem)
-    if exact:
-        require_provable(problem)
     if isinstance(answer, str | os.PathLike):
         answer = load_answer(answer, problem)
-    try:
-        parts: Any = read_parts(answer, shapes)
+    return judge.report(problem, answer, explain)
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The options of `check`, which `crosscheck` applies to each of its cases."""
+
+    tolerance: Tolerance
+    exact: bool = False
+    reference: Reference | None = None
+    restarts: int = 0
+
+    def report(self, problem: Any, answer: Any, explain: bool) -> Report:
+        """The verdict on whatever a solver returned."""
+        shapes = {} if isinstance(problem, Problem) else answer_shapes(problem)
+        if self.reference is not None and (shapes or self.exact or not callable(self.reference)):
+            raise ValueError(
+                "reference must be a function of a Problem, and does not go with SPLIT or exact=True"
+            )
+        if self.exact:
+            require_provable(problem)
+        try:
+            point = self._read(problem, answer, shapes)
+        except ValueError as error:
+            return Report(Verdict.INVALID, self.tolerance.tol, reason=str(error))
+        if self.reference is not None:
+            report = check_against(problem, point, self.reference, self.tolerance)
+        elif isinstance(problem, Problem):
+            report = check_convex(problem, point, self.tolerance, self.exact, explain)
+        elif isinstance(problem, SplitProblem):
+            report = check_split(problem, point, self.tolerance, self.restarts, explain)
+        else:
+            report = check_block(problem, point["x"], self.tolerance, explain)
+        if report.verdict == Verdict.UNDECIDED and not report.reason:
+            return replace(
+                report, reason="The bounds lie on both sides of tol. A larger tol would settle it."
+            )
+        return replace(report, reason=report.reason or precision_note(point.values()))
+
+    def _read(self, problem: Any, answer: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
+        if isinstance(problem, Problem):
+            point = read_point(problem, answer)
+            return point if self.reference else feasible_point(problem, point)
+        parts = dict(zip(shapes, read_parts(answer, shapes), strict=True))
         if isinstance(problem, SplitProblem):
-            parts = parts[0], feasible(problem, "B", parts[1]), parts[2]
-        elif not isinstance(problem, HierarchicalProblem) and problem.nonnegative:
-            parts = (feasible(problem.problem, problem.block, parts[0]),)
-    except ValueError as error:
-        return Report(Verdict.INVALID, tol, reason=str(error))
-    if isinstance(problem, HierarchicalProblem):
-        report = check_hierarchical(problem, parts, tol, exact, explain)
-    elif isinstance(problem, SplitProblem):
-        report = check_split(problem, parts, tol, explain)
-    else:
-        report = check_block(problem, parts[0], tol, explain)
-    if report.verdict == Verdict.UNDECIDED:
-        return replace(report, reason="The bounds lie on both sides of tol. A larger tol would settle it.")
-    return replace(report, reason=report.reason or precision_note(parts))
+            return parts | {"B": feasible(problem, "B", parts["B"])}
+        return {"x": feasible(problem.problem, problem.block, parts["x"])} if problem.nonnegative else parts

@@ -9,27 +9,38 @@ from typing import Any
 
 from c2s_cvx._support.text import printable
 
+Strengths = tuple[float, ...] | dict[str, float]
+
 
 class Verdict(StrEnum):
-    """What has been proven about an answer. "undecided" means that the bounds straddle the tolerance."""
+    """What has been proven about an answer.
+
+    "undecided" means that the bounds straddle the tolerance. "agrees" proves nothing: the answer has the
+    objective that a conic solver reached on a `reference` model.
+    """
 
     OPTIMAL = "optimal"
     STATIONARY = "stationary"
+    AGREES = "agrees"
     SUBOPTIMAL = "suboptimal"
     UNDECIDED = "undecided"
     INVALID = "invalid"
 
-    @classmethod
-    def of(cls, low: float | Fraction, high: float | Fraction, tol: float) -> "Verdict":
-        """The verdict that these bounds on the suboptimality prove."""
-        return cls.OPTIMAL if high <= tol else cls.SUBOPTIMAL if low > tol else cls.UNDECIDED
+
+class Basis(StrEnum):
+    """What an answer is compared with."""
+
+    OPTIMUM = "optimum"
+    BLOCKS = "blocks"  # the best that each of SPLIT's blocks can do alone
+    REFERENCE = "reference"  # a conic solver's point
 
 
 @dataclass(frozen=True)
 class Violation:
-    """The group of coefficients furthest from optimal. Changing it alone gains `gain` of the objective.
+    """The weights furthest from optimal. Changing them alone gains `gain` of the objective.
 
-    `index` is a feature for "theta" and "P", a column for "U", and None for one of SPLIT's blocks.
+    `block` is a term, or one of SPLIT's blocks. `index` numbers the summand of the term's penalty: a feature,
+    a group, a block of features or an entry. It is None where the penalty has no summands.
     """
 
     block: str
@@ -42,21 +53,42 @@ class Violation:
 class Diagnosis:
     """A mistake that explains an answer: a certificate shows it optimal for the problem so changed.
 
-    `cause` is a short, stable name. `lambdas` is set if the penalties are all that changed.
+    `cause` is a short, stable name. `lambdas` is set if the strengths are all that changed, in the form
+    of the problem's `lambda_max()`.
     """
 
     cause: str
     description: str
-    lambdas: tuple[float, ...] | None = None
+    lambdas: Strengths | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
     """A verdict, its proof and, for a wrong answer, the likely cause. Print it.
 
-    `suboptimality` holds proven bounds (low, high) on objective / optimum − 1, and `optimum` on the
-    optimum. For a whole SPLIT answer, the first bounds the share of the objective that any one block could
-    gain, and `excess` is objective / `best_objective` − 1. `diagnoses` lists every confirmed explanation.
+    Attributes
+    ----------
+    verdict : Verdict
+    passed : bool
+        Also the report's truth value.
+    suboptimality : (float, float)
+        Proven bounds on objective / optimum − 1. For a whole SPLIT answer they bound the share of the
+        objective that any one block could gain.
+    optimum : (float, float) or None
+        Proven bounds on the optimum of a convex problem.
+    best_objective, excess : float or None
+        Where no optimum is known: the lowest objective found, and objective / best_objective − 1.
+    worst : Violation or None
+    diagnosis : str or None
+        Why the answer is suboptimal, in words.
+    diagnoses : tuple of Diagnosis
+        Every confirmed explanation.
+    implied_lambdas : tuple, dict or None
+        Strengths for which the answer is optimal, in the form of the problem's `lambda_max()`.
+    reason : str or None
+        What makes the answer invalid, or a remark on the verdict.
+    exact_bounds : (Fraction, Fraction) or None
+        `suboptimality`, if it was proven in rational arithmetic.
     """
 
     verdict: Verdict
@@ -67,16 +99,21 @@ class Report:
     reason: str | None = None
     worst: Violation | None = None
     diagnoses: tuple[Diagnosis, ...] = ()
-    implied_lambdas: tuple[float, ...] | None = None
+    implied_lambdas: Strengths | None = None
     best_objective: float | None = None
     excess: float | None = None
     trivial: bool = False  # a SPLIT answer of zero, where a better point is known
     exact_bounds: tuple[Fraction | float, Fraction | float] | None = field(default=None, compare=False)
+    atol: float = 0.0
+    max_excess: float = inf
+    basis: Basis = Basis.OPTIMUM
 
     @property
     def passed(self) -> bool:
-        """Whether the answer is proven optimal, or stationary and not a zero that can be beaten."""
-        return self.verdict in (Verdict.OPTIMAL, Verdict.STATIONARY) and not self.trivial
+        """Whether the answer is optimal, agrees with the reference, or is stationary and not far beaten."""
+        if self.verdict == Verdict.STATIONARY:
+            return not self.trivial and (self.excess or 0.0) <= self.max_excess
+        return self.verdict in (Verdict.OPTIMAL, Verdict.AGREES)
 
     def __bool__(self) -> bool:
         """`passed`, so that `assert check(...)` can fail."""
@@ -98,17 +135,27 @@ class Report:
         """The verdict and its ground, in one line."""
         if self.verdict == Verdict.INVALID:
             return f"invalid: {self.reason}"
-        if self.trivial:
-            return f"{self.verdict}, but zero: its objective is {self.excess:.3g} above that of a known point"
+        if self.verdict == Verdict.STATIONARY and not self.passed:
+            kind = "zero" if self.trivial else "a poor local minimum"
+            limit = "" if self.trivial else f" (relative; max_excess = {self.max_excess:g})"
+            return f"stationary, but {kind}: {self.excess:.3g} above the objective of a known point{limit}"
+        limits = f"tol = {self.tol:g}" + (f", atol = {self.atol:g}" if self.atol else "")
+        proof = ", in exact arithmetic" if self.exact_bounds else ""
         low, high = (f"{bound:.3g}" for bound in self.suboptimality)
         amount = f"at most {high}" if self.passed else low if low == high else f"between {low} and {high}"
-        claim = (
-            f"{amount} above the optimum"
-            if self.optimum
-            else f"one block alone can lower the objective by {amount}"
-        )
-        proof = ", in exact arithmetic" if self.exact_bounds else ""
-        return f"{self.verdict}: {claim} (relative; tol = {self.tol:g}){proof}"
+        if self.basis == Basis.REFERENCE:
+            claim = f"{self.excess:.3g} above the conic solver's point"
+            proof = ". That is agreement, not proof" if self.passed else ""
+        elif self.passed and self.suboptimality[1] > self.tol:
+            error = (
+                self.objective - self.optimum[0] if self.optimum else self.suboptimality[1] * self.objective
+            )
+            return f"{self.verdict}: its error is at most {error:.3g} (absolute; {limits}){proof}"
+        elif self.basis == Basis.BLOCKS:
+            claim = f"one block alone can lower the objective by {amount}"
+        else:
+            claim = f"{amount} above the optimum"
+        return f"{self.verdict}: {claim} (relative; {limits}){proof}"
 
     def __repr__(self) -> str:
         lines = {}
@@ -147,6 +194,8 @@ def labelled(label: str, text: Any) -> str:
     )
 
 
-def triple(values: Any) -> str:
-    """Penalties as text."""
-    return f"({', '.join(f'{value:.6g}' for value in values)})"
+def listed(strengths: Any) -> str:
+    """Strengths as text."""
+    if isinstance(strengths, dict):
+        return f"{{{', '.join(f'{name!r}: {value:.6g}' for name, value in strengths.items())}}}"
+    return f"({', '.join(f'{value:.6g}' for value in strengths)})"

@@ -1,0 +1,48 @@
+"""Wrong solvers that pass, and right ones that fail."""
+
+import numpy as np
+import pytest
+
+import c2s_cvx as c2s
+
+
+def test_cancelling_coefficients_do_not_buy_an_undecided_verdict():
+    def solver(p):
+        s = c2s.solve(p)
+        if any(p.lambdas) or p.n_features < 3:
+            return s
+        huge = 1e17 * (np.abs(s.U).max() or 1.0)
+        return s.theta + huge, s.P - huge, 0 * s.U  # fits nothing at all
+
+    problem = c2s.datasets.paper_simulation(rows=60).problem((0, 0, 0))
+    assert c2s.check(problem, solver(problem)).verdict in ("suboptimal", "invalid")
+    assert not c2s.crosscheck(solver).passed
+
+
+def test_a_floor_on_the_penalties_is_caught():
+    """Cross-validation on the paper's simulation picks 1e-4 of lambda_max."""
+
+    def solver(p):
+        floor = 0.999e-3 * np.array(p.lambda_max())
+        return c2s.solve(
+            p.replace(lambdas=np.where(np.array(p.lambdas) > 0, np.maximum(p.lambdas, floor), 0))
+        )
+
+    assert not c2s.crosscheck(solver).passed
+
+
+def test_a_split_solver_that_fills_one_topic_is_caught():
+    def solver(p):
+        s, (A, B, H) = c2s.solve(p.with_topics(1)), (np.zeros(p.shape_of(name)) for name in "ABH")
+        A[:, :1], B[:, :1], H[:1] = s.A, s.B, s.H
+        return A, B, H
+
+    problem = c2s.datasets.planted_split(seed=0).problem()
+    assert not c2s.check(problem, solver(problem)).passed  # 504,357 against a known 63,665
+    assert not c2s.crosscheck(solver, target="split").passed
+
+
+def test_a_list_is_not_taken_for_true():
+    problem = c2s.datasets.paper_simulation(rows=60).problem((6e3, 5e3, 2e4))
+    with pytest.raises(ValueError, match="catalogue"):
+        c2s.crosscheck(c2s.solve, catalogue=[problem])
