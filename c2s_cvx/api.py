@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
     from c2s_cvx.convex.hierarchical import HierarchicalProblem, HierarchicalSolution
+    from c2s_cvx.convex.hierarchical_model import HierarchicalModel
     from c2s_cvx.convex.problem import Problem
     from c2s_cvx.convex.solution import Solution
     from c2s_cvx.convex.symbolic.model import CvxpyModel
@@ -107,6 +108,8 @@ def solve_path(problem: Any, lambda_grid: Iterable[Any], **options: Any) -> list
     return _methods(problem.__class__).solve_path(problem, lambda_grid, **options)
 
 
+@overload
+def cvxpy_model(problem: HierarchicalProblem) -> HierarchicalModel: ...
 @overload
 def cvxpy_model(problem: Problem) -> CvxpyModel: ...
 @overload

@@ -58,16 +58,15 @@ def objective(theta, P, U, Xs, ys, lambdas, **extensions):
 
 
 def solve(Xs, ys, lambdas, solver="CLARABEL", **extensions):
-    """The (θ, P, U) that the solver returns with its default settings, or None if it returns none."""
+    """The textbook route: default settings and no scaling. `reference.terms.solve` is the accurate one."""
     d = Xs[0][0].shape[1]
     shapes = (d,), (d, len(Xs)), (d, sum(map(len, Xs)))
     blocks = [
         cp.Variable(shape) if value < np.inf else cp.Constant(np.zeros(shape))
         for shape, value in zip(shapes, lambdas, strict=True)
     ]
-    try:
-        cp.Problem(cp.Minimize(equation_5(*blocks, Xs, ys, lambdas, **extensions))).solve(solver=solver)
-    except cp.SolverError:
-        return None
-    values = tuple(block.value for block in blocks)
-    return None if any(value is None for value in values) else values
+    problem = cp.Problem(cp.Minimize(equation_5(*blocks, Xs, ys, lambdas, **extensions)))
+    problem.solve(solver=solver)
+    if problem.status not in cp.settings.SOLUTION_PRESENT:
+        raise cp.SolverError(f"{solver} returned no point: {problem.status}")
+    return tuple(block.value for block in blocks)

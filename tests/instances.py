@@ -1,6 +1,5 @@
 """Small seeded inputs, and the bridge to the oracle."""
 
-import warnings
 from importlib.util import find_spec
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 import c2s_cvx as c2s
 from reference import hierarchical as oracle
+from reference import terms as plain_terms
 from reference.benchmarks.hierarchical_workloads import draw
 
 METHODS = {
@@ -47,13 +47,38 @@ def oracle_arguments(problem):
     return (nest(problem.X), nest(problem.y), problem.lambdas), extensions
 
 
+def plain(problem):
+    """A problem of built-in penalties, as the oracle takes it."""
+    terms = {
+        name: plain_terms.Term(
+            term.grouping.index,
+            term.columns,
+            term.penalty and type(term.penalty).__name__,
+            term.strength,
+            getattr(term.penalty, "weights", None),
+            getattr(term.penalty, "blocks", None),
+            term.ridge,
+            1.0 if term.scales is None else term.scales,
+            term.nonnegative,
+        )
+        for name, term in problem.terms.items()
+    }
+    weights = 1.0 if problem.sample_weight is None else problem.sample_weight
+    threshold = getattr(problem.loss_function, "threshold", 1.0)
+    return plain_terms.Model(problem.rows.dense(), problem.y, terms, problem.loss, weights, threshold)
+
+
+def oracle_optimum(problem):
+    """The objective of the oracle's own answer. It raises if it has none."""
+    model = plain(problem)
+    return plain_terms.objective(model, plain_terms.solve(model))
+
+
 def oracle_objective(problem, blocks=None):
-    """The oracle's objective at these blocks, or at its own answer; infinite if it has none."""
+    """Eq. 5 as printed, at these blocks or at the oracle's own answer."""
     arguments, extensions = oracle_arguments(problem)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        blocks = blocks or oracle.solve(*arguments, **extensions)
-        return np.inf if blocks is None else oracle.objective(*blocks, *arguments, **extensions)
+    blocks = blocks or problem.blocks(plain_terms.solve(plain(problem)))
+    return oracle.objective(*blocks, *arguments, **extensions)
 
 
 def ratings(seed=0, users=8, size=12):

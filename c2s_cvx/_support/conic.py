@@ -38,12 +38,19 @@ def solver_name(solver: str | None) -> str:
     raise ValueError(f"solver must be an installed conic solver ({', '.join(usable)}), not {solver!r}")
 
 
-def run(problem: cp.Problem, solver: str, accuracy: float = 1e-10, max_iter: int | None = None) -> None:
+def run(
+    problem: cp.Problem,
+    solver: str,
+    accuracy: float = 1e-10,
+    max_iter: int | None = None,
+    *,
+    small_blocks: bool = False,
+) -> None:
     """Leave the solver's last point in the problem's variables, or raise `SolverError`.
 
     The constraints get their `dual_value` and the problem its `status`, `value` and `solution`, as after
     `problem.solve`. `solver` comes from `solver_name`. The point may be poor: judging it is the
-    certificate's job.
+    certificate's job. `small_blocks` promises that the solver's factorisation has no large dense part.
     """
     options: dict[str, Any] = {}
     if solver in _OPTION_NAMES:
@@ -51,6 +58,8 @@ def run(problem: cp.Problem, solver: str, accuracy: float = 1e-10, max_iter: int
         options = {**dict.fromkeys(tolerances, accuracy), limit: max_iter or default_limit}
     if solver == "CLARABEL":
         options["accept_unknown"] = True  # keep the last point when progress stops
+        if small_blocks:  # its supernodal method, which it would choose too soon, takes twice as long there
+            options["direct_solve_method"] = "qdldl"
     advice = 'Try another solver, or method="fast"'
     try:
         data, chain, inverses = problem.get_problem_data(solver, solver_opts=options)

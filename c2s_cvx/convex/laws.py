@@ -31,6 +31,26 @@ def require_laws(penalty: Penalty, shape: Shape) -> None:
                 )
 
 
+def require_expression(penalty: Penalty, shape: Shape) -> None:
+    """Raise `ValueError` unless the penalty's CVXPY expression is its norm, on weights of this shape."""
+    if type(penalty) in BUILT_IN.values():
+        return
+    import cvxpy as cp
+
+    W, kind = cp.Variable(shape), type(penalty).__name__
+    expression = penalty.expression(W)
+    if not (isinstance(expression, cp.Expression) and expression.is_scalar() and expression.is_convex()):
+        raise ValueError(f"{kind}.expression must return a scalar expression that CVXPY knows to be convex")
+    for Z in _trials(shape):
+        W.value = Z
+        value, norm = np.asarray(expression.value).item(), penalty.norm(Z.copy())
+        if not abs(value - norm) <= _TOLERANCE * norm:
+            raise ValueError(
+                f"{kind}.expression disagrees with {kind}.norm. "
+                f"On weights of shape {shape} they give {value:.12g} and {norm:.12g}"
+            )
+
+
 def _trials(shape: Shape) -> Iterator[Array]:
     """Dense, sparse, uneven, flat and single-entry matrices, at several sizes."""
     random = np.random.default_rng(0)

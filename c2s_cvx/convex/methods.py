@@ -55,7 +55,9 @@ def solve_path(
 
 def cvxpy_model(problem: Problem) -> Any:
     """See `c2s_cvx.cvxpy_model`."""
-    from c2s_cvx.convex.symbolic.model import public_model
+    from c2s_cvx.convex.hierarchical_model import HierarchicalModel
+    from c2s_cvx.convex.symbolic.model import CvxpyModel
 
+    model = HierarchicalModel(problem) if isinstance(problem, HierarchicalProblem) else CvxpyModel(problem)
     require_minimiser(problem)
-    return public_model(problem)  # type: ignore[arg-type]
+    return model

@@ -128,14 +128,13 @@ def test_one_iteration_warns_with_the_true_gap_and_leaves_no_state(options, loss
 
 
 def test_a_solver_that_claims_success_is_not_believed(monkeypatch):
-    def lie(model, *_):
+    def lie(model, *_, **__):
         for variable in model.variables():
             variable.value = np.zeros(variable.shape)
 
     monkeypatch.setattr(conic, "run", lie)
-    monkeypatch.setattr("c2s_cvx.convex.polish.MAX_HESSIAN_ENTRIES", 0)
     with pytest.warns(c2s.ConvergenceWarning, match="no more progress"):
-        assert c2s.solve(PROBLEM, method="cvxpy").status == "stalled"
+        assert c2s.solve(PROBLEM, method="cvxpy", polish=False).status == "stalled"
 
 
 def test_a_missing_or_failing_conic_solver_says_what_to_do(monkeypatch):

@@ -13,6 +13,8 @@ from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.penalties import SumOfNorms
 
+_OUTWEIGHS = 1e4  # each pass of `subgradient` divides the error by this, and loses as many digits
+
 
 class Unknowns:
     """The layout of the vector: term after term, and within a term feature after feature.
@@ -29,9 +31,12 @@ class Unknowns:
         self.size = ends[-1]
         self.summand = np.empty(self.size, np.intp)
         self.scales, self.ridge = np.ones(self.size), np.zeros(self.size)
+        self.strengths = np.zeros(self.size)
         self.free, self.is_ridge = np.zeros((2, self.size), bool)
         for name, term in terms.items():
             self.part(self.summand, name)[:] = self.slices[name].start + _partition(term)
+            if term.strength < np.inf:
+                self.part(self.strengths, name)[:] = term.strength
             if term.scales is not None:
                 self.part(self.scales, name)[:] = term.scales[:, None]
             if term.has_ridge:
@@ -84,6 +89,20 @@ class Unknowns:
         force = self.totals(np.square(subgradient * self.scales))
         ratio = np.divide(size, force, out=np.where(self.free, np.inf, 0.0), where=force > 0)
         return np.sqrt(ratio) * np.square(self.scales)
+
+    def subgradient(self, weights: Array, guess: Array) -> Array:
+        """A subgradient at `weights`, near `guess` where there are many.
+
+        The one from `proximal_step` has no digits left where a column is huge. But a norm has the same
+        subgradients at every positive multiple of the weights, so they can be brought to a harmless size.
+        """
+        size = np.sqrt(self.totals(np.square(weights / self.scales))) * np.square(self.scales)
+        unit = np.divide(weights, size, out=np.zeros(self.size), where=size > 0) * self.strengths
+        found = guess - 2.0 * self.ridge * weights
+        for _ in range(2):
+            q = _OUTWEIGHS * unit + found
+            found = q - self.shrink(q)
+        return found + 2.0 * self.ridge * weights
 
     def proximal_step(self, weights: Array, gradient: Array, steps: Array) -> tuple[Array, Array]:
         """The proximal point from `weights` along minus the loss's gradient, and its subgradient."""

@@ -1,109 +1,105 @@
-"""The hierarchical objective, declared symbolically."""
+"""A loss and a sum of terms, declared symbolically: the one CVXPY model of every convex problem."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse
 
-from c2s_cvx._support.validation import Array, Indices, TooLargeError
-from c2s_cvx.convex import spans
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx._support.validation import Indices
+from c2s_cvx.convex.declaration import naming_term
+from c2s_cvx.convex.laws import require_expression
+from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.symbolic.compression import merge_rows
+from c2s_cvx.convex.symbolic.limits import require_small
+from c2s_cvx.convex.terms import BoundTerm
 
-MAX_VARIABLES = 50_000
-MAX_NONZEROS = 2_500_000
-MAX_LOGISTIC_ROWS = 50_000
-MAX_WORK = 1e9  # tasks × features³, which sets the cost of one interior-point iteration
+Expressions = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
 class CvxpyModel:
-    """The `cvxpy.Problem` of a hierarchical problem and its three variables, in the data's own units."""
+    """A problem as CVXPY expressions, in the data's own units. `c2s_cvx.cvxpy_model` builds one.
 
-    problem: cp.Problem
-    theta: cp.Variable
-    P: cp.Variable
-    U: cp.Variable
+    Attributes
+    ----------
+    problem : cvxpy.Problem
+        Minimises ``loss + sum(penalties.values())``. Its constraints keep nonnegative terms so, and hold
+        weights of infinite strength at zero.
+    variables : mapping from term names to cvxpy.Variable
+        Each is named after its term, and has the shape (the term's features, its groups).
+    fitted : cvxpy.Expression
+        The fitted value of each row.
+    loss : cvxpy.Expression
+        The weighted loss. The squared loss is written on fewer rows, which have the same value.
+    penalties : mapping from term names to cvxpy.Expression
+        Each term's penalty and ridge.
 
-
-def require_small(problem: HierarchicalProblem) -> None:
-    """Refuse at once what would take a conic solver more than about a minute."""
-    d, logistic = problem.n_features, problem.loss == "logistic"
-    rows = problem.n_rows if logistic else int(np.minimum(np.bincount(problem.task_index), d).sum())
-    for what, size, limit in (
-        ("variables", d * (1 + problem.n_attributes + problem.n_tasks), MAX_VARIABLES),
-        ("matrix entries", rows * d, MAX_NONZEROS),
-        ("exponential-cone rows", rows * logistic, MAX_LOGISTIC_ROWS),
-        ("operations per iteration", problem.n_tasks * d**3, MAX_WORK),
-    ):
-        if size > limit:
-            raise TooLargeError(
-                f"this problem is too large for a conic solver: it needs {size:,} {what}, and the limit is "
-                f'{limit:,.0f}. Use method="fast", which gives the same certificate'
-            )
-
-
-def public_model(problem: HierarchicalProblem) -> CvxpyModel:
-    """The model users extend. A block with an infinite λ is constrained to zero."""
-    require_small(problem)
-    theta, P, U = (
-        cp.Variable(block.shape, name=name)
-        for block, name in zip(problem.zeros(), ("theta", "P", "U"), strict=True)
-    )
-    removed = [
-        block == 0
-        for block, strength in zip((theta, P, U), problem.lambdas, strict=True)
-        if strength == np.inf
-    ]
-    V = theta[:, None] @ np.ones((1, problem.n_attributes)) + P
-    misfit, constant = loss(problem, V, U)
-    return CvxpyModel(
-        cp.Problem(cp.Minimize(misfit + constant + penalty(problem, theta, P, U)), removed), theta, P, U
-    )
-
-
-def loss(problem: HierarchicalProblem, V: Any, U: Any) -> tuple[Any, float]:
-    """The loss at weights V[:, a] + U[:, t], where V = θ + P: an expression and a constant."""
-    X, y, task, weights, constant = _rows(problem)
-    d = problem.n_features
-    columns = (task[:, None] * d + np.arange(d)).ravel()
-    design = scipy.sparse.csr_array(
-        (X.flatten(), columns, np.arange(len(X) + 1) * d), (len(X), d * problem.n_tasks)
-    )
-    design.eliminate_zeros()
-    fitted = design @ cp.vec(V[:, problem.task_attribute] + U, order="F")
-    return problem.loss_function.expression(y, fitted, weights), constant
-
-
-def penalty(problem: HierarchicalProblem, theta: Any, P: Any, U: Any) -> Any:
-    """λ1‖θ‖₁ + λ2 Σ_l ‖P[l, :]‖ + λ3 Σ_t ‖u_t / s‖, and the ridges."""
-    if problem.feature_scales is not None:
-        U = cp.multiply(1 / problem.feature_scales[:, None], U)
-    norms = (cp.norm1(theta), cp.sum(cp.norm(P, 2, axis=1)), cp.sum(cp.norm(U, 2, axis=0)))
-    terms = [
-        strength * norm
-        for strength, norm in zip(problem.lambdas, norms, strict=True)
-        if 0 < strength < np.inf
-    ]
-    if problem.attribute_ridge is not None:
-        terms.append(cp.sum_squares(cp.multiply(np.sqrt(problem.attribute_ridge)[:, None], P)))
-    if problem.user_ridge:
-        terms.append(problem.user_ridge * cp.sum_squares(U))
-    return sum(terms)
-
-
-def _rows(problem: HierarchicalProblem) -> tuple[Array, Array, Indices, Array | None, float]:
-    """Rows, targets, tasks, weights and a constant with the problem's loss.
-
-    Under the squared loss, QR leaves each task a triangle of at most d rows.
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> problem = c2s.Problem([[1.0]], [3.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
+    >>> model = c2s.cvxpy_model(problem)
+    >>> capped = cp.Problem(model.problem.objective, [*model.problem.constraints, model.fitted <= 1])
+    >>> round(float(capped.solve(solver="CLARABEL")), 4), model.variables["w"].value.round(4)
+    (6.0, array([[1.]]))
     """
-    if problem.loss != "squared":
-        return problem.X, problem.y, problem.task_index, problem.sample_weight, 0.0
-    d, parts, tasks, constant = problem.n_features, [], [], 0.0
-    for group, triangles, rest in spans.triangles(problem):
-        constant += rest
-        parts.append(triangles.reshape(-1, d + 1))
-        tasks.append(np.repeat(group, triangles.shape[1]))
-    stacked = np.concatenate(parts)
-    return stacked[:, :d], stacked[:, d], np.concatenate(tasks), None, constant
+
+    def __init__(self, problem: SumOfTerms, variables: Expressions | None = None) -> None:
+        require_small(problem)
+        terms = problem.terms
+        self.variables = variables or {name: cp.Variable(terms[name].shape, name=name) for name in terms}
+        self._source = problem
+        self._weights = {name: cp.reshape(W, terms[name].shape, "F") for name, W in self.variables.items()}
+        merged = merge_rows(problem)
+        self.loss, self.penalties, self.problem = declare(
+            merged, self._weights, fitted(merged, self._weights)
+        )
+
+    @cached_property
+    def fitted(self) -> Any:
+        return fitted(self._source, self._weights)
+
+
+def declare(problem: SumOfTerms, weights: Expressions, fitted: Any) -> tuple[Any, Expressions, cp.Problem]:
+    """The loss, the penalties and the whole problem, for any affine weights and their fitted values."""
+    loss = problem.loss_function.expression(problem.y, fitted, problem.sample_weight)
+    penalties, constraints = {}, []
+    for name, term in problem.terms.items():
+        with naming_term(name):
+            penalties[name] = _penalty(term, weights[name])
+        constraints += _constraints(term, weights[name])
+    return loss, penalties, cp.Problem(cp.Minimize(loss + sum(penalties.values())), constraints)
+
+
+def fitted(problem: SumOfTerms, weights: Expressions) -> Any:
+    """f_i = Σ_k ⟨x_i, W_k[:, group of i]⟩. Nested terms are added up first, and so share their rows."""
+    total = 0
+    for rows, finest, members in problem.design.chains:
+        summed = sum(inherited(weights[name], parents) for name, (_, parents) in members.items())
+        total += rows.by_group(finest) @ cp.vec(summed, order="F")
+    return total
+
+
+def inherited(W: Any, parents: Indices) -> Any:
+    """For each group of a finer grouping, its parent's column of W."""
+    return W if np.array_equal(parents, np.arange(W.shape[1])) else W[:, parents]
+
+
+def _penalty(term: BoundTerm, W: Any) -> Any:
+    total = cp.Constant(0.0)
+    if term.scales is not None:
+        W = cp.multiply(1 / term.scales[:, None], W)
+    if term.penalty is not None and 0 < term.strength < np.inf:
+        require_expression(term.penalty, term.shape)
+        total += term.strength * term.penalty.expression(W)
+    if term.has_ridge:
+        total += cp.sum_squares(cp.multiply(np.sqrt(term.ridge_column), W))
+    return total
+
+
+def _constraints(term: BoundTerm, W: Any) -> list[Any]:
+    constraints = [W >= 0] if term.nonnegative else []
+    if term.strength == np.inf and (held := term.feasible(np.ones(term.shape)) == 0).any():
+        constraints.append(W[held] == 0)
+    return constraints

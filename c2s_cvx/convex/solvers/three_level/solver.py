@@ -46,7 +46,7 @@ class FastSolver:
                     )
             if outcome.certificate.relative_gap <= tol:
                 return outcome
-            from c2s_cvx.convex.polish import polish_blocks as polish
+            from c2s_cvx.convex.solvers.three_level.polish import polish_blocks as polish
 
             if outcome.certificate.objective == np.inf:
                 outcome = outcome._replace(blocks=problem.zeros())
