@@ -68,8 +68,7 @@ def test_every_option_comes_back(suffix, form):
 def test_version_2_files_still_open(suffix):
     problem = c2s.load_problem(VERSION_2 / f"terms{suffix}")
     assert_same(problem, every_option(scipy.sparse.csr_array))
-    answer = c2s.load_answer(VERSION_2 / f"terms_answer{suffix}", problem)
-    assert c2s.certify(problem, answer).relative_gap < 1e-3
+    assert c2s.check(VERSION_2 / f"terms{suffix}", VERSION_2 / f"terms_answer{suffix}").verdict == "optimal"
 
 
 @BOTH
@@ -180,9 +179,9 @@ def test_the_command_solves_and_writes_any_problem(capsys):
     assert report["terms"]["own"]["strength"] == 2
     assert c2s.load_answer("answer.mat")["own"] == pytest.approx(np.array([[-3, 0, 3]]), abs=1e-3)
 
-    assert main(["solve", "problem.mat", "--strength", "own=2", "--out", "w.csv", "--method", "apg"]) == 0
+    assert main(["solve", "problem.mat", "--strength", "own=2", "--out", "w.csv", "--method", "all"]) == 0
     printed = capsys.readouterr().out
-    assert "Term own: 1 x 3 weights, L1 of strength 2" in printed and printed.count("optimal") == 1
+    assert "Term own: 1 x 3 weights, L1 of strength 2" in printed and printed.count("optimal") == 3
     assert max(map(len, printed.splitlines())) <= 80
     assert pd.read_csv("w.csv").fillna("").round(2).to_numpy().tolist() == [
         ["common", "", "", "one", 5],
@@ -196,6 +195,7 @@ def test_the_command_solves_and_writes_any_problem(capsys):
     [
         ({"loss": "huber", "loss_threshold": 9.0}, ["--loss", "huber"], "fast", 13.5),
         ({}, ["--loss", "huber", "--threshold", "0.25"], "fast", 2.875),
+        ({"y": [1.0, 1.0]}, ["--loss", "hinge", "--strength", "w=0.5"], "cvxpy", 0.5),
         ({"y": [1.0, 1.0]}, ["--loss", "poisson"], "fast", 0),
     ],
 )

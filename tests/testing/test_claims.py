@@ -126,7 +126,7 @@ def test_selection():
     assert {"convexity", "lipschitz", "strong-duality", "split-theorem-1"} <= {
         claim.name for claim in select(loss="logistic")
     }
-    assert all(claim.name.startswith(("split-", "hinge-")) for claim in select(loss="hinge"))
+    assert CLAIMS["convexity"] not in select(loss="hinge")
     with pytest.raises(ValueError, match="loss, for the claim 'convexity'"):
         CLAIMS["convexity"].verify(loss="hinge")
 

@@ -8,8 +8,8 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_blocks, as_point
-from c2s_cvx.convex.solvers import apg
+from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES, SmoothLoss
 from c2s_cvx.split.objective import SPLIT_LOSSES
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import strategies
@@ -17,11 +17,16 @@ from c2s_cvx.testing.cases.recipes import SplitRecipe
 from c2s_cvx.testing.cases.scopes import HierarchicalScope, SplitScope
 from c2s_cvx.testing.claims.claim import Cases
 
-SQUARED, SMOOTH, EVERY_LOSS = ("squared",), ("squared", "logistic"), tuple(SPLIT_LOSSES)
+SQUARED, SQUARED_AND_LOGISTIC = ("squared",), ("squared", "logistic")
+ALL_LOSSES, ALL_SMOOTH, ALL_OF_SPLIT = tuple(LOSSES), tuple(SMOOTH_LOSSES), tuple(SPLIT_LOSSES)
 
 
 def hierarchical(**switches: Any) -> Cases:
     return lambda loss: strategies.problem_recipes(HierarchicalScope(loss=loss, **switches))
+
+
+def any_terms(**switches: Any) -> Cases:
+    return lambda loss: strategies.any_recipes(loss=loss, **switches)
 
 
 def split(**switches: Any) -> Cases:
@@ -36,6 +41,11 @@ PAPER = hierarchical()
 WEIGHTED = hierarchical(sample_weights=True, infinite_lambdas=True)
 EXTENDED = hierarchical(sample_weights=True, infinite_lambdas=True, extensions=True)
 SPLIT = split()
+
+
+def any_problems(loss: str) -> SearchStrategy[Any]:
+    """Any model, or the paper's own, which has a solver to itself."""
+    return any_terms()(loss) | EXTENDED(loss)
 
 
 def every_exponent(recipe: SplitRecipe) -> Iterator[SplitProblem]:
@@ -65,12 +75,6 @@ def scalar_split(lambda1: float = 1.0, lambda2: float = 1.0, p: int = 1) -> Spli
 
 
 def solve_certified(problem: Any, start: Any = None) -> Any:
-    """A SPLIT problem or subproblem, by the fast method where its loss allows."""
-    smooth = getattr(problem, "problem", problem).loss in SMOOTH
-    return solve(problem, "fast" if smooth else "cvxpy", start=start)
-
-
-def proximal_step(problem: HierarchicalProblem, point: Blocks, descent: Blocks, rho: float) -> Blocks:
-    """One step of Algorithm 1, where `descent` is minus the loss's gradient."""
-    gradient = {name: -block for name, block in as_point(descent).items()}
-    return as_blocks(apg.proximal_step(problem, as_point(point), gradient, rho))
+    """A problem or subproblem, by the fast method where its loss allows."""
+    is_smooth = isinstance(getattr(problem, "problem", problem).loss_function, SmoothLoss)
+    return solve(problem, "fast" if is_smooth else "cvxpy", start=start)

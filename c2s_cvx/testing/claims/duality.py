@@ -1,4 +1,4 @@
-"""The facts behind the hierarchical certificate."""
+"""The facts behind the certificate, for the paper's model and for any sum of terms."""
 
 from collections.abc import Iterator
 
@@ -7,37 +7,51 @@ import numpy as np
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import certify
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
-from c2s_cvx.testing.claims import cases
-from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SMOOTH, moved
+from c2s_cvx.convex.problem import Problem
+from c2s_cvx.convex.solvers import apg
+from c2s_cvx.penalties import Nuclear
+from c2s_cvx.testing.cases.models import Level, Model, TermPattern
+from c2s_cvx.testing.cases.recipes import ProblemRecipe, random_weights
+from c2s_cvx.testing.claims import cases, textbook_dual
+from c2s_cvx.testing.claims.cases import ALL_LOSSES, ALL_SMOOTH, any_problems, solve_certified
 from c2s_cvx.testing.claims.claim import Comparison, claim
-from c2s_cvx.testing.claims.oracles import dual_constraints, dual_objective, flat
 
 _SOURCE = "this package"
+_SOLVED = 2e-8  # a solve's relative gap of 1e-8, and as much again for rounding
+# The certificate has a branch for a norm that is not absolute, and few drawn models make it the binding one.
+_LOW_RANK = ProblemRecipe(
+    model=Model((TermPattern("shared", Nuclear(1.0), level=0, scales=True),), (Level(),)),
+    rows=(6, 5, 7),
+    fractions=(0.1,),
+)
 
 
-def _feasibility(problem: HierarchicalProblem, dual: Array) -> Iterator[Comparison]:
-    # Rounding in Xᵀν is relative to this. Where the fit is exact, ν is itself only rounding in y.
-    reach = float(np.linalg.norm(problem.X) * (np.linalg.norm(dual) + 1e-6 * np.linalg.norm(problem.y)))
-    for name, (pulls, strength, ridges) in zip("θPU", dual_constraints(problem, dual), strict=True):
-        yield Comparison(f"ν's largest pull on {name}", (pulls * (ridges == 0)).max(), "<=", strength, reach)
+def _feasibility(problem: Problem, dual: Array) -> Iterator[Comparison]:
+    yield Comparison(
+        "ν's distance from the admissible range", textbook_dual.inadmissible(problem, dual), "=", 0, 1
+    )
+    # Rounding in Xᵀν is relative to this.
+    reach = float(np.linalg.norm(problem.rows.dense()) * np.linalg.norm(dual))
+    for name, distance in textbook_dual.violations(problem, dual).items():
+        yield Comparison(f"how far ν breaks the constraint of {name}", distance, "=", 0, reach)
 
 
 @claim(
     "weak-duality",
     _SOURCE,
     "Any proposed ν is made feasible, and its dual value, objective − gap, is at most the optimum.",
-    EXTENDED,
-    losses=SMOOTH,
+    any_problems,
+    losses=ALL_LOSSES,
+    share=0.5,
+    stored=(_LOW_RANK,),
 )
-def weak_duality(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+def weak_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    solution, point = solve(problem), random_point(problem, recipe.seed + 1)
+    solution, point = solve_certified(problem), random_weights(problem, recipe.seed + 1)
     noise = cases.generator(recipe).standard_normal(problem.n_rows) * np.abs(solution.dual).max()
     for proposal in (None, 1.5 * solution.dual, solution.dual + 0.1 * noise):
         certificate = certify(problem, point, proposal)
-        value, scale = dual_objective(problem, certificate.dual), certificate.objective
+        value, scale = textbook_dual.value(problem, certificate.dual), certificate.objective
         yield from _feasibility(problem, certificate.dual)
         yield Comparison("the dual value", value, "=", certificate.lower_bound, scale)
         yield Comparison("the lower bound", certificate.lower_bound, "<=", solution.objective, scale)
@@ -47,80 +61,64 @@ def weak_duality(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     "strong-duality",
     _SOURCE,
     "At the optimum, a feasible ν has the objective as its dual value.",
-    EXTENDED,
-    losses=SMOOTH,
+    any_problems,
+    losses=ALL_LOSSES,
+    share=0.5,
 )
-def strong_duality(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+def strong_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    solution = solve(problem)
-    scale = max(solution.objective, 1e-6 * problem.objective(*problem.zeros()))
+    solution = solve_certified(problem)
     yield from _feasibility(problem, solution.dual)
-    value = dual_objective(problem, solution.dual)
-    yield Comparison("the dual value", value, "=", problem.objective(*problem.blocks(solution)), scale, 2e-8)
+    value = textbook_dual.value(problem, solution.dual)
+    yield Comparison("the dual value", value, "=", problem.objective(solution), tolerance=_SOLVED)
 
 
 @claim(
     "gap-bounds-error",
     _SOURCE,
     "The gap is at least the distance from CVXPY's optimum, and with the optimal ν it is that distance.",
-    EXTENDED,
-    losses=SMOOTH,
-    share=0.5,
+    any_problems,
+    losses=ALL_LOSSES,
+    share=0.25,
 )
-def gap_bounds_error(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+def gap_bounds_error(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    solution, direction = solve(problem, method="cvxpy"), random_point(problem, recipe.seed + 1)
+    solution, direction = solve(problem, method="cvxpy"), random_weights(problem, recipe.seed + 1)
     for length in (1.0, 1e-2, 1e-4):
-        point = moved(problem.blocks(solution), direction, length)
+        point = {name: W + length * direction[name] for name, W in solution.coefficients.items()}
         own, sharp = certify(problem, point), certify(problem, point, solution.dual)
         error = own.objective - solution.objective
-        scale = max(own.objective, 1e-6 * problem.objective(*problem.zeros()))
-        yield Comparison("the true error", error, "<=", own.gap, scale)
-        yield Comparison("the true error, against the sharp gap", error, "=", sharp.gap, scale, 2e-8)
+        yield Comparison("the true error", error, "<=", own.gap, own.objective)
+        yield Comparison(
+            "the true error, against the sharp gap", error, "=", sharp.gap, own.objective, _SOLVED
+        )
 
 
 @claim(
     "lambda-max",
     _SOURCE,
-    "Zero is optimal if and only if all three λ are at least lambda_max.",
-    EXTENDED,
-    losses=SMOOTH,
+    "If no weight is free, zero is optimal exactly when every strength is at least its lambda_max.",
+    cases.any_terms(free_terms=False),
+    losses=ALL_SMOOTH,
+    share=0.5,
 )
-def lambda_max(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+def lambda_max(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    tops, zero = np.array(problem.lambda_max()), problem.zeros()
-    pull = moved(zero, problem.gradient(*zero), -1)
+    if not problem.strengths:
+        return
+    problem = problem.with_terms({name: problem.terms[name] for name in problem.strengths})
+    levels, zero = problem.lambda_max(), problem.zero_point()
+    gradient = problem.gradient(zero)
 
-    def leaves_zero(lambdas: Array) -> bool:
+    def leaves_zero(strengths: dict[str, float]) -> bool:
         """A point is optimal exactly when a proximal gradient step leaves it where it is."""
-        return bool(flat(cases.proximal_step(problem.replace(lambdas=lambdas), zero, pull, 1.0)).any())
+        step = apg.proximal_step(problem.replace(strengths=strengths), zero, gradient, 1.0)
+        return any(W.any() for W in step.values())
 
-    above = np.maximum(tops * (1 + 1e-9), 1e-100)  # a λ2 of 0 would rule out some ridges
+    above = {name: level * (1 + 1e-9) or 1.0 for name, level in levels.items()}
+    in_use = sum(map(np.count_nonzero, solve(problem.replace(strengths=above)).coefficients.values()))
     yield Comparison("whether a step leaves zero at lambda_max", leaves_zero(above), "=", 0)
-    yield Comparison(
-        "groups in use at lambda_max", sum(solve(problem.replace(lambdas=above)).nonzeros), "=", 0
-    )
-    for block in np.flatnonzero(tops):
-        below = above * (1 - 1e-6 * np.eye(3)[block])
-        yield Comparison(
-            f"whether a step leaves zero just below it in λ{block + 1}", leaves_zero(below), "=", 1
-        )
-
-
-@claim(
-    "redundancy",
-    _SOURCE,
-    "θ is redundant if λ1 ≥ √n_a·λ2 or λ1 ≥ n_u·λ3, and P if λ2 ≥ ñ·λ3: a finer block is no dearer.",
-    PAPER,
-)
-def redundancy(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
-    theta, P, U = point = random_point(problem, recipe.seed + 1)
-    users = np.bincount(problem.task_attribute)
-    for what, lambdas, other in (
-        ("θ moved into P", (len(users) ** 0.5, 1, 1), (0 * theta, P + theta[:, None], U)),
-        ("θ moved into U", (users.sum(), 1, 1), (0 * theta, P, U + theta[:, None])),
-        ("P moved into U", (1, np.linalg.norm(users), 1), (theta, 0 * P, U + P[:, problem.task_attribute])),
-    ):
-        penalty = problem.replace(lambdas=lambdas).penalty
-        yield Comparison(f"the penalty with {what}", penalty(*other), "<=", penalty(*point))
+    yield Comparison("weights in use at lambda_max", in_use, "=", 0)
+    for name in filter(levels.get, levels):
+        below = above | {name: levels[name] * (1 - 1e-6)}
+        yield Comparison(f"whether a step leaves zero just below it in {name}", leaves_zero(below), "=", 1)

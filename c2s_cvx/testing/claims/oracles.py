@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import entr
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
@@ -17,7 +16,7 @@ def flat(blocks: Blocks) -> Array:
 def unflat(problem: HierarchicalProblem, vector: np.ndarray) -> Blocks:
     """The inverse of `flat`."""
     d = problem.n_features
-    theta, P, U = np.split(vector, [d, d * (1 + problem.n_attributes)])
+    theta, P, U = np.split(vector.astype(float), [d, d * (1 + problem.n_attributes)])
     return theta, P.reshape(d, -1), U.reshape(d, -1)
 
 
@@ -42,33 +41,6 @@ def hessian_spectrum(problem: HierarchicalProblem) -> tuple[Array, Array]:
     curvature = problem.weighted(problem.smooth_loss.curvature(problem.y, np.zeros(problem.n_rows)))
     _, values, vectors = np.linalg.svd(np.sqrt(curvature)[:, None] * design(problem), full_matrices=False)
     return np.square(values), vectors
-
-
-def dual_objective(problem: HierarchicalProblem, dual: Array) -> float:
-    """The textbook dual function at a feasible ν, with the conjugates of any ridges."""
-    weights = problem.weighted(np.ones(problem.n_rows))
-    nu = dual / np.where(weights > 0, weights, 1.0)
-    if problem.loss == "squared":
-        value = weights @ (nu * problem.y - nu**2 / 4)
-    else:
-        alpha = np.clip(nu * problem.y, 0, 1)
-        value = weights @ (entr(alpha) + entr(1 - alpha))
-    for pulls, strength, ridge in dual_constraints(problem, dual):
-        value -= (np.maximum(pulls - strength, 0)[ridge > 0] ** 2 / (4 * ridge[ridge > 0])).sum()
-    return float(value)
-
-
-def dual_constraints(problem: HierarchicalProblem, dual: Array) -> list[tuple[Array, float, Array]]:
-    """For each block: the norm of Zᵀν on each group, the λ that bounds it, and each group's ridge."""
-    theta, P, U = unflat(problem, dual @ design(problem))
-    if problem.feature_scales is not None:
-        U = U * problem.feature_scales[:, None]
-    pulls = np.abs(theta), np.linalg.norm(P, axis=1), np.linalg.norm(U, axis=0)
-    ridges = 0.0, 0.0 if problem.attribute_ridge is None else problem.attribute_ridge, problem.user_ridge
-    return [
-        (pull, strength, ridge + 0 * pull)
-        for pull, strength, ridge in zip(pulls, problem.lambdas, ridges, strict=True)
-    ]
 
 
 def quadratic_tail(weights: Array, level: float) -> float:

@@ -12,7 +12,7 @@ from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_blocks, 
 from c2s_cvx.convex.solvers import apg
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
-from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SMOOTH, WEIGHTED, moved
+from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SQUARED_AND_LOGISTIC, WEIGHTED, moved
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 from c2s_cvx.testing.claims.oracles import flat, hessian_spectrum, unflat
 
@@ -39,7 +39,11 @@ def _tangent(problem: HierarchicalProblem, reference: Blocks, step: Blocks, rho:
 
 
 @claim(
-    "convexity", "Yang, Prop. 1", "The objective is jointly convex in θ, P and U.", EXTENDED, losses=SMOOTH
+    "convexity",
+    "Yang, Prop. 1",
+    "The objective is jointly convex in θ, P and U.",
+    EXTENDED,
+    losses=SQUARED_AND_LOGISTIC,
 )
 def convexity(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     problem, share = recipe.build(), cases.generator(recipe).random()
@@ -59,7 +63,7 @@ def convexity(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     "Yang, Eq. 17",
     "The gradient in each block matches a central difference.",
     WEIGHTED,
-    losses=SMOOTH,
+    losses=SQUARED_AND_LOGISTIC,
 )
 def gradient(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     problem, random = recipe.build(), cases.generator(recipe)
@@ -80,7 +84,7 @@ def gradient(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     "Yang, Prop. 2",
     "The gradient is Lipschitz with ρ = 6·n_u·√(n_u + n_a + 1)·max σ₁²; for the logistic loss, ρ/8.",
     WEIGHTED,
-    losses=SMOOTH,
+    losses=SQUARED_AND_LOGISTIC,
     stored=(_ONE_TASK,),
 )
 def lipschitz(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
@@ -99,7 +103,7 @@ def lipschitz(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     "this package",
     "The exact constant L is the Hessian's norm at zero, and the tight bound lies between L and 3L.",
     WEIGHTED,
-    losses=SMOOTH,
+    losses=SQUARED_AND_LOGISTIC,
     stored=(_ONE_TASK,),
 )
 def lipschitz_tight(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
@@ -123,7 +127,7 @@ def _printed_equation_6() -> Comparison:
     "Yang, Eq. 6",
     "With ∇_U paired with ΔU, the quadratic model lies above the loss for every ρ ≥ L.",
     WEIGHTED,
-    losses=SMOOTH,
+    losses=SQUARED_AND_LOGISTIC,
     erratum=Erratum(
         "∇_U is paired with ΔW.",
         "X = 1, y = 0, from θ = 1 to θ = 0.9, with ρ of Prop. 2.",
@@ -191,7 +195,7 @@ def _printed_line_search() -> Comparison:
     "Yang, Algorithm 1",
     "With the candidate recomputed for each trial ρ, F_k − F* ≤ 2·max(ηL, ρ0)·‖W0 − W*‖²/(k + 1)².",
     WEIGHTED,
-    losses=SMOOTH,
+    losses=SQUARED_AND_LOGISTIC,
     share=0.5,
     stored=(_ILL_CONDITIONED,),
     erratum=Erratum(
@@ -222,3 +226,22 @@ def rate(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
         yield Comparison(
             f"F_k − F* at k = {k + 1}", excess[k], "<=", bounds[k], max(bounds[k], problem.objective(*start))
         )
+
+
+@claim(
+    "redundancy",
+    "this package",
+    "θ is redundant if λ1 ≥ √n_a·λ2 or λ1 ≥ n_u·λ3, and P if λ2 ≥ ñ·λ3: a finer block is no dearer.",
+    PAPER,
+)
+def redundancy(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
+    problem = recipe.build()
+    theta, P, U = point = random_point(problem, recipe.seed + 1)
+    users = np.bincount(problem.task_attribute)
+    for what, lambdas, other in (
+        ("θ moved into P", (len(users) ** 0.5, 1, 1), (0 * theta, P + theta[:, None], U)),
+        ("θ moved into U", (users.sum(), 1, 1), (0 * theta, P, U + theta[:, None])),
+        ("P moved into U", (1, np.linalg.norm(users), 1), (theta, 0 * P, U + P[:, problem.task_attribute])),
+    ):
+        penalty = problem.replace(lambdas=lambdas).penalty
+        yield Comparison(f"the penalty with {what}", penalty(*other), "<=", penalty(*point))

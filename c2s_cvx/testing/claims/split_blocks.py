@@ -11,7 +11,7 @@ from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point, random_subproblem
 from c2s_cvx.testing.claims import cases
-from c2s_cvx.testing.claims.cases import EVERY_LOSS, SPLIT, SQUARED, solve_certified
+from c2s_cvx.testing.claims.cases import ALL_OF_SPLIT, SPLIT, SQUARED, solve_certified
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 
 
@@ -20,7 +20,7 @@ from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
     "SPLIT, Eqs. 27, 29",
     "Eq. 1 is convex in each of A, B and H.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.5,
 )
 def convexity(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -46,7 +46,7 @@ def _printed_smoothness() -> Comparison:
     "SPLIT, below Eq. 27",
     "The squared and logistic losses are smooth, with constants 2 and 1/4. The hinge has only subgradients.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.5,
     erratum=Erratum(
         "A convex and smooth loss function, like squared loss, hinge loss and logistic loss.",
@@ -74,7 +74,7 @@ def smoothness(recipe: SplitRecipe) -> Iterator[Comparison]:
     "this package",
     "In each of A, B and H, the gap from any ν is at least the true error, and the optimal ν's equals it.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.25,
 )
 def duality(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -149,7 +149,7 @@ def _printed_algorithm_1() -> Comparison:
     "SPLIT, Prop. 1",
     "No step raises the objective if B is updated with W fixed, by the corrected Eq. 13, and A becomes W/B.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.25,
     erratum=Erratum(
         "No iteration of Algorithm 1 raises the objective.",

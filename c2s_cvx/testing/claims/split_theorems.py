@@ -8,7 +8,7 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point
 from c2s_cvx.testing.claims import cases
-from c2s_cvx.testing.claims.cases import EVERY_LOSS, SPLIT, every_exponent
+from c2s_cvx.testing.claims.cases import ALL_OF_SPLIT, SPLIT, every_exponent
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
 from c2s_cvx.testing.claims.split_forms import EQUAL_TERMS
 
@@ -82,7 +82,7 @@ def _points(recipe: SplitRecipe) -> Iterator[tuple[SplitProblem, str, Array, Arr
     "SPLIT, Theorem 1",
     "With the γ of split-equation-12, Eq. 2 is the least value of Eq. 1 over all A ∘ B = W.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.5,
     erratum=Erratum(
         "With γ = 2·√(λ1^(2 − p/(qs))·λ2^(p/(qs))), Eqs. 1 and 2 have the same optimal W.",
@@ -105,7 +105,7 @@ def theorem_1(recipe: SplitRecipe) -> Iterator[Comparison]:
     "SPLIT, Theorem 2",
     "With the root 2s in Eq. 2 and γ = 2√(μ1·μ2), Eq. 2 is the least value of Eq. 5 over ρ.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.5,
     erratum=Erratum(
         "Eq. 2, with the root s, is a lower bound of Eq. 5.",
@@ -132,7 +132,7 @@ def theorem_2(recipe: SplitRecipe) -> Iterator[Comparison]:
     "SPLIT, Theorem 3",
     "With μ2 = λ2·(p + q)/(2p) and μ1 = γ²/(4μ2), Eqs. 1 and 5 are least, and equal, at the same ρ = β^q.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.5,
     erratum=Erratum(
         "Under Eq. 11 (μ2 = λ2), the optimal ρ of Eq. 5 is β^q.",
@@ -176,7 +176,7 @@ def _at_optimum(
     "SPLIT, Theorems 1-3",
     "Corrected, they hold at global optima: for scalar a, b and h, Eq. 1's minimiser solves Eqs. 2 and 5.",
     cases.split(max_features=1, max_tasks=1, max_topics=1),
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.25,
 )
 def global_optima(recipe: SplitRecipe) -> Iterator[Comparison]:
@@ -199,7 +199,7 @@ def global_optima(recipe: SplitRecipe) -> Iterator[Comparison]:
     "SPLIT, Theorems 1-3",
     "Corrected, they hold at the solver's answers, where no one of A, B and H can be improved.",
     SPLIT,
-    losses=EVERY_LOSS,
+    losses=ALL_OF_SPLIT,
     share=0.1,
 )
 def stationary_points(recipe: SplitRecipe) -> Iterator[Comparison]:
