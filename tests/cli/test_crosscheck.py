@@ -53,3 +53,29 @@ def test_a_program_that_reads_mat_files():
 def test_bad_input(arguments, message, capsys):
     assert main(["crosscheck", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_saved_example_and_a_reference(tmp_path, monkeypatch, capsys):
+    (tmp_path / "variant.py").write_text(
+        "import cvxpy as cp\n"
+        "def build(p):\n"
+        "    print('building')\n"
+        "    w = cp.Variable(p.n_features, name='w')\n"
+        "    return cp.Problem(cp.Minimize(cp.sum_squares(p.y - p.X @ w)), [w >= 0])\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    c2s.save_problem("free.mat", problem := c2s.Problem([[1.0], [2.0]], [-1, -1], {"w": c2s.Term()}))
+    c2s.save_answer("answer.mat", c2s.solve(problem))
+    few = ["--no-catalogue", "--examples", "2", "--json"]
+    assert main(["crosscheck", "c2s_cvx:solve", "--like", "free.mat", "--problem", "free.mat", *few]) == 0
+    assert json.loads(capsys.readouterr().out)["cases"] == 3
+    assert (
+        main(["crosscheck", "c2s_cvx:solve", "--problem", "free.mat", "--reference", "variant:build", *few])
+        == 1
+    )
+    assert "breaks constraint 0" in json.loads(capsys.readouterr().out)["failures"][0]["message"]
+    assert main(["check", "free.mat", "answer.mat", "--atol", "1e-9"]) == 0
+    assert "atol = 1e-09" in capsys.readouterr().out
+    assert main(["check", "free.mat", "answer.mat", "--reference", "variant:build", "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["verdict"] == "invalid"

@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 
 import c2s_cvx as c2s
 from c2s_cvx.testing import assert_optimal, assert_stationary, split_problems, split_subproblems
+from c2s_cvx.testing.cases.catalogue import known_optimum_cases
 from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point, random_subproblem
+from c2s_cvx.testing.cases.scopes import SplitScope
 
 PROBLEM = SplitRecipe().build()
 PENALTIES = np.array([PROBLEM.lambda1, PROBLEM.lambda2, PROBLEM.eta])
@@ -90,3 +92,46 @@ def test_the_group_lasso_in_w():
     subproblem = problem.subproblem("W", H=random_point(problem, 1, 0.0)[2])
     x = c2s.solve(subproblem).x
     assert c2s.check(subproblem, x).passed and c2s.check(subproblem, 0.9 * x).verdict == "suboptimal"
+
+
+def one_topic(problem):
+    solution, point = c2s.solve(problem.with_topics(1)), problem.zeros()
+    point["A"][:, :1], point["B"][:, :1], point["H"][:1] = solution.A, solution.B, solution.H
+    return point
+
+
+def test_a_stationary_answer_far_above_a_known_point_fails_unless_that_is_allowed():
+    report = c2s.check(PROBLEM, one_topic(PROBLEM))
+    assert report.verdict == "stationary" and not report.passed and "max_excess = 0.1" in str(report)
+    assert_stationary(PROBLEM, one_topic(PROBLEM), max_excess=1.01 * report.excess)
+
+
+KNOWN = dict(known_optimum_cases(SplitScope(), {}, seed=0))
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_a_known_optimum_is_the_best_of_many_starts_and_far_below_a_lost_topic(name):
+    problem, optimum = KNOWN[name].build(), KNOWN[name].optimum
+    assert c2s.solve(problem, restarts=3).objective == pytest.approx(optimum, rel=1e-9)
+    assert c2s.solve(problem.with_topics(problem.n_topics - 1)).objective > 1.9 * optimum
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_an_exact_alternation_from_a_random_start_passes_a_known_optimum(name):
+    problem = KNOWN[name].build()
+    point, before = dict(zip("ABH", random_point(problem, 5, 0.0), strict=True)), np.inf
+    while before - (before := problem.objective(point)) > 5e-7 * before:
+        for block in "ABH":
+            fixed = {other: point[other] for other in "ABH" if other != block}
+            point[block] = c2s.solve(problem.subproblem(block, **fixed)).x
+    assert_stationary(problem, point, restarts=0)
+    assert problem.objective(point) < 1.02 * KNOWN[name].optimum
+
+
+def test_crosscheck_fails_a_local_minimum_only_where_the_optimum_is_known():
+    result = c2s.crosscheck(one_topic, like=PROBLEM, examples=0, unit_orders=0, condition_orders=0)
+    assert {finding.case[:15] for finding in result.failures if finding.outcome == "local minimum"} == {
+        "a known optimum"
+    }
+    assert any(each.outcome == "passed" and each.report.excess > 0.1 for each in result.findings)
+    assert "Excess over the best known point: median" in str(result)

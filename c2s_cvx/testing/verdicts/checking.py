@@ -69,7 +69,7 @@ def check(
     >>> lasso = c2s.Problem([[1.0], [2.0]], [3.0, 1.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
     >>> check(lasso, [0.8]).passed
     True
-    >>> check(lasso, [0.6]).diagnosis
+    >>> check(lasso, [0.6]).diagnoses[0].description
     "It is optimal if the loss has a factor of 1/2: that is, for the strengths {'w': 4}."
     """
     judge = Judge(Tolerance(tol, atol, max_excess), exact, reference, count("restarts", restarts, 0))
