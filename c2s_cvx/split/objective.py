@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from c2s_cvx._support.validation import (
-    EPSILON,
     MAX_MAGNITUDE,
     Array,
     Indices,
@@ -70,7 +69,6 @@ class SplitObjective:
         sizes = frozen(np.array(self.view_sizes, dtype=np.intp))
         self.penalty = SplitPenalty(sizes, **strengths, p=int(p), q=int(q))
         self.null_objective = self.total_loss(np.zeros(len(self.rows.y)))  # at Θ = 0
-        self.resolution = max(EPSILON * self.null_objective, float(np.finfo(np.float64).tiny))
 
     lambda1 = property(lambda self: self.penalty.lambda1, doc="The weight of Σ|A|^p.")
     lambda2 = property(lambda self: self.penalty.lambda2, doc="The weight of Σ B^q.")

@@ -126,7 +126,8 @@ def split_problems(**switches: Any) -> st.SearchStrategy[SplitProblem]:
     **switches
         - Sizes: ``max_features=6``, ``max_views=3``, ``max_tasks=4``, ``max_topics=3`` and
           ``max_rows=10`` (per task).
-        - ``condition_orders=3``, ``unit_orders=8``, ``exact_fits=False`` and ``loss``, as for `problems`.
+        - ``condition_orders``, ``unit_orders``, ``exact_fits``, ``loss`` and ``sample_weights``, as for
+          `problems`.
         - ``p=None``, ``q=None``: 1 or 2 pins that exponent.
         - ``shared_designs=True``: some problems have one X for all tasks.
 
@@ -185,6 +186,7 @@ def _data(draw: st.DrawFn, scope: Scope) -> dict[str, Any]:
         "x_unit": scope.unit_orders * draw(units),
         "y_unit": scope.unit_orders * draw(units),
         "loss": scope.loss,
+        "weights": draw(st.sampled_from((None, *data.SAMPLE_WEIGHTS * scope.sample_weights))),
     }
 
 
@@ -217,7 +219,6 @@ def problem_recipes(draw: st.DrawFn, scope: ProblemScope) -> ProblemRecipe:
         rows=_tree(draw, [getattr(scope, name) for name in scope.width_switches], scope.max_rows),
         fractions=tuple(draw(st.sampled_from(menu)) for _ in scope.model.terms),
         labels=draw(st.sampled_from(data.LABELS if scope.awkward_labels else ("sorted",))),
-        weights=draw(st.sampled_from((None, *data.SAMPLE_WEIGHTS * scope.sample_weights))),
         extensions=tuple(each for each in scope.model.extensions if scope.extensions and draw(st.booleans())),
         exact_fits=scope.exact_fits,
         **_data(draw, scope),

@@ -174,7 +174,7 @@ def test_a_negative_weight_is_invalid_unless_it_is_rounding():
     [
         ("user's ridge halved", {"user": {"ridge": 0.25}}),
         ("common's scales ignored", {"common": {"scales": None}}),
-        ("region not grouped", {"region": {"penalty": L1(0.1)}}),
+        ("user not grouped", {"user": {"penalty": L1(1)}}),
         ("penalty weights ignored", {"common": {"penalty": BlockL2(1, [0, 1, 1, 2, 2])}}),
         ("sign constraint", {"user": {"nonnegative": True}}),
     ],

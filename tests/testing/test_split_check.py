@@ -135,3 +135,12 @@ def test_crosscheck_fails_a_local_minimum_only_where_the_optimum_is_known():
     }
     assert any(each.outcome == "passed" and each.report.excess > 0.1 for each in result.findings)
     assert "Excess over the best known point: median" in str(result)
+
+
+def test_a_solver_that_ignores_sample_weights_is_caught_and_the_counterexample_keeps_them():
+    example = SplitRecipe(weights="uneven").build()
+    options = {"like": example, "catalogue": False, "examples": 10, "max_failures": 1}
+    assert c2s.crosscheck(c2s.solve, **options).passed
+    result = c2s.crosscheck(lambda problem: c2s.solve(problem.replace(sample_weight=None)), **options)
+    exec(result.code, names := {})
+    assert result.needs == ("sample_weight",) and names["problem"].sample_weight is not None

@@ -68,6 +68,10 @@ def _data_cases(scope: Scope) -> Changes:
         cases["targets of -1 and +1"] = {"targets": "signs"}
     if scope.exact_fits and not loss.binary:
         cases["y fitted by zero"] = {"targets": "zero"}
+    if scope.sample_weights:
+        cases["uneven weights"] = {"weights": "uneven"}
+        cases["whole-number weights"] = {"weights": "counts"}
+        cases["some weights zero"] = {"weights": "some zero"}
     if orders := scope.condition_orders:
         cases |= {
             "correlated columns": {"design": "correlated", "orders": orders / 3},
@@ -171,10 +175,6 @@ def _optional_cases(scope: ProblemScope) -> Changes:
         cases["shuffled rows"] = {"labels": "shuffled"}
         cases["gapped ids"] = {"labels": "gapped"}
         cases["text ids"] = {"labels": "text"}
-    if scope.sample_weights:
-        cases["uneven weights"] = {"weights": "uneven"}
-        cases["whole-number weights"] = {"weights": "counts"}
-        cases["some weights zero"] = {"weights": "some zero"}
     if scope.extensions:
         cases |= {
             f"{kind} on {name}": {"extensions": ((name, kind),)} for name, kind in scope.model.extensions

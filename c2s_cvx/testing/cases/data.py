@@ -34,6 +34,7 @@ class Recipe:
     x_unit: float = 0
     y_unit: float = 0
     loss: str | Loss = "squared"
+    weights: str | None = None  # one of `SAMPLE_WEIGHTS`
 
     @property
     def loss_function(self) -> Loss:

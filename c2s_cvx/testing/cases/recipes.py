@@ -39,7 +39,6 @@ class ProblemRecipe(Recipe):
     fractions: tuple[float, ...]
     features: int = 3
     labels: str = "sorted"
-    weights: str | None = None
     extensions: tuple[Extension, ...] = ()
     exact_fits: bool = False
 
@@ -221,10 +220,13 @@ class SplitRecipe(Recipe):
         cost = self.fraction * y_size**2 * len(y) / (tasks + d)
         lambda1, lambda2, eta = cost / factors ** np.array([*self.exponents, 2])
         Xs = [X[: sizes[0]]] * tasks if self.shared else np.split(X, ends)
-        p, q = self.exponents
+        (p, q), weights = self.exponents, data.draw_sample_weights(random, self.weights, len(y))
+        if weights is not None and not weights @ np.abs(y):  # that would be an exact fit
+            weights += 1.0
         return SplitProblem(
-            Xs, np.split(y, ends), self.view_sizes, self.topics, lambda1, lambda2, eta, p, q, self.loss
-        )
+            Xs, np.split(y, ends), self.view_sizes, self.topics, lambda1, lambda2, eta, p, q, self.loss,
+            sample_weight=None if weights is None else np.split(weights, ends),
+        )  # fmt: skip
 
 
 def random_weights(problem: Problem, seed: int, zeros: float = 0.3) -> Point:

@@ -143,9 +143,18 @@ def _with_entries(X: Any, change: Callable[[Array], Array]) -> Any:
 def split_arguments(problem: SplitProblem) -> dict[str, Any]:
     """The constructor's arguments that rebuild the problem."""
     names = ("view_sizes", "n_topics", "lambda1", "lambda2", "eta", "p", "q", "loss")
-    shared = problem.rows.shared and problem.n_tasks > 1
-    Xs, ys = (problem.Xs[0], np.column_stack(problem.ys)) if shared else (problem.Xs, problem.ys)
-    return {"Xs": Xs, "ys": ys, **{name: getattr(problem, name) for name in names}}
+    arrays: dict[str, Any] = _per_task(problem)
+    if problem.rows.shared and problem.n_tasks > 1:
+        arrays = {
+            name: parts[0] if name == "Xs" else np.column_stack(parts) for name, parts in arrays.items()
+        }
+    return arrays | {name: getattr(problem, name) for name in names}
+
+
+def _per_task(problem: SplitProblem) -> dict[str, list[Array]]:
+    """The constructor's arguments that have an array for each task."""
+    weights = {} if problem.sample_weight is None else {"sample_weight": problem.sample_weight}
+    return {"Xs": problem.Xs, "ys": problem.ys, **weights}
 
 
 class SplitReducer(Reducer):
@@ -165,16 +174,21 @@ class SplitReducer(Reducer):
         if dimension == "topics":
             yield subject.with_topics(len(kept))
             return
-        Xs, ys, sizes = subject.Xs, subject.ys, subject.view_sizes
+        arrays, sizes = _per_task(subject), subject.view_sizes
         if dimension == "features":
             counts = np.bincount(np.repeat(np.arange(len(sizes)), sizes)[kept])
-            Xs, sizes = [X[:, kept] for X in Xs], tuple(counts[counts > 0])
+            arrays["Xs"], sizes = [X[:, kept] for X in subject.Xs], tuple(counts[counts > 0])
         elif dimension == "tasks":
-            Xs, ys = [Xs[task] for task in kept], [ys[task] for task in kept]
+            arrays = {name: [parts[task] for task in kept] for name, parts in arrays.items()}
         else:  # a short task keeps at least its first row
-            rows = [kept[kept < len(y)] if kept[0] < len(y) else [0] for y in ys]
-            Xs, ys = ([part[each] for part, each in zip(parts, rows, strict=True)] for parts in (Xs, ys))
-        smaller = _rebuilt(subject, Xs, ys, view_sizes=sizes)
+            rows = [kept[kept < len(y)] if kept[0] < len(y) else [0] for y in subject.ys]
+            arrays = {
+                name: [part[own] for part, own in zip(parts, rows, strict=True)]
+                for name, parts in arrays.items()
+            }
+        if not any(map(np.any, arrays.get("sample_weight", [1.0]))):
+            return
+        smaller = _rebuilt(subject, **arrays, view_sizes=sizes)
         yield smaller
         if 0 < (share := smaller.null_objective / (subject.null_objective or np.inf)) < 0.7:
             yield smaller.with_penalties(
@@ -186,21 +200,25 @@ class SplitReducer(Reducer):
         if (x_unit, y_unit) != (1, 1):
             factor = np.cbrt(y_unit / x_unit)  # by which each of A, B and H shrinks
             powers = {"lambda1": subject.p, "lambda2": subject.q, "eta": 2}
-            penalties = {
+            penalties: dict[str, Any] = {
                 name: getattr(subject, name) * factor**power / y_unit**2 for name, power in powers.items()
             }
             Xs, ys = [X / x_unit for X in subject.Xs], [y / y_unit for y in subject.ys]
             yield "units far from 1", _rebuilt(subject, Xs, ys, **penalties)
 
+        if subject.sample_weight is not None:
+            yield "sample_weight", subject.replace(sample_weight=None)
+
     def rounded(self, subject: SplitProblem, digits: int) -> Any:
-        Xs, ys = ([significant(part, digits) for part in parts] for parts in (subject.Xs, subject.ys))
-        names = ("lambda1", "lambda2", "eta")
-        return _rebuilt(
-            subject, Xs, ys, **{name: float(significant(getattr(subject, name), digits)) for name in names}
-        )
+        arrays = {
+            name: [significant(part, digits) for part in parts] for name, parts in _per_task(subject).items()
+        }
+        penalties: dict[str, Any] = {
+            name: float(significant(getattr(subject, name), digits)) for name in ("lambda1", "lambda2", "eta")
+        }
+        return _rebuilt(subject, **arrays, **penalties)
 
 
-def _rebuilt(problem: SplitProblem, Xs: list[Any], ys: list[Any], **changes: Any) -> SplitProblem:
-    designs = Xs[:1] * len(Xs) if problem.rows.shared else Xs
-    changes.update(Xs=designs, ys=ys)
-    return SplitProblem(**split_arguments(problem) | changes)
+def _rebuilt(problem: SplitProblem, Xs: list[Array], ys: list[Array], **changes: Any) -> SplitProblem:
+    """The problem with other rows. A design that the tasks share stays shared."""
+    return problem.replace(Xs=Xs[:1] * len(Xs) if problem.rows.shared else Xs, ys=ys, **changes)

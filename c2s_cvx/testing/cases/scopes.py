@@ -54,6 +54,7 @@ class Scope(Switches):
     condition_orders: float = 3  # columns scaled, correlated or offset by up to 10^this; 0 for plain designs
     unit_orders: float = 8  # X and y each times 10^−this … 10^this, with penalties to match
     loss: str | Loss = "squared"
+    sample_weights: bool = False
     exact_fits: bool = False  # problems whose optimum is 0
 
     def __post_init__(self) -> None:
@@ -71,7 +72,6 @@ class ProblemScope(Scope):
     zero_lambdas: bool = True
     infinite_lambdas: bool = False
     awkward_labels: bool = True  # shuffled rows; gapped and text ids
-    sample_weights: bool = False
     extensions: bool = False  # scales and ridges that the model does not have
 
     recipe: ClassVar[type[ProblemRecipe]] = ProblemRecipe

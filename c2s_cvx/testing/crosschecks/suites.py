@@ -66,6 +66,7 @@ class Suite(ABC):
         scope = self.scope
         absent = {
             "exact fits": not scope.exact_fits,
+            "sample weights": not scope.sample_weights,
             "units far from 1": not scope.unit_orders,
             "badly conditioned columns": not scope.condition_orders,
         }
@@ -108,7 +109,6 @@ class ConvexSuite(Suite):
             f"strengths below {scope.min_fraction:g} of lambda_max": True,
             "strengths of 0": not scope.zero_lambdas,
             "infinite strengths": not scope.infinite_lambdas,
-            "sample weights": not scope.sample_weights,
             "added scales and ridges": bool(model.extensions) and not scope.extensions,
             "shuffled rows and awkward ids": bool(model.levels) and not scope.awkward_labels,
             "groups with rows of their own": model.shared_rows,
@@ -127,7 +127,8 @@ class SplitSuite(Suite):
         if not isinstance(example, SplitProblem | None):
             raise ValueError(f"like must be a SplitProblem for this target, not {type(example).__name__}")
         defaults = {} if example is None else {name: getattr(example, name) for name in ("loss", "p", "q")}
-        self.limits, self.scope = limits, SplitScope.of(limits, **defaults)
+        is_weighted = example is not None and example.sample_weight is not None
+        self.limits, self.scope = limits, SplitScope.of(limits, sample_weights=is_weighted, **defaults)
 
     def named_cases(self, seed: int) -> Iterator[Case]:
         for name, recipe in catalogue.split_cases(self.scope, self.limits, seed):
@@ -137,6 +138,3 @@ class SplitSuite(Suite):
 
     def weakened(self, problem: SplitProblem) -> SplitProblem:
         return problem.with_penalties(*np.divide(penalties_of(problem), 2 * len(problem.rows.y)))
-
-    def untested(self) -> list[str]:
-        return [*super().untested(), "sample weights"]
