@@ -22,10 +22,10 @@ from .estimators.folds import WithinTaskKFold as WithinTaskKFold
 from .estimators.hierarchical.pointwise import HierarchicalClassifier as HierarchicalClassifier
 from .estimators.hierarchical.pointwise import HierarchicalRegressor as HierarchicalRegressor
 from .estimators.hierarchical.ranker import HierarchicalRanker as HierarchicalRanker
-from .estimators.hierarchical.storage import load_model as load_model
-from .estimators.hierarchical.storage import save_model as save_model
 from .estimators.split import SplitClassifier as SplitClassifier
 from .estimators.split import SplitRegressor as SplitRegressor
+from .estimators.storage import load_model as load_model
+from .estimators.storage import save_model as save_model
 from .files import load_answer as load_answer
 from .files import load_problem as load_problem
 from .files import save_answer as save_answer

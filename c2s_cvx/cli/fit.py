@@ -40,14 +40,28 @@ def command(
     loss: Annotated[
         str | None, typer.Option(help="squared, huber or poisson; for labels and pairs, logistic or squared.")
     ] = None,
-    model: Annotated[str, typer.Option(help="auto, paper or scaled.")] = "auto",
+    model: Annotated[
+        str, typer.Option(help="auto, paper or scaled; or split, for several targets.")
+    ] = "auto",
+    view: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=COLUMNS", help="For split: views, after spaces, such as size=w,h hue=hue_*."
+        ),
+    ] = None,
+    topics: Annotated[int | None, typer.Option(min=1, help="For split: the most topics.")] = None,
+    penalty: Annotated[float | None, typer.Option(help="For split: the combined penalty.")] = None,
+    p: Annotated[int | None, typer.Option("--p", min=1, max=2, help="For split: 1 selects features.")] = None,
+    q: Annotated[int | None, typer.Option("--q", min=1, max=2, help="For split: the exponent of B.")] = None,
     lambdas: options.Lambdas = None,
     intercept: Annotated[
         bool | None,
         typer.Option(help="For a ranker, an advantage for coming first. By default all others have one."),
     ] = None,
     scaling: Annotated[str, typer.Option(help="standard or none.")] = "standard",
-    folds: Annotated[int, typer.Option(min=2, help="Cross-validation folds.")] = 5,
+    folds: Annotated[
+        int | None, typer.Option(min=2, help="Cross-validation folds: 5, or 3 for split.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the folds.")] = 0,
     jobs: Annotated[int | None, typer.Option(help="Folds fitted at once.")] = None,
     tol: options.Tolerance = 1e-8,
@@ -57,9 +71,10 @@ def command(
     skip_rows: options.SkipRows = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit the hierarchical model, choosing its penalties, and save it."""
+    """Fit the hierarchical model or SPLIT, choosing its penalties, and save it."""
     from c2s_cvx.cli.labelled import read_labelled
-    from c2s_cvx.estimators.hierarchical import storage
+    from c2s_cvx.estimators import storage
+    from c2s_cvx.estimators.hierarchical.storage import KINDS
     from c2s_cvx.tables import columns
     from c2s_cvx.tables.frames import require_present
     from c2s_cvx.tables.reading import Dialect, has_column, read_table
@@ -71,6 +86,40 @@ def command(
         options.names(features),
         options.names(categorical),
     )
+    if model == "split":
+        from c2s_cvx.cli import split_models
+
+        unused = {
+            "attribute": attribute,
+            "user": user,
+            "group_by": group_by,
+            "first": first,
+            "second": second,
+        }
+        options.refuse("to --model split", items=items, lambdas=lambdas, kind=kind == Kind.RANKER, **unused)
+        if scaling not in ("standard", "none"):
+            raise ValueError(f"--scaling must be standard or none, not {scaling!r}")
+        given = {
+            "n_topics": topics,
+            "penalty": penalty,
+            "p": p,
+            "q": q,
+            "loss": loss,
+            "fit_intercept": intercept,
+        }
+        given |= {
+            "standardize": scaling != "none",
+            "cv": folds,
+            "random_state": seed,
+            "n_jobs": jobs,
+            "tol": tol,
+        }
+        roles = split_models.Roles(target, view or [], chosen, categories, weight)
+        settings = {name: value for name, value in given.items() if value is not None}
+        fitted = split_models.fit(file, dialect, roles, kind, settings)
+        raise typer.Exit(0 if split_models.save_and_report(fitted, out, as_json) else 1)
+    options.refuse("without --model split", view=view, topics=topics, penalty=penalty is not None, p=p, q=q)
+
     catalogue = None
     if items:  # a named column belongs to the items if they have it, and otherwise to the pairs
         header = read_table(items, dialect, first_is_text=True).columns
@@ -103,7 +152,7 @@ def command(
     }
     parameters |= {
         "scaling": None if scaling == "none" else scaling,
-        "cv": folds,
+        "cv": folds or 5,
         "n_jobs": jobs,
         "random_state": seed,
     }
@@ -119,9 +168,7 @@ def command(
         table.target.dtype == bool or columns.kind_of(table.target) == "category"
     )
     y = table.classes() if kind == Kind.CLASSIFIER or words else columns.as_numbers(table.target)
-    estimator = storage.KINDS[kind](attribute, user, **parameters).fit(
-        table.frame, y, sample_weight=table.weights
-    )
+    estimator = KINDS[kind](attribute, user, **parameters).fit(table.frame, y, sample_weight=table.weights)
     storage.save_model(out, estimator)
     solution = estimator.solution_
     if as_json:

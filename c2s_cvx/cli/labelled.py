@@ -43,10 +43,24 @@ def read_labelled(
     """Read the table, keeping `ids` as text and with `chosen` as features and `categories` as such."""
     if target is None:
         raise ValueError("--target must name the column to predict")
+    frame, weights = read_rows(path, dialect, [target], weight, ids, chosen, categories)
+    return Labelled(frame.drop(columns=target), frame[target], weights, chosen or None)
+
+
+def read_rows(
+    path: Path,
+    dialect: Dialect,
+    targets: list[str],
+    weight: str | None,
+    ids: list[Any],
+    chosen: list[str],
+    categories: list[str],
+) -> tuple[pd.DataFrame, Array | None]:
+    """The table with any number of targets in it, and apart from it the weights."""
     ids = [name for name in ids if name is not None]
-    roles = [target, *ids, *([weight] if weight else [])]
+    roles = [*targets, *ids, *([weight] if weight else [])]
     for name in roles:
-        if roles.count(name) > 1 or (name == target and name in chosen):
+        if roles.count(name) > 1 or (name in targets and name in chosen):
             raise ValueError(f"column {name!r} is given two roles")
     frame = read_table(path, dialect, [*roles, *chosen, *categories], [*ids, *categories])
     for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
@@ -61,6 +75,7 @@ def read_labelled(
     weights = columns.as_numbers(frame[weight]) if weight else None
     if weights is not None and weights.min() < 0:
         raise ValueError(f"{place(frame[weight], weights.argmin())} has a negative weight")
-    rest = frame.drop(columns=[target, *([weight] if weight and weight not in chosen else [])])
-    rest = rest.astype({name: "category" for name in categories if name in rest})
-    return Labelled(rest, frame[target], weights, chosen or None)
+    rest = frame.drop(columns=[weight] if weight and weight not in chosen else [])
+    return rest.astype(
+        {name: "category" for name in categories if name in rest and name not in targets}
+    ), weights

@@ -34,7 +34,7 @@ Decimal = Annotated[str, typer.Option(help="The decimal mark.")]
 TextEncoding = Annotated[str, typer.Option(help="The text encoding.")]
 SkipRows = Annotated[int, typer.Option(min=0, help="Lines above the header.")]
 
-LISTS = ("--features", "--categorical", "--group-by")
+LISTS = ("--features", "--categorical", "--group-by", "--view")
 
 
 def repeat_list_options(arguments: list[str]) -> list[str]:

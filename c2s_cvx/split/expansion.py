@@ -77,7 +77,9 @@ class RowExpansion(Expansion):
 
     @cached_property
     def diagonals(self) -> Array:
-        return self.rows.task_means(self.row_curvatures)[:, None] * self.rows.column_squares
+        totals = self.rows.total_weights
+        means = self.rows.task_sums(self.row_curvatures) / np.where(totals > 0, totals, 1.0)
+        return means[:, None] * self.rows.weighted_squares
 
     @cached_property
     def products(self) -> Array:

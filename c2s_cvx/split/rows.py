@@ -43,6 +43,21 @@ class Rows:
         """Each column's sum of squares, without weights, as (designs, features)."""
         return np.array([np.einsum("ij,ij->j", X, X) for X in self.designs])
 
+    @cached_property
+    def weighted_squares(self) -> Array:
+        """Each column's weighted sum of squares, as (tasks, features), or one row where tasks are alike."""
+        if self.weights is None:
+            return self.column_squares
+        parts = list(zip(self.split(self.weights), self.task_designs, strict=True))[
+            : 1 if self.alike else None
+        ]
+        return np.array([np.einsum("i,ij,ij->j", weights, X, X) for weights, X in parts])
+
+    @cached_property
+    def total_weights(self) -> Array:
+        """The sum of each task's weights."""
+        return self.task_sums(self.weighted(np.ones(len(self.y))))
+
     def weighted(self, values: Array) -> Array:
         """A vector over the rows, times their weights."""
         return values if self.weights is None else self.weights * values
@@ -55,10 +70,6 @@ class Rows:
     def task_sums(self, values: Array) -> Array:
         """The sum of a vector over each task's rows."""
         return np.add.reduceat(values, np.cumsum(self.counts) - self.counts)
-
-    def task_means(self, values: Array) -> Array:
-        """The mean of a vector over each task's rows."""
-        return self.task_sums(values) / self.counts
 
     def projected(self, W: Array) -> "Rows":
         """The same rows with the designs X_t W."""

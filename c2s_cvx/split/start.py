@@ -1,8 +1,7 @@
 """Where a solve begins. Zero is always a local minimum, so the start decides much."""
 
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -37,10 +36,10 @@ class RidgeFits:
     def __init__(self, problem: SplitProblem, grams: Grams | None = None) -> None:
         rows, scale = problem.rows, 1 / problem.n_views**2
         weights = rows.weighted(np.ones(len(rows.y)))
-        totals = rows.task_sums(weights)[: 1 if rows.alike else None, None]
+        totals = rows.total_weights[: 1 if rows.alike else None, None]
         if grams is None or grams.linear.shape[1] < problem.n_features:
             grams, residuals = None, problem.correlations(rows.weighted(rows.y)).T
-            diagonals = rows.task_means(weights)[: len(totals), None] * rows.column_squares * scale
+            diagonals = rows.weighted_squares * scale
         else:
             diagonals, residuals = grams.diagonals, grams.linear
         # XᵀX is the centred columns' Gram matrix plus offsets·offsetsᵀ. Offsets say nothing of a column's
@@ -55,7 +54,8 @@ class RidgeFits:
         ratios = np.sort(_ratio(np.square(offsets).mean(axis=0), means))
         self.largest_offset = float(np.sqrt(ratios[-2])) if len(ratios) > 1 else 0.0
         # The typical column's share stops near-empty columns from taking huge weights.
-        sizes = means + (np.median(means[means > 0]) if means.any() else 1.0)
+        varied = means > 2 * _LEAST_SPREAD * diagonals.mean(axis=0)
+        sizes = means + (np.median(means[varied]) if varied.any() else diagonals.max() or 1.0)
         inverse = 1 / (spreads + _RIDGE * sizes)
         correction = inverse * offsets / np.sqrt(1 + _row_dots(offsets, inverse * offsets))
 
@@ -74,22 +74,23 @@ class RidgeFits:
         # Near zero, the logistic loss is least squares on twice the labels.
         self.Theta = fits.T * (2.0 if isinstance(problem.loss_function, Logistic) else 1.0)
         self.units = np.sqrt(sizes)[:, None]
+        self.factorisations: dict[int, Point] = {}  # by the number of topics
 
-    @cached_property
-    def singular_triplets(self) -> Any:
-        """The SVD of the fits, with each feature in units of its spread."""
-        return np.linalg.svd(self.Theta * self.units, full_matrices=False)
-
-    def spectral(self, problem: SplitProblem) -> tuple[Array, Array]:
+    def spectral(self, problem: SplitProblem) -> Point:
         """(W, H) from the leading singular vectors, rotated so that W is as sparse as may be."""
-        left, values, right = self.singular_triplets
-        rank = min(problem.n_topics, np.count_nonzero(values > 1e-12 * values[0]))
-        W, H = np.zeros(problem.shape_of("W")), np.zeros(problem.shape_of("H"))
-        if rank:
-            loadings = left[:, :rank] * (values[:rank] / values[0])
-            rotation = _quartimax(loadings)
-            W[:, :rank], H[:rank] = values[0] * loadings @ rotation / self.units, rotation.T @ right[:rank]
-        return problem.penalty.balance(W, H)
+        if problem.n_topics not in self.factorisations:
+            left, values, right = np.linalg.svd(self.Theta * self.units, full_matrices=False)
+            rank = min(problem.n_topics, np.count_nonzero(values > 1e-12 * values[0]))
+            W, H = np.zeros(problem.shape_of("W")), np.zeros(problem.shape_of("H"))
+            if rank:
+                loadings = left[:, :rank] * (values[:rank] / values[0])
+                rotation = _quartimax(loadings)
+                W[:, :rank], H[:rank] = (
+                    values[0] * loadings @ rotation / self.units,
+                    rotation.T @ right[:rank],
+                )
+            self.factorisations[problem.n_topics] = W, H
+        return problem.penalty.balance(*self.factorisations[problem.n_topics])
 
     def random(self, problem: SplitProblem, rng: np.random.Generator, Theta: Array | None = None) -> Point:
         """(W, H) with a random H that leans towards the fits, or Θ, and the W that then comes closest."""

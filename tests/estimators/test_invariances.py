@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import c2s_cvx as c2s
 
-WITH_WEIGHTS = ["regressor", "paper", "classifier", "ranker"]
-every_estimator = pytest.mark.parametrize("name", [*WITH_WEIGHTS, "split regressor", "split classifier"])
+NAMES = ["regressor", "paper", "classifier", "ranker", "split regressor", "split classifier"]
+every_estimator = pytest.mark.parametrize("name", NAMES)
 seeds, few = st.integers(0, 10_000), settings(max_examples=3)
 
 
@@ -100,7 +100,7 @@ def test_units(name, seed, column_power, target_power):
     assert_same(scores(model.fit(other, y if y.dtype == bool else y * units), other) / units, expected)
 
 
-@pytest.mark.parametrize("name", WITH_WEIGHTS)
+@every_estimator
 @few
 @given(seeds)
 def test_rows_of_weight_zero(name, seed):
@@ -117,9 +117,8 @@ def test_saving_and_loading(name, seed):
     model, X, y = case(name, seed)
     model.fit(X, y)
     copies = [pickle.loads(pickle.dumps(model))]
-    if name in WITH_WEIGHTS:
-        with tempfile.TemporaryDirectory() as folder:
-            c2s.save_model(Path(folder) / "model.npz", model)
-            copies.append(c2s.load_model(Path(folder) / "model.npz"))
+    with tempfile.TemporaryDirectory() as folder:
+        c2s.save_model(Path(folder) / "model.npz", model)
+        copies.append(c2s.load_model(Path(folder) / "model.npz"))
     for copy in copies:
         np.testing.assert_array_equal(scores(copy, X), scores(model, X))

@@ -22,5 +22,7 @@ def test_estimators_pickled_with_the_first_release_load_whole():
         problem, solution = model.problem_, model.solution_
         assert problem.objective(solution.coefficients) == pytest.approx(solution.objective, rel=1e-12)
         assert c2s.solve(problem, start=solution).objective <= solution.objective * (1 + 1e-9)
+        assert len(solution.fitted) == len(problem.rows.y)
+        assert list(model.summary().views["features"]) == [2, 3]
         assert "stationary" in repr(solution)
         assert "Split" in repr(model)

@@ -1,5 +1,6 @@
-"""SPLIT's estimators. They are stored by pickling, so they must stay importable from here."""
+"""SPLIT's estimators. Pickles of release 0.1.0 name them as members of this package."""
 
-from c2s_cvx.estimators.split.estimators import SplitClassifier, SplitRegressor
+from c2s_cvx.estimators.split.classifier import SplitClassifier
+from c2s_cvx.estimators.split.regressor import SplitRegressor
 
 __all__ = ["SplitClassifier", "SplitRegressor"]

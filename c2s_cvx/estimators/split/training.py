@@ -1,15 +1,28 @@
 """Training rows as a standardised SPLIT problem, and the way back to the user's units."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.tables.standardisation import Standardisation
 
-_CONSTANT = 30.0  # the logistic intercept's column, in standard deviations: large, so that it costs little
+_CONSTANT = 30.0  # the intercept's column, in standard deviations: large, so that it costs little
+
+
+class Data(NamedTuple):
+    """A design, and targets with a weight each, as (rows, tasks). A missing target has the weight 0."""
+
+    X: Array
+    Y: Array
+    weights: Array
+
+    def take(self, rows: Indices) -> "Data":
+        """These rows alone."""
+        return Data(self.X[rows], self.Y[rows], self.weights[rows])
 
 
 @dataclass(frozen=True)
@@ -28,20 +41,36 @@ class Settings:
 class Training:
     """Training rows, centred and scaled into a problem."""
 
-    def __init__(self, X: Array, Y: Array, settings: Settings) -> None:
-        centred, squared, scaled = settings.fit_intercept, settings.loss == "squared", settings.standardize
-        self.features = Standardisation.learn(X, centre=centred, scale=scaled)
-        self.targets = Standardisation.learn(
-            Y, centre=centred and squared, scale=scaled and settings.real_targets
-        )
+    def __init__(self, data: Data, settings: Settings) -> None:
+        (X, Y, weights), self.data = data, data
+        self.settings, is_squared = settings, settings.loss == "squared"
+        centred, row_weights = settings.fit_intercept, weights.max(axis=1)
+        self.features = Standardisation.learn(X, row_weights, centre=centred, scale=settings.standardize)
+        options = {"centre": centred and is_squared, "scale": settings.standardize and settings.real_targets}
+        if is_complete := bool((weights == row_weights[:, None]).all()):
+            self.targets = Standardisation.learn(Y, row_weights, **options)
+        else:
+            tasks = zip(Y.T[:, :, None], weights.T, strict=True)
+            parts = [
+                Standardisation.learn(y, weight if weight.any() else None, **options) for y, weight in tasks
+            ]
+            self.targets = Standardisation(*np.hstack([[part.centres, part.factors] for part in parts]))
         X, Y, sizes = self.features.apply(X), self.targets.apply(Y), settings.view_sizes
-        options: dict[str, Any] = {"p": settings.p, "q": settings.q, "loss": settings.loss}
-        self.problem = self.slopes_only = SplitProblem(X, Y, sizes, **options)
+        make = partial(
+            SplitProblem,
+            p=settings.p,
+            q=settings.q,
+            loss=settings.loss,
+            sample_weight=None if (weights == 1).all() else weights,
+        )
+        self.problem = self.slopes_only = make(X, Y, sizes)
+        # Centring removes an intercept only under the squared loss, and where all tasks have the same rows.
+        # Otherwise it gets a view of its own.
         self.constant = 0.0
-        # Centring cannot remove a logistic intercept, so it gets a view of its own.
-        if centred and not squared:
-            self.constant = _CONSTANT * (float(np.sqrt(np.square(X).mean())) or 1.0)
-            self.problem = SplitProblem(np.c_[X, np.full(len(X), self.constant)], Y, (*sizes, 1), **options)
+        if centred and not (is_squared and is_complete):
+            spread = np.sqrt(np.average(np.square(X).mean(axis=1), weights=row_weights))
+            self.constant = _CONSTANT * (float(spread) or 1.0)
+            self.problem = make(np.column_stack([X, np.full(len(X), self.constant)]), Y, (*sizes, 1))
 
     def at(self, n_topics: int, penalty: float) -> SplitProblem:
         """The problem with this many topics and this combined penalty."""
@@ -51,4 +80,9 @@ class Training:
         """(tasks, features) slopes and one intercept per task, for X and Y in their own units."""
         Theta = Theta / self.problem.n_views * self.targets.spreads
         slopes, shift = self.features.restore(Theta[: len(self.features.factors)].T)
-        return slopes, self.targets.centres + self.constant * Theta[-1] + shift
+        intercepts = self.targets.centres + self.constant * Theta[-1] + shift
+        if self.constant and self.problem.is_least_squares:  # free of the penalty that its view had
+            X, Y, weights = self.data
+            residuals = (weights * (Y - X @ slopes.T - intercepts)).sum(axis=0)
+            intercepts += residuals / np.maximum(weights.sum(axis=0), np.finfo(np.float64).tiny)
+        return slopes, intercepts

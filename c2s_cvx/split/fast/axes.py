@@ -12,6 +12,7 @@ from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.split.problem import SplitProblem
 
 _MAX_WIDTH = 1_500  # the factorisation of a view with more rows and columns than this would hold up Ctrl-C
+_NULL = 1e-12  # of the lengths of the columns that an axis combines
 
 
 class PrincipalAxes:
@@ -50,6 +51,10 @@ def _basis(designs: tuple[Array, ...], view: slice) -> Array | None:
     height, width = sum(map(len, designs)), view.stop - view.start
     if min(height, width) > _MAX_WIDTH:
         return None
-    if height < width:
-        return np.linalg.svd(np.vstack([X[:, view] for X in designs]), full_matrices=False)[2].T
-    return np.linalg.eigh(designs[0][:, view].T @ designs[0][:, view])[1] if len(designs) == 1 else None
+    if height >= width and len(designs) > 1:
+        return None
+    X = np.vstack([X[:, view] for X in designs])
+    basis = np.linalg.svd(X, full_matrices=False)[2].T if height < width else np.linalg.eigh(X.T @ X)[1]
+    # Repeated rows or columns leave axes along which X is rounding error. One axis stays, even so.
+    matters = np.linalg.norm(X @ basis, axis=0) > _NULL * np.linalg.norm(X, axis=0) @ np.abs(basis)
+    return basis[:, matters] if matters.any() else basis[:, :1]

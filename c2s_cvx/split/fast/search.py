@@ -104,7 +104,7 @@ class Run:
         while not self.exhausted:
             point = self._step(descent)
             enough = accuracy * abs(point.value) + point.noise
-            if descent.gain <= enough and descent.price <= _CHEAP_NEWTON:
+            if descent.gain <= enough and descent.price <= _CHEAP_NEWTON and accuracy <= _PROVISIONAL:
                 descent.newton()  # on ill-conditioned data a sweep can gain little while far from the end
             self._record_point()
             if descent.gain <= enough:

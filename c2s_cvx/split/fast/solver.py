@@ -1,5 +1,6 @@
 """method="fast": a search from each start, and a certified finish from the best."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import nullcontext
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from c2s_cvx._support.progress import track
 from c2s_cvx._support.threads import own_threads
+from c2s_cvx._support.validation import Array
 from c2s_cvx.split.certificate import Stationarity
 from c2s_cvx.split.fast import blocks
 from c2s_cvx.split.fast.axes import PrincipalAxes
@@ -20,6 +22,7 @@ from c2s_cvx.split.start import Point, RidgeFits
 from c2s_cvx.split.subproblems import FeatureSubproblem
 
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
+_SKETCH, _SKETCH_SWEEPS = 2e-3, 100  # the same for a sketch, and its limit
 _FINEST = 1e-15
 _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save
 _FINISHES = 30  # attempts at the certificate
@@ -64,8 +67,19 @@ class FastSolver:
             reached[place] = stationarity.objective
             return Outcome(factors, stationarity, best.history, best.sweeps, reached)
 
-    def launch(self, problem: SplitProblem, start: Point, max_iter: int) -> Run:
-        """A run of a problem from a start, both in the coordinates of `axes`."""
+    def sketch(self, problem: SplitProblem) -> Array:
+        """Θ after a short descent from the default start, with no certificate: enough to compare penalties.
+
+        It leaves the solver as it was, so several threads may call it.
+        """
+        with self.threads():
+            inner = self.axes.rotated(problem)
+            start = self.fits.strongest(self.fits.spectral(inner), self.working_set.room)
+            (run := Run(inner, copy.copy(self.working_set), start, _SKETCH_SWEEPS)).descend(_SKETCH)
+            W, H = run.factors()
+            return self.axes.back(W) @ H
+
+    def _launch(self, problem: SplitProblem, start: Point, max_iter: int) -> Run:
         return Run(problem, self.working_set, self.fits.strongest(start, self.working_set.room), max_iter)
 
     def _runs(
@@ -80,7 +94,7 @@ class FastSolver:
         inner, first = self.axes.rotated(problem), start and (self.axes.forward(start[0]), start[1])
         starts = track(self.fits.starts(inner, first, restarts or 0, seed), (restarts or 0) + 1, "Starts")
         for index, point in enumerate(starts):
-            (run := self.launch(inner, point, max_iter)).search(accuracy)
+            (run := self._launch(inner, point, max_iter)).search(accuracy)
             yield run
             if (
                 index == 0
@@ -88,7 +102,7 @@ class FastSolver:
                 and restarts != 0
                 and is_in_doubt(run, self.fits, problem.n_features)
             ):
-                yield from further_runs(run, self.fits, lambda point: self.launch(inner, point, max_iter))
+                yield from further_runs(run, self.fits, lambda point: self._launch(inner, point, max_iter))
 
     def _finish(self, problem: SplitProblem, run: Run, tol: float) -> tuple[Factors, Stationarity]:
         accuracy, previous = 2 * tol, np.inf

@@ -1,0 +1,66 @@
+"""What a fitted SPLIT model says about its views, topics and tasks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from c2s_cvx._support.text import printable
+from c2s_cvx._support.validation import Array
+
+_LEADING_FEATURES = 3
+_PRINTED_ROWS, _PRINTED_TOPICS = 20, 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SplitSummary:
+    """Which topic uses which view, and which task which topic. Topics out of use are left out.
+
+    Attributes
+    ----------
+    views : DataFrame
+        Each view's number of features, how many are in use, and its share of each topic's squared weights.
+    tasks : DataFrame
+        Each task's loading on each topic, with the topic's standardised weights at length 1.
+    topics : DataFrame
+        Each topic's strength, the length of its loadings, and its leading features.
+    """
+
+    heading: str
+    views: pd.DataFrame
+    tasks: pd.DataFrame
+    topics: pd.DataFrame
+
+    def __repr__(self) -> str:
+        if self.topics.empty:
+            return f"{self.heading}\n\nNo topic is in use: every prediction is a constant."
+        return "\n\n".join([self.heading, *map(_printed, (self.views, self.tasks, self.topics))])
+
+
+def summarise(
+    heading: str, W: Array, H: Array, view_sizes: dict[str, int], features: list[str], tasks: list[str]
+) -> SplitSummary:
+    """The tables for W, with a row per feature, and H."""
+    lengths = np.linalg.norm(W, axis=0)
+    strengths = lengths * np.linalg.norm(H, axis=1)
+    order = np.argsort(-strengths)[: np.count_nonzero(strengths)]
+    W, H, names = W[:, order] / lengths[order], H[order] * lengths[order, None], [f"topic {k}" for k in order]
+    starts = np.cumsum([0, *view_sizes.values()])[:-1]
+    views = pd.DataFrame(np.add.reduceat(np.square(W), starts), pd.Index(view_sizes, name="view"), names)
+    views.insert(0, "features", list(view_sizes.values()))
+    views.insert(1, "in use", np.add.reduceat(np.count_nonzero(W, axis=1) > 0, starts, dtype=int))
+    leading = [
+        ", ".join(features[j] for j in np.argsort(-np.abs(w))[:_LEADING_FEATURES] if w[j]) for w in W.T
+    ]
+    topics = pd.DataFrame(
+        {"strength": strengths[order], "leading features": leading}, pd.Index(names, name="topic")
+    )
+    return SplitSummary(heading, views, pd.DataFrame(H.T, pd.Index(tasks, name="task"), names), topics)
+
+
+def _printed(table: pd.DataFrame) -> str:
+    shown = table.iloc[:_PRINTED_ROWS, : _PRINTED_TOPICS + 2].reset_index()
+    text = shown.map(lambda cell: f"{cell:.3g}" if isinstance(cell, float) else printable(cell)).to_string(
+        index=False
+    )
+    return text + (f"\n… and {len(table) - _PRINTED_ROWS} more" if len(table) > _PRINTED_ROWS else "")
