@@ -41,6 +41,11 @@ OTHERS = {
 CROSSED = {
     "InstEval": ("lme4", "y", ["studage", "lectage", "service"], ["s", "d", "dept"]),
     "movielens": ("dslabs", "rating", ["year", "timestamp"], ["userId", "movieId"]),
+    "star": ("mlmRev", "math", ["gr", "cltype", "sx"], ["id", "tch", "sch"]),
+    "Penicillin": ("lme4", "diameter", [], ["plate", "sample"]),
+    "Crime": ("plm", "crmrte", ["prbarr", "polpc", "density"], ["county", "year"]),
+    "Cigar": ("Ecdat", "sales", ["price", "ndi"], ["state", "year"]),
+    "flights": ("nycflights13", "arr_delay", ["hour", "distance"], ["tailnum", "dest", "carrier", "month"]),
 }
 COUNTS = {
     "grouseticks": ("lme4", "TICKS", ["YEAR", "HEIGHT"], ["BROOD", "LOCATION"]),

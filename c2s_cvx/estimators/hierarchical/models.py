@@ -73,30 +73,30 @@ class Models:
         """The problem that a candidate stands for, on the rows of `base` if those are a sample."""
         base = base or self.base
         by, (common, attribute, task) = base.design.groupings, candidate.lambdas
-        ridges: dict[str, Array | float] = dict.fromkeys(BLOCKS, 0.0)
-        scales = None
-        if candidate.model == "scaled":
-            for name, multiple in zip(BLOCKS, candidate.ridges, strict=True):
-                if name in self.variances:
-                    ridges[name] = (
-                        multiple * self.mean_weight / (1.0 if name == TASK else self.variances[name])
-                    )
-            if TASK in self.variances:
-                scales = np.sqrt(self.variances[TASK])
-                if not candidate.ridges[2] and self.intercept and len(scales) > 1:
-                    slopes = math.sqrt(np.mean(self.variances[TASK][:-1] / self.units[:-1]))
-                    scales = np.append(np.ones(len(scales) - 1), scales[-1] / slopes)
-        terms = {
-            COMMON: Term(L1(common, self._penalised), by=by[COMMON], ridge=ridges[COMMON]),
-            ATTRIBUTE: Term(FeatureL2(attribute), by=by[ATTRIBUTE], ridge=ridges[ATTRIBUTE]),
-            TASK: Term(GroupL2(task), by=by[TASK], ridge=ridges[TASK], scales=scales),
+        scaled = candidate.model == "scaled"
+        variances = dict(self.variances) if scaled or len(base.terms.keys() - {SHARED}) > len(BLOCKS) else {}
+        # Without a ridge on θ, U stands in for the shared term, and the model keeps three levels.
+        if SHARED in variances and not candidate.ridges[0] and (TASK in variances or not scaled):
+            variances[TASK] = variances.get(TASK, 0.0) + variances.pop(SHARED)
+        ridges = {
+            name: multiple * self.mean_weight / (1.0 if name == TASK else variances[name])
+            for name, multiple in zip(BLOCKS, candidate.ridges, strict=True)
+            if name in variances
         }
-        for name in base.terms:
-            wanted = name not in BLOCKS and (name != SHARED or any(candidate.ridges))
-            if wanted and name in self.variances:
-                features = np.flatnonzero(self.variances[name])
+        scales = np.sqrt(variances[TASK]) if scaled and TASK in variances else None
+        if scales is not None and not candidate.ridges[2] and self.intercept and len(scales) > 1:
+            slopes = math.sqrt(np.mean(variances[TASK][:-1] / self.units[:-1]))
+            scales = np.append(np.ones(len(scales) - 1), scales[-1] / slopes)
+        terms = {
+            COMMON: Term(L1(common, self._penalised), by=by[COMMON], ridge=ridges.get(COMMON, 0.0)),
+            ATTRIBUTE: Term(FeatureL2(attribute), by=by[ATTRIBUTE], ridge=ridges.get(ATTRIBUTE, 0.0)),
+            TASK: Term(GroupL2(task), by=by[TASK], ridge=ridges.get(TASK, 0.0), scales=scales),
+        }
+        for name, variance in variances.items():
+            if name not in BLOCKS:
+                features = np.flatnonzero(variance)
                 terms[name] = Term(
-                    by=by[name], features=features, ridge=self.mean_weight / self.variances[name][features]
+                    by=by[name], features=features, ridge=self.mean_weight / variance[features]
                 )
         problem = base.with_terms(terms)
         return problem.replace(loss=self.mixed.loss) if base.loss == "huber" else problem
