@@ -44,6 +44,7 @@ CROSSED = {
     "star": ("mlmRev", "math", ["gr", "cltype", "sx"], ["id", "tch", "sch"]),
     "Penicillin": ("lme4", "diameter", [], ["plate", "sample"]),
     "Crime": ("plm", "crmrte", ["prbarr", "polpc", "density"], ["county", "year"]),
+    "Guns": ("AER", "violent", ["income", "prisoners", "law"], ["state", "year"]),
     "Cigar": ("Ecdat", "sales", ["price", "ndi"], ["state", "year"]),
     "flights": ("nycflights13", "arr_delay", ["hour", "distance"], ["tailnum", "dest", "carrier", "month"]),
 }

@@ -88,7 +88,7 @@ def solve_chain(chain: list[Level], systems: Array) -> None:
         own, diagonal, responses = level.features, np.arange(len(level.features)), solved[..., :width]
         total, covariance = total[parents(level, above)], covariance[parents(level, above)]
         level.weights = solved[..., width] - np.einsum("gjk,gk->gj", responses, total)
-        level.responses = responses if len(own) == width else responses[..., own]
+        level.responses = responses.take(own, axis=2)
         # What is uncertain about the parent's weights is not this level's to explain.
         inherited = np.einsum("gjk,gjk->gj", responses @ covariance, responses)
         freedom = np.maximum(responses[:, diagonal, own] - inherited / level.variances, 0.0)
@@ -111,6 +111,21 @@ def add_grams(X: Array, weight: Array, group: Indices, systems: Array) -> None:
                 factor, line = weight[i] * row[j], gram[j]
                 for k in range(len(row)):
                     line[k] += factor * row[k]
+
+
+@lean_kernel
+def posterior_variances(
+    X: Array, group: Indices, features: Indices, variances: Array, responses: Array, out: Array
+) -> None:
+    """out[i] = x_iᵀ(G + Λ)⁻¹x_i for row i's group, where (G + Λ)⁻¹ = (I − responses)·diag(variances)."""
+    for i in range(len(X)):
+        row, response, total = X[i], responses[group[i]], 0.0
+        for j in range(len(features)):
+            inner = variances[j] * row[features[j]]
+            for k in range(len(features)):
+                inner -= response[j, k] * variances[k] * row[features[k]]
+            total += inner * row[features[j]]
+        out[i] = total
 
 
 @lean_kernel

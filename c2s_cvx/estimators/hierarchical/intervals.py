@@ -62,7 +62,7 @@ def estimate_uncertainty(search: Search, chosen: Candidate, scaling: Standardisa
     models, mixed = search.models, search.models.mixed
     variances, remaining = open_variances(models)
     if (chosen == search.mixed_candidate() and not models.wide) or not search.folds:
-        residuals = (mixed.problem.y - mixed.fitted) * np.sqrt(mixed.weight / (1 - mixed.leverages()))
+        residuals = (mixed.problem.y - mixed.fitted) * np.sqrt(mixed.weight / (1 - mixed.leverages))
     else:
         rows, fitted = search.held_out_fitted(chosen)
         rows, base = search.sample_rows[rows], models.base

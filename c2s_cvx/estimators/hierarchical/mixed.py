@@ -7,12 +7,21 @@ nested groupings and the squared loss, that is a fixed point of the restricted l
 take turns, each ignoring the others' uncertainty.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.rows import products
-from c2s_cvx.estimators.hierarchical.elimination import Level, add_grams, chains, solve_chain, total_weights
+from c2s_cvx.estimators.hierarchical.elimination import (
+    Level,
+    add_grams,
+    chains,
+    posterior_variances,
+    solve_chain,
+    total_weights,
+)
 from c2s_cvx.losses import Huber, SmoothLoss
 
 _MAX_ROUNDS = 30
@@ -25,7 +34,8 @@ _COMMON_PREFERENCE = 10.0  # its variance is at least this times a grouping's: w
 _LEAST_FREEDOM = 0.01  # per group: an optional slope that uses less is dropped
 _HUBER_THRESHOLD = 1.345 / 0.6745  # in median absolute residuals: 95% efficient where the noise is normal
 _MAX_HALVINGS = 30
-_MAX_LEVERAGE = 0.95
+_MAX_LEVERAGE = 0.99
+_UNEVEN = 1.5  # how much uneven leverage must raise the left-out loss to put the slopes in doubt
 
 
 class MixedModel:
@@ -33,15 +43,22 @@ class MixedModel:
 
     The first term has one group and all features. If `intercept`, the last feature is constant, and free in
     that term. Features with the same entry of `blocks` share a variance, in proportion to their `units`.
-    Terms named in `optional` lose the features that the data do not support.
+    Terms named in `optional` lose the features that the data do not support. Without `slopes`, groups
+    differ in their intercepts alone.
     """
 
     def __init__(
-        self, problem: Problem, intercept: bool, blocks: Indices, units: Array, optional: list[str]
+        self,
+        problem: Problem,
+        intercept: bool,
+        blocks: Indices,
+        units: Array,
+        optional: list[str],
+        slopes: bool = True,
     ) -> None:
         assert isinstance(problem.loss_function, SmoothLoss)
         self.problem, self.loss, self.intercept = problem, problem.loss_function, intercept
-        self.blocks, self.units = blocks, units
+        self.blocks, self.units, self.slopes = blocks, units, slopes
         self.weight, self.fitted = problem.weighted(np.ones(problem.n_rows)), np.zeros(problem.n_rows)
         self.dispersion, self._systems = 1.0, dict[str, Array]()
         self._least_noise = EPSILON * float(np.mean(np.square(problem.y))) or EPSILON
@@ -55,9 +72,9 @@ class MixedModel:
         if not (self.loss.of_residual or self.loss.binary):  # counts, which start far from their mean
             self._precision = float(np.average(problem.y, weights=self.weight)) / 2 or 1.0
         for level in (self.root, *self.levels):
-            slopes = self._is_slope(level)
-            varying = int(np.count_nonzero(problem.rows.column_norms[level.features[slopes]]))
-            share = np.where(slopes, _FIRST_VARIANCE / max(varying, 1), _FIRST_VARIANCE)
+            is_slope = self._is_slope(level)
+            varying = int(np.count_nonzero(problem.rows.column_norms[level.features[is_slope]]))
+            share = np.where(is_slope, _FIRST_VARIANCE / max(varying, 1), _FIRST_VARIANCE)
             self._set_variances(level, (1.0 if level is self.root else share) / self._precision)
 
         self._sweep()
@@ -79,19 +96,29 @@ class MixedModel:
         """The degrees of freedom of the fit."""
         return float(sum(level.feature_freedom.sum() for level in (self.root, *self.levels)))
 
+    @cached_property
     def leverages(self) -> Array:
-        """Each row's influence on its own fitted value, with a group's rows taken to be alike."""
-        total = np.zeros(self.problem.n_rows)
+        """Each row's influence on its own fitted value. In all but the finest groups, rows count as alike."""
+        finest, free = [chain[0] for chain in chains(self.root, self.levels)], np.ones(self.problem.n_rows)
         for level in (self.root, *self.levels):
-            index = level.grouping.index
-            total += (level.group_freedom / np.bincount(index, self.working_weight))[index]
-        return np.minimum(total * self.working_weight, _MAX_LEVERAGE)
+            index, variance = level.grouping.index, np.empty(self.problem.n_rows)
+            if level in finest and level is not self.root:
+                posterior_variances(
+                    self.problem.X, index, level.features, level.variances, level.responses, variance
+                )
+            else:
+                variance = (level.group_freedom / np.bincount(index, self.working_weight))[index]
+            free *= np.maximum(1 - variance * self.working_weight, 0.0)
+        return np.minimum(1 - free, _MAX_LEVERAGE)
 
-    def left_out_losses(self) -> Array:
-        """Each row's loss had it been left out of the fit, by one Newton step."""
-        leverage = self.leverages()
-        shift = leverage / (1 - leverage) * self.score / self.working_weight
-        return self.loss.values(self.problem.y, self.fitted - shift)
+    def left_out_loss(self, leverages: Array | float | None = None) -> float:
+        """The mean loss of a row had it been left out of the fit, by one Newton step."""
+        leverages = self.leverages if leverages is None else leverages
+        shift = leverages / (1 - leverages) * self.score / self.working_weight
+        with np.errstate(over="ignore"):
+            return float(
+                np.average(self.loss.values(self.problem.y, self.fitted - shift), weights=self.weight)
+            )
 
     def _is_slope(self, level: Level) -> np.ndarray:
         return level.features < self.problem.n_features - self.intercept
@@ -168,6 +195,8 @@ class MixedModel:
 
     def _set_variances(self, level: Level, variances: Array | float) -> None:
         lowest, highest = (bound / self._precision for bound in _VARIANCE_RANGE)
+        if not self.slopes and level is not self.root:
+            variances = np.where(self._is_slope(level), 0.0, variances)
         level.variances = np.minimum(np.maximum(variances, lowest), highest) * self.units[level.features]
         if level is self.root and self.intercept:
             level.variances[-1] = np.inf
@@ -191,6 +220,21 @@ class MixedModel:
             self.levels.remove(level)
         self._linearise(self.freedom)
         return True
+
+
+def fit_mixed_model(
+    problem: Problem, intercept: bool, blocks: Indices, units: Array, optional: list[str]
+) -> MixedModel:
+    """The mixed model, with slopes for the groups unless they predict worse than none.
+
+    Where a feature has outliers, the likelihood favours slopes that each fit one of them.
+    """
+    model = MixedModel(problem, intercept, blocks, units, optional)
+    has_both = intercept and model.levels and problem.n_features > 1
+    if has_both and model.left_out_loss() > _UNEVEN * model.left_out_loss(float(model.leverages.mean())):
+        plain = MixedModel(problem, intercept, blocks, units, optional, slopes=False)
+        return min(model, plain, key=MixedModel.left_out_loss)
+    return model
 
 
 def evidence_of_few_deviating(model: MixedModel, level: Level) -> float:

@@ -13,7 +13,7 @@ from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.terms import Point, Term
-from c2s_cvx.estimators.hierarchical.mixed import MixedModel
+from c2s_cvx.estimators.hierarchical.mixed import MixedModel, fit_mixed_model
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 Triple = tuple[float, float, float]
@@ -134,7 +134,7 @@ class Models:
         sample = subset(base.with_terms(terms), rows, kept)
         sample = sample.replace(sample_weight=sample.weighted(np.ones(len(rows))) / self.mean_weight)
         optional = [name for name in terms if name not in BLOCKS]
-        return MixedModel(sample, self.intercept, self.blocks[kept], self.units[kept], optional)
+        return fit_mixed_model(sample, self.intercept, self.blocks[kept], self.units[kept], optional)
 
     @cached_property
     def variances(self) -> dict[str, Array]:

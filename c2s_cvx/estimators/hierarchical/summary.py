@@ -141,7 +141,7 @@ def _variance_table(training: Training, parts: dict[str, Array]) -> pd.DataFrame
     mixed = models.mixed
     if mixed.loss.of_residual:
         noise = float(
-            np.mean(mixed.weight * np.square(mixed.problem.y - mixed.fitted) / (1 - mixed.leverages()))
+            np.mean(mixed.weight * np.square(mixed.problem.y - mixed.fitted) / (1 - mixed.leverages))
         )
     elif mixed.loss.binary:
         noise = math.pi**2 / 3  # the variance of the logistic distribution

@@ -78,10 +78,7 @@ class Search:
         if model == "paper":
             return self._best_paper()
         if not self.models.wide and not self.own_folds and (model == "scaled" or not self._sparse_may_win()):
-            losses = self.models.mixed.left_out_losses()
-            self.losses[self.mixed_candidate()] = np.array(
-                [np.average(losses, weights=self.models.mixed.weight)]
-            )
+            self.losses[self.mixed_candidate()] = np.array([self.models.mixed.left_out_loss()])
             return self.mixed_candidate()
         scaled = self._best_scaled()
         if model == "scaled" or not self.folds:
