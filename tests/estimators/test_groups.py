@@ -160,6 +160,7 @@ def test_counts(scale):
     assert model.predict(X[~test]).sum() == pytest.approx(y[~test].sum(), rel=1e-3)
     assert rms(np.log(model.predict(X) / mean)) < (0.45 if scale < 1 else 0.02)
     assert 0.88 < covered(model, X[test], y[test]) < (0.99 if scale < 1 else 0.93)  # whole numbers cover more
+    assert covered(model, X[test].assign(reader=-1, book=-1), y[test]) > 0.87
 
 
 def league(teams, games, seed=0):

@@ -15,6 +15,7 @@ from c2s_cvx.estimators.hierarchical.tuning import Search
 from c2s_cvx.tables.standardisation import Standardisation
 
 _QUANTILES = 200
+_LARGEST_LOG = 30.0  # of a mean count; doubles hold whole numbers only a little further
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +48,17 @@ class Uncertainty:
         return np.column_stack([scores - half, scores + half])
 
     def of_counts(self, scores: Array, variance: Array, level: float) -> Array:
-        """Intervals for counts, from a negative binomial with the right mean and variance."""
+        """Intervals for counts: negative binomial around a mean whose logarithm is normal.
+
+        Each end shares its normal score between the two, by their variances on the log scale.
+        """
         from scipy.stats import nbinom
 
-        mean = np.maximum(np.exp(scores + variance / 2), EPSILON)
-        ratio = np.maximum(2 * self.dispersion + mean * np.expm1(variance), 1 + 1e-6)
-        return nbinom.ppf(
-            [(1 - level) / 2, (1 + level) / 2], (mean / (ratio - 1))[:, None], 1 / ratio[:, None]
-        )
+        ends, ratio = special.ndtri([(1 - level) / 2, (1 + level) / 2]), max(2 * self.dispersion, 1 + 1e-6)
+        scores, variance = np.clip(scores, -_LARGEST_LOG, _LARGEST_LOG)[:, None], variance[:, None]
+        share = variance / (variance + ratio * np.exp(-scores))
+        means = np.exp(np.clip(scores + ends * np.sqrt(share * variance), -_LARGEST_LOG, _LARGEST_LOG))
+        return nbinom.ppf(special.ndtr(ends * np.sqrt(1 - share)), means / (ratio - 1), 1 / ratio)
 
 
 def estimate_uncertainty(search: Search, chosen: Candidate, scaling: Standardisation) -> Uncertainty:
