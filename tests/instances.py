@@ -74,10 +74,18 @@ def oracle_optimum(problem):
     return plain_terms.objective(model, plain_terms.solve(model))
 
 
-def oracle_objective(problem, blocks=None):
-    """Eq. 5 as printed, at these blocks or at the oracle's own answer."""
+def assert_agrees_with_oracle(solution, optimum):
+    """The solution is certified, its objective is what it says, and `optimum` confirms it from both sides."""
+    assert solution.status == "optimal" and solution.relative_gap <= 1e-8
+    recomputed = plain_terms.objective(plain(solution.problem), solution.coefficients)
+    assert abs(solution.objective - recomputed) <= 1e-9 * recomputed
+    assert solution.lower_bound <= optimum * (1 + 1e-11), "the oracle has a point below the lower bound"
+    assert optimum <= solution.objective * (1 + 1e-6), "the oracle is too loose to confirm anything"
+
+
+def oracle_objective(problem, blocks):
+    """Eq. 5 as printed."""
     arguments, extensions = oracle_arguments(problem)
-    blocks = blocks or problem.blocks(plain_terms.solve(plain(problem)))
     return oracle.objective(*blocks, *arguments, **extensions)
 
 

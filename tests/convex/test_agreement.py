@@ -6,19 +6,26 @@ from hypothesis import given, settings, strategies
 
 import c2s_cvx as c2s
 from c2s_cvx.testing.strategies import hierarchical_problems
-from tests.instances import EXACT, METHODS, at_fraction, oracle_objective, rows
+from tests.instances import (
+    EXACT,
+    METHODS,
+    assert_agrees_with_oracle,
+    at_fraction,
+    oracle_objective,
+    oracle_optimum,
+    rows,
+)
 
 EVERYTHING = {"infinite_lambdas": True, "sample_weights": True, "extensions": True}
 
 
 def assert_all_reach_the_optimum(problem, methods):
-    ceiling = oracle_objective(problem) * (1 + 1e-7) + problem.objective_floor
+    optimum = oracle_optimum(problem)
     for name in methods:
         solution = c2s.solve(problem, **METHODS[name])
-        recomputed = oracle_objective(problem, (solution.theta, solution.P, solution.U))
-        assert solution.status == "optimal" and solution.relative_gap <= 1e-8, name
-        assert solution.objective == pytest.approx(recomputed, rel=1e-9, abs=problem.objective_floor), name
-        assert recomputed <= ceiling, name
+        assert_agrees_with_oracle(solution, optimum)
+    printed = oracle_objective(problem, (solution.theta, solution.P, solution.U))
+    assert solution.objective == pytest.approx(printed, rel=1e-9, abs=0)
 
 
 @settings(max_examples=80)
@@ -74,12 +81,11 @@ def test_the_fast_solvers_paths_for_larger_problems(
 def test_zeros_are_exact_and_agree(method):
     problem = at_fraction(*rows(3, 8), (0.1, 0.15, 0.22))
     solution = c2s.solve(problem, **METHODS[method])
-    pulls = problem.dual_norms(*problem.gradient(solution.theta, solution.P, solution.U))
-    for norms, pull, strength in zip(
-        problem.group_norms(solution.theta, solution.P, solution.U), pulls, problem.lambdas, strict=True
-    ):
+    gradient = problem.gradient(solution.coefficients)
+    for name, term in problem.terms.items():
+        norms = term.penalty.summands(solution.coefficients[name])
         assert 0 < np.count_nonzero(norms) < len(norms)
-        assert np.array_equal(norms == 0, pull < strength * (1 - 1e-5))
+        assert np.array_equal(norms == 0, term.penalty.summands(gradient[name]) < term.strength * (1 - 1e-5))
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -10,7 +10,7 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx._support import conic
 from c2s_cvx.convex.solvers.three_level import compression_kernels
-from tests.instances import EXACT, METHODS, at_fraction, oracle_objective, rows
+from tests.instances import EXACT, METHODS, assert_agrees_with_oracle, at_fraction, oracle_optimum, rows
 
 X, Y, ATTRIBUTE, USER = rows()
 PROBLEM = at_fraction(X, Y, ATTRIBUTE, USER)
@@ -20,8 +20,7 @@ exact_methods = pytest.mark.parametrize("options", [METHODS[name] for name in EX
 
 def assert_optimal(problem, options):
     solution = c2s.solve(problem, **options)
-    assert solution.status == "optimal"
-    assert solution.objective <= oracle_objective(problem) * (1 + 1e-7) + problem.objective_floor
+    assert_agrees_with_oracle(solution, oracle_optimum(problem))
     return solution
 
 
