@@ -80,7 +80,8 @@ def assert_agrees_with_oracle(solution, optimum):
     recomputed = plain_terms.objective(plain(solution.problem), solution.coefficients)
     assert abs(solution.objective - recomputed) <= 1e-9 * recomputed
     assert solution.lower_bound <= optimum * (1 + 1e-11), "the oracle has a point below the lower bound"
-    assert optimum <= solution.objective * (1 + 1e-6), "the oracle is too loose to confirm anything"
+    if recomputed > 0:  # no objective is negative, so 0 confirms itself
+        assert optimum <= recomputed * (1 + 1e-6), "the oracle is too loose to confirm anything"
 
 
 def oracle_objective(problem, blocks):

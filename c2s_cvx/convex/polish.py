@@ -13,7 +13,9 @@ from c2s_cvx.losses import Hinge, SmoothLoss
 _WIDTHS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-5, 1e-6, 1e-6, 1e-7)  # of the hinge's rounded corner, in margins
 _MAX_ITERATIONS = 20  # from a point that is really near, Newton's method needs two or three
 _CHEAP_WORK = 1e7  # operations in a Newton step
-_LEAST_CURVATURE = 0.1
+_RESOLVABLE = 1e-13  # a strength, relative to the largest correlation that a column could have
+_MAX_RAISE = 1e12  # a strength that needs more is as good as 0, which the driver tries
+_LEAST_CURVATURE = 0.1  # keeps the step short where the loss is flat
 
 
 def polish(
@@ -60,9 +62,36 @@ def _threshold(
 
 
 def _newton(problem: SumOfTerms, point: Point, tol: float, dual: Array | None) -> tuple[Point, Certificate]:
-    if isinstance(problem.loss_function, Hinge):
-        return _method_of_multipliers(problem, point, tol, dual)
-    return newton(problem, tol, _MAX_ITERATIONS, point, dual)[:2]
+    options = []
+    for each in (*_with_resolvable_penalties(problem, point, dual), problem):
+        if isinstance(each.loss_function, Hinge):
+            found, certificate = _method_of_multipliers(each, point, tol, dual)
+        else:
+            found, certificate = newton(each, tol, _MAX_ITERATIONS, point, dual)[:2]
+        if each is not problem:
+            certificate = certify_point(problem, found, certificate.dual, tol)
+        if certificate.relative_gap <= tol:
+            return found, certificate
+        options.append((found, certificate))
+    return min(options, key=lambda option: option[1].gap)
+
+
+def _with_resolvable_penalties(problem: SumOfTerms, point: Point, dual: Array | None) -> list[SumOfTerms]:
+    """The problem with its huge columns penalised more, if it has any.
+
+    Rounding in such a column's correlations exceeds the strength, so Newton's method cannot settle. A penalty
+    well above that rounding still moves the optimum by next to nothing.
+    """
+    dual = problem.dual_at(problem.design.fitted(point)) if dual is None else dual
+    resolvable, raised = _RESOLVABLE * np.linalg.norm(dual) * problem.rows.column_norms, {}
+    for name, term in problem.terms.items():
+        excess = term.unscaled(resolvable[term.columns, None])[:, 0] / (term.strength or np.inf)
+        if 1 < excess.max() < _MAX_RAISE:
+            raised[name] = term._replace(scales=term.unscaled(1 / np.maximum(excess, 1.0)[:, None])[:, 0])
+    if not raised:
+        return []
+    terms, loss = {**problem.terms, **raised}, problem.loss_function
+    return [SumOfTerms(problem.X, problem.y, terms, loss=loss, sample_weight=problem.sample_weight)]
 
 
 def _method_of_multipliers(
