@@ -4,7 +4,6 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +15,8 @@ from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.refit import refit_free_weights
 from c2s_cvx.convex.separation import SeparableError, require_minimiser
 from c2s_cvx.convex.solution import Outcome, Solution
+from c2s_cvx.convex.solvers.apg import ProximalGradient
+from c2s_cvx.convex.solvers.fast import FastSolver
 from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import ConvergenceWarning, Status
@@ -36,16 +37,16 @@ def solver_for(problem: SumOfTerms, method: str, options: dict[str, Any]) -> Sol
             f"an option of method {method!r}", name, ("tol", "max_iter", "start", *_OPTIONS[method])
         )
     if method == "cvxpy":
-        return import_module("c2s_cvx.convex.symbolic.solver").ConicSolver(**options)
+        from c2s_cvx.convex.symbolic.solver import ConicSolver  # CVXPY takes a second to import
+
+        return ConicSolver(**options)
     if not isinstance(problem.loss_function, SmoothLoss):
         raise ValueError(
             f'the {problem.loss} loss has a kink, which method {method!r} cannot take. Use method="cvxpy"'
         )
-    if method == "fast" and getattr(problem, "fits_tuned_solver", False):
-        return import_module("c2s_cvx.convex.solvers.three_level.solver").FastSolver()
     if method == "fast":
-        return import_module("c2s_cvx.convex.solvers.fast").FastSolver()
-    return import_module("c2s_cvx.convex.solvers.apg").ProximalGradient(**options)
+        return FastSolver()
+    return ProximalGradient(**options)
 
 
 def run(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from c2s_cvx._support import validation
-from c2s_cvx._support.validation import EPSILON, Array, Indices, frozen
+from c2s_cvx._support.validation import Array, Indices, frozen
 from c2s_cvx.convex import lipschitz, ragged
 from c2s_cvx.convex.declaration import checked_ridge, checked_scales
 from c2s_cvx.convex.grouping import Grouping
@@ -243,32 +243,6 @@ class HierarchicalProblem(Problem):
             return super().lipschitz(kind)
         factor = 3 * self.n_tasks * (self.n_tasks + self.n_attributes + 1) ** 0.5
         return lipschitz.constant(self, factor * lipschitz.of_term(self, "U"))
-
-    # What the tuned solver, the polish and the kit still read.
-
-    @property
-    def fits_tuned_solver(self) -> bool:
-        ridge = self.attribute_ridge
-        mixed = ridge is not None and self.lambdas[1] == 0 and not ridge.all()
-        return self.loss in ("squared", "logistic") and not mixed
-
-    @cached_property
-    def objective_floor(self) -> float:
-        return EPSILON * self.total(np.square(self.y))
-
-    def group_norms(self, theta: Array, P: Array, U: Array) -> Blocks:
-        return np.abs(theta), np.linalg.norm(P, axis=1), np.linalg.norm(self.terms["U"].scaled(U), axis=0)
-
-    def dual_norms(self, theta: Array, P: Array, U: Array) -> Blocks:
-        return np.abs(theta), np.linalg.norm(P, axis=1), np.linalg.norm(self.terms["U"].unscaled(U), axis=0)
-
-    def free_level(self) -> int | None:
-        common, attribute, user = self.lambdas
-        if user == 0 and not self.user_ridge:
-            return 2
-        if attribute == 0 and self.attribute_ridge is None:
-            return 1
-        return 0 if common == 0 else None
 
 
 class HierarchicalSolution(Solution):

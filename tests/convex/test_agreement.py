@@ -60,16 +60,15 @@ def test_the_papers_algorithm_on_well_conditioned_problems(loss, data):
     [(90, (4, 9), 3, 2), (130, (128, 140), 2, 1), (20, (600, 700), 1, 2), (70, (20, 90), 2, 3)],
     ids=["working set, factor form", "LAPACK rotation", "several buffers a task", "working set, Gram form"],
 )
-def test_the_fast_solvers_paths_for_larger_problems(
-    features, sizes, attributes, users, loss, shuffled, monkeypatch
-):
+def test_the_fast_solvers_paths_for_larger_problems(features, sizes, attributes, users, loss, shuffled):
     X, y, attribute, user = rows(1, features, sizes, attributes, users)
     order = np.random.default_rng(0).permutation(len(y)) if shuffled else slice(None)
     y = y if loss == "squared" else np.sign(y)
     problem = at_fraction(X[order], y[order], attribute[order], user[order], (0.05, 0.06, 0.05), loss=loss)
-    # A wrong kernel would still end optimal through the fallback, so take that away.
-    monkeypatch.delattr("c2s_cvx.convex.solvers.three_level.reduced.Reduced._load_by_svd")
     solution = c2s.solve(problem)
+    assert solution.stages == (
+        "three-level",
+    )  # a wrong kernel would still end optimal, through the next stage
     assert solution.status == "optimal" and solution.U.any()
     assert solution.iterations <= 15
     assert solution.objective == pytest.approx(

@@ -9,7 +9,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx._support import conic
-from c2s_cvx.convex.solvers.three_level import compression_kernels
+from c2s_cvx.convex.solvers import compression
 from tests.instances import EXACT, METHODS, assert_agrees_with_oracle, at_fraction, oracle_optimum, rows
 
 X, Y, ATTRIBUTE, USER = rows()
@@ -213,10 +213,8 @@ def test_a_path_compresses_once_and_matches_single_solves(monkeypatch):
         (0, 5, 5),
     ]
     expected = [c2s.solve(PROBLEM.replace(lambdas=lambdas)).objective for lambdas in grid]
-    calls, compress = [], compression_kernels.compress
-    monkeypatch.setattr(
-        compression_kernels, "compress", lambda *arguments: calls.append(1) or compress(*arguments)
-    )
+    calls, compress = [], compression.compress
+    monkeypatch.setattr(compression, "compress", lambda *arguments: calls.append(1) or compress(*arguments))
     path = c2s.solve_path(PROBLEM, grid)
     assert [solution.objective for solution in path] == pytest.approx(expected, rel=2e-8)
     assert len(calls) == 1

@@ -27,8 +27,10 @@ def test_any_proposal_is_made_feasible_and_its_bound_is_the_dual_objective(probl
     certificate = c2s.certify(problem, solution, solution.dual + 0.01 * noise)
     dual, weight = certificate.dual, problem.weighted(np.ones(problem.n_rows))
     rounding = 1e-11 * np.linalg.norm(problem.X) * np.linalg.norm(solution.dual)
-    for norms, strength in zip(problem.dual_norms(*problem.correlations(dual)), problem.lambdas, strict=True):
-        assert norms.max() <= strength + rounding
+    for term, correlations in zip(
+        problem.terms.values(), problem.design.correlations(dual).values(), strict=True
+    ):
+        assert term.dual_norm(correlations) <= term.strength + rounding
     assert not dual[weight == 0].any()
     bound = dual @ problem.y - np.sum(dual[weight > 0] ** 2 / (4 * weight[weight > 0]))
     assert certificate.lower_bound == pytest.approx(bound, abs=1e-10 * problem.total(problem.y**2))

@@ -102,10 +102,10 @@ def test_a_problem_is_immutable(clone):
 
 def test_replace_forgets_what_depended_on_the_old_values():
     problem = c2s.HierarchicalProblem(**ARGUMENTS)
-    largest, floor = problem.lambda_max(), problem.objective_floor
+    largest = problem.lambda_max()
     doubled = problem.replace(y=2 * Y)
     assert doubled.lambda_max() == pytest.approx(2 * np.array(largest))
-    assert doubled.objective_floor == 4 * floor and doubled.X is problem.X
+    assert doubled.X is problem.X
 
 
 def test_ragged_lists_are_the_same_problem():

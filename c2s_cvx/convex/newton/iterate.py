@@ -1,5 +1,7 @@
 """The outer loop that the solvers share: quadratic models of the loss, and a line search on the objective."""
 
+from functools import cached_property
+
 import numpy as np
 
 from c2s_cvx._support.validation import Array
@@ -14,20 +16,32 @@ _LEAST_REACH = 1e-300
 
 
 class Iterate:
-    """A point, with its fitted values, its objective and `slope`, minus the loss's derivative in each row."""
+    """A point, with its fitted values and its objective. `history` has the objective after each step."""
 
     def __init__(self, problem: SumOfTerms, start: Point | None) -> None:
         self.problem, self.damping = problem, _FIRST_DAMPING
-        self.objective = np.inf
-        if start is not None:
-            self._move(start, problem.design.fitted(start))
-        if not self.objective < np.inf:
-            self._move(problem.zero_point(), np.zeros(problem.n_rows))
-        self.history = [self.objective]
+        self.objective, self.history = np.inf, list[float]()
+        if start is None or not self.jump(start):
+            zero = np.zeros(problem.n_rows)
+            self._move(problem.zero_point(), zero, problem.loss_at(zero))
+            self.history.append(self.objective)
 
-    def _move(self, point: Point, fitted: Array, objective: float | None = None) -> None:
-        self.point, self.fitted, self.slope = point, fitted, self.problem.dual_at(fitted)
-        self.objective = self._value(point, fitted) if objective is None else objective
+    def _move(self, point: Point, fitted: Array, objective: float) -> None:
+        self.point, self.fitted, self.objective = point, fitted, objective
+        self.__dict__.pop("slope", None)
+
+    @cached_property
+    def slope(self) -> Array:
+        """Minus the loss's derivative in each row."""
+        return self.problem.dual_at(self.fitted)
+
+    def jump(self, point: Point) -> bool:
+        """Take `point` if its objective is lower, and say so."""
+        fitted = self.problem.design.fitted(point)
+        if lower := (value := self._value(point, fitted)) < self.objective * (1 - _ROUNDING):
+            self._move(point, fitted, value)
+            self.history.append(value)
+        return lower
 
     def _value(self, point: Point, fitted: Array) -> float:
         with np.errstate(over="ignore", invalid="ignore"):  # a wild step gets an infinite value
@@ -46,9 +60,13 @@ class Iterate:
         reach = np.abs(problem.y - self.fitted) + _LEAST_REACH if loss.of_residual else 1.0
         return np.maximum(curvature, self.damping * np.abs(self.slope) / reach)
 
-    def advance(self, proposal: Point) -> float:
-        """Go towards `proposal` as far as lowers the objective. Returns the share of the way: maybe 0."""
-        reached = self.problem.design.fitted(proposal)
+    def advance(self, proposal: Point, reached: Array | None = None) -> float:
+        """Go towards `proposal`, whose fitted values are `reached`, as far as lowers the objective.
+
+        Returns the share of the way, which may be 0.
+        """
+        if reached is None:
+            reached = self.problem.design.fitted(proposal)
         point, fitted, length = proposal, reached, 1.0
         while not (value := self._value(point, fitted)) <= self.objective * (1 + _ROUNDING):
             length *= _BACKTRACK

@@ -19,7 +19,7 @@ from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.terms import Point
 
 _MAX_ITERATIONS = 200
-_MAX_IDLE = 6  # iterations in a row that improve neither the objective nor the gap
+_MAX_IDLE = 6  # iterations in a row that improve neither the objective nor the gap; also failed ones in all
 _FIRST_BOLDNESS, _GROWTH = 30.0, 30.0  # σ in units of each summand's natural step size
 _SETTLED = 1e-3  # of the objective: after a larger decrease a certificate would be wasted
 _PROGRESS = 1e-10  # of the objective
@@ -67,8 +67,9 @@ def newton(
         0,
     )
     best: Outcome | None = None
+    failures = 0
     for iteration in range(1, limit + 1):
-        before = iterate.objective
+        before, tried = iterate.objective, boldness
         if iteration == 1 or not problem.loss_function.quadratic:
             subproblem.load(iterate.curvature())
         with np.errstate(all="ignore"):  # a wild step is refused by the line search
@@ -87,10 +88,13 @@ def newton(
             continue
         certificate = certify_point(problem, iterate.point, dual, tol)
         sharper = best is None or certificate.gap < 0.8 * best.certificate.gap
-        idle = 0 if sharper or iterate.objective < before * (1 - _PROGRESS) else idle + 1
+        lower = iterate.objective < before * (1 - _PROGRESS)
+        idle, failures = 0 if sharper or lower else idle + 1, failures + (steps == MAX_STEPS and not sharper)
+        if idle:  # only rounding is left, and long steps amplify it
+            boldness = max(tried / _GROWTH, 1.0)
         if best is None or certificate.gap <= best.certificate.gap or certificate.relative_gap <= tol:
             best = Outcome(iterate.point, certificate, iterate.history, stages=("newton",))
-        if certificate.relative_gap <= tol or idle == _MAX_IDLE:
+        if certificate.relative_gap <= tol or _MAX_IDLE in (idle, failures):
             return best
     assert best is not None
     return best._replace(exhausted=True)

@@ -54,9 +54,7 @@ class Subproblem:
 
     def centre(self, origin: Array, dual: Array, boldness: float) -> None:
         """Choose the step sizes, and the q to begin with, from a guess at the dual point."""
-        correlations = dual @ self.design
-        weights = self.unknowns.proximal_step(origin, correlations, self.unit_steps)[0]
-        subgradient = self.unknowns.subgradient(weights, correlations)
+        weights, subgradient = self.unknowns.proximal_step(origin, dual @ self.design, self.unit_steps)
         natural = np.maximum(self.unknowns.penalty_steps(weights, subgradient), self.unit_steps)
         self.steps = np.where(
             natural < np.inf,

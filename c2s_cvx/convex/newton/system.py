@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import qdldl
-import scipy.sparse
 from scipy.linalg import lapack
 
 from c2s_cvx._support.threads import spread
@@ -14,7 +12,7 @@ from c2s_cvx.convex.newton.jacobian import Factor
 from c2s_cvx.convex.newton.unknowns import Unknowns
 from c2s_cvx.convex.rows.matrix import Rows
 
-_DENSE_WORK = 1e8  # operations in a QR factorisation: up to here its accuracy is worth its cost
+_DENSE_WORK = 5e8  # operations in a QR factorisation: up to here its accuracy is worth its cost
 _NARROW = 100  # columns: up to here the more accurate of the two QR forms is also quick
 _LONG_ENTRIES = 300_000
 
@@ -33,6 +31,8 @@ def design_matrix(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
 
 def sparse_design(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
     """`design_matrix` as a `csr_array`, from each term's own columns of X."""
+    import scipy.sparse
+
     parts = []
     for name, term in unknowns.terms.items():
         by_feature = np.arange(term.shape[0] * term.shape[1]).reshape(term.shape[::-1]).T.ravel()
@@ -46,8 +46,7 @@ def solve_newton(matrix: Any, factor: Factor, right: Array, prior: Array) -> tup
     if not width:
         return right, np.empty(0)
     if not isinstance(matrix, np.ndarray):
-        entries = factor.values, (factor.rows, factor.columns)
-        return _solve_sparse(matrix @ scipy.sparse.csr_array(entries, (matrix.shape[1], width)), right, prior)
+        return _solve_sparse(matrix, factor, right, prior)
     diagonal = factor.diagonal
     rest = np.zeros((matrix.shape[1], width - diagonal))
     rest[factor.rows[diagonal:], factor.columns[diagonal:] - diagonal] = factor.values[diagonal:]
@@ -62,9 +61,15 @@ def solve_newton(matrix: Any, factor: Factor, right: Array, prior: Array) -> tup
     return both[width:], prior + both[:width]
 
 
-def _solve_sparse(M: Any, right: Array, prior: Array) -> tuple[Array, Array]:
+def _solve_sparse(matrix: Any, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
     """A fill-reducing order eliminates each group's rows or its weights, whichever are fewer."""
-    rows, width = M.shape
+    import qdldl
+    import scipy.sparse
+
+    rows, width = len(right), factor.width
+    M = matrix @ scipy.sparse.csr_array(
+        (factor.values, (factor.rows, factor.columns)), (matrix.shape[1], width)
+    )
     upper = scipy.sparse.block_array(
         [[scipy.sparse.eye_array(rows), M], [None, -scipy.sparse.eye_array(width)]], format="csc"
     )

@@ -13,13 +13,14 @@ from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.penalties import SumOfNorms
 
-_OUTWEIGHS = 1e4  # each pass of `subgradient` divides the error by this, and loses as many digits
+_CANCELLATION = 1e9  # q may be this many times a subgradient, and still leave it seven digits
 
 
 class Unknowns:
     """The layout of the vector: term after term, and within a term feature after feature.
 
-    `summand` numbers the sets of entries that must share a step size. `ridge` is in the units of W.
+    `summand` numbers the sets of entries that must share a step size. `ridge` and `thresholds`, the
+    strength times the summand's weight, are in the units of W.
     `free` marks the entries with neither penalty nor ridge, and `is_ridge` those with a ridge and nothing
     else.
     """
@@ -30,13 +31,14 @@ class Unknowns:
         self.slices = {name: slice(*span) for name, span in zip(terms, pairwise(ends), strict=True)}
         self.size = ends[-1]
         self.summand = np.empty(self.size, np.intp)
-        self.scales, self.ridge = np.ones(self.size), np.zeros(self.size)
-        self.strengths = np.zeros(self.size)
+        self.scales, (self.ridge, self.thresholds) = np.ones(self.size), np.zeros((2, self.size))
         self.free, self.is_ridge = np.zeros((2, self.size), bool)
         for name, term in terms.items():
-            self.part(self.summand, name)[:] = self.slices[name].start + _partition(term)
-            if term.strength < np.inf:
-                self.part(self.strengths, name)[:] = term.strength
+            partition, threshold = _partition(term), np.asarray(term.strength)
+            if term.strength and isinstance(term.penalty, SumOfNorms):
+                threshold = np.asarray(term.penalty.thresholds(term.strength))
+            self.part(self.summand, name)[:] = self.slices[name].start + partition
+            self.part(self.thresholds, name)[:] = threshold[partition] if threshold.ndim else threshold
             if term.scales is not None:
                 self.part(self.scales, name)[:] = term.scales[:, None]
             if term.has_ridge:
@@ -46,6 +48,7 @@ class Unknowns:
             if (free := term.free_entries) is not None:
                 self.part(self.free, name)[:] = free
         self.ridge /= np.square(self.scales)
+        self.thresholds /= self.scales
 
     def part(self, vector: np.ndarray, name: str) -> np.ndarray:
         """One term's entries, as a view of shape (features, groups)."""
@@ -90,25 +93,17 @@ class Unknowns:
         ratio = np.divide(size, force, out=np.where(self.free, np.inf, 0.0), where=force > 0)
         return np.sqrt(ratio) * np.square(self.scales)
 
-    def subgradient(self, weights: Array, guess: Array) -> Array:
-        """A subgradient at `weights`, near `guess` where there are many.
-
-        The one from `proximal_step` has no digits left where a column is huge. But a norm has the same
-        subgradients at every positive multiple of the weights, so they can be brought to a harmless size.
-        """
-        size = np.sqrt(self.totals(np.square(weights / self.scales))) * np.square(self.scales)
-        unit = np.divide(weights, size, out=np.zeros(self.size), where=size > 0) * self.strengths
-        found = guess - 2.0 * self.ridge * weights
-        for _ in range(2):
-            q = _OUTWEIGHS * unit + found
-            found = q - self.shrink(q)
-        return found + 2.0 * self.ridge * weights
-
     def proximal_step(self, weights: Array, gradient: Array, steps: Array) -> tuple[Array, Array]:
         """The proximal point from `weights` along minus the loss's gradient, and its subgradient."""
         q = weights / steps + gradient
         shrunk = self.shrink(q)
         moved = self.gain(steps) * shrunk
+        # Where q is far larger than a subgradient, their difference is lost. A shorter q has the same one.
+        limits = _CANCELLATION * self.thresholds
+        if ((np.abs(q) > limits) & (limits > 0)).any():
+            excess = self.totals(np.abs(q) / np.where(limits > 0, limits, np.inf))
+            q = q / np.maximum(excess, 1.0)
+            shrunk = self.shrink(q)
         return moved, q - shrunk + 2.0 * self.ridge * moved
 
 

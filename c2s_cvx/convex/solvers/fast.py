@@ -1,6 +1,8 @@
-"""`method="fast"`: the solver that suits the problem's structure, then Newton's method if need be."""
+"""`method="fast"`: the solver that suits the problem's structure, and sturdier ones after it if need be."""
 
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -9,8 +11,12 @@ from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.newton.solver import newton, step_work
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.solution import Outcome
-from c2s_cvx.convex.solvers.general.solver import GeneralSolver
+from c2s_cvx.convex.solvers.general.solver import GeneralSolver, is_dense
+from c2s_cvx.convex.solvers.three_level.shape import three_levels
+from c2s_cvx.convex.solvers.three_level.solver import ThreeLevelSolver
 from c2s_cvx.convex.terms import Point
+
+Stage = Callable[[float, int | None, Point | None], Outcome]
 
 _SMALL = 20_000  # entries of X: BLAS starts no threads for so little
 _TINY_WORK = 3e5  # operations in a Newton step: up to here Newton's method is the quickest from the start
@@ -23,28 +29,42 @@ class FastSolver:
     """Solves problems that differ only in their strengths, reusing what it has worked out about the rows."""
 
     def __init__(self) -> None:
+        self.tuned, self.careful = ThreeLevelSolver(), ThreeLevelSolver(by_svd=True)
         self.general = GeneralSolver()
 
     def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         with own_threads() if problem.X.size > _SMALL else nullcontext():
-            return self._solve(problem, tol, max_iter, start)
-
-    def _solve(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
-        work = step_work(problem)
-        if not work:  # every term is removed
-            certificate = certify_point(problem, problem.zero_point(), None, tol)
-            return Outcome(problem.zero_point(), certificate, [certificate.objective])
-        if work <= _TINY_WORK and problem.n_rows <= _TINY_ROWS:
-            return newton(problem, tol, max_iter, start)
-        outcome = self.general(problem, tol, max_iter, start, _BUDGET if work < np.inf else _LAST_BUDGET)
-        left = max_iter and max_iter + 1 - len(outcome.history)
-        if outcome.certificate.relative_gap <= tol or work == np.inf or left == 0:
+            stages = self._stages(problem)
+            outcome = next(stages)(tol, max_iter, start)
+            while outcome.certificate.relative_gap > tol:
+                left = max_iter and max_iter + 1 - len(outcome.history)
+                if left == 0 or (stage := next(stages, None)) is None:
+                    break
+                # Where rounding has misled the tuned solver, its point is worse than none.
+                misled = outcome.stages == self.tuned.stages and not outcome.certificate.relative_gap < 1
+                outcome = _joined(outcome, stage(tol, left, start if misled else outcome.point), tol)
             return outcome
-        return _better(outcome, newton(problem, tol, left, outcome.point), tol)
+
+    def _stages(self, problem: SumOfTerms) -> Iterator[Stage]:
+        if is_dense(problem) and (levels := three_levels(problem)) is not None:
+            yield partial(self.tuned, levels)
+            yield partial(self.careful, levels)
+        if not (work := step_work(problem)):
+            yield partial(_without_weights, problem)
+            return
+        if work > _TINY_WORK or problem.n_rows > _TINY_ROWS:
+            yield partial(self.general, problem, budget=_BUDGET if work < np.inf else _LAST_BUDGET)
+        if work < np.inf:
+            yield partial(newton, problem)
 
 
-def _better(first: Outcome, second: Outcome, tol: float) -> Outcome:
-    """The outcome of two stages, of which the second began where the first ended."""
+def _without_weights(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
+    certificate = certify_point(problem, problem.zero_point(), None, tol)
+    return Outcome(problem.zero_point(), certificate, [certificate.objective])
+
+
+def _joined(first: Outcome, second: Outcome, tol: float) -> Outcome:
+    """The better outcome of two stages, with the record of both."""
     improved = second.certificate.relative_gap <= tol or second.certificate.gap <= first.certificate.gap
     return (second if improved else first)._replace(
         history=[*first.history[:-1], *second.history],

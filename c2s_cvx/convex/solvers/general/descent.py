@@ -13,7 +13,7 @@ from c2s_cvx.convex.rows.matrix import Rows
 from c2s_cvx.convex.solvers.general import column_kernels
 from c2s_cvx.convex.solvers.general.chains import Chain, chains
 from c2s_cvx.convex.terms import BoundTerm
-from c2s_cvx.penalties import L1, FeatureL2, SumOfNorms
+from c2s_cvx.penalties import L1, FeatureL2
 
 _MEMORY, _ANDERSON_RIDGE = 8, 1e-10
 _ROUNDING = 1e-14  # of the model's value
@@ -56,17 +56,9 @@ class CoordinateDescent:
 
     def restart(self, unknowns: Unknowns, weights: Array, gradient: Array) -> None:
         """Begin again, perhaps at other strengths."""
-        self.unknowns, thresholds = unknowns, np.zeros(self.size)
-        for name, term in unknowns.terms.items():
-            if isinstance(term.penalty, SumOfNorms):
-                own = np.asarray(term.penalty.thresholds(term.strength))
-                unknowns.part(thresholds, name)[:] = (
-                    own[term.penalty.partition(term.shape)] if own.ndim else own
-                )
-        thresholds /= unknowns.scales
+        self.unknowns = unknowns
         for block in self.blocks:
-            block.set_penalties(unknowns, thresholds)
-        self.anderson.forget()
+            block.set_penalties(unknowns)
 
     def run(self, origin: Array, slope: Array, reduction: float, limit: int) -> tuple[Array, Array]:
         """Sweep from `origin` until the moves have shrunk by `reduction`, or `limit` times.
@@ -142,8 +134,8 @@ class _ColumnBlock:
     def load(self, sqrt_curvature: Array, diagonal: Array) -> None:
         column_kernels.load(self.columns, self.terms, self.raw_values, sqrt_curvature, diagonal)
 
-    def set_penalties(self, unknowns: Unknowns, thresholds: Array) -> None:
-        self.terms = self.terms._replace(thresholds=thresholds, ridge=unknowns.ridge)
+    def set_penalties(self, unknowns: Unknowns) -> None:
+        self.terms = self.terms._replace(thresholds=unknowns.thresholds, ridge=unknowns.ridge)
 
     def descend(self, weights: Array, residual: Array) -> None:
         column_kernels.sweep(self.columns, self.terms, weights, residual, self.work)
@@ -160,7 +152,7 @@ class _GradientBlock:
         self.sqrt_curvature = sqrt_curvature
         diagonal[self.entries] = self.diagonal = np.square(sqrt_curvature) @ self.design.power(2)
 
-    def set_penalties(self, unknowns: Unknowns, thresholds: Array) -> None:
+    def set_penalties(self, unknowns: Unknowns) -> None:
         self.own = Unknowns({self.name: unknowns.terms[self.name]})
         self.steps = self.own.curvature_steps(self.diagonal)
 

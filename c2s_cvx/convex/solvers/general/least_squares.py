@@ -9,12 +9,11 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.newton.unknowns import Unknowns
 from c2s_cvx.convex.rows import products
 from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.solvers.compression import Source, compress, row_buffer
 from c2s_cvx.convex.solvers.general import tree_kernels
 from c2s_cvx.convex.solvers.general.chains import Chain, chains
-from c2s_cvx.convex.solvers.three_level import compression_kernels
 
 _LEAST_SQRT_STEP = 1e-70  # stands for 0 where a level has no term on a feature; the kernels divide by it
-_BUFFER_ROWS = 512
 
 
 class LeastSquares:
@@ -114,24 +113,14 @@ class _ChainSystem:
         tree_kernels.accumulate(self.chain.parents, table, True)
         return table
 
-    def _compress(self, first: int, last: int, roots: Array) -> None:
-        d = self.shape[1]
-        buffer = np.empty((min(self.chain.finest.sizes.max(), _BUFFER_ROWS), d + 1))
-        compression_kernels.compress(
-            first,
-            last,
-            self.rows.matrix,
-            roots,
-            roots,
-            np.ones(d),
-            False,
-            self.order,
-            self.row_starts,
-            self.tree.slots,
-            self.tree.blocks,
-            np.empty(len(self.tree.blocks)),
-            buffer,
+    def _compress(self, first: int, last: int, sqrt_weights: Array) -> None:
+        d, tree = self.shape[1], self.tree
+        # The gradient is taken from the raw rows, so any targets will do.
+        source = Source(
+            self.rows.matrix, np.ones(d), self.order, self.row_starts, sqrt_weights, sqrt_weights, False
         )
+        buffer = row_buffer(self.chain.finest.sizes.max(), d)
+        compress(first, last, source, tree.slots, tree.blocks, np.empty(len(tree.blocks)), buffer)
 
     def factorise(self, steps: Array) -> None:
         self.steps, tree, failure = steps, self.tree, np.zeros(1, np.int32)

@@ -53,8 +53,8 @@ class GeneralSolver:
             gradient, objective = problem.design.correlations(dual), iterate.objective
             estimate = _shortfall(problem, iterate.point, gradient) + (mismatch if stages else 0.0)
             exhausted = len(iterate.history) > limit or budget <= 0
-            last = exhausted or idle >= _MAX_IDLE
-            if last or (estimate <= tol * objective and (stages or start is not None)):
+            last = exhausted or idle >= _MAX_IDLE or not objective
+            if last or estimate <= tol * objective:
                 certificate = certify_point(problem, iterate.point, dual, tol)
                 if last or certificate.relative_gap <= tol:
                     return Outcome(iterate.point, certificate, iterate.history, exhausted, stages)

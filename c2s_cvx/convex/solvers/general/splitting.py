@@ -16,7 +16,8 @@ from c2s_cvx.convex.solvers.general.least_squares import LeastSquares
 
 _STEP_SHARE = 0.5  # of the inverse of the penalty's curvature, which is 0 along the weights themselves
 _COLD_SHARE = 0.3  # a first guess at the weights credits every term with the whole fit
-_MAX_STEP = 1e8  # in units of the inverse of the loss's curvature: half the digits survive a solve
+# Step sizes in units of the inverse of the loss's curvature. Dependent columns cost as many digits.
+_FREE_STEP, _SAFE_STEP, _MAX_STEP = 1e9, 1e13, 1e40
 _RELAXATION = 1.6  # 1 is Douglas–Rachford; 2, Peaceman–Rachford, need not converge
 _FIRST_REVIEW, _REVIEW_GROWTH = 3, 3  # the iterations at which the step sizes are reconsidered
 _DRIFT = 0.7  # their root-mean-square change in logarithm that is worth a new factorisation
@@ -33,7 +34,7 @@ class Splitting:
     def __init__(self, rows: Rows, unknowns: Unknowns) -> None:
         self.least_squares = LeastSquares(rows, unknowns)
         self.anderson = Anderson(unknowns.size, unknowns.size, _MEMORY, _ANDERSON_RIDGE)
-        self.iterations = 0
+        self.iterations, self.max_step = 0, _MAX_STEP
         self.steps: Array | None = None
         self.fallback: Array | None = None  # the plain step, while an extrapolation is on trial
 
@@ -53,18 +54,26 @@ class Splitting:
         self.reviewed_length = math.inf
 
     def _suitable_steps(self, weights: Array, subgradient: Array) -> Array:
-        steps = _STEP_SHARE * self.unknowns.penalty_steps(weights, subgradient)
-        steps = np.where(
-            self.unknowns.is_ridge,
-            0.5 / np.where(self.unknowns.is_ridge, self.unknowns.ridge, 1.0),
-            np.maximum(steps, self.unit_steps),
+        unknowns = self.unknowns
+        steps = np.maximum(_STEP_SHARE * unknowns.penalty_steps(weights, subgradient), self.unit_steps)
+        steps[unknowns.is_ridge] = 0.5 / unknowns.ridge[unknowns.is_ridge]
+        return np.where(
+            steps < np.inf,
+            np.minimum(steps, self.max_step * self.unit_steps),
+            min(_FREE_STEP, self.max_step) * self.unit_steps,
         )
-        return np.minimum(steps, _MAX_STEP * self.unit_steps)
 
     def _set_steps(self, steps: Array, weights: Array, subgradient: Array) -> None:
-        if steps is not self.steps:
-            self.steps = None
-            self.least_squares.factorise(steps)
+        while steps is not self.steps:
+            try:
+                self.steps = None
+                self.least_squares.factorise(steps)
+                self.steps = steps
+            except np.linalg.LinAlgError:  # dependent columns, and steps too long to make up for rounding
+                if self.max_step <= _FREE_STEP:
+                    raise
+                self.max_step = _SAFE_STEP if self.max_step > _SAFE_STEP else _FREE_STEP
+                steps = np.minimum(steps, self.max_step * self.unit_steps)
         self.steps, self.gain, self.metric = steps, self.unknowns.gain(steps), 1.0 / np.sqrt(steps)
         # Where the penalty is 0 or a ridge, this relaxation puts the weights at the least-squares solution.
         exact = steps / self.gain

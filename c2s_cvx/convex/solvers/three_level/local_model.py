@@ -1,84 +1,60 @@
 """The quadratic model of the reduced loss on a working set, and its minimisation with the penalty."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.solvers.three_level import feature_kernels
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
+from c2s_cvx.convex.solvers.three_level.state import Penalties
+from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
 
-_MAX_INTERIOR_ENTRIES = 30_000_000
 _CALL_WORK = 1e9  # operations in one kernel call, which Ctrl-C has to wait for
-_FEW_SWEEPS = 30
-_SUPPORT_STEPS = 3
+_FEATURE_WORK, _ATTRIBUTE_WORK = 200, 20  # operations that a feature's proximal step is worth
+_SWEEPS_PER_CALL = 7  # at least: one extrapolation's worth
+_ROUGH_SWEEPS, _ROUGH_REDUCTION = 30, 1e-3
+# Sweeps may go on for about as long as the general solver would take: its overhead, and some passes.
+_GENERAL_WORK, _GENERAL_PASSES = 3e7, 1000
+_MIN_SWEEPS, _MAX_SWEEPS = 300, 20_000
 
 
 class LocalModel:
     """Space for the Hessian on `size` features, as Gram matrices or as their factor, whichever is smaller."""
 
-    features: Indices
-
     def __init__(self, reduced: Reduced, size: int) -> None:
-        self.reduced, self.size = reduced, size
-        self.count = count = reduced.problem.n_attributes
-        self.gram = size * count <= len(reduced.rows)
-        width = size * count if self.gram else len(reduced.rows)
-        self.hessian = np.empty((size, width))
-        self.spans = np.arange(0, width + 1, size) if self.gram else reduced.slots[reduced.task_starts]
+        self.reduced, self.size, count = reduced, size, reduced.n_attributes
+        is_gram = size * count <= reduced.n_slots
+        width = size * count if is_gram else reduced.n_slots
+        starts = np.arange(0, width + 1, size) if is_gram else reduced.tasks.slots[reduced.task_starts]
+        self.storage = np.empty((size, width)), starts, is_gram
         self.space = feature_kernels.sweep_space(size, count, width)
-        sweep_cost = size * (width + 200 + 20 * count)
-        interior_cost = 1e7 + 15 * size**2 * (size + 100) * (count + 1)
-        self.budget = min(int(interior_cost / sweep_cost), 20_000)
-        self.sweeps_per_call = max(7, int(_CALL_WORK / sweep_cost))
+        sweep_work = size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
+        general_work = _GENERAL_WORK + _GENERAL_PASSES * reduced.tasks.rows.size
+        self.budget = min(max(int(general_work / sweep_work), _MIN_SWEEPS), _MAX_SWEEPS)
+        self.sweeps_per_call = max(_SWEEPS_PER_CALL, int(_CALL_WORK / sweep_work))
+        self.is_stuck = False
 
     def refresh(self, features: Indices, damping: float) -> None:
         """Take the Hessian at the point last evaluated."""
-        self.features = features
-        self.reduced.curvature(features, damping, self.gram, self.hessian)
+        self.hessian = Hessian(*self.storage, features)
+        self.reduced.curvature(damping, self.hessian)
 
     def minimise(
-        self, origin: Array, pull: Array, penalties: Array, objective: float, reduction: float | None
+        self, origin: Array, negative_gradient: Array, penalties: Penalties, reduction: float | None
     ) -> tuple[Array, float]:
         """The minimiser from `origin`, and the model's value there; a rough one if `reduction` is None.
 
-        Sweeps run until their movement has fallen by `reduction`, or for as long as an interior-point
-        solve would take. If they are not done by then the model is ill-conditioned, and Newton's method
-        takes over: on the support found so far, then as that solve, which conditioning does not slow.
+        Sweeps run until their squared movement has fallen by `reduction`. If the budget runs out first, the
+        model is too ill-conditioned for them, and `is_stuck` is set.
         """
-        model = self.hessian, self.spans, self.gram, self.features, origin, pull, penalties
-        proposal, target, budget = origin.copy(), -1.0, self.budget if reduction else _FEW_SWEEPS
+        model = feature_kernels.Model(self.hessian, origin, negative_gradient, penalties)
+        proposal, target, budget = origin.copy(), -1.0, self.budget if reduction else _ROUGH_SWEEPS
         while budget > 0:
             limit = min(budget, self.sweeps_per_call)
             movement, target, value = feature_kernels.sweep(
-                *model, proposal, target, reduction or 1e-3, limit, *self.space
+                model, proposal, target, reduction or _ROUGH_REDUCTION, limit, self.space
             )
             if not movement > target:
                 return proposal, value
             budget -= limit
-        if reduction is None or self.count * self.size**2 > _MAX_INTERIOR_ENTRIES:
-            return proposal, value
-
-        from c2s_cvx.convex.solvers.three_level import interior
-
-        self.budget = max(self.budget // 3, _FEW_SWEEPS)  # the next model will be no easier
-        parts, used = np.split(self.hessian, self.spans[1:-1], axis=1), self.features
-        hessians = np.stack([part if self.gram else part @ part.T for part in parts])
-        local = hessians, pull[:, used], origin[used], penalties[used]
-        for attempts_left in reversed(range(_SUPPORT_STEPS + 1)):
-            trial = proposal.copy()
-            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):  # the result is judged below
-                trial[used] = (
-                    interior.step_on_support(*local, proposal[used])
-                    if attempts_left
-                    else interior.minimise_model(*local, objective)
-                )
-            # A few sweeps correct the support, and give an interior point its exact zeros.
-            movement, _, other = feature_kernels.sweep(
-                *model, trial, target, reduction, _FEW_SWEEPS, *self.space
-            )
-            if other <= value + 1e-14 * objective:
-                proposal, value = trial, other
-                if not movement > target:
-                    break
+        self.is_stuck = reduction is not None
         return proposal, value

@@ -1,78 +1,44 @@
-"""The fast method: descend, certify, and fall back to safer arithmetic if the certificate is not met."""
-
-from contextlib import nullcontext
+"""The tuned solver for the three-level model: descend, and certify."""
 
 import numpy as np
 
-from c2s_cvx._support.threads import own_threads
-from c2s_cvx.convex import spans
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.certificate import certify_point
+from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.reweighting import reweight
-from c2s_cvx.convex.three_blocks import Outcome, certify_blocks, on_points
+from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
+from c2s_cvx.convex.terms import Point
 
-_MAX_ITERATIONS = 500
-_SMALL = 20_000  # entries of X: BLAS starts no threads for so little
+_MAX_ITERATIONS = 100
+_TARGETS = (0.5, 0.005)  # shares of the tolerance: the second is for when the estimate of the gap was too low
 
 
-class FastSolver:
-    """Solves problems that differ only in their λ, compressing the rows once for all of them."""
+class ThreeLevelSolver:
+    """Solves problems that differ only in their strengths, compressing the rows once for all of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_svd: bool = False) -> None:
+        self.by_svd, self.stages = by_svd, ("three-level by SVD" if by_svd else "three-level",)
         self.reduced: Reduced | None = None
-        self.loaded = self.careful = False
 
-    @on_points
-    def __call__(
-        self, problem: HierarchicalProblem, tol: float, max_iter: int | None, start: Blocks | None
-    ) -> Outcome:
-        limit = max_iter or _MAX_ITERATIONS
-        with own_threads() if problem.X.size > _SMALL else nullcontext():
-            outcome = self._attempt(problem, tol, limit, start)
-            if outcome.certificate.relative_gap <= tol or (outcome.exhausted and max_iter):
-                return outcome
-            # Gram matrices square the condition number, so do without them.
-            if not self.careful:
-                self.loaded, self.careful = False, True
-                usable = outcome.certificate.relative_gap < 1
-                again = self._attempt(problem, tol, limit, outcome.blocks if usable else None)
-                if (
-                    again.certificate.objective <= outcome.certificate.objective
-                    or again.certificate.relative_gap <= tol
-                ):
-                    outcome = again._replace(
-                        history=outcome.history[:-1] + again.history if usable else again.history
-                    )
-            if outcome.certificate.relative_gap <= tol:
-                return outcome
-            from c2s_cvx.convex.solvers.three_level.polish import polish_blocks as polish
-
-            if outcome.certificate.objective == np.inf:
-                outcome = outcome._replace(blocks=problem.zeros())
-            blocks, certificate = polish(problem, outcome.blocks, tol, outcome.certificate.dual)
-            return outcome._replace(blocks=blocks, certificate=certificate)
-
-    def _attempt(self, problem: HierarchicalProblem, tol: float, limit: int, start: Blocks | None) -> Outcome:
+    def __call__(self, levels: ThreeLevels, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
+        problem, limit = levels.problem, max_iter or _MAX_ITERATIONS
         if self.reduced is None:
-            self.reduced = Reduced(problem)
-        descent = Descent(problem, self.reduced, start)
-        if problem.loss != "squared":
-            return reweight(problem, descent, tol, limit, start, self.careful)
-        if problem.free_level() == 2:  # each task alone, by least squares
-            theta, P, _ = problem.zeros()
-            blocks = theta, P, spans.least_squares(problem, 2, spans.root_weights(problem), problem.y).T
-            certificate = certify_blocks(problem, blocks, None, tol)
-            return Outcome(blocks, certificate, [certificate.objective])
-        if not self.loaded:
-            self.reduced.load(spans.root_weights(problem), problem.y.copy(), self.careful)
-            self.loaded = True
+            self.reduced = Reduced(levels, self.by_svd)
+            if problem.loss_function.quadratic:
+                weights = problem.sample_weight
+                self.reduced.load(
+                    np.ones(problem.n_rows) if weights is None else np.sqrt(weights), problem.y.copy()
+                )
+        descent = Descent(levels, self.reduced, start)
+        if not problem.loss_function.quadratic:
+            return Outcome(*reweight(descent, tol, limit, start)[:-1], self.stages)
         descent.begin()
-        history, target = [descent.objective], tol / 2
-        while True:
-            moving = descent.run(target, problem.objective_floor, limit, history)
-            blocks = descent.answer()
-            certificate = certify_blocks(problem, blocks, None, tol)
-            if certificate.relative_gap <= tol or not moving or len(history) > limit or target <= tol / 100:
-                return Outcome(blocks, certificate, history, exhausted=len(history) > limit)
-            target /= 100
+        history = [descent.objective]
+        for share in _TARGETS:
+            moving = descent.run(share * tol, limit, history)
+            point = descent.answer()
+            certificate = certify_point(problem, point, None, tol)
+            if certificate.relative_gap <= tol or not moving or len(history) > limit:
+                break
+        return Outcome(point, certificate, history, len(history) > limit, self.stages)

@@ -1,0 +1,147 @@
+"""Recognising the three-level model in a sum of terms, and translating points to and from its form."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from c2s_cvx._support.validation import Array, Indices, Mask
+from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.solvers.three_level.state import Penalties
+from c2s_cvx.convex.terms import BoundTerm, Point
+from c2s_cvx.penalties import L1, FeatureL2, GroupL2, SumOfNorms
+
+_EVERY = slice(None)
+
+
+class ThreeLevels(NamedTuple):
+    """θ with `L1`, P with `FeatureL2` by attribute, and U with `GroupL2` by task, each with a ridge or not.
+
+    The solver holds [θ, P] as one (features, 1 + attributes) array and U as a row per task, all divided by
+    U's `scales`. Its tasks are sorted by attribute; `task_order` lists the problem's in that order, if it
+    differs.
+    """
+
+    problem: SumOfTerms
+    owners: dict[str, Mask | None]  # the terms that make up θ, and which of their features each one holds
+    attribute_name: str
+    task_name: str
+    task_attribute: Indices
+    task_order: Indices | None
+    scales: Array
+    penalties: Penalties
+    is_free: bool  # whether any weights of θ or P are
+
+    @property
+    def task_term(self) -> BoundTerm:
+        """U's term."""
+        return self.problem.terms[self.task_name]
+
+    @property
+    def n_attributes(self) -> int:
+        """The number of P's columns."""
+        return self.problem.terms[self.attribute_name].shape[1]
+
+    def shared(self, point: Point) -> Array:
+        """[θ, P] of a point."""
+        terms, shared = self.problem.terms, np.zeros((len(self.scales), 1 + self.n_attributes))
+        for name in self.owners:
+            shared[_features(terms[name]), :1] += point[name]
+        shared[_features(terms[self.attribute_name]), 1:] = point[self.attribute_name]
+        absorbed = self.penalties.common == np.inf
+        shared[absorbed, 1:] += shared[absorbed, :1]
+        shared[absorbed, 0] = 0.0
+        return shared / self.scales[:, None]
+
+    def users(self, point: Point) -> Array:
+        """U of a point."""
+        users = point[self.task_name].T / self.scales
+        return users if self.task_order is None else users[self.task_order]
+
+    def point(self, shared: Array, users: Array) -> Point:
+        """The problem's own point."""
+        terms = self.problem.terms
+        if self.task_term.scales is not None:
+            shared, users = shared * self.scales[:, None], users * self.scales
+        point = dict.fromkeys(
+            terms, users.T if self.task_order is None else users[self.task_order.argsort()].T
+        )
+        point[self.attribute_name] = shared[_features(terms[self.attribute_name]), 1:].copy()
+        for name, held in self.owners.items():
+            common = shared[_features(terms[name]), :1]
+            point[name] = common.copy() if held is None else np.where(held[:, None], common, 0.0)
+        return point
+
+
+def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
+    """The problem as the tuned solver sees it, or None if it has another shape."""
+    terms, d = problem.terms, problem.n_features
+    if len(terms) < 3:
+        return None
+    *common_names, attribute_name, task_name = sorted(terms, key=lambda name: terms[name].shape[1])
+    attribute, task = terms[attribute_name], terms[task_name]
+    if not (
+        _has(task, GroupL2)
+        and task.strength  # with a ridge alone, or nothing, the general solver needs one factorisation
+        and task.features is None
+        and getattr(task.penalty, "weights", None) is None
+        and _has(attribute, FeatureL2)
+        and all(_has(terms[name], L1) and terms[name].shape[1] == 1 for name in common_names)
+        and (parents := task.grouping.parents(attribute.grouping)) is not None
+    ):
+        return None
+    scales = np.ones(d) if task.scales is None else task.scales.copy()
+    strengths, ridges = _per_feature(terms[common_names[0]], task, d)
+    owners: dict[str, Mask | None] = dict.fromkeys(common_names)
+    if len(common_names) > 1:
+        # Of several terms on one feature, the cheapest takes all the weight, unless it has a ridge.
+        every_strength, every_ridge = np.stack(
+            [_per_feature(terms[name], task, d) for name in common_names], axis=1
+        )
+        owner = np.lexsort((every_ridge, every_strength), axis=0)[0]
+        strengths, ridges = every_strength[owner, np.arange(d)], every_ridge[owner, np.arange(d)]
+        if (ridges * ((every_strength < np.inf).sum(axis=0) - 1) > 0).any():
+            return None
+        owners = {name: (owner == k)[_features(terms[name])] for k, name in enumerate(common_names)}
+    penalties = Penalties(strengths, ridges, *_per_feature(attribute, task, d))
+    is_free = not (_is_plain(attribute) and len(owners) == 1 and _is_plain(terms[common_names[0]]))
+    if is_free:
+        absorbing = penalties.attribute + penalties.attribute_ridge == 0
+        is_free = bool(absorbing.any() or not (strengths + ridges).all())
+        strengths[absorbing] = np.inf  # a free row of P leaves nothing for θ to do
+    order = parents.argsort(kind="stable") if np.count_nonzero(parents[1:] < parents[:-1]) else None
+    task_attribute = parents.copy() if order is None else parents[order]
+    return ThreeLevels(
+        problem, owners, attribute_name, task_name, task_attribute, order, scales, penalties, is_free
+    )
+
+
+def _has(term: BoundTerm, kind: type) -> bool:
+    return not term.nonnegative and (type(term.penalty) is kind or not term.strength)
+
+
+def _is_plain(term: BoundTerm) -> bool:
+    return term.strength > 0 and getattr(term.penalty, "weights", None) is None
+
+
+def _features(term: BoundTerm) -> Indices | slice:
+    return _EVERY if term.features is None else term.features
+
+
+def _per_feature(term: BoundTerm, task: BoundTerm, d: int) -> tuple[Array, Array]:
+    """A term's strength and ridge on each feature, in U's units. A feature that it lacks costs infinity."""
+    strengths, ridges, features = np.empty(d), np.zeros(d), _features(term)
+    if term.features is not None:
+        strengths.fill(np.inf)
+    penalty = term.penalty
+    strengths[features] = (
+        penalty.thresholds(term.strength) if term.strength and isinstance(penalty, SumOfNorms) else 0.0
+    )
+    if term.has_ridge:
+        ridges[features] = term.ridge
+    if term.scales is not None:
+        strengths[features] /= term.scales
+        ridges[features] /= np.square(term.scales)
+    if task.scales is not None:
+        strengths *= task.scales
+        ridges *= np.square(task.scales)
+    return strengths, ridges
