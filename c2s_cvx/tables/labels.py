@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from c2s_cvx._support.labels import encode_integers
 from c2s_cvx._support.validation import Indices
 from c2s_cvx.tables.frames import place, require_present
 
@@ -18,6 +19,9 @@ _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d.*)")
 
 def as_categories(column: pd.Series) -> tuple[list[Any], Indices]:
     """The sorted distinct labels, and each row's position among them. Empty cells are the label None."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":  # each has one spelling
+        numbers, codes = encode_integers(column.to_numpy())
+        return numbers.tolist(), codes
     seen, codes = _distinct(column)
     keys = [_sort_key(label) for label in seen]
     # Of several spellings of one label, the first in a fixed order stands for all, whatever the rows' order.

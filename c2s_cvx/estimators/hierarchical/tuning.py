@@ -30,7 +30,7 @@ Path = tuple[Problem, list[dict[str, float]]]  # a problem, and strengths to sol
 
 _SEARCH_ROWS = 20_000  # folds are drawn from a sample of about this many rows, or of 20 for each feature
 _SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges
-_LEAST_EVIDENCE = 3.0  # in log-likelihood, that few users deviate
+_LEAST_EVIDENCE = 5.0  # in log-likelihood, that few users deviate
 _WORTH_A_STEP = 3e-4  # the share of the loss that a step along the grid must gain
 _MAX_STEPS = 24
 
