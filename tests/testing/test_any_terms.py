@@ -162,6 +162,38 @@ def test_an_exact_fit_needs_an_explicit_atol():
     assert sum(finding.report.objective < 1e-18 for finding in result.findings) >= 2
 
 
+def test_zero_is_optimal_for_targets_of_zero_but_not_for_tiny_ones():
+    assert c2s.check(LASSO.replace(y=np.zeros(60)), np.zeros(3)).passed
+    assert not c2s.check(LASSO.replace(y=1e-100 * LASSO.X[:, 0], strengths={"w": 0}), np.zeros(3)).passed
+
+
+class DoubleL1(c2s.penalties.Penalty):
+    """Twice the 1-norm, as a user's own class."""
+
+    def norm(self, W):
+        return 2 * np.abs(W).sum()
+
+    def dual_norm(self, G):
+        return np.abs(G).max() / 2
+
+    def prox(self, Z, threshold):
+        return Z - np.clip(Z, -2 * threshold, 2 * threshold)
+
+    def expression(self, W):
+        return 2 * L1(1).expression(W)
+
+
+def test_a_users_own_penalty():
+    example, few = (
+        LASSO.with_terms({"w": c2s.Term(DoubleL1(1), by=USER[:60])}),
+        {"examples": 5, "catalogue": False},
+    )
+    assert_solver_correct(c2s.solve, like=example, **few)
+    assert_solver_correct(DoubleL1(1).prox, like=example, target="prox-w", **few)
+    result = c2s.crosscheck(halved, like=example, max_failures=1)
+    assert result.diagnosis.cause == "half loss" and "c2s.Term(DoubleL1(" in result.code
+
+
 def test_a_negative_weight_is_invalid_unless_it_is_rounding():
     problem = LASSO.with_terms({"w": c2s.Term(L1(1.0), nonnegative=True)})
     best = c2s.solve(problem).coefficients["w"]

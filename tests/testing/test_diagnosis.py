@@ -7,6 +7,8 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx.testing.cases.paper import PAPER
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
+from c2s_cvx.testing.verdicts import diagnosis
+from c2s_cvx.testing.verdicts.bounds import quiet_solve
 
 PROBLEM = HierarchicalRecipe(features=4, fractions=(0.003, 0.006, 0.015), labels="shuffled").build()
 LAMBDAS, TASK = np.array(PROBLEM.lambdas), PROBLEM.task_index
@@ -18,7 +20,7 @@ def solved(problem=PROBLEM, **changes):
 
 
 def causes(report):
-    return [diagnosis.cause for diagnosis in report.diagnoses]
+    return [each.cause for each in report.diagnoses]
 
 
 @pytest.mark.parametrize(
@@ -118,3 +120,19 @@ def test_an_early_stop_gets_no_invented_cause(iterations):
 def test_zero_is_not_blamed_on_one_cause():
     report = c2s.check(PROBLEM, PROBLEM.zeros())
     assert causes(report) == ["all zero"] and report.implied_lambdas == PROBLEM.lambda_max()
+
+
+def test_few_causes_need_a_solve_where_columns_are_nearly_dependent(monkeypatch):
+    random, rows = np.random.default_rng(0), np.arange(400)
+    start = np.round(1.7e9 * (1 + 0.02 * random.random(400)))
+    end = start + random.integers(0, 40, 400)
+    y = 0.5 * (end - start) + random.normal(size=400)
+    problem = c2s.HierarchicalProblem(np.c_[start, end], y, rows % 2, rows % 3, (1, 1, 1))
+    solves = []
+    monkeypatch.setattr(
+        diagnosis, "quiet_solve", lambda *given, **options: solves.append(1) or quiet_solve(*given, **options)
+    )
+    assert (
+        c2s.check(problem, ([y @ start / (start @ start), 0], *problem.zeros()[1:])).verdict == "suboptimal"
+    )
+    assert len(solves) <= 3

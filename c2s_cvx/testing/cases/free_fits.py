@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, require_size
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.separation import SeparableError, require_minimiser
 from c2s_cvx.testing.cases.data import typical_size
-from c2s_cvx.testing.cases.declarations import dense
 
+_MAX_ENTRIES = 20_000_000
 _CANCELLED = 1e-9  # a sum this far below its terms is rounding error
 
 
@@ -18,9 +18,9 @@ def strength_levels(problem: Problem) -> dict[str, float]:
     """
     dual = problem.dual_at(np.zeros(problem.n_rows))
     unexplained = _unexplained(problem, problem.loss_function.dual(problem.y, np.zeros(problem.n_rows)))
-    correlations, X, levels = problem.design.correlations(problem.weighted(unexplained)), dense(problem.X), {}
+    correlations, levels = problem.design.correlations(problem.weighted(unexplained)), {}
     for name, term in problem.terms.items():
-        size = typical_size(X[:, term.columns]) * float(np.linalg.norm(dual)) or 1.0
+        size = typical_size(problem.rows.column_norms[term.columns]) * typical_size(dual) or 1.0
         level = term.dual_norm(correlations[name])
         levels[name] = level if level > _CANCELLED * size else size
     return levels
@@ -50,13 +50,15 @@ def may_fit_exactly(problem: Problem) -> bool:
 def _unexplained(problem: Problem, vector: Array) -> Array:
     """The residual of a weighted least-squares fit of a vector by the free weights."""
     columns = [
-        problem.design.matrix(name).tocsc()[:, np.flatnonzero(free.ravel(order="F"))].toarray()
+        problem.design.matrix(name).tocsc()[:, np.flatnonzero(free.ravel(order="F"))]
         for name, term in problem.terms.items()
         if (free := term.free_entries) is not None
     ]
     if not columns:
         return vector
-    design, sqrt_weights = np.hstack(columns), np.sqrt(problem.weighted(np.ones(problem.n_rows)))
+    require_size("the free columns", (problem.n_rows, sum(part.shape[1] for part in columns)), _MAX_ENTRIES)
+    design = np.hstack([part.toarray() for part in columns])
+    sqrt_weights = np.sqrt(problem.weighted(np.ones(problem.n_rows)))
     lengths = np.linalg.norm(design, axis=0)
     design = design / np.where(lengths > 0, lengths, 1.0)
     return vector - design @ np.linalg.lstsq(design * sqrt_weights[:, None], vector * sqrt_weights)[0]

@@ -18,7 +18,7 @@ from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.testing.cases import data, free_fits, layouts
 from c2s_cvx.testing.cases.data import Recipe, typical_size, unit
-from c2s_cvx.testing.cases.declarations import Declaration, dense, summand_of_entries, with_weights
+from c2s_cvx.testing.cases.declarations import Declaration, summand_of_entries, with_weights
 from c2s_cvx.testing.cases.models import Extension, Model, TermPattern
 from c2s_cvx.testing.cases.paper import PAPER
 
@@ -231,13 +231,14 @@ class SplitRecipe(Recipe):
 
 def random_weights(problem: Problem, seed: int, zeros: float = 0.3) -> Point:
     """A point of finite objective in the problem's own units, with about this share of summands at zero."""
-    random, X, point = np.random.default_rng(seed), dense(problem.X), {}
+    random, point = np.random.default_rng(seed), {}
     fitted_size = (typical_size(problem.y) or 1.0) if problem.loss_function.of_residual else 1.0
     counts = not (
         problem.loss_function.of_residual or problem.loss_function.binary
     )  # their eᶠ must not overflow
     for name, term in problem.terms.items():
-        spread = (np.max if counts else typical_size)(np.abs(X[:, term.columns]))
+        lengths = problem.rows.column_norms[term.columns]
+        spread = lengths.max() if counts else typical_size(lengths) / np.sqrt(problem.n_rows)
         W = 0.5 * fitted_size / (spread or 1.0) * random.standard_normal(term.shape)
         summands = summand_of_entries(term.penalty, term.shape) if isinstance(term.penalty, SumOfNorms) else 0
         W *= (random.random(np.max(summands) + 1) >= zeros)[summands]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from c2s_cvx._support.validation import TooLargeError
 from c2s_cvx.testing.cases.shrinking import shrink
 from c2s_cvx.testing.crosschecks import running
 from c2s_cvx.testing.crosschecks.findings import CrosscheckResult, Finding, Outcome
@@ -84,7 +85,10 @@ class Examiner:
                 return True
             return False if other.outcome == Outcome.PASSED else None
 
-        subject, needs = shrink(case.subject, reducer, fails)
+        try:
+            subject, needs = shrink(case.subject, reducer, fails)
+        except TooLargeError:  # one of the user's own, with too many free weights to test its parts
+            subject, needs = case.subject, []
         return replace(case, subject=subject), finding, needs
 
 

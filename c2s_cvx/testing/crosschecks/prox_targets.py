@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from c2s_cvx import prox
 from c2s_cvx._support.validation import EPSILON, Array, Indices, choice
-from c2s_cvx.penalties import L1
+from c2s_cvx.penalties import L1, SumOfNorms
 from c2s_cvx.testing import seeded, strategies
 from c2s_cvx.testing.cases.models import TermPattern
 from c2s_cvx.testing.cases.recipes import draw_penalty
@@ -155,6 +155,8 @@ class TermProx(_Prox):
         penalty = draw_penalty(
             np.random.default_rng(case.seed), self.term, np.zeros(len(z), bool), z.size // len(z)
         )
+        if not isinstance(penalty, SumOfNorms):
+            return case.subject
         given = {name: getattr(penalty, name, None) for name in ("blocks", "weights")}
         if given["weights"] is not None and isinstance(penalty, L1):
             given["weights"] = given["weights"].reshape(z.shape)

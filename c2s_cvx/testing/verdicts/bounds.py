@@ -7,10 +7,12 @@ whoever proposed them.
 
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.api import solve
@@ -79,7 +81,9 @@ class Bounds:
 
 
 def _share(excess: float | Fraction, whole: float | Fraction) -> float | Fraction:
-    return max(excess, 0 * whole) / whole if 0 < whole < inf else inf if excess > 0 else 0.0
+    if 0 < whole < inf:
+        return max(excess, 0 * whole) / whole
+    return 0.0 if excess <= 0 else inf  # so a NaN proves nothing good
 
 
 def around(value: float, error: float) -> Interval:
@@ -120,8 +124,8 @@ def objective_of(certificate: Certificate) -> Interval:
 
 
 def quiet_solve(problem: Any, method: str, **options: Any) -> Any:
-    """`solve` without its warning: a poor solve shows in the bounds."""
-    with warnings.catch_warnings():
+    """`solve` without its warnings: a poor solve shows in the bounds."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", ConvergenceWarning)
         return solve(problem, method, **options)
 
@@ -139,7 +143,10 @@ def accuracy_for(tol: float) -> float:
 def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple[Certificate, Bracket]:
     """The point's own certificate, and a bracket that is tightened until the verdict is settled."""
     accuracy, bracket = accuracy_for(tolerance.tol), Bracket()
-    bracket.add_certified(point, own := certify_point(problem, point, None, accuracy))
+    own = certify_point(problem, point, None, accuracy)
+    if own.objective == 0 and not (problem.weighted(problem.y).any() or any(W.any() for W in point.values())):
+        own = replace(own, objective_error=0.0)  # nothing but zeros went in, so nothing was rounded
+    bracket.add_certified(point, own)
     bounds = Bounds(objective_of(own), bracket.interval)
     if bounds.relative.high <= min(accuracy, tolerance.tol) or bounds.error.high <= tolerance.atol:
         return own, bracket
