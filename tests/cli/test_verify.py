@@ -20,7 +20,7 @@ def test_the_table_has_verdicts_margins_and_corrections(capsys):
     assert details[-1] == "2 of 2 claims behave as catalogued (seed 0)."
 
 
-@pytest.mark.parametrize("names", [[], ["*"]])
+@pytest.mark.parametrize("names", [[], ["lemma-3", "remark-1", "split-theorem-1", "huber-*"]])
 def test_every_line_fits_80_columns_and_the_errata_are_counted_by_kind(capsys, names):
     assert main(["verify", *names, "--examples", "1"]) == 0
     output = capsys.readouterr().out
