@@ -17,6 +17,7 @@ from c2s_cvx.testing.claims.cases import ALL_LOSSES, ALL_SMOOTH, any_problems, s
 from c2s_cvx.testing.claims.claim import Comparison, claim
 
 _SOURCE = "this package"
+_ROUNDING_SHARE = 0.01
 _SOLVED = 2e-8  # a solve's relative gap of 1e-8, and as much again for rounding
 # The certificate has a branch for a norm that is not absolute, and few drawn models make it the binding one.
 _LOW_RANK = ProblemRecipe(
@@ -39,7 +40,7 @@ def _feasibility(problem: Problem, dual: Array) -> Iterator[Comparison]:
 @claim(
     "weak-duality",
     _SOURCE,
-    "Any proposed ν is made feasible, and its dual value, objective − gap, is at most the optimum.",
+    "Any proposed ν is made feasible, and then objective − gap ≤ its dual value ≤ the optimum.",
     any_problems,
     losses=ALL_LOSSES,
     share=0.5,
@@ -53,8 +54,10 @@ def weak_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
         certificate = certify(problem, point, proposal)
         value, scale = textbook_dual.value(problem, certificate.dual), certificate.objective
         yield from _feasibility(problem, certificate.dual)
-        yield Comparison("the dual value", value, "=", certificate.lower_bound, scale)
-        yield Comparison("the lower bound", certificate.lower_bound, "<=", solution.objective, scale)
+        yield Comparison("the lower bound", certificate.lower_bound, "<=", value, scale)
+        # The gap includes a charge for rounding, which the certificate refines until it is this small.
+        yield Comparison("the gap", certificate.gap, "<=", (scale - value) / (1 - _ROUNDING_SHARE), scale)
+        yield Comparison("the dual value", value, "<=", solution.objective, scale)
 
 
 @claim(
