@@ -69,3 +69,8 @@ def test_the_logistic_divergence_keeps_its_digits(change):
     exact = (1 + (-start - step).exp()).ln() - (1 + (-start).exp()).ln() + step / (1 + start.exp())
     found = LOSSES["logistic"].divergence(np.ones(1), np.array([0.5]), np.array([change]))
     assert found[0] == pytest.approx(float(exact), rel=1e-7, abs=0)
+
+
+def test_the_optimal_dual_is_sharp_for_a_point_that_uses_a_weight_which_should_be_zero():
+    problem = c2s.Problem([[1.0], [1.0]], [-1.0, -2.0], {"w": c2s.Term(nonnegative=True)})
+    assert c2s.certify(problem, [1e-3], dual=[-2.0, -4.0]).gap == pytest.approx(0.006002)

@@ -41,9 +41,10 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
         return DualPoint(values, *problem.design.bounded_correlations(values))
     parts = np.zeros((3, problem.n_rows))
     parts[0] = values if problem.loss_function.quadratic else _INWARD * values
-    # Under W ≥ 0 a free entry needs only G ≤ 0, so it is pinned only if it is in use or in violation.
+    # Under W ≥ 0 a free entry needs only G ≤ 0, so it is pinned only if it is in violation or, where ν is
+    # the point's own, in use. A proposal may be the optimal ν, which knows better which entries to use.
     signed = [name for name in free if problem.terms[name].nonnegative]
-    pinned = free | {name: free[name] & (primal.point[name] > 0) for name in signed}
+    pinned = free | {name: free[name] & (primal.point[name] > 0) & (proposal is None) for name in signed}
     for _ in range(_SIGN_ROUNDS):
         dual = _pin(problem, parts, pinned, precise)
         violated = {name: free[name] & (dual.correlations[name] + dual.errors[name] > 0) for name in signed}
