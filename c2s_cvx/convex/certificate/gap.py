@@ -96,7 +96,7 @@ def duality_gap(
         for name, term in problem.terms.items():
             if term.has_ridge:
                 gap += ridge_conjugate(term, shrink * dual.correlations[name], shrink * dual.errors[name])
-        if gap < primal.objective:
+        if 0 <= gap < primal.objective:  # only a penalty that breaks its laws could make it negative
             return Certificate(primal.objective, gap, values, primal.error, obstacle=dual.obstacle)
     # ν = 0 proves that no objective is negative.
     gap = primal.objective + primal.error
