@@ -192,7 +192,7 @@ class L1(SumOfNorms):
         return np.arange(shape[0] * shape[1]).reshape(shape)
 
     def summands(self, W: Array) -> Array:
-        return np.abs(W).ravel()
+        return np.abs(W, dtype=float).ravel()
 
     def prox(self, Z: Array, threshold: float) -> Array:
         return soft_threshold(Z.ravel(), self.thresholds(threshold)).reshape(Z.shape)
@@ -217,7 +217,7 @@ class FeatureL2(SumOfNorms):
 
     Examples
     --------
-    >>> FeatureL2(1.0).norm(np.array([[3.0, -4.0], [0.0, 1.0]]))
+    >>> FeatureL2(1.0).norm(np.array([[3, -4], [0, 1]]))
     6.0
     """
 
@@ -228,7 +228,7 @@ class FeatureL2(SumOfNorms):
         return np.arange(shape[0])[:, None]
 
     def summands(self, W: Array) -> Array:
-        return row_norms(W)
+        return row_norms(np.asarray(W, float))
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.norm(W, 2, axis=1)
@@ -255,7 +255,7 @@ class GroupL2(SumOfNorms):
         return np.arange(shape[1])[None, :]
 
     def summands(self, W: Array) -> Array:
-        return row_norms(W.T)
+        return row_norms(np.asarray(W, float).T)
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.norm(W, 2, axis=0)
@@ -329,10 +329,10 @@ class FeatureMax(SumOfNorms):
         return np.arange(shape[0])[:, None]
 
     def summands(self, W: Array) -> Array:
-        return np.abs(W).max(axis=1)
+        return np.abs(W, dtype=float).max(axis=1)
 
     def dual_summands(self, G: Array) -> Array:
-        return np.abs(G).sum(axis=1)
+        return np.abs(G, dtype=float).sum(axis=1)
 
     def prox(self, Z: Array, threshold: float) -> Array:
         # Each row is clipped at the level above which its entries hold `threshold` in all.

@@ -81,7 +81,7 @@ def _interior_search(
         moved, own, count = mover.project(parts, 1e-16), mover.columns.row_component, mover.columns.count
         outside = limited & (escape * moved[0] <= uncertainty(moved))
         suspects = suspects & (np.bincount(own, outside, count + 1)[:-1] > 0)
-        if not suspects.any():
+        if not (suspects & ~mover.zeroed).any():
             break
         step = moved[0] - parts[0]
         taken = np.zeros(count + 1)

@@ -27,7 +27,12 @@ MUTANTS = [
     ("majorisation", "convex.lipschitz.constant", "return ", "return 0.99 * "),
     ("proximal-steps", "prox.soft_threshold", "- threshold", "- 1.01 * threshold"),
     ("proximal-steps", "penalties.SumOfNorms.prox", "- self.thresholds", "- 0.99 * self.thresholds"),
-    ("proximal-steps", "penalties.FeatureL2.summands", "row_norms(W)", "np.abs(W).max(axis=1)"),
+    (
+        "proximal-steps",
+        "penalties.FeatureL2.summands",
+        "row_norms(np.asarray(W, float))",
+        "np.abs(W).max(axis=1)",
+    ),
     ("proximal-steps", "convex.solvers.apg.proximal_step", "1 / rho", "2 / rho"),
     ("rate", "convex.solvers.apg.ProximalGradient.iterates", "4 * momentum**2", "4 * momentum"),
     ("rate", "convex.solvers.apg.ProximalGradient.iterates", "rho / 2 *", "rho *"),

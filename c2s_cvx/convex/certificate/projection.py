@@ -145,13 +145,18 @@ class Projection:
         # Row i moves by √h_i times the distance at most, and less if it has a small part in its columns.
         shares = np.minimum(self.row_norms * np.append(self.inverse_norms, 0.0)[own], 1.0)
         parts[2] = self.row_scales * shares * np.append(distances, 0.0)[own]
-        parts[:, np.append(self._unusable[0], False)[own]] = 0.0
+        parts[:, np.append(self.zeroed, False)[own]] = 0.0
         return parts
 
     def zero_around(self, rows: Mask, parts: Array) -> None:
         """Set ν to 0 on the components of these rows, which leaves it orthogonal to every column."""
         if rows.any():
             parts[:, np.isin(self.columns.row_component, self.columns.row_component[rows])] = 0.0
+
+    @property
+    def zeroed(self) -> Mask:
+        """The components on which `project` gives 0, whatever it is given."""
+        return self._unusable[0]
 
     @property
     def obstacle(self) -> str | None:

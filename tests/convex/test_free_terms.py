@@ -1,0 +1,177 @@
+"""Weights without a penalty: their constraints on the dual point, and problems with no minimiser."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import c2s_cvx as c2s
+from c2s_cvx import Term
+from c2s_cvx.convex.certificate import projection
+from c2s_cvx.penalties import L1, GroupL2
+
+RANDOM, ROWS = np.random.default_rng(0), np.arange(120)
+Z, NOISE = RANDOM.normal(size=(120, 3)), RANDOM.normal(size=120)
+ONES, WHOLE = np.ones((120, 1)), RANDOM.integers(-9, 9, (120, 2))
+COLOUR, SIZE = np.eye(5)[RANDOM.integers(5, size=120)], np.eye(3)[RANDOM.integers(3, size=120)]
+MANY = RANDOM.integers(-(2**40), 2**40, (120, 40)) / 2**40
+Y = Z @ [1, 2, 3] + NOISE
+
+
+def standardised(columns):
+    return (columns - columns.mean(axis=0)) / columns.std(axis=0)
+
+
+def least_squares(X, y=Y):
+    return np.linalg.lstsq(X, y, rcond=1e-10)[0]
+
+
+DEPENDENT = {
+    "repeated": np.c_[Z, Z[:, 1], -4 * Z[:, 0]],
+    "constants": np.c_[0.1 * ONES, Z, 0.7 * ONES, 0 * ONES],
+    "a sum of whole numbers": np.c_[WHOLE, WHOLE @ [1, 1], WHOLE @ [3, -7]],
+    "thirds of whole numbers": np.c_[3 * WHOLE, WHOLE @ [1, 1]],
+    "sevenths of forty columns": np.c_[7 * MANY, MANY.sum(axis=1)],
+    "indicators": np.c_[ONES, COLOUR, SIZE, Z],
+    "standardised indicators": np.c_[standardised(np.c_[COLOUR, SIZE, Z]), ONES],
+    "repeated rows of a wide design": RANDOM.normal(size=(7, 30))[ROWS % 7],
+}
+
+
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("X", DEPENDENT.values(), ids=DEPENDENT)
+def test_exactly_dependent_columns_are_certified(X, layout):
+    assert c2s.certify(c2s.Problem(layout(X), Y, {"w": Term()}), least_squares(X)).relative_gap < 1e-12
+
+
+@pytest.mark.parametrize("method", ["fast", "cvxpy"])
+@pytest.mark.parametrize("lambdas", [(0, 5, 5), (5, 0, 5), (0, 0, 0)])
+@pytest.mark.parametrize("name", ["repeated", "indicators", "standardised indicators"])
+def test_the_solvers_reach_that_certificate(name, lambdas, method):
+    problem = c2s.HierarchicalProblem(DEPENDENT[name], Y, ROWS % 2, ROWS % 4, lambdas, sample_weight=ROWS % 5)
+    assert c2s.solve(problem, method).status == "optimal"
+
+
+def test_columns_dependent_only_up_to_rounding_are_independent():
+    X = np.c_[Z, 0.1 * Z[:, 0] + Z[:, 2]]
+    problem = c2s.Problem(X, Y, {"w": Term()})
+    # The rounding errors of the last column are a fourth direction, and the fit along it is better.
+    errors = [float(Fraction(d) - Fraction(0.1) * Fraction(a) - Fraction(c)) for a, _, c, d in X]
+    wider = np.c_[Z, errors / np.linalg.norm(errors)]
+    optimum = np.square(Y - wider @ least_squares(wider)).sum()
+    certificate = c2s.certify(problem, least_squares(X))
+    assert certificate.lower_bound <= optimum < certificate.objective * (1 - 1e-5)
+    with pytest.warns(
+        c2s.ConvergenceWarning, match=r"term 'w', feature 3 is a combination of features \[0, 2\]"
+    ):
+        assert c2s.solve(problem).status == "stalled"
+
+
+def test_one_row_that_breaks_a_dependence_counts_unless_it_has_no_weight():
+    X = np.c_[Z, Z[:, 0]]
+    X[77, 3] = np.nextafter(X[77, 3], 9)
+    problem = c2s.Problem(X, Y, {"w": Term()})
+    assert c2s.certify(problem, least_squares(X)).lower_bound == 0
+    weights, others = ROWS != 77, least_squares(X[ROWS != 77], Y[ROWS != 77])
+    assert c2s.certify(problem.replace(sample_weight=weights), others).relative_gap < 1e-12
+
+
+def test_crossed_free_terms_take_one_joint_projection(monkeypatch):
+    user, item = ROWS % 11, ROWS % 7
+    terms = {
+        "slopes": Term(features=[1, 2, 3]),
+        "user": Term(by=user, features=[0]),
+        "item": Term(by=item, features=[0]),
+    }
+    slopes, users, items = np.split(least_squares(np.c_[Z, np.eye(11)[user], np.eye(7)[item]]), [3, 14])
+    point = {"slopes": slopes, "user": users, "item": items}
+    best = c2s.certify(c2s.Problem(np.c_[ONES, Z], Y, terms), point)
+    worse = c2s.certify(c2s.Problem(np.c_[ONES, Z], Y, terms), point | {"item": 0 * items})
+    assert best.relative_gap < 1e-12 and worse.lower_bound == pytest.approx(best.objective, rel=1e-12)
+    monkeypatch.setattr(projection, "MAX_COMPONENT", 20)
+    refused = c2s.certify(c2s.Problem(np.c_[ONES, Z], Y, terms), point)
+    assert refused.lower_bound == 0 and "21 unpenalised weights" in refused.obstacle
+
+
+def test_a_free_term_with_a_sign_constraint():
+    from scipy.optimize import nnls
+
+    X = np.c_[Z * [1, -1, 1], Z[:, 0], ONES]
+    problem, (weights, residual) = c2s.Problem(X, Y, {"w": Term(nonnegative=True)}), nnls(X, Y)
+    assert weights[1] == 0 and c2s.certify(problem, weights).relative_gap < 1e-12
+    for point in (np.zeros(5), np.ones(5), weights * [1, 1, 0, 1, 1]):
+        assert 0 < c2s.certify(problem, point).lower_bound <= residual**2 * (1 + 1e-15)
+
+
+def test_summands_of_weight_zero_are_free_at_any_strength():
+    best = np.append(least_squares(Z[:, :2]), 0)
+    for strength in (1e6, np.inf):
+        problem = c2s.Problem(Z, Y, {"w": Term(L1(strength, [0, 0, 1]))})
+        assert c2s.certify(problem, best).relative_gap < 1e-12
+        assert c2s.certify(problem, np.zeros(3)).lower_bound == pytest.approx(problem.objective(best))
+
+
+def test_an_exact_fit_is_optimal_and_nothing_else_with_a_tiny_loss_is():
+    X, y = RANDOM.normal(size=(5, 9)) * np.logspace(-3, 3, 9), RANDOM.normal(size=5)
+    problem = c2s.Problem(X, y, {"w": Term()})
+    solution = c2s.solve(problem)
+    assert solution.status == "optimal" and c2s.certify(problem, solution).exact_fit
+    assert c2s.certify(problem, solution.coefficients["w"] * (1 + 1e-12)).relative_gap == np.inf
+    penalised = c2s.Problem(X, y, {"w": Term(L1(1e-300))})
+    assert not c2s.certify(penalised, solution).exact_fit
+    twice = c2s.Problem(X, y, {"one": Term(), "other": Term()})
+    cancelling = c2s.certify(twice, {"one": np.full(9, 1e20), "other": np.full(9, -1e20)})
+    assert not cancelling.exact_fit and cancelling.objective == pytest.approx(y @ y, rel=1e-6)
+
+
+def test_a_loss_that_underflows_proves_nothing():
+    problem = c2s.Problem(Z, 1e-200 * Y, {"w": Term()})
+    assert c2s.certify(problem, np.zeros(3)).relative_gap == np.inf
+
+
+@pytest.mark.parametrize(
+    ("y", "loss", "term", "place"),
+    [
+        (
+            np.where(ROWS % 4 == 3, 0, 2),
+            "poisson",
+            Term(by=ROWS % 4, features=[0]),
+            "zero counts.*'free', group 3",
+        ),
+        (
+            np.sign(NOISE) + 2 * (ROWS % 4 == 1) > 0,
+            "logistic",
+            Term(by=ROWS % 4, features=[0]),
+            "labels.*group 1",
+        ),
+        (Z[:, 0] > 0, "logistic", Term(nonnegative=True), "labels.*'free'"),
+        (Z[:, 0] > 0, "logistic", Term(L1(1, [1, 0, 1, 1])), "labels.*'free'"),
+        (Z[:, 0] > 0, "logistic", Term(ridge=[1, 0, 1, 1]), "labels.*'free'"),
+    ],
+)
+def test_a_problem_with_no_minimiser_is_refused_with_the_cause(y, loss, term, place):
+    y = 2 * y - 1 if loss == "logistic" else y
+    problem = c2s.Problem(np.c_[ONES, Z], y, {"held": Term(GroupL2(1)), "free": term}, loss=loss)
+    with pytest.raises(ValueError, match=f"{place}.*no minimiser"):
+        c2s.solve(problem)
+
+
+def test_separation_is_judged_on_the_weights_and_signs_that_count():
+    labels = np.where(Z[:, 0] > 0, 1, -1)
+    assert (
+        c2s.solve(c2s.Problem(-Z[:, :1], labels, {"w": Term(nonnegative=True)}, loss="logistic")).objective
+        > 80
+    )
+    labels[5] *= -1
+    problem = c2s.Problem(Z[:, :1], labels, {"w": Term()}, loss="logistic")
+    assert c2s.solve(problem).status == "optimal"
+    with pytest.raises(ValueError, match="separable"):
+        c2s.solve(problem.replace(sample_weight=ROWS != 5))
+
+
+def test_separation_along_the_difference_of_two_large_columns():
+    start = np.round(1e12 * (1 + RANDOM.random(120)))
+    gap = RANDOM.integers(1, 2000, 120) * np.sign(NOISE)
+    with pytest.raises(ValueError, match="separable"):
+        c2s.solve(c2s.Problem(np.c_[start, start + gap], np.sign(gap), {"w": Term()}, loss="logistic"))

@@ -1,0 +1,75 @@
+"""A user's own penalty is held to its laws before a certificate rests on it."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+
+import c2s_cvx as c2s
+from c2s_cvx import penalties
+
+RANDOM = np.random.default_rng(0)
+X, Y, TASK = RANDOM.normal(size=(30, 4)), RANDOM.normal(size=30), np.arange(30) % 3
+ROTATION = np.linalg.qr(RANDOM.normal(size=(4, 4)))[0]
+
+
+class RotatedL1(penalties.Penalty):
+    def norm(self, W):
+        return np.abs(ROTATION @ W).sum()
+
+    def dual_norm(self, G):
+        return np.abs(ROTATION @ G).max()
+
+    def prox(self, Z, threshold):
+        return ROTATION.T @ c2s.prox.soft_threshold(ROTATION @ Z, threshold)
+
+    def expression(self, W):
+        return cp.sum(cp.abs(ROTATION @ W))
+
+
+def declare(penalty, design=X, **options):
+    return c2s.Problem(design, Y, {"mine": c2s.Term(penalty, by=TASK, **options)})
+
+
+@pytest.mark.parametrize("ridge", [0, 0.5])
+@pytest.mark.parametrize("method", ["fast", "cvxpy", "apg"])
+def test_it_is_solved_and_certified_like_the_same_norm_built_in(method, ridge):
+    mine, built_in = (
+        declare(RotatedL1(3.0), ridge=ridge),
+        declare(penalties.L1(3.0), X @ ROTATION.T, ridge=ridge),
+    )
+    assert c2s.solve(mine, method).objective == pytest.approx(c2s.solve(built_in).objective, rel=2e-8)
+    assert mine.lambda_max() == pytest.approx(built_in.lambda_max())
+    point = RANDOM.normal(size=(4, 3)) / 10
+    assert c2s.certify(mine, point).gap == pytest.approx(c2s.certify(built_in, ROTATION @ point).gap)
+
+
+@pytest.mark.parametrize(
+    ("slip", "law"),
+    [
+        ({"dual_norm": lambda self, G: 0.999999 * RotatedL1.dual_norm(self, G)}, "is zero from"),
+        ({"dual_norm": lambda self, G: np.linalg.norm(G)}, r"dual_norm\(Z - prox"),
+        ({"norm": lambda self, W: 1.001 * RotatedL1.norm(self, W)}, "<Z - W, W>"),
+        ({"norm": lambda self, W: np.square(W).sum()}, r"norm\(-3 W\)"),
+        ({"prox": lambda self, Z, t: RotatedL1.prox(self, Z, 2 * t)}, r"dual_norm\(Z - prox"),
+        (
+            {"prox": lambda self, Z, t: np.multiply(RotatedL1.prox(self, Z, t), 1, out=Z)},
+            "leaves its argument",
+        ),
+        ({"absolute": True}, "`absolute` is true"),
+        ({"separable": True}, "`separable` is true"),
+    ],
+)
+def test_a_broken_law_is_refused_at_once(slip, law):
+    with pytest.raises(ValueError, match=f"term 'mine': Slipped breaks a law.*{law}"):
+        declare(type("Slipped", (RotatedL1,), slip)(1.0))
+
+
+@pytest.mark.parametrize("kind", penalties.BUILT_IN.values())
+def test_subclasses_of_the_built_in_penalties_pass(kind):
+    arguments = {
+        penalties.Nuclear: (),
+        penalties.BlockL2: ([0, 0, 1, 2], [0, 1, 2]),
+        penalties.GroupL2: ([2, 0, 1],),
+    }
+    penalty = type("Mine", (kind,), {})(1.0, *arguments.get(kind, ([1, 0, 2, 3],)))
+    assert declare(penalty).objective(np.zeros((4, 3))) == pytest.approx(Y @ Y)
