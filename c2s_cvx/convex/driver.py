@@ -2,8 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,16 +12,15 @@ from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.refit import refit_free_weights
+from c2s_cvx.convex.refit import WithoutOffset, refit_free_weights
 from c2s_cvx.convex.separation import SeparableError, require_minimiser
-from c2s_cvx.convex.solution import Outcome, Solution
+from c2s_cvx.convex.solution import Outcome, Solution, Solver
 from c2s_cvx.convex.solvers.apg import ProximalGradient
 from c2s_cvx.convex.solvers.fast import FastSolver
 from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import ConvergenceWarning, Status
 
-Solver = Callable[[Any, float, int | None, Point | None], Outcome]
 AnySolution = TypeVar("AnySolution", bound=Solution)
 
 _OPTIONS = {"fast": (), "cvxpy": ("solver", "polish"), "apg": ("accelerate", "rho", "growth")}
@@ -39,13 +38,14 @@ def solver_for(problem: SumOfTerms, method: str, options: dict[str, Any]) -> Sol
     if method == "cvxpy":
         from c2s_cvx.convex.symbolic.solver import ConicSolver  # CVXPY takes a second to import
 
-        return ConicSolver(**options)
+        solver = ConicSolver(**options)
+        return WithoutOffset(partial(ConicSolver, **options)) if solver.polish else solver
     if not isinstance(problem.loss_function, SmoothLoss):
         raise ValueError(
             f'the {problem.loss} loss has a kink, which method {method!r} cannot take. Use method="cvxpy"'
         )
     if method == "fast":
-        return FastSolver()
+        return WithoutOffset(FastSolver)
     return ProximalGradient(**options)
 
 

@@ -1,8 +1,11 @@
-"""Newton steps on the free weights alone, from residuals in double-double arithmetic.
+"""Fitting the free weights alone, from residuals in double-double arithmetic, before and after a solver.
 
-Solvers drop directions that they cannot resolve, and leave residuals of many ulps where an exact fit exists.
-No penalty holds free weights back, so either can keep an answer from its certificate.
+No penalty holds free weights back, so they can be far larger than what is left to fit: an intercept of 10¹²,
+say. Solvers lose the rest in rounding, drop directions that they cannot resolve, and leave residuals of many
+ulps where an exact fit exists.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,10 +14,43 @@ from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.certificate.primal import evaluate
 from c2s_cvx.convex.certificate.projection import projection
 from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.solution import Outcome, Solver
+from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import SmoothLoss
 
 _STEPS = 6
+_LARGE_OFFSET = 1e4  # the targets' size over that of what the free weights leave
+
+
+class WithoutOffset:
+    """A solver that is spared any large part of the targets which free weights can explain."""
+
+    def __init__(self, make_solver: Callable[[], Solver]) -> None:
+        self.make_solver, self.solver = make_solver, make_solver()
+
+    def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
+        if (offset := _large_offset(problem)) is None:
+            return self.solver(problem, tol, max_iter, start)
+        rest = problem.replace(y=evaluate(problem, offset, precise=True).targets)
+        start = start and {name: W - offset[name] for name, W in start.items()}
+        outcome = self.make_solver()(rest, tol / 2, max_iter, start)  # a solver keeps the targets it has seen
+        point = {name: W + offset[name] for name, W in outcome.point.items()}
+        certificate = certify_point(problem, point, outcome.certificate.dual, tol)
+        return outcome._replace(point=point, certificate=certificate, stages=("offset", *outcome.stages))
+
+
+def _large_offset(problem: SumOfTerms) -> Point | None:
+    """The free weights' least-squares fit, if it leaves only a small part of the targets."""
+    if not (problem.loss_function.of_residual and (free := free_entries(problem))):
+        return None
+    if not (free := {name: entries for name, entries in free.items() if not problem.terms[name].nonnegative}):
+        return None
+    weights = problem.weighted(np.ones(problem.n_rows))
+    fit = projection(problem, free, weights)
+    coefficients = fit.solve((weights * problem.y) @ fit.columns.rows.matrix)
+    left = problem.total(np.square(problem.y - fit.columns.rows.matrix @ coefficients))
+    is_large = left * _LARGE_OFFSET**2 < problem.total(np.square(problem.y))
+    return fit.columns.as_point(coefficients) if is_large else None
 
 
 def refit_free_weights(problem: SumOfTerms, outcome: Outcome, tol: float) -> Outcome:

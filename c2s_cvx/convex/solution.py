@@ -1,6 +1,6 @@
 """What solvers hand over, and what users get back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,10 @@ class Outcome(NamedTuple):
     history: Sequence[float]
     exhausted: bool = False
     stages: tuple[str, ...] = ()
+
+
+# From a problem, the tolerance, the most iterations and a start.
+Solver = Callable[[Any, float, int | None, Point | None], Outcome]
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,7 +67,7 @@ def newton(
         0,
     )
     best: Outcome | None = None
-    failures = 0
+    failures, lowest = 0, iterate.objective
     for iteration in range(1, limit + 1):
         before, tried = iterate.objective, boldness
         if iteration == 1 or not problem.loss_function.quadratic:
@@ -88,7 +88,8 @@ def newton(
             continue
         certificate = certify_point(problem, iterate.point, dual, tol)
         sharper = best is None or certificate.gap < 0.8 * best.certificate.gap
-        lower = iterate.objective < before * (1 - _PROGRESS)
+        # Against the lowest so far: an objective that only swings with rounding is no progress.
+        lower, lowest = certificate.objective < lowest * (1 - _PROGRESS), min(lowest, certificate.objective)
         idle, failures = 0 if sharper or lower else idle + 1, failures + (steps == MAX_STEPS and not sharper)
         if idle:  # only rounding is left, and long steps amplify it
             boldness = max(tried / _GROWTH, 1.0)
