@@ -27,6 +27,7 @@ from c2s_cvx.testing.verdicts.report import Diagnosis, Strengths, listed
 from c2s_cvx.testing.verdicts.violations import best_step
 
 _BLENDS = (1.0, 0.1, 0.01)  # shares of the way from the answer to the best known point
+_ROUGH = 0.1  # a gap that is quick to reach, even where a small one cannot be
 _MAX_ITER = 2000  # from an answer that is right, a solve ends at once
 _NEGLIGIBLE_STRENGTH = 1e-7  # beside the strength that the problem has
 _AGREEMENT = 0.99  # between two estimates of a strength
@@ -114,6 +115,8 @@ def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
         return True
     method = methods_for(problem)[0]
     try:
+        if quiet_solve(problem, method, tol=_ROUGH).objective * (1 + 2 * tol) < objective:
+            return False
         solution = quiet_solve(
             problem,
             method,
