@@ -1,13 +1,17 @@
 """The convex side of `solve`, `solve_path` and `cvxpy_model`."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.hierarchical import HierarchicalProblem, HierarchicalSolution
+from c2s_cvx.convex.packed import PackedWeights
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.separation import require_minimiser
 from c2s_cvx.convex.solution import Solution
+
+_PACKED_SIZE = 10_000  # weights: a path keeps larger points without their zeros
 
 
 def _kind(problem: Problem) -> type[Solution]:
@@ -47,9 +51,13 @@ def solve_path(
             problems.append(problem.replace(**{"lambdas" if as_triple else "strengths": strengths}))
         except ValueError as error:
             raise ValueError(f"lambda_grid[{index}]: {error}") from None
+    unpacked: dict[str, Any] = {}
     for each in problems:
         start = driver.run(solver, method, each, (tol, max_iter), start, _kind(problem))
-        solutions.append(start)
+        is_large = sum(W.size for W in start.coefficients.values()) > _PACKED_SIZE
+        solutions.append(
+            replace(start, coefficients=PackedWeights(start.coefficients, unpacked)) if is_large else start
+        )
     return solutions
 
 

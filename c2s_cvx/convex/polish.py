@@ -63,7 +63,7 @@ def _threshold(
 
 def _newton(problem: SumOfTerms, point: Point, tol: float, dual: Array | None) -> tuple[Point, Certificate]:
     options = []
-    for each in (*_with_resolvable_penalties(problem, point, dual), problem):
+    for each in (*with_resolvable_penalties(problem, point, dual), problem):
         if isinstance(each.loss_function, Hinge):
             found, certificate = _method_of_multipliers(each, point, tol, dual)
         else:
@@ -76,7 +76,7 @@ def _newton(problem: SumOfTerms, point: Point, tol: float, dual: Array | None) -
     return min(options, key=lambda option: option[1].gap)
 
 
-def _with_resolvable_penalties(problem: SumOfTerms, point: Point, dual: Array | None) -> list[SumOfTerms]:
+def with_resolvable_penalties(problem: SumOfTerms, point: Point, dual: Array | None) -> list[SumOfTerms]:
     """The problem with its huge columns penalised more, if it has any.
 
     Rounding in such a column's correlations exceeds the strength, so Newton's method cannot settle. A penalty

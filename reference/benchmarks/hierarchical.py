@@ -42,10 +42,10 @@ def adelie_python(folder):
     return python
 
 
-def peer_time(peer, workload, seed, loss, optimum, options):
-    """Seconds, and whether the peer reached 1e-6 in them."""
+def peer_time(module, peer, case, options):
+    """Seconds, and whether the peer reached 1e-6 in them. `case` is the workload, seed, loss and optimum."""
     python = adelie_python(options.adelie) if peer == "adelie" else sys.executable
-    command = [python, "-m", "reference.benchmarks.peers", peer, workload, str(seed), loss, repr(optimum)]
+    command = [python, "-m", f"reference.benchmarks.{module}", peer, *map(str, case)]
     try:
         output = subprocess.run(
             command, env=os.environ | ONE_THREAD, stdout=subprocess.PIPE, timeout=options.timeout, check=True
@@ -85,10 +85,10 @@ def compare(workload, loss, seed, options):
             report(rival, best_time(lambda: [rows.T @ rows for rows in tasks]), True, ours, target)
         peers = [rival] if options.peers == ["target"] else options.peers
         for peer in (name for name in PEERS if name in peers and runs(name, workload, loss)):
-            seconds, reached = peer_time(peer, workload, seed, loss, optimum, options)
+            seconds, reached = peer_time("peers", peer, (workload, seed, loss, optimum), options)
             report(peer, seconds, reached, ours, target if peer == rival else 2)
         if (workload, loss) == ("dense-users", "squared") and {"target", "textbook"} & set(options.peers):
-            seconds, reached = peer_time("textbook", workload, seed, loss, optimum, options)
+            seconds, reached = peer_time("peers", "textbook", (workload, seed, loss, optimum), options)
             for solver in ("CLARABEL", "ECOS"):
                 conic = best_time(lambda solver=solver: solve(method="cvxpy", solver=solver))
                 report(f"textbook, against our {solver} route at {conic:.3g} s", seconds, reached, conic, 15)
@@ -108,14 +108,18 @@ def report(name, seconds, reached, ours, target):
     print(f"    {name}: {'no run finished in time' if np.isnan(seconds) else result}", flush=True)
 
 
+def add_peer_options(parser):
+    parser.add_argument("--loss", choices=["squared", "logistic"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--timeout", type=float, default=150, help="seconds for all of one peer's runs")
+    parser.add_argument("--adelie", default=".venv-adelie", help="the folder of adelie's environment")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=sorted({name for name, _ in TARGETS}))
-    parser.add_argument("--loss", choices=["squared", "logistic"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--peers", nargs="*", choices=[*PEERS, "target"], default=list(PEERS))
-    parser.add_argument("--timeout", type=float, default=150, help="seconds for all of one peer's runs")
-    parser.add_argument("--adelie", default=".venv-adelie", help="the folder of adelie's environment")
+    add_peer_options(parser)
     options = parser.parse_args()
     for workload, loss in TARGETS:
         if workload in (options.workloads or [workload]) and loss == (options.loss or loss):

@@ -18,14 +18,21 @@ def adelie(instance, loss):
     import adelie as ad
 
     design, sizes, weights, unpack = workloads.as_group_lasso(instance)
-    n, d = instance.X.shape
+    d = instance.X.shape[1]
     shared = sp.csc_matrix(design[:, d : d * (2 + instance.attribute.max())])
     tasks = np.split(instance.X, np.cumsum(np.bincount(instance.task))[:-1])
     users = ad.matrix.block_diag([ad.matrix.dense(np.asfortranarray(rows)) for rows in tasks])
     parts = [ad.matrix.dense(np.asfortranarray(instance.X)), ad.matrix.sparse(shared), users]
     matrix = ad.matrix.concatenate(parts, axis=1)
-    squared = loss == "squared"
-    family = ad.glm.gaussian(instance.y.copy()) if squared else ad.glm.binomial((instance.y + 1) / 2)
+    return grpnet(matrix, instance.y, loss, (sizes, weights, unpack))
+
+
+def grpnet(matrix, y, loss, layout):
+    """adelie's solver as a function of its tolerance, and the tolerances to try."""
+    import adelie as ad
+
+    (sizes, weights, unpack), n, squared = layout, len(y), loss == "squared"
+    family = ad.glm.gaussian(y.copy()) if squared else ad.glm.binomial((y + 1) / 2)
     groups, level = np.cumsum(sizes) - sizes, np.array([1 / (2 * n if squared else n)])
 
     def run(tol):
@@ -111,16 +118,21 @@ def best_time(function, first=None, budget=1.5):
     return min(times)
 
 
-def main(peer, workload, seed, loss, optimum):
-    warnings.simplefilter("ignore")
-    instance = load(workload, int(seed), loss)
-    run, tolerances = PEERS[peer](instance, loss)
+def time_to_accuracy(run, tolerances, judge, optimum):
     for tol in tolerances:
         seconds, answer = timed(lambda tol=tol: run(tol))
-        if objective(instance, loss, *answer) <= float(optimum) * (1 + 1e-6):
+        if judge(answer) <= optimum * (1 + 1e-6):
             print("reached", best_time(lambda tol=tol: run(tol), seconds), flush=True)
             return
         print("missed", seconds, flush=True)
+
+
+def main(peer, workload, seed, loss, optimum):
+    warnings.simplefilter("ignore")
+    instance = load(workload, int(seed), loss)
+    time_to_accuracy(
+        *PEERS[peer](instance, loss), lambda answer: objective(instance, loss, *answer), float(optimum)
+    )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from c2s_cvx._support.threads import own_threads
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.newton.solver import newton, step_work
 from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.polish import with_resolvable_penalties
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.general.solver import GeneralSolver, is_dense
 from c2s_cvx.convex.solvers.three_level.shape import three_levels
@@ -23,6 +24,8 @@ _TINY_WORK = 3e5  # operations in a Newton step: up to here Newton's method is t
 _TINY_ROWS = 300
 # Inner iterations: what a whole Newton solve is worth, and the most where there can be none.
 _BUDGET, _LAST_BUDGET = 600, 20_000
+_NEAR = 1e-3  # a relative gap that rounding may explain
+_ALLOWANCE, _MAX_LOWERING = 0.4, 0.1  # shares of the tolerance, and of a strength
 
 
 class FastSolver:
@@ -55,7 +58,35 @@ class FastSolver:
         if work > _TINY_WORK or problem.n_rows > _TINY_ROWS:
             yield partial(self.general, problem, budget=_BUDGET if work < np.inf else _LAST_BUDGET)
         if work < np.inf:
-            yield partial(newton, problem)
+            yield partial(_newton, problem)
+
+
+def _newton(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
+    """Newton's method, with two remedies for strengths that rounding in the correlations comes near."""
+    if max_iter:
+        return newton(problem, tol, max_iter, start)
+    resolvable = with_resolvable_penalties(problem, start or problem.zero_point(), None)
+    outcome = (
+        _by_way_of(resolvable[0], problem, tol, start) if resolvable else newton(problem, tol, None, start)
+    )
+    if resolvable and outcome.certificate.relative_gap > tol:
+        outcome = _joined(outcome, newton(problem, tol, None, outcome.point), tol)
+    if not tol < outcome.certificate.relative_gap < _NEAR:
+        return outcome
+    # Slightly lower strengths leave the dual point room, at a cost that is negligible for a weak term.
+    allowance = _ALLOWANCE * tol * outcome.certificate.objective / len(problem.terms)
+    lowered = {
+        name: term.strength
+        * (1 - allowance / max(term.value(outcome.point[name]), allowance / _MAX_LOWERING))
+        for name, term in problem.terms.items()
+        if term.strength and allowance
+    }
+    return _joined(outcome, _by_way_of(problem.replace(strengths=lowered), problem, tol, outcome.point), tol)
+
+
+def _by_way_of(easier: SumOfTerms, problem: SumOfTerms, tol: float, start: Point | None) -> Outcome:
+    outcome = newton(easier, tol / 2, None, start)
+    return outcome._replace(certificate=certify_point(problem, outcome.point, outcome.certificate.dual, tol))
 
 
 def _without_weights(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:

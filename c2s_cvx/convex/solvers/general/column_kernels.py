@@ -11,10 +11,11 @@ import numpy as np
 
 from c2s_cvx._support.compiled import lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import Array, Indices, Mask
+from c2s_cvx.convex.solvers.general.weighted_prox import minimise_with_norm
 
 _ENTRIES_PER_ROUND = 10  # per node: a round on the tree costs as much as passing over this many entries
 _MAX_ROUNDS = 30
-_SETTLED = 1e-4  # a round's squared movement, relative to the first one's
+_SETTLED = 1e-3  # a round's squared movement, relative to the first one's
 _FREE_STEP = 1e8  # in units of the inverse curvature
 
 
@@ -54,54 +55,32 @@ class Work(NamedTuple):
 
 
 @lean_subroutine
-def _joint_norm(centres: Array, bends: Array, threshold: float) -> float:
-    """The norm t of the w that minimises Σ(½·bend·w² − centre·w) + threshold·‖w‖, by Newton's method."""
-    square = largest = 0.0
-    for g in range(len(centres)):
-        square += centres[g] * centres[g]
-        largest = bends[g] if bends[g] > largest else largest
-    if not (square > threshold * threshold and largest > 0):
-        return 0.0
-    norm = (math.sqrt(square) - threshold) / largest  # from below, on a concave function
-    for _ in range(50):
-        total = slope = 0.0
-        for g in range(len(centres)):
-            inverse = 1.0 / (bends[g] * norm + threshold)
-            share = centres[g] * centres[g] * inverse * inverse
-            total += share
-            slope += share * bends[g] * inverse
-        step = total * (math.sqrt(total) - 1.0) / slope
-        norm += step
-        if not step > 1e-8 * norm:
-            break
-    return norm
-
-
-@lean_subroutine
 def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: Array, work: Work) -> float:
     """Minimise over one term's weights on the column. Returns the squared movement."""
     count, groups = terms.counts[k], terms.groups[k]
-    centres, bends, changes = work.first[:count], work.second[:count], work.third
+    centres, curvatures, changes = work.first[:count], work.second[:count], work.third
     own, ridge, thresholds = weights[first:], terms.ridge[first:], terms.thresholds[first:]
     for g in range(count):
-        centres[g] = bends[g] = 0.0
+        centres[g] = curvatures[g] = 0.0
     for leaf in range(len(groups)):
         centres[np.uintp(groups[leaf])] += work.gradient[leaf]
-        bends[np.uintp(groups[leaf])] += curvature[leaf]
+        curvatures[np.uintp(groups[leaf])] += curvature[leaf]
     for g in range(count):
-        centre = centres[g] + bends[g] * own[g]
+        centre = centres[g] + curvatures[g] * own[g]
         centres[g] = 0.0 if terms.nonnegative[k] and centre < 0 else centre
-        bends[g] += 2.0 * ridge[g]
-    joint = terms.is_joint[k] and thresholds[0] > 0
-    norm, movement = _joint_norm(centres, bends, thresholds[0]) if joint else 0.0, 0.0
-    for g in range(count):
-        if joint:
-            new = centres[g] * norm / (bends[g] * norm + thresholds[0])
-        else:
+        curvatures[g] += 2.0 * ridge[g]
+    if terms.is_joint[k]:
+        minimise_with_norm(centres, curvatures, thresholds[0], changes)
+    else:
+        for g in range(count):
             excess = abs(centres[g]) - thresholds[g]
-            new = math.copysign(excess, centres[g]) / bends[g] if excess > 0 and bends[g] > 0 else 0.0
-        changes[g], own[g] = new - own[g], new
-        movement += bends[g] * changes[g] * changes[g]
+            changes[g] = (
+                math.copysign(excess, centres[g]) / curvatures[g] if excess > 0 and curvatures[g] > 0 else 0.0
+            )
+    movement = 0.0
+    for g in range(count):
+        changes[g], own[g] = changes[g] - own[g], changes[g]
+        movement += curvatures[g] * changes[g] * changes[g]
     for leaf in range(len(groups)):
         change = changes[np.uintp(groups[leaf])]
         work.gradient[leaf] -= curvature[leaf] * change
@@ -110,16 +89,12 @@ def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: 
 
 
 @lean_subroutine
-def _ridge_step(
-    terms: Terms, k: int, entry: int, weight: float, norm: float, free_step: float
-) -> tuple[float, float]:
-    """An entry's step size under the ridge that majorises its penalty, and its move towards 0."""
-    size, threshold = norm if terms.is_joint[k] else abs(weight), terms.thresholds[entry]
-    if (threshold and not size) or (terms.nonnegative[k] and not weight):
+def _ridge_step(size: float, threshold: float, ridge: float, free_step: float) -> tuple[float, float]:
+    """An entry's step size under the ridge that majorises its penalty, and the share of it that goes."""
+    if threshold and not size:
         return 0.0, 0.0
-    bend = (threshold / size if threshold else 0.0) + 2.0 * terms.ridge[entry]
-    step = 1.0 / bend if bend * free_step > 1 else free_step
-    return step, -step * bend * weight
+    curvature = (threshold / size if threshold else 0.0) + 2.0 * ridge
+    return (1.0 / curvature, 1.0) if curvature * free_step > 1 else (free_step, free_step * curvature)
 
 
 @lean_subroutine
@@ -129,12 +104,14 @@ def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, 
     This trades weight between the levels, which one term at a time does only slowly.
     """
     parents, leaves = terms.parents, len(curvature)
-    steps, moves, bends, gradient = work.first, work.second, work.third, work.fourth
+    steps, moves, curvatures, gradient = work.first, work.second, work.third, work.fourth
     total = 0.0
     for node in range(len(parents)):
         steps[node] = moves[node] = 0.0
-        bends[node], gradient[node] = (curvature[node], work.gradient[node]) if node < leaves else (0.0, 0.0)
-        total += bends[node]
+        curvatures[node], gradient[node] = (
+            (curvature[node], work.gradient[node]) if node < leaves else (0.0, 0.0)
+        )
+        total += curvatures[node]
     if not total > 0:
         return
     free_step, length = _FREE_STEP / total, 1.0
@@ -148,7 +125,9 @@ def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, 
             norm = math.sqrt(square)
             for g in range(len(own)):
                 node = terms.first_nodes[k] + g
-                step, move = _ridge_step(terms, k, firsts[k] + g, own[g], norm, free_step)
+                size, entry = norm if terms.is_joint[k] else abs(own[g]), firsts[k] + g
+                step, share = _ridge_step(size, terms.thresholds[entry], terms.ridge[entry], free_step)
+                step, move = 0.0 if terms.nonnegative[k] and not own[g] else step, -share * own[g]
                 if not stage:
                     steps[node] += step
                     moves[node] += move
@@ -161,12 +140,14 @@ def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, 
         for node in range(len(parents)):
             parent = parents[node]
             if parent >= 0:
-                kept = 1.0 / (1.0 + bends[node] * steps[node])
-                bends[parent] += kept * bends[node]
-                gradient[parent] += kept * (gradient[node] - bends[node] * moves[node])
+                kept = 1.0 / (1.0 + curvatures[node] * steps[node])
+                curvatures[parent] += kept * curvatures[node]
+                gradient[parent] += kept * (gradient[node] - curvatures[node] * moves[node])
         for node in range(len(parents) - 1, -1, -1):
             moves[node] += moves[parents[node]] if parents[node] >= 0 else 0.0
-            gradient[node] = (gradient[node] - bends[node] * moves[node]) / (1.0 + bends[node] * steps[node])
+            gradient[node] = (gradient[node] - curvatures[node] * moves[node]) / (
+                1.0 + curvatures[node] * steps[node]
+            )
             moves[node] += steps[node] * gradient[node]
     for leaf in range(leaves):
         work.gradient[leaf] -= curvature[leaf] * length * moves[leaf]
@@ -189,9 +170,10 @@ def sweep(columns: Columns, terms: Terms, weights: Array, residual: Array, work:
             gradient[leaf] = moved[leaf] = 0.0
         for k in range(len(rows)):
             gradient[leaves[k]] += values[k] * residual[rows[k]]
-        rounds = (
-            min(2 + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS) if count > 1 else 1
-        )
+        rounds = 1
+        if count > 1:  # a weight without a threshold always needs rebalancing
+            least = 1 if terms.thresholds[firsts[count - 1]] else 2
+            rounds = min(least + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS)
         first_movement = 0.0
         for done in range(rounds):
             if done:

@@ -15,7 +15,7 @@ from c2s_cvx.convex.solvers.general.chains import Chain, chains
 from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.penalties import L1, FeatureL2
 
-_MEMORY, _ANDERSON_RIDGE = 8, 1e-10
+_MEMORY, _ANDERSON_RIDGE = 12, 1e-10
 _ROUNDING = 1e-14  # of the model's value
 
 

@@ -105,9 +105,14 @@ class GeneralSolver:
         before = inner.iterations
         with np.errstate(all="ignore"):  # a wild step is refused by the line search
             weights, solved = inner.run(origin, iterate.slope, reduction, limit)
-            change = problem.design.fitted(self._point(problem, solved - origin))
+            proposal = self._point(problem, weights)
+            reached = problem.design.fitted(proposal)
+            if solved is weights:
+                change = reached - iterate.fitted
+            else:
+                change = problem.design.fitted(self._point(problem, solved - origin))
             dual = iterate.slope - self.curvature * change
-        moved = iterate.advance(self._point(problem, weights))
+        moved = iterate.advance(proposal, reached)
         return dual if moved or np.isfinite(dual).all() else iterate.slope, inner.iterations - before
 
     def _vector(self, point: Point) -> Array:

@@ -6,8 +6,9 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask
 from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.solvers.general.low_rank import TrackedNuclear
 from c2s_cvx.convex.terms import BoundTerm, Point
-from c2s_cvx.penalties import BUILT_IN, BlockL2, SumOfNorms
+from c2s_cvx.penalties import BUILT_IN, BlockL2, Nuclear, SumOfNorms
 
 # A dense feature costs its square or cube; a sparse one costs little beside the most frequent ones.
 _DENSE_BATCH, _SPARSE_BATCH = 100, 4000
@@ -32,8 +33,7 @@ def working_set(
         return current, True
     used, close = int(np.sum(scores == np.inf)), int(np.sum(scores > _NEARLY_ACTIVE))
     size = max(1, min(close, used + max(used, batch)))
-    chosen = np.zeros(problem.n_features, bool)
-    chosen[np.argpartition(-scores, size - 1)[:size]] = True
+    chosen = scores >= np.partition(scores, -size)[-size]  # with its ties, so that no summand is cut in two
     return chosen, bool(chosen[scores > 1].all())
 
 
@@ -51,7 +51,9 @@ def _scores(term: BoundTerm, gradient: Array) -> Array | float:
 
 
 def restrict(term: BoundTerm, kept: Mask) -> BoundTerm:
-    """The term with all but the `kept` ones of its features held at zero."""
+    """The term as one solve uses it, with all but the `kept` ones of its features held at zero."""
+    if type(term.penalty) is Nuclear:
+        return term._replace(penalty=TrackedNuclear(term.strength))
     if kept.all():
         return term
     penalty = copy.copy(term.penalty)
@@ -60,7 +62,7 @@ def restrict(term: BoundTerm, kept: Mask) -> BoundTerm:
     if penalty.weights is not None and len(partition) > 1:
         penalty.weights = penalty.weights[np.unique(partition[kept])]
     if isinstance(penalty, BlockL2):
-        penalty.blocks = np.unique(penalty.blocks[kept], return_inverse=True)[1]
+        penalty = BlockL2(term.strength, partition[kept, 0], penalty.weights)
     return term._replace(
         penalty=penalty,
         shape=(int(kept.sum()), term.shape[1]),

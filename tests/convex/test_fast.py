@@ -1,0 +1,197 @@
+"""Each of the fast method's solvers on its own: a fault in one would otherwise be covered by the next."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+
+import c2s_cvx as c2s
+from c2s_cvx.convex.newton import system
+from c2s_cvx.convex.newton.solver import newton
+from c2s_cvx.convex.solvers.general import least_squares, working_set
+from c2s_cvx.convex.solvers.general import solver as general
+from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
+from c2s_cvx.testing.strategies import problems
+
+T = c2s.Term
+RANDOM = np.random.default_rng(0)
+N, D = 400, 8
+X = np.c_[np.ones(N), RANDOM.standard_normal((N, D - 1)) * (RANDOM.random((N, D - 1)) < 0.6)]
+# Users have from one row to dozens, so groups are both shorter and taller than X is wide.
+USER = np.unique((40 * RANDOM.random(N) ** 3).astype(int), return_inverse=True)[1]
+SCHOOL, ITEM = USER // 2, RANDOM.integers(7, size=N)
+REGION = SCHOOL % 3
+SIGNAL = X[:, :3].sum(axis=1) / 2 + RANDOM.standard_normal(40)[USER] * X[:, 1] / 2 + 0.3 * REGION
+Y = SIGNAL + RANDOM.standard_normal(N)
+TARGETS = {
+    "squared": Y,
+    "huber": Y,
+    "logistic": np.sign(Y - 1),
+    "poisson": RANDOM.poisson(np.exp(SIGNAL / 2)),
+}
+WEIGHTS, SCALES = RANDOM.random(N) * (RANDOM.random(N) < 0.9) * 2, np.linspace(0.5, 2, D)
+INTERCEPT = T(features=[0])
+
+MODELS = {
+    "four levels": {
+        "common": T(L1(2.0, np.arange(D))),
+        "region": T(FeatureL2(3.0), by=REGION, nonnegative=True),
+        "school": T(FeatureL2(3.0), by=SCHOOL, features=[3, 1, 0], ridge=[0, 1, 2]),
+        "user": T(GroupL2(2.0), by=USER, scales=SCALES),
+    },
+    "dirty": {"shared": T(FeatureMax(9.0), by=REGION), "own": T(L1(4.0), by=REGION)},
+    "low rank": {"intercept": INTERCEPT, "shared": T(Nuclear(8.0), by=SCHOOL, ridge=0.1)},
+    "group lasso": {"intercept": INTERCEPT, "w": T(BlockL2(15.0, np.arange(D) // 2, [0.5, 1, 2, 1]))},
+    "crossed": {"common": T(L1(3.0)), "user": T(GroupL2(3.0), by=USER), "item": T(L1(3.0), by=ITEM)},
+    "mixed": {
+        "fixed": T(),
+        "user": T(by=USER, features=[0, 1], ridge=[0.5, 2]),
+        "item": T(by=ITEM, features=[0], ridge=1.0),
+    },
+}
+THREE_LEVELS = {
+    "free intercept": {
+        "intercept": INTERCEPT,
+        "U": T(GroupL2(2.0), by=USER),  # its groups are not sorted by region
+        "theta": T(L1(6.0)),
+        "P": T(FeatureL2(4.0), by=REGION),
+    },
+    "weights, ridges and scales": {
+        "theta": T(L1(2.0, np.arange(D)), ridge=np.arange(D) * 3.0, scales=SCALES[::-1]),
+        "P": T(FeatureL2(3.0, [1, 2, 0.5]), by=REGION, features=[4, 0, 1], ridge=[0, 1, 2]),
+        "U": T(GroupL2(2.0), by=USER, ridge=0.3, scales=SCALES),
+    },
+    "a free row of P": {
+        "theta": T(L1(3.0)),
+        "P": T(FeatureL2(2.0, [0] + [1] * (D - 1)), by=np.minimum(SCHOOL, 5)),
+        "U": T(GroupL2(2.0), by=USER),
+    },
+}
+
+
+def problem_of(terms, loss="squared", design=X):
+    return c2s.Problem(design, TARGETS[loss], terms, loss=loss, sample_weight=WEIGHTS)
+
+
+def assert_solved_by(stage, problem):
+    solution = c2s.solve(problem)
+    assert (solution.status, solution.stages) == ("optimal", (stage,))
+    return solution
+
+
+@settings(max_examples=60)
+@given(problems(losses=list(TARGETS)))
+def test_any_terms_are_certified_and_agree_with_cvxpy(problem):
+    solution, conic = c2s.solve(problem), c2s.solve(problem, method="cvxpy")
+    assert solution.status == "optimal" and solution.relative_gap <= 1e-8
+    assert solution.objective == pytest.approx(conic.objective, rel=2e-8, abs=0)
+
+
+@pytest.mark.parametrize("loss", TARGETS)
+@pytest.mark.parametrize("model", MODELS)
+def test_splitting_alone(model, loss):
+    assert_solved_by("splitting", problem_of(MODELS[model], loss))
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("model", MODELS)
+def test_coordinate_descent_alone(model, loss, monkeypatch):
+    monkeypatch.setattr(general, "is_dense", lambda problem: False)
+    assert_solved_by("coordinate descent", problem_of(MODELS[model], loss, scipy.sparse.csr_array(X)))
+
+
+@pytest.mark.parametrize("loss", TARGETS)
+@pytest.mark.parametrize("model", THREE_LEVELS)
+def test_the_tuned_solver_takes_any_terms_of_its_shape(model, loss):
+    problem = problem_of(THREE_LEVELS[model], loss)
+    solution = assert_solved_by("three-level", problem)
+    assert c2s.solve(problem, start=solution).history[0] == pytest.approx(solution.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("model", ["four levels", "dirty", "crossed"])
+def test_newton_through_a_sparse_factorisation(model, monkeypatch):
+    monkeypatch.setattr(system, "_DENSE_WORK", 0)
+    problem = problem_of(MODELS[model])
+    outcome = newton(problem, 1e-8, 12, None)
+    assert outcome.certificate.relative_gap <= 1e-8
+    assert outcome.certificate.objective == pytest.approx(c2s.solve(problem).objective, rel=2e-8)
+
+
+@pytest.mark.parametrize("model", ["four levels", "dirty", "group lasso"])
+def test_a_working_set_that_must_grow(model, monkeypatch):
+    monkeypatch.setattr(working_set, "_DENSE_BATCH", 1)
+    assert_solved_by("splitting", problem_of(MODELS[model]))
+
+
+def test_a_large_matrix_of_low_rank():
+    random, task = np.random.default_rng(1), np.arange(1500) % 30
+    design = random.standard_normal((1500, 30))
+    y = design[:, 0] * random.standard_normal(30)[task] + design[:, 1] + 0.1 * random.standard_normal(1500)
+    solution = c2s.solve(c2s.Problem(design, y, {"W": T(Nuclear(150.0), by=task)}))
+    assert (solution.status, solution.stages) == ("optimal", ("splitting",))
+    assert np.linalg.matrix_rank(solution.coefficients["W"]) == 2
+
+
+@pytest.mark.parametrize("model", ["four levels", "crossed", "low rank"])
+@pytest.mark.parametrize(
+    ("design", "share"),
+    [
+        (X * 1e8, 1e-2),
+        (X * 1e-8, 1e-6),
+        (X * np.logspace(-3, 3, D), 1e-4),
+        (X + 1e3 * (np.arange(D) % 2), 1e-4),
+        (np.c_[X[:, :-2], X[:, 1], 0 * Y], 1e-6),
+    ],
+    ids=["large", "small", "scales", "offsets", "repeated and zero"],
+)
+def test_awkward_columns(model, design, share):
+    terms = {
+        name: T(term.penalty, by=None if term.by is None else term.by[:80], features=term.features)
+        for name, term in MODELS[model].items()
+    }
+    problem = c2s.Problem(design[:80], Y[:80], terms)
+    strengths = {name: share * level for name, level in problem.lambda_max().items()}
+    assert c2s.solve(problem.replace(strengths=strengths)).status == "optimal"
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("factor", [0.999, 1 + 1e-9])
+def test_zeros_around_lambda_max(loss, factor):
+    problem = problem_of({"W": T(Nuclear(1.0), by=SCHOOL), "w": T(L1(1.0))}, loss)
+    solution = c2s.solve(problem.replace(strengths={k: factor * v for k, v in problem.lambda_max().items()}))
+    assert solution.status == "optimal" and any(W.any() for W in solution.coefficients.values()) == (
+        factor < 1
+    )
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_targets_of_zero(loss):
+    assert c2s.solve(c2s.Problem(X, 0 * Y, MODELS["crossed"], loss=loss)).objective == 0
+
+
+def test_one_iteration_warns():
+    with pytest.warns(c2s.ConvergenceWarning):
+        solution = c2s.solve(problem_of(MODELS["crossed"], "logistic"), max_iter=1)
+    assert (solution.status, solution.iterations) == ("iteration_limit", 1)
+
+
+def test_a_path_forms_its_hessians_once(monkeypatch):
+    problem, grid = problem_of(MODELS["dirty"]), [{"own": strength} for strength in (8, 4, 2, 1)]
+    expected = [c2s.solve(problem.replace(strengths=strengths)).objective for strengths in grid]
+    calls, compress = [], least_squares.compress
+    monkeypatch.setattr(least_squares, "compress", lambda *arguments: calls.append(1) or compress(*arguments))
+    assert [each.objective for each in c2s.solve_path(problem, grid)] == pytest.approx(expected, rel=2e-8)
+    assert len(calls) == 1
+
+
+def test_a_path_does_not_store_its_zeros():
+    random, user = np.random.default_rng(2), np.arange(3000) // 2
+    problem = c2s.HierarchicalProblem(
+        random.standard_normal((3000, 20)), random.standard_normal(3000), user % 2, user, (1, 1, 1)
+    )
+    path = c2s.solve_path(problem, [np.multiply(share, problem.lambda_max()) for share in (0.9, 0.8, 0.7)])
+    assert len(pickle.dumps([each.coefficients for each in path])) < 8 * 20 * 1500 / 2  # half of one U
+    for each in [*path, pickle.loads(pickle.dumps(path[1]))]:
+        assert each.U.any() and each.problem.objective(each) == pytest.approx(each.objective, rel=1e-12)
