@@ -34,8 +34,8 @@ for package in map(import_module, ("c2s_cvx", "c2s_cvx.testing")):
 for package in map(import_module, ("c2s_cvx.files", "c2s_cvx.testing")):
     package.__all__ = sorted(set(package.__all__) - set(import_module("c2s_cvx").__all__))
 
-# Code in backticks, or else a character that reStructuredText would take for markup.
-_MARKUP = re.compile(r"(`+[^`]*`+)|([|*]|_(?!\w))")
+# Code in backticks and *emphasis*, or else a character that reStructuredText would take for markup.
+_MARKUP = re.compile(r"(`+[^`]*`+|(?<!\S)\*[a-z][a-z ]*[a-z]\*(?!\w))|([|*]|_(?!\w))")
 
 
 def keep_formulas(app, what, name, value, options, lines):

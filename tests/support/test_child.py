@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import cvxpy as cp
@@ -64,15 +63,17 @@ def test_a_busy_child_ends_with_its_parent(tmp_path):
 
 
 LONG_SOLVE = """
-import concurrent.futures, signal, sys, cvxpy as cp, numpy as np
+import concurrent.futures, os, signal, sys, threading, cvxpy as cp, numpy as np
 from c2s_cvx._support import child, conic
 signal.signal(signal.SIGINT, signal.default_int_handler)
 solver, place = sys.argv[1:]
 X, w = np.random.default_rng(0).normal(size=(2000, 500)), cp.Variable(500)
 problem = cp.Problem(cp.Minimize(cp.norm1(X @ w - 1)))
 child.call(conic.solver_name, solver)
+# A terminal signals the whole group, and `kill` the one process.
+timer = threading.Timer(0.2, os.killpg if place == "thread" else os.kill, (os.getpid(), signal.SIGINT))
 call = child.call
-child.call = lambda *job: print("solving", flush=True) or call(*job)
+child.call = lambda *job: timer.start() or call(*job)
 try:
     if place == "main":
         conic.run(problem, solver)
@@ -88,13 +89,8 @@ except KeyboardInterrupt:
 @pytest.mark.parametrize(("solver", "place"), [*((name, "main") for name in SOLVERS), ("SCS", "thread")])
 def test_an_interrupt_ends_a_conic_solve_and_python_exits_cleanly(solver, place):
     command = [sys.executable, "-c", LONG_SOLVE, solver, place]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
-        assert process.stdout.readline() == "solving\n"
-        time.sleep(0.3)
-        # A terminal signals the whole group, and `kill` the one process.
-        (os.killpg if place == "thread" else os.kill)(process.pid, signal.SIGINT)
-        assert process.stdout.read() == "interrupted; solved: False children: 0\n"
-    assert process.returncode == 0
+    done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    assert (done.stdout, done.returncode) == ("interrupted; solved: False children: 0\n", 0), done.stderr
 
 
 @pytest.mark.parametrize("quick_entries", [0, 10**6])
