@@ -110,7 +110,7 @@ def timed(function):
     return time.perf_counter() - start, result
 
 
-def best_time(function, first=None, budget=1.5):
+def best_time(function, first=None, budget=0.5):
     """The best of as many runs as fit in the budget, and of at least one."""
     times = [] if first is None else [first]
     while not times or sum(times) < budget:
