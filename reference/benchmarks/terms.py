@@ -81,6 +81,7 @@ def growth(seed):
         "2,000 attributes against 5": [attributes(seed, count) for count in (5, 2000)],
     }
     for name, instances in pairs.items():
+        solve(instances[0])  # load the kernels
         with threadpool_limits(1):
             small, large = (best_time(lambda instance=instance: solve(instance)) for instance in instances)
         print(f"{name}: {small:.3g} s to {large:.3g} s, {large / small:.3g} times", flush=True)
