@@ -14,7 +14,7 @@ Point = tuple[Array, Array]  # (W, H)
 
 _RIDGE = 0.05  # relative to the diagonal of XᵀX
 _LEAST_SPREAD = 1e-14  # of a column's sum of squares: less would be rounding error
-_STEPS = 6
+_STEPS = 5
 
 
 class Grams(Protocol):

@@ -22,6 +22,7 @@ class Descent:
     def __init__(self, objective: ReducedObjective, point: Any, eager: bool = False) -> None:
         self.objective, self.point, self.sweeper = objective, point, objective.sweeper()
         self.sweeps, self.gain, self.gap = 0, 0.0, np.inf  # the last step's gain and estimated gap
+        self.block_gain = np.inf  # an estimate of what solving for one block would gain
         self.next_mixing, self.mixing_pause = 0, 1
         self.newton_wait = 0.0 if eager else _FIRST_WAIT
         self.price = np.inf  # of a Newton step, in sweeps
@@ -32,14 +33,14 @@ class Descent:
 
     def restart(self, point: Any, nearby: bool = False) -> None:
         """Go on from another point."""
-        self.point, self.has_swept = point, False
+        self.point, self.has_swept, self.block_gain = point, False, np.inf
         self.sweeper.forget(nearby)
 
     def step(self) -> Any:
         before = self.point.value
         if self.objective.H is None and self.sweeps >= self.next_mixing:
             self._mix()
-        self.point, self.gap = self.sweeper.sweep(self.point)
+        self.point, self.gap, self.block_gain = self.sweeper.sweep(self.point)
         self.gain, self.has_swept = before - self.point.value, True
         if self.sweeps % _SWEEPS_PER_PRICING == 0:
             self.sweep_nanoseconds, newton_nanoseconds = self.objective.nanoseconds(self.point)

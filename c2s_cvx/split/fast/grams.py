@@ -14,7 +14,7 @@ from c2s_cvx.split.newton import STEP_LENGTHS, is_affordable, newton_step
 from c2s_cvx.split.problem import SplitProblem
 
 _FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
-_MEMORY, _ANDERSON_RIDGE = 6, 1e-8
+_MEMORY, _CONVEX_MEMORY, _ANDERSON_RIDGE = 6, 10, 1e-8  # a convex subproblem gains by a longer memory
 _MOMENTUM = 0.9
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
 
@@ -202,14 +202,15 @@ class CoordinateSweeper(Sweeper[GramIterate]):
     def __init__(self, objective: GramObjective) -> None:
         self.objective, self.sweeps, self.metric = objective, 0, np.sqrt(objective.grams.mean_diagonal)
         size = objective.problem.n_topics * len(self.metric)
-        self.anderson = Anderson(size * (1 + len(objective.grams.diagonals)), size, _MEMORY, _ANDERSON_RIDGE)
+        memory = _MEMORY if objective.H is None else _CONVEX_MEMORY
+        self.anderson = Anderson(size * (1 + len(objective.grams.diagonals)), size, memory, _ANDERSON_RIDGE)
         self.previous: Array | None = None
 
     def forget(self, nearby: bool) -> None:
         self.previous = None
         self.anderson.forget()
 
-    def sweep(self, point: GramIterate) -> tuple[GramIterate, float]:
+    def sweep(self, point: GramIterate) -> tuple[GramIterate, float, float]:
         objective, trial = self.objective, None
         self.sweeps += 1
         if self.sweeps % _REFRESH == 0:
@@ -224,7 +225,7 @@ class CoordinateSweeper(Sweeper[GramIterate]):
             # Anderson's method is drawn to saddles; momentum carries the point away from them.
             trial = self._accepted(state + _MOMENTUM * (state - self.previous), state, bar)
         self.previous = state
-        return trial or objective.evaluate(state), gap
+        return trial or objective.evaluate(state), gap, decrease
 
     def _accepted(self, proposal: Array, swept: Array, bar: float) -> GramIterate | None:
         """The proposed state, held to the sweep's zeros and (for p = 1) signs, if it is under the bar."""

@@ -109,7 +109,7 @@ class QuasiNewtonSweeper(Sweeper[RowIterate]):
         if not nearby:
             self.count = self.sweeps = 0
 
-    def sweep(self, point: RowIterate) -> tuple[RowIterate, float]:
+    def sweep(self, point: RowIterate) -> tuple[RowIterate, float, float]:
         if self.sweeps % _SWEEPS_PER_METRIC == 0:
             self.metric = self._diagonal(point)
         self.sweeps += 1
@@ -120,7 +120,7 @@ class QuasiNewtonSweeper(Sweeper[RowIterate]):
                 self.count = 0
             else:
                 break
-        return point, point.gap
+        return point, point.gap, np.inf
 
     def _diagonal(self, point: RowIterate) -> Array:
         """The Hessian's diagonal, but for the blocks' costs, which change from step to step."""

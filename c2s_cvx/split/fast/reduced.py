@@ -43,8 +43,11 @@ class Sweeper(ABC, Generic[Point]):
     """The cheap step of a descent, with its memory of the path."""
 
     @abstractmethod
-    def sweep(self, point: Point) -> tuple[Point, float]:
-        """A point that is no higher but for rounding, and an estimate of a subproblem's duality gap."""
+    def sweep(self, point: Point) -> tuple[Point, float, float]:
+        """A point that is no higher but for rounding, and two estimates, which are infinite if unknown.
+
+        They are a subproblem's duality gap, and what an exact step in one block alone would gain.
+        """
 
     @abstractmethod
     def forget(self, nearby: bool) -> None:

@@ -78,15 +78,18 @@ class Run:
         share = point.cost / (p + q)
         self.record(point.loss, q * share, p * share, max(point.value - point.loss - point.cost, 0.0))
 
-    def descend(self, accuracy: float) -> None:
-        """Descend until a sweep gains less than `accuracy`, and no feature outside wants to enter."""
+    def descend(self, accuracy: float, block_accuracy: float = 0.0) -> None:
+        """Descend until a sweep gains less than `accuracy`, and no feature outside wants to enter.
+
+        Where Newton steps are dear, it is enough that no block alone would gain `block_accuracy`.
+        """
         before = np.inf
         while self.value < before * (1 - accuracy):
             before = self.value
             if len(self.features) < self.problem.n_features and accuracy < _PROVISIONAL:
                 self._settle(_PROVISIONAL)
                 self._widen()
-            self._settle(accuracy)
+            self._settle(accuracy, block_accuracy)
             if not self._widen():
                 break
 
@@ -99,7 +102,7 @@ class Run:
         )
         return point
 
-    def _settle(self, accuracy: float) -> None:
+    def _settle(self, accuracy: float, block_accuracy: float = 0.0) -> None:
         descent, objective = self.descent, self.descent.objective
         while not self.exhausted:
             point = self._step(descent)
@@ -107,7 +110,10 @@ class Run:
             if descent.gain <= enough and descent.price <= _CHEAP_NEWTON and accuracy <= _PROVISIONAL:
                 descent.newton()  # on ill-conditioned data a sweep can gain little while far from the end
             self._record_point()
-            if descent.gain <= enough:
+            is_stationary = (
+                descent.block_gain < block_accuracy * point.value and descent.price > _CHEAP_NEWTON
+            )
+            if descent.gain <= enough or is_stationary:
                 break
             if descent.sweeps in _EARLY_PRUNING or descent.sweeps % _SWEEPS_PER_PRUNING == 0:
                 point = descent.point

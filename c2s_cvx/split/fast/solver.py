@@ -23,6 +23,7 @@ from c2s_cvx.split.subproblems import FeatureSubproblem
 
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
 _SKETCH, _SKETCH_SWEEPS = 2e-3, 100  # the same for a sketch, and its limit
+_MARGIN = 0.8  # of `tol`: the estimates of the blocks' gains are about this good
 _FINEST = 1e-15
 _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save
 _FINISHES = 30  # attempts at the certificate
@@ -107,7 +108,7 @@ class FastSolver:
     def _finish(self, problem: SplitProblem, run: Run, tol: float) -> tuple[Factors, Stationarity]:
         accuracy, previous = 2 * tol, np.inf
         for attempt in range(_FINISHES):
-            run.descend(accuracy)
+            run.descend(accuracy, _MARGIN * tol * (attempt == 0))
             run.prune()
             (A, B, H), stationarity = self._certified(problem, run, tol)
             stuck = attempt > 2 and stationarity.objective > previous * (1 - 0.1 * tol)
@@ -125,7 +126,7 @@ class FastSolver:
         A, B = penalty.factor(W)
         features = FeatureSubproblem(run.problem, B, H)
         if not run.exhausted:
-            A = penalty.factor(blocks.descend(features, self.working_set, W, 0.5 * tol), B)[0]
+            A = penalty.factor(blocks.descend(features, self.working_set, W, _MARGIN * tol), B)[0]
         stationarity = blocks.certify_sharply(problem, Factors(self.axes.back(A), B, H), tol)
         if stationarity.gains["A"] > tol and not run.exhausted:
             answer = blocks.solve_block(features, A, tol, _BLOCK_ROUNDS, self.working_set)
