@@ -10,7 +10,7 @@ from c2s_cvx._support.validation import EPSILON, Array, choice, float_array, req
 from c2s_cvx.split.evaluation import ACCURACY, ROUNDING, DualVector, Evaluation
 from c2s_cvx.split.objective import Factors, SplitObjective
 
-_MOSTLY = 0.5  # a gap that falls below this share without its rounding errors is worth double-doubles
+_MUCH = 0.3  # a gap with this share owed to rounding is worth double-doubles
 Parent = TypeVar("Parent", bound=SplitObjective)  # the problem that a subproblem was taken from
 
 
@@ -111,28 +111,33 @@ class FitSubproblem(Subproblem[Parent]):
 
         It is the sum of the loss's and the penalty's Fenchel–Young gaps, so nothing cancels against ‖y‖².
         """
-        values, errors = dual.correlations
-        gap = self.gap_from(x, dual, values, errors)
-        if gap > enough and self.gap_from(x, dual, values, 0 * errors) < _MOSTLY * gap:
-            return self.gap_from(x, dual, *dual.compensated_correlations)
-        return gap
+        (values, errors), penalty = dual.correlations, self.penalty(x)
+        shrink, excess, charged = self.gap_from(x, values, errors)
+        gap = dual.evaluation.mismatch(shrink * dual.values) + excess
+        if gap > enough and charged > _MUCH * gap:
+            shrink, excess, _ = self.gap_from(x, *dual.compensated_correlations)
+            gap = dual.evaluation.mismatch(shrink * dual.values) + excess
+        return max(gap + ROUNDING * penalty, 0.0)
 
-    def gap_from(self, x: Array, dual: DualVector, correlations: Array, errors: Array) -> float:
-        """The largest gap that correlations within `errors` of these can give."""
+    def gap_from(self, x: Array, correlations: Array, errors: Array) -> tuple[float, float, float]:
+        """The factor that makes ν feasible and the penalty's share of the gap, at the worst within `errors`.
+
+        The third number is about how much of that share is owed to the errors.
+        """
         n_terms = self.problem.n_tasks + 4 + (self.problem.n_features if self.block in ("B", "H") else 0)
         slopes = self.adjoint(correlations)
         radii = self._absolute.adjoint(errors + n_terms * EPSILON * np.abs(correlations))
-        penalty, shrink = self.penalty(x), 1.0
         if self.power == 2:
             ends = np.array([slopes - radii, slopes + radii])  # the gap is convex, so largest at one of them
             binding = np.maximum(ends, 0.0) if self.nonnegative else ends
             excesses = np.square(2 * self.weight * x - binding) / (4 * self.weight) + (binding - ends) * x
-            excess = (1 + ROUNDING) * excesses.max(axis=0).sum()
-        else:
-            binding = np.maximum(slopes + radii, 0.0) if self.nonnegative else np.abs(slopes) + radii
-            shrink = self.weight / max(self.weight, (1 + ROUNDING) * float(self.magnitudes(binding).max()))
-            excess = penalty - shrink * (slopes * x - radii * np.abs(x)).sum()
-        return max(float(dual.evaluation.mismatch(shrink * dual.values) + excess + ROUNDING * penalty), 0.0)
+            charged = np.abs(excesses[0] - excesses[1]).sum() + np.square(radii).sum() / (4 * self.weight)
+            return 1.0, float((1 + ROUNDING) * excesses.max(axis=0).sum()), float(charged)
+        binding = np.maximum(slopes + radii, 0.0) if self.nonnegative else np.abs(slopes) + radii
+        shrink = self.weight / max(self.weight, (1 + ROUNDING) * float(self.magnitudes(binding).max()))
+        penalty, share = self.penalty(x), float(radii.max()) / self.weight
+        excess = penalty - shrink * float((slopes * x - radii * np.abs(x)).sum())
+        return shrink, excess, share * (2 * penalty + share * self.problem.null_objective)
 
     @cached_property
     def _absolute(self) -> "FitSubproblem[Parent]":

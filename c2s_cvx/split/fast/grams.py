@@ -15,7 +15,6 @@ from c2s_cvx.split.problem import SplitProblem
 
 _FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
 _MEMORY, _CONVEX_MEMORY, _ANDERSON_RIDGE = 6, 10, 1e-8  # a convex subproblem gains by a longer memory
-_MOMENTUM = 0.9
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
 
 
@@ -223,7 +222,7 @@ class CoordinateSweeper(Sweeper[GramIterate]):
             trial = self._accepted(proposal, state, bar)
         if trial is None and objective.H is None and self.previous is not None:
             # Anderson's method is drawn to saddles; momentum carries the point away from them.
-            trial = self._accepted(state + _MOMENTUM * (state - self.previous), state, bar)
+            trial = self._accepted(2 * state - self.previous, state, bar)
         self.previous = state
         return trial or objective.evaluate(state), gap, decrease
 

@@ -105,7 +105,10 @@ def new_topics(penalty: SplitPenalty, expansion: Expansion) -> Iterator[tuple[Ar
     metric = np.sqrt(expansion.diagonals.mean(axis=0))
     units = np.where(metric > 0, metric, np.inf)
     scaled = expansion.residuals / units
-    h = np.linalg.svd(scaled, full_matrices=False)[0][:, 0]
+    if len(scaled) <= len(units):  # several times quicker than the SVD, and as good for the leading vector
+        h = np.linalg.eigh(scaled @ scaled.T)[1][:, -1]
+    else:
+        h = np.linalg.svd(scaled, full_matrices=False)[0][:, 0]
     pattern = h @ scaled
     strengths = penalty.view_sums(np.square(pattern))
     choices = [pattern, pattern * (penalty.view_of == strengths.argmax())][: len(strengths)]
