@@ -48,6 +48,24 @@ def planted_split(
     """Topic k uses a third of the features of view k and, at half weight, k + 1. Task t leans on topic t.
 
     Views and topics are counted cyclically. Designs are standard normal, and `noise` is a standard deviation.
+
+    Parameters
+    ----------
+    seed : int
+    n_tasks, n_rows : int
+        The number of tasks, and of rows in each.
+    view_sizes : sequence of int
+    n_topics : int
+    noise : float
+
+    Returns
+    -------
+    PlantedSplit
+
+    Examples
+    --------
+    >>> planted_split(n_tasks=2, view_sizes=(3, 4), n_topics=2).Theta.shape
+    (7, 2)
     """
     sizes = tuple(count(f"view_sizes[{view}]", size) for view, size in enumerate(view_sizes))
     n_views, n_features = count("the number of views", len(sizes)), sum(sizes)

@@ -9,7 +9,21 @@ from c2s_cvx._support.validation import Array, Indices, float_array
 
 
 def similarity(C: Any, D: Any) -> float:
-    """1 − ‖C − D‖² / ‖D‖², after mapping each matrix onto [0, 1]. It is at most 1, and can be negative."""
+    """1 − ‖C − D‖² / ‖D‖², after mapping each matrix onto [0, 1]. It is at most 1, and can be negative.
+
+    Parameters
+    ----------
+    C, D : arrays of one shape
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> similarity([[0, 1]], [[1, 0]])
+    -1.0
+    """
     C, D = float_array("C", C, 2), float_array("D", D, 2)
     if C.shape != D.shape or not D.size:
         raise ValueError(f"C and D must have the same shape and some entries, not {C.shape} and {D.shape}")
@@ -30,7 +44,23 @@ def match_topics(W: Array, target: Array) -> tuple[Indices, Array]:
 
 
 def similarities(learned: Any, truth: Any) -> dict[str, float]:
-    """Eq. 32 for A, B, W, H and Theta of two models, once their topics are matched in order and sign."""
+    """Eq. 32 for A, B, W, H and Theta of two models, once their topics are matched in order and sign.
+
+    Parameters
+    ----------
+    learned, truth : solutions or planted data
+        Anything with those five attributes.
+
+    Returns
+    -------
+    dict
+
+    Examples
+    --------
+    >>> from c2s_cvx.datasets import planted_split
+    >>> similarities(truth := planted_split(n_rows=2), truth)["W"]
+    1.0
+    """
     order, signs = match_topics(learned.W, truth.W)
     matched = {
         "A": learned.A[:, order] * signs,

@@ -25,7 +25,8 @@ CASES = {
 
 def run(name, seed=0):
     tasks, rows, sizes, penalty, p, loss = CASES[name]
-    c2s.solve(c2s.datasets.planted_split(n_rows=20).problem(loss="logistic", p=p))  # compiles
+    for each in ("squared", "logistic"):  # compiles
+        c2s.solve(c2s.datasets.planted_split(n_rows=20).problem(loss=each, p=p), restarts=0)
     instance = draw(seed, tasks, rows, sizes, 4, 0.3, (penalty,) * 3, signs=loss != "squared", p=p)
     started = time.process_time()
     try:

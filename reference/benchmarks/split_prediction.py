@@ -23,7 +23,7 @@ def run_split(folder, name, seed):
     train, test = np.split(np.random.default_rng(seed).permutation(len(X)), [int(0.3 * len(X))])
     models = {
         "ridge": make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(-2, 5, 15))),
-        **{loss: SplitClassifier(view_sizes, loss=loss) for loss in ("squared", "logistic")},
+        **{loss: SplitClassifier(view_sizes, loss=loss) for loss in ("auto", "squared", "logistic")},
     }
     for label, model in models.items():
         started = time.process_time()

@@ -91,7 +91,8 @@ class Alternation:
     def _round(self, problem: SplitProblem, factors: Factors, tol: float, is_first: bool) -> Point:
         """A, B and H in turn, each kept only if it is better; then the closed-form B and balance."""
         point = factors._asdict()
-        for name in "ABH":
+        # Before the first Newton steps, the closed form of B is enough.
+        for name in "AH" if is_first and self.polish else "ABH":
             subproblem, x = block_subproblems(problem, **point)[name], point[name]
             if not is_first and subproblem.gap(x) <= 0.1 * tol * subproblem.objective(x):
                 continue

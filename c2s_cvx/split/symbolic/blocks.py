@@ -15,7 +15,6 @@ from c2s_cvx.status import SolverError
 
 NEGLIGIBLE = 1e-6  # an entry this far below the largest may be an interior-point method's zero
 _ACCURACY = 1e-11
-_SMALL_OBJECTIVE = 0.1  # of the objective at zero
 
 
 def solve_block(
@@ -94,10 +93,9 @@ class ConicBlock:
         """`solve` for a relative gap of `tol`, with the sharper of its dual vector and the point's own."""
         subproblem, accuracy = self.subproblem, min(_ACCURACY, 1e-3 * tol)
         x, dual = self.solve(accuracy, max_iter)
-        # The solver's tolerance is absolute below 1, too coarse for the tiny objective of separable data.
-        is_small = subproblem.objective(x) < _SMALL_OBJECTIVE * subproblem.problem.null_objective
+        # The solver's tolerances are absolute: too coarse for a tiny objective, or for tiny penalties.
         for factor in (1e-2, 1e-4):  # finer still, and rounding makes the answer worse
-            if not is_small or subproblem.gap(x, dual) <= tol * subproblem.objective(x):
+            if max_iter or subproblem.gap(x, dual) <= tol * subproblem.objective(x):
                 break
             with suppress(SolverError):
                 finer = self.solve(factor * accuracy, max_iter)

@@ -11,7 +11,7 @@ from c2s_cvx.losses import Loss, SmoothLoss
 from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
 
 MAX_COEFFICIENTS = 3_000_000
-_BYTES_PER_COEFFICIENT = 600  # CVXPY's copies and the solver's factor
+_BYTES_PER_COEFFICIENT = 450  # CVXPY's copies and the solver's factor
 
 
 @dataclass(frozen=True)
