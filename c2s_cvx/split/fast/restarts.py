@@ -60,7 +60,11 @@ def further_runs(first: Run, fits: RidgeFits, launch: Callable[[Point], Run]) ->
     starts, best, values = _Starts(first, fits), first, [first.value]
     spent, idle, patience = 2 * first.nanoseconds, 0, _LEAST_PATIENCE
     for start in cycle((starts.new, starts.continued, starts.noisy, starts.blended, starts.thinned)):
-        if idle >= patience or spent > _BUDGET_NANOSECONDS or first.exhausted:
+        if idle >= patience:  # where there are other minima, the best point is tried without each block
+            if len(values) == 1 or not starts.untried(best.factors()[0]).any():
+                return
+            start = starts.thinned
+        if spent > _BUDGET_NANOSECONDS or first.exhausted:
             return
         run = launch(start(*best.factors()))
         run.descend(_ROUGH)
@@ -68,6 +72,8 @@ def further_runs(first: Run, fits: RidgeFits, launch: Callable[[Point], Run]) ->
             run.search(_ROUGH)
         yield run
         spent, idle = spent + run.nanoseconds, 0 if run.value < best.value * (1 - _DISTINCT) else idle + 1
+        if idle == 0:
+            starts.removed[:] = False
         best = run if run.value < best.value and run.descent.point.cost else best
         if start != starts.thinned and np.abs(run.value / np.array(values) - 1).min() > _DISTINCT:
             values.append(run.value)
@@ -81,6 +87,7 @@ class _Starts:
     def __init__(self, first: Run, fits: RidgeFits) -> None:
         self.problem, self.working_set, self.max_iter = first.problem, first.working_set, first.max_iter
         self.fits, self.penalty, self.rng = fits, first.problem.penalty, np.random.default_rng(0)
+        self.removed = np.zeros(self.problem.shape_of("B"), bool)  # from the best point, by `thinned`
 
     def new(self, W: Array, H: Array) -> Point:
         """A random start that owes nothing to the point."""
@@ -113,8 +120,14 @@ class _Starts:
         mean = 0.5 * (Theta + fits * np.linalg.norm(Theta) / (np.linalg.norm(fits) or 1.0))
         return self.fits.random(self.problem, self.rng, mean)
 
+    def untried(self, W: Array) -> np.ndarray:
+        """The blocks in use that `thinned` has yet to remove."""
+        return (self.penalty.masses(W) > 0) & ~self.removed
+
     def thinned(self, W: Array, H: Array) -> Point:
-        """The point without one of its blocks."""
-        kept = self.penalty.masses(W) > 0
-        kept.flat[self.rng.choice(np.flatnonzero(kept))] = False
+        """The point without one more of its blocks, or with noise once each has had its turn."""
+        if not len(blocks := np.flatnonzero(self.untried(W))):
+            return self.noisy(W, H)
+        kept = np.arange(self.removed.size).reshape(self.removed.shape) != self.rng.choice(blocks)
+        self.removed |= ~kept
         return self.penalty.balance(self.penalty.combine(W, kept), H)
