@@ -80,9 +80,9 @@ def _support(
     if penalty.p == 1:
         chosen &= columns != 0
         violations = np.where(chosen, 0.0, 2 * np.abs(loss_slopes) / weights).ravel()
-        entering = np.flatnonzero(violations > 1)
-        keenest = np.argsort(-violations[entering])[: max(_FEWEST_ENTERING, chosen.sum() // 8)]
-        chosen.flat[entering[keenest]] = True
+        if len(entering := np.flatnonzero(violations > 1)):
+            keenest = np.argsort(-violations[entering])[: max(_FEWEST_ENTERING, chosen.sum() // 8)]
+            chosen.flat[entering[keenest]] = True
     topics, features = (np.ascontiguousarray(index) for index in np.nonzero(chosen))
     return topics, features, np.sign(np.where(columns != 0, columns, loss_slopes)[topics, features])
 
