@@ -30,6 +30,7 @@ Path = tuple[Problem, list[dict[str, float]]]  # a problem, and strengths to sol
 
 _SEARCH_ROWS = 20_000  # folds are drawn from a sample of about this many rows, or of 20 for each feature
 _SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges
+_CLOSE = 0.05  # a model whose loss is within this share of the best is worth tuning further
 _LEAST_EVIDENCE = 5.0  # in log-likelihood, that few users deviate
 _WORTH_A_STEP = 3e-4  # the share of the loss that a step along the grid must gain
 _MAX_STEPS = 24
@@ -80,11 +81,11 @@ class Search:
         if not self.models.wide and not self.own_folds and (model == "scaled" or not self._sparse_may_win()):
             self.losses[self.mixed_candidate()] = np.array([self.models.mixed.left_out_loss()])
             return self.mixed_candidate()
-        scaled = self._best_scaled()
         if model == "scaled" or not self.folds:
-            return scaled
+            return self._best_scaled()
         sparse = self._best_paper()
-        close = self._loss(sparse) < (1 + 5 * _SPARSE_MUST_GAIN) * self._loss(scaled)
+        scaled = self._best_scaled()
+        close = self._loss(sparse) < (1 + _CLOSE) * self._loss(scaled)
         if close and self.users and self.models.intercept and self.models.base.n_features > 1:
             sparse = self._best([sparse, Candidate("scaled", sparse.lambdas)])
         gains = self.losses[scaled] - self.losses[sparse]
@@ -148,18 +149,27 @@ class Search:
         """The mixed model. On wide data its ridge on θ is a guess, so it is tuned and set against a lasso."""
         if not self.models.wide:
             return self._best([self.mixed_candidate()])
+
+        def ridge(step: int) -> Candidate:
+            # The guess comes from the strongest features, and so is too weak.
+            return self.mixed_candidate(4.0 ** (1 - step))
+
+        if len(self.models.variances) == 1:  # without groups, the paper's model is the lasso
+            return self._walk(ridge, 0)[1]
         _, attribute, task = self.mixed_candidate().lambdas
         chance, ridges = self._chance[0], (0.0, 1.0, 0.8)  # the group penalty does the rest of U's shrinking
         task = task or 0.1 * self._typical_user(np.sqrt(self.models.variances[TASK]))
-        best = self._best(
-            [
-                Candidate("scaled", (0.7 * chance, attribute or 1.4 * chance, task), ridges),
-                self.mixed_candidate(),
-            ]
-        )
-        if best.ridges[0] or not self.users:
-            best = self._best([best, self._walk(lambda step: self.mixed_candidate(4.0**-step), 0)[1]])
-        return best
+        lasso = self._best([Candidate("scaled", (0.7 * chance, attribute or 1.4 * chance, task), ridges)])
+        return self._best([lasso, self._walk(ridge, 0)[1]]) if self._may_win(ridge(0)) else lasso
+
+    def _may_win(self, candidate: Candidate) -> bool:
+        """Whether on the first fold the candidate comes close to the best that has been tried."""
+        if not self.folds:
+            return False
+        train, test = self.folds[0]
+        weight = self.sample.weighted(np.ones(self.sample.n_rows))[test]
+        (loss,) = _held_out_losses(self._paths([candidate], train), test, weight)
+        return loss < (1 + _CLOSE) * min(losses[0] for losses in self.losses.values())
 
     def _best_paper(self) -> Candidate:
         """Walk downhill over λ3 (in steps of √2), then λ1 and λ2 (in steps of 2), then λ3 again."""
