@@ -23,6 +23,7 @@ SHARED = "shared by user"  # a user's effect across attributes
 SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 MIXED_FEATURES = 100  # the mixed model takes at most this many
 
+_WIDE_FEATURES = 50  # and of wider data this many, since its cost grows as their cube
 _MIXED_WORK = 3e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
 _LEAST_GROUPS, _LEAST_ROWS = 200, 5_000  # in that sample
 _ROWS_PER_SAMPLED_GROUP = 5
@@ -120,7 +121,7 @@ class Models:
         correlations = self.base.design.correlations(dual)[COMMON][:, 0]
         rank = np.abs(weights) * self.base.rows.column_norms + 1e-9 * np.abs(correlations) / chance
         rank[-1] += np.inf if self.intercept else 0.0
-        return np.sort(np.argsort(-rank)[: max(1, min(MIXED_FEATURES, self.base.n_rows // 5))])
+        return np.sort(np.argsort(-rank)[: max(1, min(_WIDE_FEATURES, self.base.n_rows // 5))])
 
     @cached_property
     def mixed(self) -> MixedModel:
