@@ -75,6 +75,7 @@ def command(
     from c2s_cvx.cli.labelled import read_labelled
     from c2s_cvx.estimators import storage
     from c2s_cvx.estimators.hierarchical.storage import KINDS
+    from c2s_cvx.losses import as_loss
     from c2s_cvx.tables import columns
     from c2s_cvx.tables.frames import require_present
     from c2s_cvx.tables.reading import Dialect, has_column, read_table
@@ -140,7 +141,8 @@ def command(
     ids += [name for name in dict.fromkeys(sum(groupings, ())) if name not in ids]
     table = read_labelled(file, dialect, target, weight, ids, chosen, categories)
     if kind is None:
-        two = loss == "logistic" or (table.target.nunique() == 2 and loss in (None, "squared"))
+        given = as_loss(loss or "squared")
+        two = given.binary or (given.quadratic and table.target.nunique() == 2)
         kind = Kind.RANKER if first or second or items else Kind.CLASSIFIER if two else Kind.REGRESSOR
 
     parameters: dict[str, Any] = {

@@ -14,6 +14,7 @@ from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.terms import Point, Term
 from c2s_cvx.estimators.hierarchical.mixed import MixedModel, fit_mixed_model
+from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 Triple = tuple[float, float, float]
@@ -100,7 +101,7 @@ class Models:
                     by=by[name], features=features, ridge=self.mean_weight / variance[features]
                 )
         problem = base.with_terms(terms)
-        return problem.replace(loss=self.mixed.loss) if base.loss == "huber" else problem
+        return problem.replace(loss=self.mixed.loss) if isinstance(base.loss_function, Huber) else problem
 
     def start(self, problem: Problem) -> Point | None:
         """The mixed model's weights as a point of the problem, if it saw all the rows and features."""
@@ -158,7 +159,7 @@ class Models:
         Penalties are measured against this residual. The lasso keeps it from vanishing.
         """
         size = math.sqrt(np.mean(np.square(base.rows.column_norms)) / base.n_rows)
-        if base.loss == "huber":
+        if isinstance(base.loss_function, Huber):
             base = base.replace(loss="squared" if self.wide else self.mixed.loss)
         centred = base.dual_at(np.zeros(base.n_rows))
         centred = centred - centred.mean() * self.intercept

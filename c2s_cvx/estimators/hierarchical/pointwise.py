@@ -13,7 +13,7 @@ from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, choice, float_array, number, row_weights
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
 from c2s_cvx.estimators.hierarchical.intervals import Uncertainty, estimate_uncertainty
-from c2s_cvx.losses import as_loss, sigmoid
+from c2s_cvx.losses import LOSSES, Logistic, Poisson, as_loss, sigmoid
 
 
 class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
@@ -98,7 +98,7 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.loss == "poisson"
+        tags.target_tags.positive_only = isinstance(LOSSES.get(self.loss), Poisson)
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -153,7 +153,7 @@ class Probabilities(HierarchicalEstimator):
         """Positive for the second class, or where the first item of a pair wins."""
         return self._scores(X)
 
-    @available_if(lambda self: self.loss == "logistic")
+    @available_if(lambda self: isinstance(LOSSES.get(self.loss), Logistic))
     def predict_proba(self, X: Any) -> Array:
         """Two columns. The second is the probability of the second class, or that the first item wins."""
         scores = self._scores(X)
