@@ -150,8 +150,15 @@ class Models:
             ):  # the slopes' total variance is shared out among all features
                 others = np.setdiff1d(np.arange(width), kept)
                 variances[others] = np.median(level.variances / self.units[kept]) * self.units[others]
-                variances[: width - self.intercept] *= len(kept) / width
+                variances[: width - self.intercept] *= self._share_kept[: width - self.intercept]
         return found
+
+    @cached_property
+    def _share_kept(self) -> Array:
+        """The share that the mixed model has of each feature's like: one column's categories, or numbers."""
+        kinds = np.where(np.bincount(self.blocks)[self.blocks] > 1, self.blocks + 1, 0)
+        kept = np.bincount(kinds[self.mixed_features], minlength=kinds.max() + 1)
+        return np.maximum(kept, 1)[kinds] / np.bincount(kinds)[kinds]
 
     def pooled(self, base: Problem) -> tuple[Array, Array, float]:
         """A lasso without groups: its weights, its dual point, and a chance correlation with that.
