@@ -141,8 +141,8 @@ def command(
     ids += [name for name in dict.fromkeys(sum(groupings, ())) if name not in ids]
     table = read_labelled(file, dialect, target, weight, ids, chosen, categories)
     if kind is None:
-        given = as_loss(loss or "squared")
-        two = given.binary or (given.quadratic and table.target.nunique() == 2)
+        named_loss = as_loss(loss or "squared")
+        two = named_loss.binary or (named_loss.quadratic and table.target.nunique() == 2)
         kind = Kind.RANKER if first or second or items else Kind.CLASSIFIER if two else Kind.REGRESSOR
 
     parameters: dict[str, Any] = {
