@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # The test problems are tiny, and workers that each spin BLAS threads only slow one another.
@@ -15,3 +16,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module")
+def workers():
+    """The client of a local Dask cluster of two processes."""
+    from c2s_cvx._support import cluster
+
+    with cluster.client(n_workers=2, threads_per_worker=1) as client:
+        yield client

@@ -17,7 +17,11 @@ class Kind(StrEnum):
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="A table with one row per rating, label or pair.")],
+    context: typer.Context,
+    file: Annotated[
+        Path,
+        typer.Argument(help="A table with a row per rating, label or pair, or a folder of Parquet files."),
+    ],
     out: Annotated[Path, typer.Option(help="The model file to write, ending in .npz.")],
     target: options.Target = None,
     attribute: options.Attribute = None,
@@ -65,6 +69,7 @@ def command(
     seed: Annotated[int, typer.Option(min=0, help="The seed of the folds.")] = 0,
     jobs: Annotated[int | None, typer.Option(help="Folds fitted at once.")] = None,
     tol: options.Tolerance = 1e-8,
+    scheduler: options.Scheduler = None,
     separator: options.Separator = None,
     decimal: options.Decimal = ".",
     encoding: options.TextEncoding = "utf-8-sig",
@@ -72,6 +77,8 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Fit the hierarchical model or SPLIT, choosing its penalties, and save it."""
+    from c2s_cvx._support import cluster
+    from c2s_cvx.cli import folders
     from c2s_cvx.cli.labelled import read_labelled
     from c2s_cvx.estimators import storage
     from c2s_cvx.estimators.hierarchical.storage import KINDS
@@ -87,6 +94,11 @@ def command(
         options.names(features),
         options.names(categorical),
     )
+    if is_folder := file.is_dir():
+        if model == "split" or kind == Kind.RANKER or first or second or items:
+            raise ValueError("a folder can be fitted only by the hierarchical regressor or classifier")
+    else:
+        options.refuse("without a folder of Parquet files", scheduler=scheduler)
     if model == "split":
         from c2s_cvx.cli import split_models
 
@@ -139,10 +151,17 @@ def command(
         [attribute, user, first, second],
     )
     ids += [name for name in dict.fromkeys(sum(groupings, ())) if name not in ids]
-    table = read_labelled(file, dialect, target, weight, ids, chosen, categories)
+    table: Any
+    if is_folder:
+        cluster.require_dask()
+        table = folders.read_labelled(file, target, weight, categories)
+        context.with_resource(cluster.client(scheduler))
+    else:
+        table = read_labelled(file, dialect, target, weight, ids, chosen, categories)
     if kind is None:
         named_loss = as_loss(loss or "squared")
-        two = named_loss.binary or (named_loss.quadratic and table.target.nunique() == 2)
+        two_values = table.has_two_values() if is_folder else table.target.nunique() == 2
+        two = named_loss.binary or (named_loss.quadratic and two_values)
         kind = Kind.RANKER if first or second or items else Kind.CLASSIFIER if two else Kind.REGRESSOR
 
     parameters: dict[str, Any] = {
@@ -169,10 +188,13 @@ def command(
     words = kind == Kind.RANKER and (
         table.target.dtype == bool or columns.kind_of(table.target) == "category"
     )
-    y = table.classes() if kind == Kind.CLASSIFIER or words else columns.as_numbers(table.target)
+    y = table.target
+    if not is_folder:
+        y = table.classes() if kind == Kind.CLASSIFIER or words else columns.as_numbers(y)
     estimator = KINDS[kind](attribute, user, **parameters).fit(table.frame, y, sample_weight=table.weights)
     storage.save_model(out, estimator)
     solution = estimator.solution_
+    rows = len(y)
     if as_json:
         facts = {
             "kind": kind,
@@ -184,13 +206,15 @@ def command(
         print_json(
             {
                 **facts,
-                "rows": len(y),
+                "rows": rows,
                 "features": estimator.feature_labels_,
                 "common": estimator.common_coef_.to_numpy(),
                 **certificate,
             }
         )
     else:
-        say(f"Fitted a {kind} to {len(y):,} rows, and saved it as {out}\n{estimator.summary()}")
+        proof = f"Status {solution.status}, with a relative gap of {solution.relative_gap:.2g}"
+        report = proof if is_folder else estimator.summary()
+        say(f"Fitted a {kind} to {rows:,} rows, and saved it as {out}\n{report}")
     if solution.status != "optimal":
         raise typer.Exit(1)

@@ -35,6 +35,12 @@ TextEncoding = Annotated[str, typer.Option(help="The text encoding.")]
 SkipRows = Annotated[int, typer.Option(min=0, help="Lines above the header.")]
 
 LISTS = ("--features", "--categorical", "--group-by", "--view")
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="For a folder: a Dask scheduler to use, instead of a local cluster."
+    ),
+]
 
 
 def repeat_list_options(arguments: list[str]) -> list[str]:

@@ -12,6 +12,8 @@ from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.partitioned.problem import Partitioned, needs_memory
+from c2s_cvx.convex.partitioned.solver import solve_partitioned
 from c2s_cvx.convex.refit import WithoutOffset, refit_free_weights
 from c2s_cvx.convex.separation import SeparableError, require_minimiser
 from c2s_cvx.convex.solution import Outcome, Solution, Solver
@@ -35,6 +37,10 @@ def solver_for(problem: SumOfTerms, method: str, options: dict[str, Any]) -> Sol
         validation.choice(
             f"an option of method {method!r}", name, ("tol", "max_iter", "start", *_OPTIONS[method])
         )
+    if isinstance(problem, Partitioned):
+        if method != "fast":
+            needs_memory()
+        return solve_partitioned
     if method == "cvxpy":
         from c2s_cvx.convex.symbolic.solver import ConicSolver  # CVXPY takes a second to import
 
@@ -107,6 +113,8 @@ def optimal_dual(problem: SumOfTerms) -> Array:
 def _outcome(
     solver: Solver, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None
 ) -> Outcome:
+    if isinstance(problem, Partitioned):  # the rest needs the rows
+        return solver(problem, tol, max_iter, start)
     require_minimiser(problem)
     outcome = solver(problem, tol, max_iter, start)
     if (

@@ -6,11 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from c2s_cvx._support import validation
+from c2s_cvx._support import cluster, validation
 from c2s_cvx._support.validation import Array, Indices, frozen
 from c2s_cvx.convex import lipschitz, ragged
+from c2s_cvx.convex.certificate import Certificate
 from c2s_cvx.convex.declaration import checked_ridge, checked_scales
 from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.partitioned.cells import Cells
+from c2s_cvx.convex.partitioned.frames import NumberReader
+from c2s_cvx.convex.partitioned.problem import Partitioned, Source, needs_memory, require_partitioned_loss
+from c2s_cvx.convex.partitioned.solver import certify_partitioned, zero_levels
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.rows.matrix import Rows
 from c2s_cvx.convex.solution import Solution
@@ -84,12 +89,7 @@ class HierarchicalProblem(Problem):
     ) -> None:
         self._set_rows(Rows.of(X), X)
         self._set_targets(self._checked_y(y), self._checked_weights(sample_weight), as_loss(loss))
-        attributes = Grouping.of("attribute", attribute, self.n_rows)
-        groupings = (
-            Grouping.whole(self.n_rows),
-            attributes,
-            attributes.split(Grouping.of("user", user, self.n_rows)),
-        )
+        groupings = _three_groupings(attribute, user, self.n_rows)
         self._set_terms(self._three_terms(groupings, lambdas, feature_scales, user_ridge, attribute_ridge))
 
     def _three_terms(
@@ -119,7 +119,10 @@ class HierarchicalProblem(Problem):
 
     def _set_terms(self, terms: dict[str, BoundTerm], design: Any = None) -> None:
         super()._set_terms(terms, design)
-        theta, P, U = terms.values()
+        self._name_terms()
+
+    def _name_terms(self) -> None:
+        theta, P, U = self.terms.values()
         self.__dict__.update(
             attribute_index=P.grouping.index,
             task_index=U.grouping.index,
@@ -142,6 +145,57 @@ class HierarchicalProblem(Problem):
         """
         X, y, attribute, user, weights = ragged.flatten(Xs, ys, sample_weight)
         return cls(X, y, attribute, user, lambdas, sample_weight=weights, **options)
+
+    @staticmethod
+    def from_frame(
+        frame: Any,
+        *,
+        target: Any,
+        attribute: Any,
+        user: Any,
+        lambdas: Sequence[float],
+        features: Sequence[Any] | None = None,
+        sample_weight: Any = None,
+        loss: str | Loss = "squared",
+        **options: Any,
+    ) -> "HierarchicalProblem":
+        """Build from the columns of a data frame. The rows of a Dask frame stay in their partitions.
+
+        Parameters
+        ----------
+        frame : pandas or Dask data frame
+            In any order. A Dask frame must give the same rows each time it is computed.
+        target, attribute, user : column names
+        lambdas : three numbers
+        features : list of column names, optional
+            Columns of numbers, used as they are. By default all that have no other role.
+        sample_weight : column name, optional
+        loss : str or Loss
+            Over partitions, "squared" or "logistic".
+        **options
+            `feature_scales`, `user_ridge` and `attribute_ridge`.
+
+        Returns
+        -------
+        HierarchicalProblem
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"x": [1.0, 2.0], "y": [2.0, 3.0], "topic": "a", "rater": ["ann", "bo"]})
+        >>> roles = {"target": "y", "attribute": "topic", "user": "rater"}
+        >>> HierarchicalProblem.from_frame(frame, **roles, lambdas=(1, 1, 1)).tasks
+        (('a', 'ann'), ('a', 'bo'))
+        """
+        read = NumberReader.of(frame, features, target, sample_weight, [attribute, user], as_loss(loss))
+        problem: HierarchicalProblem
+        if cluster.is_dask(frame):
+            problem = PartitionedHierarchicalProblem(frame, read, attribute, user, lambdas, **options)
+        else:
+            (X, y, weights), ids = read(frame), (frame[attribute], frame[user])
+            problem = HierarchicalProblem(X, y, *ids, lambdas, sample_weight=weights, loss=loss, **options)
+        problem.__dict__["column_names"] = tuple(read.features)
+        return problem
 
     def replace(self, **changes: Any) -> Self:
         """A problem on the same X and labels, which are shared, with `y`, `lambdas` or any option changed.
@@ -245,6 +299,63 @@ class HierarchicalProblem(Problem):
         return lipschitz.constant(self, factor * lipschitz.of_term(self, "U"))
 
 
+class PartitionedHierarchicalProblem(Partitioned, HierarchicalProblem):
+    """What `from_frame` makes of a Dask frame. Whatever needs the rows in memory raises `ValueError`."""
+
+    attribute_index = task_index = property(needs_memory)
+
+    def __init__(
+        self,
+        frame: Any,
+        read: NumberReader,
+        attribute: Any,
+        user: Any,
+        lambdas: Sequence[float],
+        *,
+        feature_scales: Any = None,
+        user_ridge: float = 0.0,
+        attribute_ridge: Any = None,
+    ) -> None:
+        require_partitioned_loss(read.loss)
+        lambdas, cells = _lambdas(lambdas), Cells(frame, [attribute, user])
+        self.__dict__["n_features"] = len(read.features)
+        groupings = _three_groupings(cells.table[attribute], cells.table[user], len(cells.sizes))
+        terms = self._three_terms(groupings, lambdas, feature_scales, user_ridge, attribute_ridge)
+        source = Source(frame[list(dict.fromkeys([*read.columns, *cells.ids]))], cells, read, self.n_features)
+        self.__setstate__({"source": source, "terms": terms, "loss": read.loss})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._name_terms()
+
+    def replace(self, **changes: Any) -> Self:
+        """A problem on the same frame, with `lambdas`, `strengths`, the scales or the ridges changed."""
+        for name in changes:
+            validation.choice(
+                "over partitions, the argument to replace", name, ("strengths", *_PENALTY_OPTIONS)
+            )
+        options = [changes.get(name, getattr(self, name)) for name in _PENALTY_OPTIONS]
+        terms = self._three_terms([term.grouping for term in self.terms.values()], *options)
+        for name, strength in changes.get("strengths", {}).items():
+            validation.choice("a term in strengths", name, terms)
+            terms[name] = terms[name].with_strength(strength)
+        (other := object.__new__(type(self))).__setstate__(self.__getstate__() | {"terms": terms})
+        other.__dict__["column_names"] = self.column_names
+        return other
+
+    def certify_partitions(self, answer: Any) -> Certificate:
+        """What `c2s_cvx.certify` does for this problem."""
+        return certify_partitioned(self, self.point(answer))
+
+    def objective(self, theta: Any, P: Any = None, U: Any = None) -> float:
+        """Loss plus penalty, from a pass over the rows."""
+        return self.certify_partitions(_given(theta, P, U)).objective
+
+    @cached_property
+    def _levels(self) -> dict[str, float]:
+        return zero_levels(self.replace(lambdas=(1, 1, 1)))
+
+
 class HierarchicalSolution(Solution):
     """A `Solution` of a `HierarchicalProblem`. θ, P and U need not be unique."""
 
@@ -284,6 +395,11 @@ def as_blocks(point: Point) -> Blocks:
 def as_point(blocks: Blocks) -> Point:
     """A point from (θ, P, U)."""
     return {"theta": blocks[0][:, None], "P": blocks[1], "U": blocks[2]}
+
+
+def _three_groupings(attribute: Any, user: Any, n_rows: int) -> tuple[Grouping, Grouping, Grouping]:
+    attributes = Grouping.of("attribute", attribute, n_rows)
+    return Grouping.whole(n_rows), attributes, attributes.split(Grouping.of("user", user, n_rows))
 
 
 def _given(theta: Any, P: Any, U: Any) -> Any:

@@ -252,3 +252,9 @@ def test_input_past_a_limit_is_refused(shape, terms, loss, message):
     problem = c2s.Problem(np.ones(shape), np.ones(shape[0]), terms(np.arange(shape[0])), loss=loss)
     with pytest.raises(c2s.TooLargeError, match=message):
         c2s.solve(problem, method="cvxpy")
+
+
+def test_targets_whose_squares_underflow_end_honestly():
+    with pytest.warns(c2s.ConvergenceWarning):
+        solution = c2s.solve(c2s.Problem(X, 1e-170 * Y, {"w": c2s.Term(L1(1e-170))}), method="cvxpy")
+    assert solution.status == "stalled"

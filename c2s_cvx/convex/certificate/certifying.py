@@ -47,6 +47,8 @@ def certify(problem: SumOfTerms, answer: Any, dual: Any = None) -> Certificate:
     if not isinstance(problem, SumOfTerms):
         kind = f"{type(problem).__module__.partition('.')[0]}.{type(problem).__name__}"
         raise ValueError(f"problem must be a c2s_cvx.Problem or HierarchicalProblem, not a {kind}")
+    if dual is None and hasattr(problem, "certify_partitions"):
+        return problem.certify_partitions(answer)
     if dual is not None:
         dual = float_array("dual", dual, 1)
         require_length("dual", dual, problem.n_rows)

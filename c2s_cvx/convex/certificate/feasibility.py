@@ -17,7 +17,7 @@ from c2s_cvx.convex.objective import SumOfTerms
 
 Entries = dict[str, Mask]
 
-_INWARD = 1 - 2.0**-44  # takes ν off the ends of its range, where it could not move
+INWARD = 1 - 2.0**-44  # takes ν off the ends of its range, where it could not move
 _PLAIN_ACCURACY, _PRECISE_ACCURACY = 1e-16, 1e-28  # of a projection, relative to ν
 # Strengths, relative to the largest correlation that a column could have with ν. Below the last an entry is
 # delicate. The earlier ones single out the entries whose penalty costs least to ignore.
@@ -40,7 +40,7 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
     if not (free or precise):
         return DualPoint(values, *problem.design.bounded_correlations(values))
     parts = np.zeros((3, problem.n_rows))
-    parts[0] = values if problem.loss_function.quadratic else _INWARD * values
+    parts[0] = values if problem.loss_function.quadratic else INWARD * values
     # Under W ≥ 0 a free entry needs only G ≤ 0, so it is pinned only if it is in violation or, where ν is
     # the point's own, in use. A proposal may be the optimal ν, which knows better which entries to use.
     signed = [name for name in free if problem.terms[name].nonnegative]
@@ -129,6 +129,6 @@ def repairs(
     if factors.min() < 1:
         mover = _mover(problem, dual.parts, _union(dual.pinned, delicate[-1]))
         parts = mover.rescale(dual.parts, factors, _PRECISE_ACCURACY)
-        moved = problem.unweighted(parts[0] / np.sqrt(_INWARD))
+        moved = problem.unweighted(parts[0] / np.sqrt(INWARD))
         if np.array_equal(problem.loss_function.admissible(problem.y, moved), moved):
             yield _pin(problem, parts, dual.pinned, precise=True)

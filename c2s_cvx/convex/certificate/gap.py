@@ -90,7 +90,7 @@ def duality_gap(
     if worst < inf:
         shrink = 1.0 / worst
         values = shrink * dual.values
-        mismatch, sizes = _mismatch(problem, primal, values, dual.parts)
+        mismatch, sizes = loss_share(problem, primal, values, dual.parts)
         gap = (1 + ROUNDING) * mismatch + primal.penalty + primal.error + ROUNDING * primal.loss
         gap += shrink * (error - paired) + absolute_dot(sizes, primal.radius)
         for name, term in problem.terms.items():
@@ -103,7 +103,9 @@ def duality_gap(
     return Certificate(primal.objective, gap, np.zeros(problem.n_rows), primal.error, obstacle=dual.obstacle)
 
 
-def _mismatch(problem: SumOfTerms, primal: Primal, values: Array, parts: Array | None) -> tuple[float, Array]:
+def loss_share(
+    problem: SumOfTerms, primal: Primal, values: Array, parts: Array | None
+) -> tuple[float, Array]:
     """The most that the loss's share of the gap can be, and a vector that is as large as ν on every row."""
     loss, y, fitted = problem.loss_function, primal.targets, primal.fitted
 

@@ -14,6 +14,8 @@ from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import SolverError
 
 _ZERO_IS_OPTIMAL = 1e-13  # a relative gap at zero that only rounding explains
+_UNDERFLOW = 1e-280  # a smaller objective cannot serve as a unit
+_LEAST_SHARE = 1e-20  # of the objective at zero, for the same purpose
 _BEFORE_NEWTON = 1e-8  # the accuracy from which Newton's method needs a step or two
 _SHARP = 1e-12
 # Whether each column is scaled by itself, and what share of the lowest objective so far counts as 1 a row.
@@ -34,7 +36,8 @@ class ConicSolver:
     def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         require_small(problem)
         zero = certify_point(problem, problem.zero_point(), None, _ZERO_IS_OPTIMAL)
-        if zero.relative_gap <= _ZERO_IS_OPTIMAL or all(term.removed for term in problem.terms.values()):
+        has_weights = not all(term.removed for term in problem.terms.values())
+        if zero.relative_gap <= _ZERO_IS_OPTIMAL or zero.objective < _UNDERFLOW or not has_weights:
             return Outcome(problem.zero_point(), zero, [zero.objective])
         compressed, lowest = Compressed(problem), zero.objective
         stages = (self.solver, "polish") if self.polish else (self.solver,)
@@ -57,7 +60,7 @@ class ConicSolver:
             )
             if certificate.relative_gap <= tol:
                 return outcomes[-1]
-            lowest, accuracy = min(lowest, certificate.objective or lowest), _SHARP
+            lowest, accuracy = min(lowest, max(certificate.objective, _LEAST_SHARE * zero.objective)), _SHARP
         if not outcomes:
             raise failures[0]
         return min(outcomes, key=lambda outcome: outcome.certificate.gap)

@@ -273,8 +273,10 @@ class HierarchicalEstimator(BaseEstimator):
     def summary(self) -> Summary:
         """What each grouping explains, which features are shared, and who deviates most."""
         check_is_fitted(self)
-        if not hasattr(self, "solution_"):
-            raise ValueError("a summary needs the training rows, which a model file does not hold")
+        if not hasattr(self, "_training"):
+            raise ValueError(
+                "a summary needs the training rows, which a model file does not hold, nor a fit on Dask"
+            )
         with own_threads():
             return summarise(self, self._training)
 

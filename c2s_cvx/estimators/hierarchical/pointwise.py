@@ -8,9 +8,11 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from c2s_cvx._support.cluster import is_dask
 from c2s_cvx._support.labels import two_classes
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, choice, float_array, number, row_weights
+from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
 from c2s_cvx.estimators.hierarchical.intervals import Uncertainty, estimate_uncertainty
 from c2s_cvx.losses import LOSSES, Logistic, Poisson, as_loss, sigmoid
@@ -104,16 +106,20 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
         choice("loss", self.loss, ("squared", "huber", "poisson"))
+        if is_dask(X):
+            return partitioned.fit(self, X, y, sample_weight, groups)
         frame = self._frame(X, fitting=True)
         targets = float_array("y", self._targets(y, frame), 1)
         as_loss(self.loss).check_targets("y", targets)
         return self._fit(frame, y, targets, sample_weight, groups)
 
+    @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> Array:
         """Predictions, which for counts are means. A group not seen in fitting has no effect."""
         scores = self._scores(X)
         return scores if as_loss(self.loss).of_residual else np.exp(scores)
 
+    @partitioned.lazy_on_dask("lower", "upper")
     def predict_interval(self, X: Any, level: float = 0.9) -> Array:
         """Intervals that hold a new observation with probability `level`.
 
@@ -149,11 +155,13 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
 class Probabilities(HierarchicalEstimator):
     """Scores as log-odds."""
 
+    @partitioned.lazy_on_dask("score")
     def decision_function(self, X: Any) -> Array:
         """Positive for the second class, or where the first item of a pair wins."""
         return self._scores(X)
 
     @available_if(lambda self: isinstance(LOSSES.get(self.loss), Logistic))
+    @partitioned.lazy_on_dask("first", "second")
     def predict_proba(self, X: Any) -> Array:
         """Two columns. The second is the probability of the second class, or that the first item wins."""
         scores = self._scores(X)
@@ -208,6 +216,8 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
         choice("loss", self.loss, ("logistic", "squared"))
+        if is_dask(X):
+            return partitioned.fit(self, X, y, sample_weight, groups)
         frame = self._frame(X, fitting=True)
         labels = self._targets(y, frame)
         if labels.dtype.kind == "f" and len(np.unique(float_array("y", labels, 1))) > 2:
@@ -223,6 +233,7 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         )
         return self._fit(frame, y, signs, sample_weight, groups)
 
+    @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> np.ndarray:
         """The likelier class. A group not seen in fitting has no effect."""
         second = self._scores(X) > 0

@@ -76,7 +76,7 @@ class Descent:
             if idle == _MAX_IDLE or self.is_stuck:
                 return False
             relative, before = error / size, self.objective
-            costly = self.reduced.tasks.rows.size > _CHEAP_HESSIAN
+            costly = self.reduced.entries > _CHEAP_HESSIAN
             reuse = costly and error < _FAST_PROGRESS * previous and self._covers_violations()
             # Newton's method squares the error at best.
             reduction = max(

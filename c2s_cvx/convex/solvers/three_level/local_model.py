@@ -28,9 +28,7 @@ class LocalModel:
         self.storage = np.empty((size, width)), starts, is_gram
         self.space = feature_kernels.sweep_space(size, count, width)
         sweep_work = size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
-        general_work = _GENERAL_WORK + _GENERAL_PASSES * (
-            reduced.tasks.rows.size + _ATTRIBUTE_WORK * count * size
-        )
+        general_work = _GENERAL_WORK + _GENERAL_PASSES * (reduced.entries + _ATTRIBUTE_WORK * count * size)
         self.budget = min(max(int(general_work / sweep_work), _MIN_SWEEPS), _MAX_SWEEPS)
         self.sweeps_per_call = max(_SWEEPS_PER_CALL, int(_CALL_WORK / sweep_work))
         self.is_stuck = False

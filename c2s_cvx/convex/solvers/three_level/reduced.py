@@ -45,7 +45,7 @@ class Reduced:
         per_slot, per_task = np.zeros((7, self.n_slots)), np.zeros((2, count))
         rows, is_rotated = np.empty((self.n_slots, d)), np.zeros(count, bool)
         self.tasks = state.Tasks._make((slots, attribute, rows, *per_slot, *per_task, is_rotated))
-        self.scratch = self._scratch()
+        self.scratch, self.entries = self._scratch(), rows.size
         self.is_long = n_rows * d * min(self.tallest, d) > LONG_WORK
         self.load_pieces = self.pieces = self.attribute_pieces = [(0, count)]
         if n_rows * d * (d + 2 * _ENTRY_WORK) > 4 * PIECE_WORK:

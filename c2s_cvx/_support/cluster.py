@@ -1,0 +1,122 @@
+"""Running work on Dask, which is optional: a local cluster, and sums over partitions with progress."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from importlib.util import find_spec
+from typing import Any
+
+from c2s_cvx._support.progress import track
+
+_LOOPBACK = "127.0.0.1"
+_BRANCHING = 4  # results merged by one task, which holds them all
+
+
+def is_dask(table: Any) -> bool:
+    """Whether this is a Dask data frame or series. Dask is not imported to find out."""
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(table, module.DataFrame | module.Series)
+
+
+def require_dask() -> None:
+    """Raise `ValueError`, saying how to install it, if any part of Dask is missing."""
+    if not all(map(find_spec, ("dask", "distributed", "pyarrow"))):
+        raise ValueError("work on partitions needs Dask. Install it with `pip install 'c2s-cvx[dask]'`")
+
+
+def current_client() -> Any:
+    """The user's `distributed.Client`, or None."""
+    require_dask()
+    import distributed
+
+    try:
+        return distributed.default_client()
+    except ValueError:
+        return None
+
+
+@contextmanager
+def client(address: str | None = None, **options: Any) -> Iterator[Any]:
+    """A client of the scheduler at `address`, or the current one, or that of a new `LocalCluster(**options)`.
+
+    A new cluster listens on loopback only, serves no dashboard, and ends with the block.
+    """
+    existing = current_client()
+    import distributed
+
+    if address is not None:
+        with distributed.Client(address) as connected:
+            yield connected
+    elif existing is not None:
+        yield existing
+    else:
+        # Even without a dashboard, the scheduler and the workers each open a port for health checks.
+        private = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+        with (
+            distributed.LocalCluster(
+                host=_LOOPBACK,
+                protocol="tcp://",
+                dashboard_address=None,
+                scheduler_kwargs=private,
+                silence_logs=logging.CRITICAL,
+                **options,
+            ) as cluster,
+            distributed.Client(cluster) as started,
+        ):
+            yield started
+
+
+def constant(value: Any) -> Any:
+    """A value that many tasks take, as one node of the graph."""
+    import dask
+
+    return dask.delayed(value, traverse=False)
+
+
+def task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A call to be made later. Only whole arguments may be results of other tasks."""
+    import dask
+    from dask.delayed import Delayed
+
+    return dask.delayed(function)(
+        *(each if isinstance(each, Delayed) else constant(each) for each in arguments)
+    )
+
+
+def total(parts: Sequence[Any], add: Callable[[Any, Any], Any], description: str) -> Any:
+    """The sum of these tasks' results, added up on the workers in an order that never changes."""
+    level = list(parts)
+    while len(level) > 1:
+        level = [task(_add_up, add, *level[k : k + _BRANCHING]) for k in range(0, len(level), _BRANCHING)]
+    return compute(level, description, parts)[0]
+
+
+def compute(tasks: Sequence[Any], description: str, steps: Sequence[Any] | None = None) -> list[Any]:
+    """The results of these tasks, with a progress bar that counts `steps` or the tasks themselves."""
+    import dask
+
+    if (connected := current_client()) is None:
+        return list(dask.compute(*tasks))
+    import distributed
+
+    # Waiting for a step's own result would keep it in memory.
+    futures = connected.compute([*tasks, *(task(_nothing, step) for step in steps or ())])
+    try:
+        watched = futures[len(tasks) :] or futures
+        for future in track(distributed.as_completed(watched), len(watched), description):
+            if future.status == "error":
+                future.result()
+        return connected.gather(futures[: len(tasks)])
+    except BaseException:
+        connected.cancel(futures)
+        raise
+
+
+def _add_up(add: Callable[[Any, Any], Any], *parts: Any) -> Any:
+    return reduce(add, parts)
+
+
+def _nothing(_: Any) -> None:
+    return None

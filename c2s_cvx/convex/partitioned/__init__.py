@@ -1,0 +1,1 @@
+"""Problems whose rows stay in the partitions of a Dask data frame."""

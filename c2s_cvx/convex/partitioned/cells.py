@@ -1,0 +1,83 @@
+"""The distinct combinations of ids in a Dask frame. For the paper's model they are the tasks."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from c2s_cvx._support import cluster
+from c2s_cvx._support.validation import Indices
+from c2s_cvx.convex.partitioned.frames import naming_partition
+
+
+class Cells:
+    """`table` has a row for each combination of the id columns, and `sizes` counts each one's rows.
+
+    Finding them takes one pass over those columns. Only the columns in `optional` may have empty cells.
+    """
+
+    def __init__(self, frame: Any, ids: Sequence[Any], optional: Collection[Any] = ()) -> None:
+        import pandas as pd
+
+        self.ids = ids = list(dict.fromkeys(ids))
+        partitions = frame[ids or list(frame.columns[:1])].to_delayed()
+        counts = [cluster.task(_count, each, number, ids, optional) for number, each in enumerate(partitions)]
+        self.table, self.sizes = cluster.total(counts, _merge, "Finding the groups")
+        if not len(self.sizes):
+            raise ValueError("the frame has no rows")
+        # For each column: its labels, and the combinations of the columns so far, each as one number.
+        self.steps, known = [], np.zeros(len(self.sizes), np.intp)
+        for name in ids:
+            codes, labels = pd.factorize(self.table[name], use_na_sentinel=False)
+            known, keys = pd.factorize(known * len(labels) + codes)
+            self.steps.append((name, labels.array, keys))
+
+
+def find_cells(steps: list[tuple[Any, Any, Indices]], partition: Any) -> Indices:
+    """Each row's cell, from `Cells.steps`."""
+    import pandas as pd
+
+    known = np.zeros(len(partition), np.intp)
+    for name, labels, keys in steps:
+        own, distinct = pd.factorize(_plain(partition[name]), use_na_sentinel=False)
+        codes = pd.Index(labels).get_indexer(distinct)
+        known = pd.Index(keys).get_indexer(known * len(labels) + codes[own])
+        if min(codes.min(initial=0), known.min(initial=0)) < 0:
+            raise ValueError(f"column {name!r} has changed since it was first read")
+    return known
+
+
+def _plain(column: Any) -> Any:
+    """A column of categories as their labels, since each partition may number them in its own way."""
+    return column.astype(object).infer_objects() if column.dtype == "category" else column
+
+
+def _count(partition: Any, number: int, ids: list[Any], optional: Collection[Any]) -> tuple[Any, Indices]:
+    with naming_partition(number):
+        for name in ids:
+            if name not in optional and (missing := partition[name].isna().to_numpy()).any():
+                raise ValueError(f"column {name!r} is missing at row {missing.argmax()}")
+    table = partition[ids].reset_index(drop=True)
+    for name in ids:
+        table[name] = _plain(table[name])
+    return _distinct(table, np.ones(len(table), np.intp))
+
+
+def _merge(first: tuple[Any, Indices], second: tuple[Any, Indices]) -> tuple[Any, Indices]:
+    import pandas as pd
+
+    if not (len(first[1]) and len(second[1])):  # an empty partition may have other dtypes
+        return first if len(first[1]) else second
+    return _distinct(pd.concat([first[0], second[0]], ignore_index=True), np.append(first[1], second[1]))
+
+
+def _distinct(table: Any, sizes: Indices) -> tuple[Any, Indices]:
+    """The distinct rows, in the order in which they first appear, with their summed sizes."""
+    import pandas as pd
+
+    known = np.zeros(len(table), np.intp)
+    for name in table.columns:
+        codes, labels = pd.factorize(table[name], use_na_sentinel=False)
+        known = pd.factorize(known * len(labels) + codes)[0]
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(known), prepend=-1))
+    return table.take(firsts).reset_index(drop=True), np.bincount(known, sizes).astype(np.intp)

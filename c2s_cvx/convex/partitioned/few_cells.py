@@ -1,0 +1,127 @@
+"""Rows that stay where they are: with few cells, each one's Gram matrix fits on the client.
+
+A pass sums those matrices. Their square roots are the rows of a small least-squares problem that has the same
+quadratic model, and the fast method solves that in memory.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from c2s_cvx._support import cluster
+from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
+from c2s_cvx.convex.partitioned.problem import Partitioned
+from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
+from c2s_cvx.convex.solvers.fast import FastSolver
+from c2s_cvx.convex.terms import Point
+
+MAX_GRAM_ENTRIES = 10_000_000  # cells × (features + 1)²: each task of a pass returns that many numbers
+_LEAST_CURVATURE = 1e-3  # of a row's slope: a badly misclassified row is steep but flat
+
+Result = tuple[Sums, Array | None] | None
+
+
+def model_rows(problem: SumOfTerms, fitted: Array) -> tuple[Array, Array]:
+    """Weights s and residuals r such that ‖r − s ∘ Δ‖² models the loss at fitted + Δ, up to a constant."""
+    slope = problem.dual_at(fitted)
+    curvature = problem.weighted(problem.smooth_loss.curvature(problem.y, fitted))
+    if not problem.loss_function.quadratic:
+        curvature = np.maximum(curvature, _LEAST_CURVATURE * np.abs(slope))
+    sqrt_weights = np.sqrt(curvature / 2)
+    return sqrt_weights, slope / np.where(sqrt_weights > 0, 2 * sqrt_weights, np.inf)
+
+
+class FewCells:
+    """Passes over the frame's own partitions."""
+
+    local = None
+    stage = "Gram matrices over partitions"
+
+    def __init__(self, problem: Partitioned) -> None:
+        self.problem, self.partitions = problem, problem.source.frame.to_delayed()
+        self.modelled: tuple[Point, float, Array] | None = None
+
+    def survey(self, request: Request, with_model: bool = False) -> Sums:
+        """One pass. `with_model` says that `minimise` is likely to follow."""
+        source, cell_groups = (
+            self.problem.source,
+            {n: t.grouping.index for n, t in self.problem.terms.items()},
+        )
+        shared = cluster.constant((source.read, source.cells.steps, cell_groups))
+        job = cluster.constant((request, len(source.cells.sizes) * with_model))
+        parts = [
+            cluster.task(_survey, each, number, shared, job) for number, each in enumerate(self.partitions)
+        ]
+        sums, grams = cluster.total(parts, _add, "Passing over the rows")
+        if grams is not None:
+            self.modelled = request.point, sums.loss, grams
+        return sums
+
+    def minimise(self, request: Request, accuracy: float) -> Point:
+        """The minimiser of the penalties plus the loss's quadratic model at the request's point."""
+        if self.modelled is None or self.modelled[0] is not request.point:
+            self.survey(request, with_model=True)
+        assert self.modelled is not None
+        (point, loss, grams), self.modelled = self.modelled, None
+        X, residuals, cell = _square_roots(grams)
+        # One more row holds what no weights can explain, so `accuracy` is relative to the true objective.
+        X, cell = np.vstack([X, np.zeros(X.shape[1])]), np.append(cell, 0)
+        residuals = np.append(residuals, np.sqrt(max(loss - float(residuals @ residuals), 0.0)))
+        terms = {
+            name: term._replace(grouping=Grouping(term.grouping.index[cell], term.grouping.keys))
+            for name, term in self.problem.terms.items()
+        }
+        model = SumOfTerms(X, residuals, terms)
+        model = model.replace(y=residuals + model.design.fitted(point))
+        return FastSolver()(
+            model, accuracy, None, point if any(W.any() for W in point.values()) else None
+        ).point
+
+
+def _survey(
+    partition: Any, number: int, shared: tuple[Reader, Any, dict[str, Indices]], job: tuple[Request, int]
+) -> Result:
+    (read, steps, cell_groups), (request, n_cells) = shared, job
+    if not len(partition):
+        return None
+    block = Block(*read_rows(partition, number, read, steps), cell_groups)
+    sums, problem, fitted = block_sums(block, request)
+    return sums, _grams(block, *model_rows(problem, fitted), n_cells) if n_cells else None
+
+
+def _add(first: Result, second: Result) -> Result:
+    if first is None or second is None:
+        return first or second
+    return first[0].plus(second[0]), None if first[1] is None or second[1] is None else first[1] + second[1]
+
+
+def _grams(block: Block, sqrt_weights: Array, residuals: Array, n_cells: int) -> Array:
+    """For each cell, BᵀB with the row rᵀB below it, where B is its weighted rows."""
+    X = block.numbers.X
+    grams = np.zeros((n_cells, X.shape[1] + 1, X.shape[1]))
+    order = block.cell.astype(np.min_scalar_type(len(block.cells))).argsort(kind="stable")  # a radix sort
+    is_weighted, start = bool((sqrt_weights != 1).any()), 0
+    sqrt_weights, residuals = sqrt_weights[order, None], residuals[order]
+    for cell, stop in zip(block.cells.tolist(), np.bincount(block.cell).cumsum().tolist(), strict=True):
+        B = X.take(order[start:stop], axis=0)
+        if is_weighted:
+            B *= sqrt_weights[start:stop]
+        np.dot(B.T, B, out=grams[cell, :-1])
+        np.dot(residuals[start:stop], B, out=grams[cell, -1])
+        start = stop
+    return grams
+
+
+def _square_roots(grams: Array) -> tuple[Array, Array, Indices]:
+    """Rows and residuals with these Gram matrices, and each row's cell. Each cell keeps at least one."""
+    lengths = np.sqrt(np.einsum("cjj->cj", grams[:, :-1]))
+    inverse = 1 / np.where(lengths > 0, lengths, np.inf)
+    values, vectors = np.linalg.eigh(grams[:, :-1] * inverse[:, :, None] * inverse[:, None, :])
+    kept = values > 8 * EPSILON * lengths.shape[1] * values[:, -1:]
+    kept[:, -1] = True
+    cell, roots, directions = np.nonzero(kept)[0], np.sqrt(values[kept]), vectors.mT[kept]
+    residuals = np.vecdot(directions, (grams[:, -1] * inverse)[cell]) / np.where(roots > 0, roots, np.inf)
+    return roots[:, None] * directions * lengths[cell], residuals, cell

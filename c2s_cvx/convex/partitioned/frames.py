@@ -1,0 +1,91 @@
+"""Reading the columns of a pandas frame, or of one partition, with errors that name the cell."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, require_nonnegative
+from c2s_cvx.losses import Loss
+
+
+class Numbers(NamedTuple):
+    """Some rows, as a problem takes them."""
+
+    X: Array
+    y: Array
+    weights: Array | None
+
+
+@dataclass(frozen=True)
+class NumberReader:
+    """Which columns are the features, the target and the weights."""
+
+    features: list[Any]
+    target: Any
+    weight: Any
+    loss: Loss
+
+    @classmethod
+    def of(
+        cls, frame: Any, features: Any, target: Any, weight: Any, ids: list[Any], loss: Loss
+    ) -> "NumberReader":
+        """The reader of a frame that has these columns. By default, all others are the features."""
+        if not hasattr(frame, "dtypes") or not hasattr(frame, "columns"):
+            raise ValueError(f"frame must be a pandas or a Dask data frame, not {type(frame).__name__}")
+        if isinstance(features, str):
+            raise ValueError(f"features must be a list of column names, not the text {features!r}")
+        names, roles = list(frame.columns), [target, *ids, *[weight] * (weight is not None)]
+        if not all(isinstance(name, str | int) for name in roles):
+            raise ValueError("target, attribute, user and sample_weight must be names of the frame's columns")
+        features = [name for name in names if name not in roles] if features is None else list(features)
+        for name in (*roles, *features):
+            if names.count(name) != 1:
+                raise ValueError(f"the frame has {names.count(name) or 'no'} columns named {name!r}")
+        if not features or target in features:
+            raise ValueError(f"features must list at least one column, and not the target {target!r}")
+        return cls(features, target, weight, loss)
+
+    @property
+    def columns(self) -> list[Any]:
+        """Every column that is read."""
+        return [*self.features, self.target, *[self.weight] * (self.weight is not None)]
+
+    def __call__(self, frame: Any) -> Numbers:
+        y, weights = numbers(frame, [self.target])[:, 0], None
+        self.loss.check_targets(f"column {self.target!r}", y)
+        if self.weight is not None:
+            require_nonnegative(f"column {self.weight!r}", weights := numbers(frame, [self.weight])[:, 0])
+        return Numbers(numbers(frame, self.features), y, weights)
+
+
+def numbers(frame: Any, names: Sequence[Any]) -> Array:
+    """These columns as one C-ordered array of finite numbers."""
+    import pandas as pd
+
+    if all(frame.dtypes[name].kind in "biuf" for name in names):
+        values = np.array(frame[list(names)].to_numpy(np.float64, na_value=np.nan), order="C")
+        if np.vdot(values, values) <= MAX_MAGNITUDE**2:
+            return values
+    values = np.empty((len(frame), len(names)))
+    for place, name in enumerate(names):
+        if frame.dtypes[name].kind in "mMc":
+            raise ValueError(f"column {name!r} must hold real numbers, not {frame.dtypes[name]}")
+        values[:, place] = pd.to_numeric(frame[name], errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        for row in np.flatnonzero(~(np.abs(values[:, place]) <= MAX_MAGNITUDE))[:1]:
+            raise ValueError(
+                f"column {name!r} has {frame[name].iloc[[row]].tolist()[0]!r} at row {row}: "
+                f"values must be finite numbers, at most {MAX_MAGNITUDE:g} in size"
+            )
+    return values
+
+
+@contextmanager
+def naming_partition(number: int) -> Iterator[None]:
+    """Put the partition's number before any complaint about bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"partition {number}: {error}") from None

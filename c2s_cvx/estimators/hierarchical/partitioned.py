@@ -1,0 +1,199 @@
+"""The regressor and the classifier on a Dask frame: tune on a sample, fit on all rows, predict lazily."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from c2s_cvx._support import cluster
+from c2s_cvx.convex import driver
+from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.partitioned.cells import Cells
+from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
+from c2s_cvx.convex.partitioned.problem import Partitioned, Source, require_partitioned_loss
+from c2s_cvx.convex.partitioned.solver import has_few_cells
+from c2s_cvx.estimators.hierarchical import sampling
+from c2s_cvx.estimators.hierarchical.base import ChosenLambdas
+from c2s_cvx.estimators.hierarchical.groups import IdReader
+from c2s_cvx.estimators.hierarchical.intervals import Uncertainty
+from c2s_cvx.estimators.hierarchical.models import COMMON, Candidate
+from c2s_cvx.estimators.hierarchical.training import EstimatorSolution
+from c2s_cvx.losses import as_loss
+from c2s_cvx.tables import columns
+from c2s_cvx.tables.encoding import Encoding
+from c2s_cvx.tables.frames import place, require_columns, require_present, to_pandas
+from c2s_cvx.tables.labels import look_up
+from c2s_cvx.tables.standardisation import Standardisation
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_TARGET, _WEIGHT = "(target)", "(sample weight)"
+_TRAINING_STATE = ("solution_", "cv_results_", "_training", "_search")
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """From a partition to rows like those that the sample became."""
+
+    encoding: Encoding
+    intercept: bool
+    scaling: Standardisation
+    offset: float
+    classes: list[Any] | None
+
+    def __call__(self, partition: pd.DataFrame) -> Numbers:
+        frame, weights = to_pandas(partition), None
+        if self.classes is None:
+            y = columns.as_numbers(frame[_TARGET]) - self.offset
+        else:
+            require_present(frame[_TARGET])
+            if (codes := look_up(frame[_TARGET], self.classes)).min() < 0:
+                raise ValueError(f"{place(frame[_TARGET], codes.argmin())} is neither of {self.classes}")
+            y = 2.0 * codes - 1.0 - self.offset
+        if _WEIGHT in frame:
+            weights = np.array(columns.as_numbers(frame[_WEIGHT]))
+            if weights.min() < 0:
+                raise ValueError(f"{place(frame[_WEIGHT], weights.argmin())} has a negative weight")
+        return Numbers(self.scaling.apply(self.encoding.design(frame, self.intercept)), y, weights)
+
+
+def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
+    """Fit the estimator to a sample, then solve for all rows with the penalties that it chose."""
+    require_partitioned_loss(as_loss(estimator.loss))
+    if groups is not None or not isinstance(estimator.cv, int | np.integer):
+        raise ValueError("with a Dask frame, cv must be a number of folds, and there can be no groups")
+    given = {_TARGET: y} | ({} if sample_weight is None else {_WEIGHT: sample_weight})
+    if not all(cluster.is_dask(each) and each.ndim == 1 for each in given.values()):
+        raise ValueError("with a Dask frame, y and sample_weight must be Dask series, such as frame['y']")
+    require_columns(X, ids := estimator.id_columns())
+    frame = X.assign(**given)
+    cells = Cells(frame, ids)
+    if (n_rows := int(cells.sizes.sum())) <= sampling.SAMPLE_ROWS:
+        sample = sampling.Sample(sampling.every_row(frame), 1.0)
+    else:
+        seed = check_random_state(estimator.random_state).randint(2**31)
+        sample = sampling.draw_sample(frame, cells, estimator.user, seed)
+    targets, weights = sample.rows[_TARGET], sample.rows.get(_WEIGHT)
+    require_present(targets)
+    estimator.fit(
+        sample.rows.drop(columns=list(given)),
+        targets.rename(y.name),
+        None if weights is None else columns.as_numbers(weights),
+    )
+    if n_rows > sampling.SAMPLE_ROWS:
+        try:
+            _fit_all_rows(estimator, frame, cells, n_rows / len(targets), sample.within)
+        except BaseException:
+            del estimator.effects_  # the sample's weights must not pass for a fit
+            raise
+    return estimator
+
+
+def _fit_all_rows(estimator: Any, frame: Any, cells: Cells, growth: float, within: float) -> None:
+    training, chosen = copy.copy(estimator._training), estimator._chosen
+    if training.categories:
+        cells = Cells(frame, [*cells.ids, *training.categories], optional=training.categories)
+    if estimator.lambdas is None:
+        # Chance correlations grow with the square root of the rows that they sum. Ridges are variances.
+        factors = math.sqrt(growth), math.sqrt(growth), math.sqrt(1 / within)
+        common, attribute, task = np.multiply(chosen.lambdas, factors).tolist()
+        chosen = chosen._replace(lambdas=(common, attribute, task))
+    width, sampled = training.models.base.n_features, dict(training.models.problem(chosen).terms)
+    if not has_few_cells(len(cells.sizes), width):
+        # Without a ridge on θ the model has three levels. θ itself keeps its ridge.
+        three_levels = training.models.problem(chosen._replace(ridges=(0.0, *chosen.ridges[1:])))
+        sampled = {**three_levels.terms, COMMON: sampled[COMMON]}
+
+    ids, every_cell = IdReader(to_pandas(cells.table), training.categories), np.arange(len(cells.sizes))
+    found = {name: ids.groups(groups.columns, every_cell) for name, groups in training.groups.items()}
+    training.groups = {name: groups for name, (groups, _) in found.items()}
+    groupings = {name: grouping for name, (_, grouping) in found.items()}
+    terms = {
+        name: term._replace(grouping=groupings[name], shape=(term.shape[0], groupings[name].count))
+        for name, term in sampled.items()
+    }
+    classes = estimator.classes_.tolist() if hasattr(estimator, "classes_") else None
+    read = _Reader(estimator.encoding_, estimator.has_intercept_, training.scaling, training.offset, classes)
+    used = [*estimator.encoding_.names(), *cells.ids, _TARGET, *[_WEIGHT] * (_WEIGHT in frame.columns)]
+    source = Source(frame[list(dict.fromkeys(used))], cells, read, width)
+    problem = Partitioned(source, terms, as_loss(estimator.loss))
+    solver = driver.solver_for(problem, "fast", {})
+    solution = driver.run(solver, "fast", problem, (estimator.tol, None), None, EstimatorSolution)
+
+    if hasattr(estimator, "predict_interval"):
+        estimator._uncertainty = _for_all_rows(estimator, groupings, cells, growth)
+    del estimator._training, estimator._search
+    estimator.solution_, estimator.effects_ = solution, training.effects(solution)
+    _record(estimator, chosen)
+
+
+def _record(estimator: Any, chosen: Candidate) -> None:
+    estimator._chosen, estimator.best_params_ = chosen, chosen._asdict()
+    estimator.lambdas_ = ChosenLambdas(chosen.lambdas)
+    estimator.lambdas_.model, estimator.lambdas_.ridges = chosen.model, chosen.ridges
+
+
+def _for_all_rows(estimator: Any, groupings: dict[str, Grouping], cells: Cells, growth: float) -> Uncertainty:
+    """The sample's uncertainty, where each group learns from all its rows at the rate seen in the sample."""
+    uncertainty, remaining = estimator._uncertainty, {COMMON: np.array([1 / growth])}
+    for name in uncertainty.remaining.keys() - {COMMON}:
+        seen = estimator._training.models.base.terms[name].grouping.sizes
+        rates, order = (1 / uncertainty.remaining[name] - 1) / seen, seen.argsort()
+        sizes = np.bincount(groupings[name].index, cells.sizes)
+        remaining[name] = 1 / (1 + sizes * np.interp(sizes, seen[order], rates[order]))
+    return replace(uncertainty, remaining=remaining)
+
+
+def _without_training_state(estimator: Any) -> Any:
+    """A copy with only what prediction needs, to send to the workers."""
+    light = copy.copy(estimator)
+    for name in _TRAINING_STATE:
+        light.__dict__.pop(name, None)
+    return light
+
+
+def lazy_on_dask(*names: str) -> Callable[[Method], Method]:
+    """Let a prediction method take a Dask frame, and give a Dask series of this name, or a frame of these."""
+
+    def decorate(method: Method) -> Method:
+        @wraps(method)
+        def predict(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+            if not cluster.is_dask(X):
+                return method(self, X, *arguments, **options)
+            check_is_fitted(self)
+            require_columns(X, [*self.id_columns(), *self.encoding_.names()])
+            if method.__name__ == "predict_interval":
+                self.__dict__["_uncertainty"] = self._uncertainty  # it needs the training state
+            is_label = method.__name__ == "predict" and hasattr(self, "classes_")
+            empty = _labelled(
+                np.empty((0, len(names)), self.classes_.dtype if is_label else float), None, names
+            )
+            call = cluster.constant(
+                (_without_training_state(self), method.__name__, arguments, options, empty)
+            )
+            return X.map_partitions(_predict, call, meta=empty, enforce_metadata=False)
+
+        return cast(Method, predict)
+
+    return decorate
+
+
+def _labelled(values: np.ndarray, index: Any, names: Any) -> Any:
+    frame = pd.DataFrame(values, index, list(names))
+    return frame if len(names) > 1 else frame[names[0]]
+
+
+def _predict(partition: pd.DataFrame, call: tuple[Any, ...], partition_info: Any = None) -> Any:
+    estimator, method, arguments, options, empty = call
+    if not len(partition):
+        return empty.set_axis(partition.index)
+    with naming_partition(partition_info["number"]):
+        values = getattr(estimator, method)(partition, *arguments, **options)
+    return _labelled(values, partition.index, pd.DataFrame(empty).columns)

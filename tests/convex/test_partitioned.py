@@ -1,0 +1,156 @@
+"""Problems over Dask partitions, against the same problems in memory, on a real local cluster."""
+
+import os
+import pickle
+import signal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+import c2s_cvx as c2s
+from c2s_cvx._support import cluster
+from tests.instances import rows
+
+ROLES = {"target": "y", "attribute": "topic", "user": "rater"}
+pytestmark = pytest.mark.usefixtures("workers")
+
+
+@pytest.fixture(params=["few cells", "many cells"])
+def layout(request, monkeypatch):
+    if request.param == "many cells":
+        monkeypatch.setattr("c2s_cvx.convex.partitioned.solver.has_few_cells", lambda *_: False)
+
+
+def table(loss="squared"):
+    """Shuffled rows of short and tall tasks, with text ids and some weights of 0."""
+    X, y, attribute, user = rows(2, 5, (2, 40), 3, 6)
+    frame = pd.DataFrame(X + 0.5).add_prefix("x").assign(one=1.0, y=y if loss == "squared" else np.sign(y))
+    frame = frame.assign(
+        topic=np.array(["b", "c", "a"])[attribute], rater=7 * user, w=np.arange(len(y)) % 4 / 2
+    )
+    return frame.sample(frac=1, random_state=0).reset_index(drop=True)
+
+
+def both(frame, lambdas=(8, 6, 4), **options):
+    options = {**ROLES, "lambdas": lambdas, "sample_weight": "w", **options}
+    return (c2s.HierarchicalProblem.from_frame(each, **options) for each in (dd.from_pandas(frame, 3), frame))
+
+
+def assert_same_optimum(partitioned, in_memory):
+    solution, expected = c2s.solve(partitioned), c2s.solve(in_memory, tol=1e-11)
+    assert solution.status == "optimal" and partitioned.tasks == in_memory.tasks
+    assert solution.objective == pytest.approx(in_memory.objective(solution), rel=1e-13)
+    assert solution.lower_bound <= expected.objective <= solution.objective * (1 + 1e-11)
+    assert solution.nonzeros == expected.nonzeros
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        ("squared", {}),
+        ("logistic", {"lambdas": (1, 1, 1)}),
+        ("squared", {"lambdas": (0, np.inf, 0), "user_ridge": 2.0, "feature_scales": [1, 2, 3, 1, 2, 3]}),
+        ("logistic", {"lambdas": (0, 1, 1), "attribute_ridge": 0.5}),
+    ],
+    ids=["paper", "logistic", "free and ridge", "free logistic"],
+)
+def test_the_optimum_is_that_in_memory(layout, loss, options):
+    assert_same_optimum(*both(table(loss), loss=loss, **options))
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("common", [2, 0])
+def test_no_lower_bound_is_above_the_optimum(loss, common):
+    partitioned, in_memory = both(table(loss), (common, 2, 1), loss=loss)
+    optimum, random = c2s.solve(in_memory, tol=1e-12), np.random.default_rng(0)
+    # The optimum under other penalties has a small gap of its own, which a lost constraint would report.
+    others = [
+        c2s.solve(in_memory.replace(lambdas=each)).coefficients for each in ((3, 2, 1), (common, 2, 1.2))
+    ]
+    for size in (1e-3, 1e-6):
+        noise = {name: 1 + random.normal(0, size, W.shape) for name, W in optimum.coefficients.items()}
+        others.append({name: W * noise[name] for name, W in optimum.coefficients.items()})
+    for point in others:
+        found, expected = c2s.certify(partitioned, point), c2s.certify(in_memory, point)
+        assert found.lower_bound <= optimum.objective and found.gap >= 0.999 * expected.gap
+    assert found.relative_gap < 1e-3
+
+
+def test_the_verbs_that_need_no_rows(layout):
+    partitioned, in_memory = both(table())
+    assert isinstance(partitioned, c2s.HierarchicalProblem) and repr(partitioned) == repr(in_memory)
+    assert partitioned.lambda_max() == pytest.approx(in_memory.lambda_max(), rel=1e-12)
+    solution = c2s.solve(in_memory.replace(lambdas=(9, 9, 9)))
+    again = pickle.loads(pickle.dumps(partitioned)).replace(lambdas=(9, 9, 1), strengths={"U": 9})
+    assert c2s.solve(again, start=solution, tol=1e-4).iterations == 0
+
+
+def test_whatever_needs_the_rows_says_so(tmp_path):
+    partitioned, in_memory = both(table())
+    for attempt in (
+        lambda: c2s.solve(partitioned, "cvxpy"),
+        lambda: c2s.solve(partitioned, "apg"),
+        lambda: c2s.cvxpy_model(partitioned),
+        lambda: c2s.check(partitioned, in_memory.zeros()),
+        lambda: c2s.save_problem(tmp_path / "problem.npz", partitioned),
+        lambda: partitioned.gradient(in_memory.zeros()),
+    ):
+        with pytest.raises(ValueError, match="needs the rows in memory"):
+            attempt()
+    with pytest.raises(ValueError, match=r"term 'U'.*only the common weights"):
+        partitioned.replace(lambdas=(1, 1, 0))
+    with pytest.raises(ValueError, match="over partitions, loss"):
+        next(both(table(), loss="huber"))
+
+
+def test_dependent_free_columns_are_named_and_not_certified():
+    partitioned, _ = both(table().assign(again=1.0), (0, 6, 4))
+    with pytest.warns(c2s.ConvergenceWarning, match="not provably independent"):
+        assert c2s.solve(partitioned).status == "stalled"
+
+
+def test_empty_partitions_and_categories_that_differ_between_partitions(layout):
+    frame = table().sort_values("topic")
+    parts = [part.astype({"topic": "category"}) for part in (frame[:50], frame[:0], frame[50:])]
+    lazy = dd.from_map(lambda number: parts[number], range(3), meta=parts[1], enforce_metadata=False)
+    partitioned = c2s.HierarchicalProblem.from_frame(lazy, **ROLES, lambdas=(8, 6, 4), sample_weight="w")
+    assert_same_optimum(partitioned, list(both(frame))[1])
+
+
+@pytest.mark.parametrize(("column", "value"), [("x2", np.nan), ("y", np.inf), ("w", -1.0), ("topic", None)])
+def test_a_bad_cell_is_named(layout, column, value):
+    frame = table()
+    frame.loc[len(frame) - 1, column] = value
+    with pytest.raises(ValueError, match=f"partition 2: column '{column}'.* row \\d+"):
+        c2s.solve(next(both(frame)))
+
+
+def test_killing_a_worker_changes_nothing(workers, monkeypatch):
+    """With many cells, the worker takes its shards and their compressed rows with it."""
+    monkeypatch.setattr("c2s_cvx.convex.partitioned.solver.has_few_cells", lambda *_: False)
+    partitioned, in_memory = both(table())
+    killed, total = [], cluster.total
+
+    def interrupted(parts, add, description):
+        if description == "Summing curvatures" and not killed:
+            address = max((held := workers.has_what()), key=lambda worker: len(held[worker]))
+            killed.append(workers.run(os.getpid)[address])
+            assert held[address]
+            os.kill(killed[0], signal.SIGKILL)
+        return total(parts, add, description)
+
+    monkeypatch.setattr(cluster, "total", interrupted)
+    assert_same_optimum(partitioned, in_memory)
+    assert killed
+
+
+def test_a_local_cluster_listens_on_loopback_only(workers):
+    psutil = pytest.importorskip("psutil")
+    workers.wait_for_workers(2)
+    processes = map(psutil.Process, [os.getpid(), *workers.run(os.getpid).values()])
+    listening = [
+        each for process in processes for each in process.net_connections() if each.status == "LISTEN"
+    ]
+    assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
