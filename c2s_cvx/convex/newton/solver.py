@@ -91,7 +91,7 @@ def newton(
         # Against the lowest so far: an objective that only swings with rounding is no progress.
         lower, lowest = certificate.objective < lowest * (1 - _PROGRESS), min(lowest, certificate.objective)
         idle, failures = 0 if sharper or lower else idle + 1, failures + (steps == MAX_STEPS and not sharper)
-        if idle:  # only rounding is left, and long steps amplify it
+        if idle and best and certificate.gap > 2 * best.certificate.gap:  # long steps amplify rounding
             boldness = max(tried / _GROWTH, 1.0)
         if best is None or certificate.gap <= best.certificate.gap or certificate.relative_gap <= tol:
             best = Outcome(iterate.point, certificate, iterate.history, stages=("newton",))

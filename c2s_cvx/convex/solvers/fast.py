@@ -24,8 +24,6 @@ _TINY_WORK = 3e5  # operations in a Newton step: up to here Newton's method is t
 _TINY_ROWS = 300
 # Inner iterations: what a whole Newton solve is worth, and the most where there can be none.
 _BUDGET, _LAST_BUDGET = 600, 20_000
-_NEAR = 1e-3  # a relative gap that rounding may explain
-_ALLOWANCE, _MAX_LOWERING = 0.4, 0.1  # shares of the tolerance, and of a strength
 
 
 class FastSolver:
@@ -62,31 +60,17 @@ class FastSolver:
 
 
 def _newton(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
-    """Newton's method, with two remedies for strengths that rounding in the correlations comes near."""
-    if max_iter:
+    """Newton's method, first with any huge columns penalised enough for it to settle."""
+    easier = [] if max_iter else with_resolvable_penalties(problem, start or problem.zero_point(), None)
+    if not easier:
         return newton(problem, tol, max_iter, start)
-    resolvable = with_resolvable_penalties(problem, start or problem.zero_point(), None)
-    outcome = (
-        _by_way_of(resolvable[0], problem, tol, start) if resolvable else newton(problem, tol, None, start)
+    outcome = newton(easier[0], tol / 2, None, start)
+    outcome = outcome._replace(
+        certificate=certify_point(problem, outcome.point, outcome.certificate.dual, tol)
     )
-    if resolvable and outcome.certificate.relative_gap > tol:
-        outcome = _joined(outcome, newton(problem, tol, None, outcome.point), tol)
-    if not tol < outcome.certificate.relative_gap < _NEAR:
+    if outcome.certificate.relative_gap <= tol:
         return outcome
-    # Slightly lower strengths leave the dual point room, at a cost that is negligible for a weak term.
-    allowance = _ALLOWANCE * tol * outcome.certificate.objective / len(problem.terms)
-    lowered = {
-        name: term.strength
-        * (1 - allowance / max(term.value(outcome.point[name]), allowance / _MAX_LOWERING))
-        for name, term in problem.terms.items()
-        if term.strength and allowance
-    }
-    return _joined(outcome, _by_way_of(problem.replace(strengths=lowered), problem, tol, outcome.point), tol)
-
-
-def _by_way_of(easier: SumOfTerms, problem: SumOfTerms, tol: float, start: Point | None) -> Outcome:
-    outcome = newton(easier, tol / 2, None, start)
-    return outcome._replace(certificate=certify_point(problem, outcome.point, outcome.certificate.dual, tol))
+    return _joined(outcome, newton(problem, tol, None, outcome.point), tol)
 
 
 def _without_weights(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
