@@ -11,11 +11,13 @@ class Scaled:
     """A problem in which an objective of `size` has become 1 per row, and the columns are of size 1.
 
     With `per_column` each column is, and otherwise the largest. The terms' scales take up the difference.
+    With `in_total`, those sizes are of sums over the rows, not of means.
     """
 
-    def __init__(self, problem: SumOfTerms, size: float, per_column: bool) -> None:
+    def __init__(self, problem: SumOfTerms, size: float, per_column: bool, in_total: bool = False) -> None:
         loss, weights = problem.loss_function, problem.weighted(np.ones(problem.n_rows))
-        shares = weights / weights.sum()
+        rows = problem.n_rows if in_total else 1
+        shares, size = rows * weights / weights.sum(), rows * size
         self.y_unit = 1.0
         if loss.of_residual:
             self.y_unit = float(np.sqrt(size / weights.sum()))

@@ -42,9 +42,11 @@ class ConicSolver:
         compressed, lowest = Compressed(problem), zero.objective
         stages = (self.solver, "polish") if self.polish else (self.solver,)
         accuracy = _BEFORE_NEWTON if self.polish and isinstance(problem.loss_function, SmoothLoss) else _SHARP
+        # ECOS puts a sum of squares in a cone, and needs far fewer iterations if that sum is near 1.
+        in_total = self.solver == "ECOS" and problem.loss_function.quadratic
         outcomes, failures = [], []
         for per_column, share in _SCALINGS:
-            scaled = Scaled(compressed.problem, share * lowest, per_column)
+            scaled = Scaled(compressed.problem, share * lowest, per_column, in_total)
             try:
                 answer = scaled.restore(solve_program(scaled.problem, self.solver, accuracy, max_iter))
             except SolverError as error:
