@@ -23,7 +23,7 @@ def is_dask(table: Any) -> bool:
 def require_dask() -> None:
     """Raise `ValueError`, saying how to install it, if any part of Dask is missing."""
     if not all(map(find_spec, ("dask", "distributed", "pyarrow"))):
-        raise ValueError("work on partitions needs Dask. Install it with `pip install 'c2s-cvx[dask]'`")
+        raise ValueError("work on partitions needs Dask. In a clone, run `pip install '.[dask]'`")
 
 
 def current_client() -> Any:

@@ -116,4 +116,4 @@ def test_the_commands_take_folders(frames, workers, tmp_path, capsys):
 def test_without_dask_the_command_says_how_to_install_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cluster, "find_spec", lambda name: None)
     assert main(["fit", str(tmp_path), *OPTIONS, "--out", str(tmp_path / "model.npz")]) == 2
-    assert "pip install 'c2s-cvx[dask]'" in capsys.readouterr().err
+    assert "pip install '.[dask]'" in capsys.readouterr().err
