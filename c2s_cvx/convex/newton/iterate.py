@@ -35,10 +35,14 @@ class Iterate:
         """Minus the loss's derivative in each row."""
         return self.problem.dual_at(self.fitted)
 
+    def is_lower(self, objective: float) -> bool:
+        """Whether this objective is below the point's by more than rounding."""
+        return objective < self.objective * (1 - _ROUNDING)
+
     def jump(self, point: Point) -> bool:
         """Take `point` if its objective is lower, and say so."""
         fitted = self.problem.design.fitted(point)
-        if lower := (value := self._value(point, fitted)) < self.objective * (1 - _ROUNDING):
+        if lower := self.is_lower(value := self._value(point, fitted)):
             self._move(point, fitted, value)
             self.history.append(value)
         return lower

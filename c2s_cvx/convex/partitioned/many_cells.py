@@ -86,8 +86,7 @@ class ManyCells:
             self.reduced = ShardedReduced(self.levels, shards, [tasks for _, tasks in self.shards])
         is_warm = any(W.any() for W in request.point.values())
         descent = Descent(self.levels, self.reduced, request.point if is_warm else None)  # type: ignore[arg-type]
-        descent.begin()
-        descent.run(accuracy, _MAX_STEPS, [])
+        descent.run(accuracy, _MAX_STEPS)
         return descent.answer()
 
 

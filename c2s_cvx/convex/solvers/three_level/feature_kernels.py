@@ -38,8 +38,8 @@ def assess(
     loss: float,
     user_penalty: float,
     scores: Array,
-) -> tuple[float, float]:
-    """The penalty of (θ, P), and an estimate of the gap that says when to ask for a certificate.
+) -> tuple[float, float, float]:
+    """The objective, the penalty of (θ, P), and an estimate of the gap that says when to certify.
 
     `scores` gets how strongly each feature wants to move: above 1 it violates optimality, and it is infinite
     if the feature is already in use. Free weights are left out of the estimate.
@@ -69,7 +69,8 @@ def assess(
             elif strength and ratio > worst:
                 worst = ratio
     lost = 1.0 - 1.0 / worst
-    return total, abs(slack + lost * (total - slack)) + lost * (user_penalty + lost * loss)
+    estimate = abs(slack + lost * (total - slack)) + lost * (user_penalty + lost * loss)
+    return loss + user_penalty + total, total, estimate
 
 
 @lean_subroutine

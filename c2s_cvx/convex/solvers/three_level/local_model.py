@@ -11,10 +11,9 @@ from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
 _CALL_WORK = 1e9  # operations in one kernel call, which Ctrl-C has to wait for
 _FEATURE_WORK, _ATTRIBUTE_WORK = 200, 20  # operations that a feature's proximal step is worth
 _SWEEPS_PER_CALL = 7  # at least: one extrapolation's worth
-_ROUGH_SWEEPS, _ROUGH_REDUCTION = 30, 1e-3
 # Sweeps may go on for about as long as the general solver would take: its overhead, and some passes.
 _GENERAL_WORK, _GENERAL_PASSES = 3e7, 1000
-_MIN_SWEEPS, _MAX_SWEEPS = 300, 20_000
+_MIN_SWEEPS = 300
 
 
 class LocalModel:
@@ -29,9 +28,8 @@ class LocalModel:
         self.space = feature_kernels.sweep_space(size, count, width)
         sweep_work = size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
         general_work = _GENERAL_WORK + _GENERAL_PASSES * (reduced.entries + _ATTRIBUTE_WORK * count * size)
-        self.budget = min(max(int(general_work / sweep_work), _MIN_SWEEPS), _MAX_SWEEPS)
+        self.budget = max(int(general_work / sweep_work), _MIN_SWEEPS)
         self.sweeps_per_call = max(_SWEEPS_PER_CALL, int(_CALL_WORK / sweep_work))
-        self.is_stuck = False
 
     def refresh(self, features: Indices, damping: float) -> None:
         """Take the Hessian at the point last evaluated."""
@@ -39,22 +37,26 @@ class LocalModel:
         self.reduced.curvature(damping, self.hessian)
 
     def minimise(
-        self, origin: Array, negative_gradient: Array, penalties: Penalties, reduction: float | None
-    ) -> tuple[Array, float]:
-        """The minimiser from `origin`, and the model's value there; a rough one if `reduction` is None.
+        self,
+        origin: Array,
+        negative_gradient: Array,
+        penalties: Penalties,
+        shared: Array,
+        reduction: float,
+        sweeps: int,
+    ) -> tuple[float, bool]:
+        """Move `shared` from `origin` until the sweeps' squared movement has fallen by `reduction`.
 
-        Sweeps run until their squared movement has fallen by `reduction`. If the budget runs out first, the
-        model is too ill-conditioned for them, and `is_stuck` is set.
+        Returns the model's value, and whether `sweeps` or the budget ran out first.
         """
         model = feature_kernels.Model(self.hessian, origin, negative_gradient, penalties)
-        proposal, target, budget = origin.copy(), -1.0, self.budget if reduction else _ROUGH_SWEEPS
+        target, budget = -1.0, min(sweeps, self.budget)
         while budget > 0:
             limit = min(budget, self.sweeps_per_call)
             movement, target, value = feature_kernels.sweep(
-                model, proposal, target, reduction or _ROUGH_REDUCTION, limit, self.space
+                model, shared, target, reduction, limit, self.space
             )
             if not movement > target:
-                return proposal, value
+                return value, False
             budget -= limit
-        self.is_stuck = reduction is not None
-        return proposal, value
+        return value, True

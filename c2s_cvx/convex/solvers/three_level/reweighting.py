@@ -1,5 +1,7 @@
 """Proximal Newton for a loss that is not quadratic: each step is a weighted least-squares problem."""
 
+import math
+
 import numpy as np
 
 from c2s_cvx.convex.certificate import certify_point
@@ -23,19 +25,20 @@ def reweight(descent: Descent, tol: float, limit: int, start: Point | None) -> O
     iterate, movement = Iterate(problem, start), 1.0
     if type(problem.loss_function) is Logistic and limit > 1 and not descent.reduced.by_svd:
         shared, users, length = accelerate(levels, descent.reduced, start, iterate.objective, tol)
-        if np.isfinite(length) and iterate.jump(levels.point(shared, users)) and iterate.objective:
-            descent.shared, descent.cold, movement = shared, False, min(length / iterate.objective, 1.0)
-    if movement <= tol**2:
-        certificate = certify_point(problem, iterate.point, None, tol)
-        if certificate.relative_gap <= tol:
-            return Outcome(iterate.point, certificate, iterate.history)
+        if math.isfinite(length):
+            point = levels.point(shared, users)
+            if length <= tol**2 * iterate.objective:
+                certificate = certify_point(problem, point, None, tol)
+                if certificate.relative_gap <= tol and iterate.is_lower(certificate.objective):
+                    return Outcome(point, certificate, [iterate.objective, certificate.objective])
+            if iterate.jump(point) and iterate.objective:
+                descent.shared, descent.cold, movement = shared, False, min(length / iterate.objective, 1.0)
     accuracy, idle = max(tol / 4, min(_ROUGHEST, 100 * movement**_FORCING)), 0
     while True:
         before, curvature = iterate.objective, iterate.curvature()
         targets = iterate.fitted + iterate.slope / np.where(curvature > 0, curvature, np.inf)
         descent.reduced.load(np.sqrt(0.5 * curvature), targets)
-        descent.begin()
-        descent.run(accuracy, _INNER_STEPS, [], before)
+        descent.run(accuracy, _INNER_STEPS, before)
         proposal = descent.answer()
         reached = problem.design.fitted(proposal)
         dual = curvature * (targets - reached)  # the model's dual point: feasible, and sharper than the slope

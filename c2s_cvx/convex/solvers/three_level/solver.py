@@ -33,12 +33,11 @@ class ThreeLevelSolver:
         descent = Descent(levels, self.reduced, start)
         if not problem.loss_function.quadratic:
             return Outcome(*reweight(descent, tol, limit, start)[:-1], self.stages)
-        descent.begin()
-        history = [descent.objective]
+        history: list[float] = []
         for share in _TARGETS:
-            moving = descent.run(share * tol, limit, history)
+            history[-1:] = descent.run(share * tol, limit - len(history[1:]))
             point = descent.answer()
             certificate = certify_point(problem, point, None, tol)
-            if certificate.relative_gap <= tol or not moving or len(history) > limit:
+            if certificate.relative_gap <= tol or descent.is_stalled or len(history) > limit:
                 break
         return Outcome(point, certificate, history, len(history) > limit, self.stages)
