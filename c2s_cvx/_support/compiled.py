@@ -20,6 +20,9 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
+# A named tuple as a plain one, whose type numba finds far sooner on each call. The kernel names it again.
+Fields = tuple[Any, ...]
+
 # The one-letter options of BLAS and LAPACK.
 LOWER, UPPER, PLAIN, TRANSPOSED, WHOLE = (ord(letter) for letter in "LUNTA")
 

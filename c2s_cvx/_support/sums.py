@@ -4,9 +4,10 @@ import math
 from functools import partial
 
 import numpy as np
+from numba import types
 
-from c2s_cvx._support.compiled import any_layout, kernel, lean_kernel
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.compiled import any_layout, lean_kernel
+from c2s_cvx._support.validation import Array, Indices
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(1),)])
@@ -18,16 +19,36 @@ def sum_and_largest(values: Array) -> tuple[float, float]:
     return total, largest if total == total else total
 
 
-@partial(kernel, signature_or_function=[(any_layout(2),)])
 def row_norms(matrix: Array) -> Array:
     """The 2-norm of each row."""
-    norms = np.empty(len(matrix))
+    norms = np.empty(len(matrix))  # an array that a kernel returns costs a call back into the interpreter
+    _fill_row_norms(matrix, norms)
+    return norms
+
+
+@partial(lean_kernel, signature_or_function=[(any_layout(2), types.float64[::1])])
+def _fill_row_norms(matrix: Array, norms: Array) -> None:
     for i in range(len(matrix)):
         square = 0.0
         for j in range(matrix.shape[1]):
             square += matrix[i, j] * matrix[i, j]
         norms[i] = math.sqrt(square)
-    return norms
+
+
+def ones(length: int) -> Array:
+    """`np.ones`, in a third of the time."""
+    values = np.empty(length)
+    values.fill(1.0)
+    return values
+
+
+@partial(lean_kernel, signature_or_function=[(types.Array(types.intp, 1, "C", readonly=True),)])
+def is_ascending(values: Indices) -> bool:
+    """Whether no value is below the one before it."""
+    falls = 0
+    for i in range(1, len(values)):
+        falls += values[i] < values[i - 1]
+    return falls == 0
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(1), any_layout(1))])

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from numba import types
 
-from c2s_cvx._support.compiled import any_layout, kernel, lean_kernel
+from c2s_cvx._support.compiled import any_layout, lean_kernel
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate.primal import relative_rounding
 from c2s_cvx.convex.terms import BoundTerm
@@ -15,7 +15,9 @@ _UNDERFLOW = 1e-150  # entries this small vanish from a sum of squares
 
 def worst_sizes(term: BoundTerm, G: Array, E: Array) -> Array:
     """The largest that each entry's part in the dual norm can be, in the units of the penalty."""
-    return term.unscaled(_widened(G, E, term.nonnegative))
+    sizes = np.empty(G.shape[::-1])
+    _widen(G, E, term.nonnegative, sizes)
+    return term.unscaled(sizes.T)
 
 
 def overshoot(term: BoundTerm, G: Array, E: Array, ridges_too: bool = False) -> float:
@@ -51,14 +53,14 @@ def ridge_conjugate(term: BoundTerm, G: Array, E: Array) -> float:
     return float((squares / np.where(term.ridge == 0, np.inf, 4 * term.ridge)).sum()) * (1 + rounding)
 
 
-@partial(kernel, signature_or_function=[(any_layout(2), any_layout(2), types.boolean)])
-def _widened(G: Array, E: Array, one_sided: bool) -> Array:
-    sizes = np.empty((G.shape[1], len(G)))
+@partial(
+    lean_kernel, signature_or_function=[(any_layout(2), any_layout(2), types.boolean, types.float64[:, ::1])]
+)
+def _widen(G: Array, E: Array, one_sided: bool, sizes: Array) -> None:
     for group in range(len(sizes)):
         for j in range(len(G)):
             size = E[j, group] + (G[j, group] if one_sided else abs(G[j, group]))
             sizes[group, j] = 0.0 if size < 0 else size
-    return sizes.T
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(2),) * 3])

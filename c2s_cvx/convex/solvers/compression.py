@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.compiled import PLAIN, UPPER, fortran, lean_kernel
+from c2s_cvx._support.compiled import PLAIN, UPPER, Fields, fortran, lean_kernel
 from c2s_cvx._support.validation import Array, Indices
 
 dgemv, dsyrk = (fortran("blas", name) for name in ("dgemv", "dsyrk"))
@@ -34,13 +34,14 @@ def row_buffer(tallest: int, features: int) -> Array:
 
 @lean_kernel
 def compress(
-    first: int, last: int, source: Source, slots: Indices, rows: Array, targets: Array, buffer: Array
+    first: int, last: int, source_fields: Fields, slots: Indices, rows: Array, targets: Array, buffer: Array
 ) -> float:
     """Write each group's weighted rows and targets from its slot on.
 
     A group with more rows than features gets the lower triangle of XᵀX, and Xᵀy, instead. Returns the sum of
     those groups' yᵀy.
     """
+    source = Source(*source_fields)
     X, y, scales, is_plain = source.X, source.targets, source.scales, source.is_plain
     d, total = X.shape[1], 0.0
     for t in range(first, last):

@@ -120,7 +120,7 @@ class _ChainSystem:
             self.rows.matrix, np.ones(d), self.order, self.row_starts, sqrt_weights, sqrt_weights, False
         )
         buffer = row_buffer(self.chain.finest.sizes.max(), d)
-        compress(first, last, source, tree.slots, tree.blocks, np.empty(len(tree.blocks)), buffer)
+        compress(first, last, tuple(source), tree.slots, tree.blocks, np.empty(len(tree.blocks)), buffer)
 
     def factorise(self, steps: Array) -> None:
         self.steps, tree, failure = steps, self.tree, np.zeros(1, np.int32)

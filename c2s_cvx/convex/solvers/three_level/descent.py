@@ -1,10 +1,10 @@
 """Proximal Newton descent on the reduced problem, over a working set of features."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from c2s_cvx._support.compiled import Fields
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.solvers.three_level import feature_kernels, one_call, steps
 from c2s_cvx.convex.solvers.three_level.local_model import LocalModel
@@ -65,7 +65,7 @@ class Descent:
         self.cold, (_, self.estimate, self.damping, self.is_stalled, self.is_stuck) = False, report
         return history
 
-    def _work(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def _work(self) -> tuple[Fields, Fields]:
         """What `one_call.descend` works on."""
         reduced, d = self.reduced, len(self.scores)
         self.model = model = self.model or LocalModel(reduced, d)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, Fields, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.sums import ones
 from c2s_cvx._support.validation import Array, Indices, frozen
 from c2s_cvx.convex.solvers.three_level.feature_kernels import merged_prox
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
@@ -17,7 +18,7 @@ from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
 from c2s_cvx.convex.solvers.three_level.state import Penalties
 from c2s_cvx.convex.terms import Point
 
-dcopy, dgemv = (fortran("blas", name) for name in ("dcopy", "dgemv"))
+dgemv = fortran("blas", "dgemv")
 
 _STEPS = 60  # about the cost of two Newton steps
 # On a small problem the interpreter's share of a Newton step pays for hundreds of steps more.
@@ -69,25 +70,44 @@ def accelerate(
     problem, order, scales = levels.problem, reduced.order, levels.scales
     d, count, size = problem.n_features, levels.n_attributes, reduced.X.size
     X = reduced.X if reduced.in_order else frozen(reduced.X[order])
-    weights = np.ones(len(X)) if problem.sample_weight is None else problem.sample_weight[order]
+    weights = ones(len(X)) if problem.sample_weight is None else problem.sample_weight[order]
     data = _Data(X, problem.y[order], weights, reduced.starts, levels.task_attribute, scales)
-    curvatures = np.einsum("ij,ij->j", X, X) * scales * scales / (4 * len(X))
-    totals = np.add.reduceat(weights, reduced.starts[:-1])
-    metric = curvatures * (totals.sum() / count) + _TINY
-    shared = _Shared._make((*np.zeros((3, d, count + 1)), *np.zeros((2, count, d)), metric))
-    inverse_steps = (totals + _LIGHTEST_TASK * totals.max()) * curvatures.sum() + _TINY
-    users = _Users._make((*np.zeros((4, len(totals), d)), inverse_steps))
+    n_tasks = len(levels.task_attribute)
+    shared = _Shared._make(map(np.zeros, [(d, count + 1)] * 3 + [(count, d)] * 2 + [(d,)]))
+    users = _Users._make(map(np.zeros, [(n_tasks, d)] * 4 + [(n_tasks,)]))
+    _first_lengths(tuple(data), count, shared.metric, users.inverse_steps)
     if start:
         shared.current[:], users.current[:] = levels.shared(start), levels.users(start)
     work, momentum = np.empty((6, max(d, count, reduced.tallest))), (float(d), 1.0, 0.0)
-    penalties = levels.penalties, levels.task_term.strength, levels.task_term.ridge
+    penalties = tuple(levels.penalties), levels.task_term.strength, levels.task_term.ridge
     budget = _STEPS + _INTERPRETER_WORK // (size + _STEP_OVERHEAD)
     target = objective * (0.01 * tol**2 if size < _SMALL else max(_ONE_NEWTON_STEP, 0.03 * tol))
     while budget > 0:
         steps = min(budget, 1 + _CALL_WORK // size)
-        movement, momentum = _run(data, penalties, shared, users, momentum, (steps, target), work)
+        movement, momentum = _run(
+            tuple(data), penalties, tuple(shared), tuple(users), momentum, (steps, target), work
+        )
         budget = budget - steps if movement > target else 0
-    return shared.current, users.current.copy(), movement
+    return shared.current, users.current, movement
+
+
+@lean_kernel
+def _first_lengths(data_fields: Fields, count: int, metric: Array, inverse_steps: Array) -> None:
+    """Add to these zeros the inverse step lengths that the curvature at zero suggests."""
+    X, _, weights, starts, _, scales = data_fields
+    total = heaviest = trace = 0.0
+    for t in range(len(inverse_steps)):
+        for i in range(starts[t], starts[t + 1]):
+            inverse_steps[t] += weights[i]
+            for j in range(len(metric)):
+                metric[j] += X[i, j] * X[i, j]
+        total += inverse_steps[t]
+        heaviest = inverse_steps[t] if inverse_steps[t] > heaviest else heaviest
+    for j in range(len(metric)):
+        curvature = metric[j] * scales[j] * scales[j] / (4 * len(X))
+        metric[j], trace = curvature * (total / count) + _TINY, trace + curvature
+    for t in range(len(inverse_steps)):
+        inverse_steps[t] = (inverse_steps[t] + _LIGHTEST_TASK * heaviest) * trace + _TINY
 
 
 @lean_subroutine
@@ -122,9 +142,7 @@ def _step_users(
             change = last_gradient[j] - gradient[j]
             inner += change * (point[j] - last_point[j])
             square += change * change * scales[j] * scales[j]
-        dcopy(d, point, 1, last_point, 1)
-        dcopy(d, gradient, 1, last_gradient, 1)
-        dcopy(d, now, 1, last, 1)
+            last_point[j], last_gradient[j], last[j] = point[j], gradient[j], now[j]
         if inner > 0:
             curvature += inner
             secant, least = _USER_MARGIN * square / inner, _DECAY * users.inverse_steps[t]
@@ -147,10 +165,10 @@ def _step_users(
 
 @lean_kernel
 def _run(
-    data: _Data,
-    penalties: tuple[Penalties, float, float],
-    shared: _Shared,
-    users: _Users,
+    data_fields: Fields,
+    penalties: tuple[Fields, float, float],
+    shared_fields: Fields,
+    user_fields: Fields,
     momentum: tuple[float, float, float],
     limits: tuple[int, float],
     work: Array,
@@ -160,6 +178,8 @@ def _run(
     That holds the factor of [θ, P]'s inverse step length, Nesterov's sequence, and the share of the last step
     that the next one repeats.
     """
+    data, shared, users = _Data(*data_fields), _Shared(*shared_fields), _Users(*user_fields)
+    shared_penalties = Penalties(*penalties[0])
     (count, d), (inverse_step, sequence, share), (steps, target) = shared.gradient.shape, momentum, limits
     values, movement = work[5, :count], np.inf
     for _ in range(steps):
@@ -183,7 +203,7 @@ def _run(
             step = 1.0 / (inverse_step * shared.metric[j])
             for a in range(count):
                 values[a] = row[0] + row[a + 1] + step * shared.gradient[a, j]
-            merged_prox(values, penalties[0], j, step, now)
+            merged_prox(values, shared_penalties, j, step, now)
             for a in range(count):
                 change = row[0] + row[a + 1] - now[0] - now[a + 1]
                 movement += change * change / step

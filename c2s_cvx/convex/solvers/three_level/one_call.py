@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.compiled import lean_kernel, lean_subroutine
+from c2s_cvx._support.compiled import Fields, lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.solvers.three_level import steps
 from c2s_cvx.convex.solvers.three_level.feature_kernels import Model, SweepSpace, assess, sweep
@@ -56,8 +56,10 @@ _descend = _inlined(steps.descend)
 
 
 @lean_kernel
-def descend(parts: Any, rest: Any, shared: Array, origin: Array, settings: Any, history: Array) -> Any:
-    """`steps.descend`. The fields of `_Work` come as plain tuples, whose types numba finds far sooner."""
+def descend(
+    parts: Fields, rest: Fields, shared: Array, origin: Array, settings: Fields, history: Array
+) -> Any:
+    """`steps.descend`. `parts` holds the named tuples of `_Work`, and `rest` its other fields."""
     tasks, scratch, penalties, hessian, space = parts
     work = _Work(
         Tasks(*tasks), Scratch(*scratch), Penalties(*penalties), Hessian(*hessian), SweepSpace(*space), *rest

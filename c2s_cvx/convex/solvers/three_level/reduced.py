@@ -3,12 +3,15 @@
 All work on the tasks is behind `load`, `evaluate`, `curvature` and `user_weights`.
 """
 
-from functools import cached_property
+from functools import partial
 
 import numpy as np
+from numba import types
 
+from c2s_cvx._support.compiled import lean_kernel
+from c2s_cvx._support.sums import absolute_dot, is_ascending
 from c2s_cvx._support.threads import LONG_WORK, PIECE_WORK, pieces, spread
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.solvers import compression
 from c2s_cvx.convex.solvers.three_level import rotation_kernels, state, task_kernels
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
@@ -19,6 +22,37 @@ _SHORT_CUT_FEATURES = range(16, 80)  # where rotating every tall task at once be
 _IN_PLACE_ROWS, _IN_PLACE_TALLEST = 1000, 2000
 _ENTRY_WORK = 50  # operations that fetching an entry is worth
 _USUAL_WORKING_SET = 200
+_GIVEN, _ROOM = types.Array(types.intp, 1, "C", readonly=True), types.intp[::1]
+
+
+@partial(lean_kernel, signature_or_function=[(_GIVEN, _GIVEN, types.intp, _ROOM, _ROOM, _ROOM, _ROOM)])
+def _lay_out(
+    index: Indices,
+    attribute: Indices,
+    d: int,
+    order: Indices,
+    starts: Indices,
+    slots: Indices,
+    task_starts: Indices,
+) -> int:
+    """Sort the rows by task, and find each task's first row and slot and each attribute's first task.
+
+    The last three arrays come as zeros. Returns the most rows that a task has.
+    """
+    for i in range(len(index)):
+        starts[index[i] + 1] += 1
+    tallest = placed = 0
+    for t in range(len(attribute)):
+        size = starts[t + 1]
+        starts[t + 1], slots[t + 1] = placed, slots[t] + (size if size < d else d)
+        placed, tallest = placed + size, size if size > tallest else tallest
+        task_starts[attribute[t] + 1] += 1
+    for a in range(1, len(task_starts)):
+        task_starts[a] += task_starts[a - 1]
+    for i in range(len(index)):  # this moves starts[t + 1] from task t's first row to the next task's
+        order[starts[index[i] + 1]] = i
+        starts[index[i] + 1] += 1
+    return tallest
 
 
 class Reduced:
@@ -38,30 +72,23 @@ class Reduced:
             else levels.task_order.argsort()[term.grouping.index]
         )
         self.index, self.by_svd = index, by_svd
-        self.order, sizes = index.argsort(kind="stable"), np.bincount(index + 1)
-        self.starts, slots = np.add.accumulate(sizes), np.add.accumulate(np.minimum(sizes, d))
-        self.task_starts = attribute.searchsorted(np.arange(self.n_attributes + 1))
-        self.n_slots, self.tallest = slots.item(-1), sizes.item(sizes.argmax())
-        per_slot, per_task = np.zeros((7, self.n_slots)), np.zeros((2, count))
-        rows, is_rotated = np.empty((self.n_slots, d)), np.zeros(count, bool)
-        self.tasks = state.Tasks._make((slots, attribute, rows, *per_slot, *per_task, is_rotated))
-        self.scratch, self.entries = self._scratch(), rows.size
+        self.order, self.task_starts = np.empty(n_rows, np.intp), np.zeros(self.n_attributes + 1, np.intp)
+        self.starts, slots = np.zeros(count + 1, np.intp), np.zeros(count + 1, np.intp)
+        self.tallest = _lay_out(index, attribute, d, self.order, self.starts, slots, self.task_starts)
+        self.in_order, self.tasks = is_ascending(index), state.tasks(slots, attribute, d)
+        self.n_slots = len(self.tasks.rows)
+        self.scratch, self.entries = self._scratch(), self.n_slots * d
         self.is_long = n_rows * d * min(self.tallest, d) > LONG_WORK
         self.load_pieces = self.pieces = self.attribute_pieces = [(0, count)]
         if n_rows * d * (d + 2 * _ENTRY_WORK) > 4 * PIECE_WORK:
             kept, firsts = np.diff(slots), self.task_starts.tolist()
-            self.load_pieces = pieces(sizes[1:] * d * (kept / 2 + _ENTRY_WORK))
+            self.load_pieces = pieces(np.diff(self.starts) * d * (kept / 2 + _ENTRY_WORK))
             self.pieces = pieces(kept * d * (kept / 4 + _ENTRY_WORK))
             work = np.diff(slots[firsts]) * d * (min(d, _USUAL_WORKING_SET) / 2 + _ENTRY_WORK)
             self.attribute_pieces = [(firsts[first], firsts[last]) for first, last in pieces(work)]
 
     def _scratch(self) -> state.Scratch:
         return state.scratch(min(self.tallest, self.X.shape[1]), self.X.shape[1])
-
-    @cached_property
-    def in_order(self) -> bool:
-        """Whether the problem's rows are sorted by task."""
-        return not np.count_nonzero(self.order[1:] < self.order[:-1])
 
     def load(self, sqrt_weights: Array, targets: Array) -> None:
         """Take the loss ‖sqrt_weights ∘ (targets − Xw)‖²."""
@@ -75,20 +102,22 @@ class Reduced:
             self.constant = load_by_svd(source, self.index, self.tasks)
         else:
             self.constant = sum(spread(self._compress, self.load_pieces, source, long=self.is_long))
-        self.loss_at_zero = self.constant + float(self.tasks.targets @ self.tasks.targets)
+        self.loss_at_zero = self.constant + absolute_dot(self.tasks.targets, self.tasks.targets)
 
     def _compress(self, first: int, last: int, source: compression.Source) -> float:
         """Load these tasks. Returns the part of their loss that no weights can remove."""
         tasks, d = self.tasks, self.X.shape[1]
         buffer = compression.row_buffer(self.tallest, d)
-        total = compression.compress(first, last, source, tasks.slots, tasks.rows, tasks.targets, buffer)
+        total = compression.compress(
+            first, last, tuple(source), tasks.slots, tasks.rows, tasks.targets, buffer
+        )
         if self.tallest <= d:
             return 0.0
         scratch = self.scratch if len(self.load_pieces) == 1 else self._scratch()
         if d in _SHORT_CUT_FEATURES:
-            rotation_kernels.rotate_grams(first, last, self.starts, tasks, scratch)
+            rotation_kernels.rotate_grams(first, last, self.starts, tuple(tasks), tuple(scratch))
         explained = rotation_kernels.factor_grams(
-            first, last, self.starts, tasks, scratch, np.empty(d + 2, np.int32)
+            first, last, self.starts, tuple(tasks), tuple(scratch), np.empty(d + 2, np.int32)
         )
         return max(total - explained, 0.0)
 

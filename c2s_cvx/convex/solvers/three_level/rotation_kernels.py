@@ -7,7 +7,16 @@ import math
 
 import numpy as np
 
-from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, UPPER, WHOLE, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.compiled import (
+    PLAIN,
+    TRANSPOSED,
+    UPPER,
+    WHOLE,
+    Fields,
+    fortran,
+    lean_kernel,
+    lean_subroutine,
+)
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.solvers.three_level.state import Scratch, Tasks
 
@@ -26,9 +35,10 @@ _UNDERFLOW = 1e-290
 
 @lean_kernel
 def factor_grams(
-    first: int, last: int, starts: Indices, tasks: Tasks, scratch: Scratch, pivots: np.ndarray
+    first: int, last: int, starts: Indices, task_fields: Fields, scratch_fields: Fields, pivots: np.ndarray
 ) -> float:
     """Turn each Gram matrix not yet rotated into its pivoted Cholesky factor. Returns the sum of zᵀz."""
+    tasks, scratch = Tasks(*task_fields), Scratch(*scratch_fields)
     gram, work = scratch.square, scratch.work
     d, stride, explained = tasks.rows.shape[1], gram.shape[1], 0.0
     inverse, lengths, moments = work[0], work[2], work[3]
@@ -59,11 +69,12 @@ def factor_grams(
 
 
 @lean_kernel
-def rotate_grams(first: int, last: int, starts: Indices, tasks: Tasks, scratch: Scratch) -> None:
+def rotate_grams(first: int, last: int, starts: Indices, task_fields: Fields, scratch_fields: Fields) -> None:
     """A short cut from Gram matrices straight to rotated rows, taken until one is ill-conditioned.
 
     If QGQᵀ = LLᵀ is tridiagonal, then B = LᵀQ has BᵀB = G, and BBᵀ = LᵀL is tridiagonal too.
     """
+    tasks, scratch = Tasks(*task_fields), Scratch(*scratch_fields)
     rows, targets, square, work = tasks.rows, tasks.targets, scratch.square, scratch.work
     d, stride = rows.shape[1], square.shape[1]
     diagonal, below, rotated = work[1], work[2], work[3]

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from c2s_cvx._support.sums import is_ascending, ones
 from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.solvers.three_level.state import Penalties
@@ -89,7 +90,7 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
         and (parents := task.grouping.parents(attribute.grouping)) is not None
     ):
         return None
-    scales = np.ones(d) if task.scales is None else task.scales.copy()
+    scales = ones(d) if task.scales is None else task.scales.copy()
     strengths, ridges = _per_feature(terms[common_names[0]], task, d)
     owners: dict[str, Mask | None] = dict.fromkeys(common_names)
     if len(common_names) > 1:
@@ -108,7 +109,7 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
         absorbing = penalties.attribute + penalties.attribute_ridge == 0
         is_free = bool(absorbing.any() or not (strengths + ridges).all())
         strengths[absorbing] = np.inf  # a free row of P leaves nothing for θ to do
-    order = parents.argsort(kind="stable") if np.count_nonzero(parents[1:] < parents[:-1]) else None
+    order = None if is_ascending(parents) else parents.argsort(kind="stable")
     task_attribute = parents.copy() if order is None else parents[order]
     return ThreeLevels(
         problem, owners, attribute_name, task_name, task_attribute, order, scales, penalties, is_free

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from c2s_cvx._support.sums import ones
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.three_level.descent import Descent
@@ -28,7 +29,7 @@ class ThreeLevelSolver:
             if problem.loss_function.quadratic:
                 weights = problem.sample_weight
                 self.reduced.load(
-                    np.ones(problem.n_rows) if weights is None else np.sqrt(weights), problem.y.copy()
+                    ones(problem.n_rows) if weights is None else np.sqrt(weights), problem.y.copy()
                 )
         descent = Descent(levels, self.reduced, start)
         if not problem.loss_function.quadratic:

@@ -31,6 +31,15 @@ class Tasks(NamedTuple):
     is_rotated: Mask
 
 
+def tasks(slots: Indices, attribute: Indices, features: int) -> Tasks:
+    """Room for tasks with these slots, none of them rotated."""
+    size, count = slots.item(-1), len(attribute)
+    per_slot, per_task = map(np.zeros, (size,) * 7), map(np.zeros, (count,) * 2)
+    return Tasks._make(
+        (slots, attribute, np.empty((size, features)), *per_slot, *per_task, np.zeros(count, bool))
+    )
+
+
 class Scratch(NamedTuple):
     """Room for one task at a time."""
 
