@@ -28,6 +28,7 @@ _CALL_WORK = 100_000_000  # entries of X in one kernel call, which Ctrl-C has to
 _USER_MARGIN, _SHARED_MARGIN = 3.0, 1.5  # a step's inverse length, relative to the curvature along the last
 _DECAY = 0.7  # the fastest that an inverse length may fall in one step
 _LIGHTEST_TASK = 1e-3  # of the heaviest one's weight, so that no first step is wild
+_BLAS_ENTRIES = 100  # of a task: with fewer, calling BLAS takes longer than the product
 _TINY = 1e-200
 
 
@@ -132,10 +133,25 @@ def _step_users(
         for j in range(d):
             ahead[j] = now[j] + share * (now[j] - last[j])
             point[j] = scales[j] * (common[j] + ahead[j])
-        dgemv(TRANSPOSED, d, size, 1.0, X[first], d, point, 1, 0.0, slopes, 1)
+        is_short = size * d < _BLAS_ENTRIES
+        if is_short:
+            for k in range(size):
+                row, fitted = X[first + k], 0.0
+                for j in range(d):
+                    fitted += row[j] * point[j]
+                slopes[k] = fitted
+        else:
+            dgemv(TRANSPOSED, d, size, 1.0, X[first], d, point, 1, 0.0, slopes, 1)
         for k in range(size):
             slopes[k] = data.weights[first + k] * y[first + k] / (1.0 + math.exp(y[first + k] * slopes[k]))
-        dgemv(PLAIN, d, size, 1.0, X[first], d, slopes, 1, 0.0, gradient, 1)
+        if is_short:
+            for j in range(d):
+                total = 0.0
+                for k in range(size):
+                    total += X[first + k, j] * slopes[k]
+                gradient[j] = total
+        else:
+            dgemv(PLAIN, d, size, 1.0, X[first], d, slopes, 1, 0.0, gradient, 1)
 
         inner = square = 0.0
         for j in range(d):
