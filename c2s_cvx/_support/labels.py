@@ -50,57 +50,52 @@ def two_classes(name: str, values: Any) -> tuple[np.ndarray, Array]:
 
 def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:
     """`encode` for integers."""
-    if labels.dtype == np.int64:
-        distinct, codes = np.empty(len(labels), np.int64), np.empty(len(labels), np.int64)
-        if count := _count(labels, distinct, codes):
-            return distinct[:count].copy(), codes
+    if labels.dtype == np.int64 and len((counted := _count(labels))[1]):
+        return counted
     return np.unique(labels, return_inverse=True)
 
 
 def encode_pairs(first: Indices, second: Indices, second_count: int) -> tuple[Indices, Indices, Indices]:
     """For two columns of codes: the two parts of each distinct pair, in sorted order, and each row's pair."""
-    left, right, codes = (np.empty(len(first), np.int64) for _ in range(3))
-    if count := _count_pairs(first, second, second_count, left, right, codes):
-        return left[:count].copy(), right[:count].copy(), codes
+    counted = _count_pairs(first, second, second_count)
+    if len(counted[2]):
+        return counted
     pairs, codes = np.unique(first * second_count + second, return_inverse=True)
     return *np.divmod(pairs, second_count), codes
 
 
-_CODES, _ROOM = types.Array(types.int64, 1, "A", readonly=True), types.int64[::1]
+_CODES = types.Array(types.int64, 1, "A", readonly=True)
 
 
-@partial(kernel, signature_or_function=[(_CODES, _ROOM, _ROOM)])
-def _count(labels: Indices, distinct: Indices, codes: Indices) -> int:
-    """`encode` in linear time, by a table of the labels' range.
-
-    Returns the number of distinct labels, or 0 if any is negative or large.
-    """
-    largest = count = 0
+@partial(kernel, signature_or_function=[(_CODES,)])
+def _count(labels: Indices) -> tuple[Indices, Indices]:
+    """`encode` in linear time, by a table of the labels' range. Empty if any is negative or large."""
+    largest, is_small = -1, True
     for label in labels:
-        if not 0 <= label <= 8 * len(labels) + 1000:
-            return 0
-        largest = max(largest, label)
-    rank = np.zeros(largest + 1, np.int64)
-    for label in labels:
-        rank[label] = 1
+        largest, is_small = max(largest, label), is_small and 0 <= label <= 8 * len(labels) + 1000
+    rank, codes = np.zeros((largest + 1) * is_small, np.int64), np.empty(len(labels) * is_small, np.int64)
+    count = 0
+    for row in range(len(codes)):
+        count, rank[labels[row]] = count + 1 - rank[labels[row]], 1
+    distinct, count = np.empty(count, np.int64), 0
     for label in range(len(rank)):
         if rank[label]:
             distinct[count], rank[label], count = label, count, count + 1
     for row in range(len(codes)):
         codes[row] = rank[labels[row]]
-    return count
+    return distinct, codes
 
 
-@partial(kernel, signature_or_function=[(_CODES, _CODES, types.int64, _ROOM, _ROOM, _ROOM)])
-def _count_pairs(
-    first: Indices, second: Indices, second_count: int, left: Indices, right: Indices, codes: Indices
-) -> int:
-    for row in range(len(first)):
-        right[row] = first[row] * second_count + second[row]
-    count = _count(right, left, codes)
-    for pair in range(count):
+@partial(kernel, signature_or_function=[(_CODES, _CODES, types.int64)])
+def _count_pairs(first: Indices, second: Indices, second_count: int) -> tuple[Indices, Indices, Indices]:
+    keys = np.empty(len(first), np.int64)
+    for row in range(len(keys)):
+        keys[row] = first[row] * second_count + second[row]
+    left, codes = _count(keys)
+    right = np.empty(len(left), np.int64)
+    for pair in range(len(left)):
         left[pair], right[pair] = left[pair] // second_count, left[pair] % second_count
-    return count
+    return left, right, codes
 
 
 def _from_sequence(name: str, values: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices, frozen
 from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.rows import compensated, products
 from c2s_cvx.convex.rows.matrix import Rows
@@ -33,8 +33,8 @@ class Design:
         self.term_rows: dict[str, Rows] = {}
         self.chains: list[Chain] = []
         selections: dict[bytes | None, Rows] = {None: rows}
-        for name in sorted(terms, key=lambda name: -terms[name].shape[1]):
-            features, grouping = terms[name].features, terms[name].grouping
+        for name, term in sorted(terms.items(), key=lambda item: -item[1].shape[1]):
+            features, grouping = term.features, term.grouping
             key = None if features is None else features.tobytes()
             if key not in selections:
                 selections[key] = rows.select(features)
@@ -44,7 +44,8 @@ class Design:
                     chain.members[name] = grouping.count, parents
                     break
             else:
-                self.chains.append(Chain(own, grouping, {name: (grouping.count, grouping.itself)}))
+                itself = frozen(np.arange(grouping.count))
+                self.chains.append(Chain(own, grouping, {name: (grouping.count, itself)}))
 
     def matrix(self, name: str) -> Any:
         """One term's sparse design Z, whose fitted values are Z @ W.ravel(order="F")."""
@@ -111,9 +112,9 @@ class Design:
             shape = finest.count, rows.matrix.shape[1]
             sums, bounds = np.zeros(shape), np.zeros(shape)
             products.add_correlations(*rows.layout, finest.index, vector, sums, bounds if bounded else None)
-            for name, (count, parents) in members.items():
+            for position, (name, (count, parents)) in enumerate(members.items()):
                 totals, total_bounds = sums, bounds
-                if parents is not finest.itself:
+                if position:  # the first member's groups are the finest
                     totals, total_bounds = np.zeros((count, shape[1])), np.zeros((count, shape[1]))
                     products.add_to_parents(sums, bounds, parents, totals, total_bounds)
                 correlations[name], errors[name] = totals.T, total_bounds.T

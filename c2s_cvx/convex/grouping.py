@@ -50,11 +50,6 @@ class Grouping:
         return self._parents[coarser]
 
     @cached_property
-    def itself(self) -> Indices:
-        """Each group's own number: its parents in this very grouping."""
-        return frozen(np.arange(self.count))
-
-    @cached_property
     def labels(self) -> tuple[Any, ...]:
         """Each group's label: a tuple if several columns define it, and None for the group of all rows."""
         # `tolist` would turn dates in nanoseconds into integers.

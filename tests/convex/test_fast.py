@@ -12,6 +12,7 @@ from c2s_cvx.convex.newton import system
 from c2s_cvx.convex.newton.solver import newton
 from c2s_cvx.convex.solvers.general import least_squares, working_set
 from c2s_cvx.convex.solvers.general import solver as general
+from c2s_cvx.convex.solvers.three_level import descent, one_call
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 from c2s_cvx.testing.strategies import problems
 
@@ -195,3 +196,19 @@ def test_a_path_does_not_store_its_zeros():
     assert len(pickle.dumps([each.coefficients for each in path])) < 8 * 20 * 1500 / 2  # half of one U
     for each in [*path, pickle.loads(pickle.dumps(path[1]))]:
         assert each.U.any() and each.problem.objective(each) == pytest.approx(each.objective, rel=1e-12)
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+@pytest.mark.parametrize("lambdas", [(5, 10, 8), (0, 10, 8)])
+def test_the_descent_takes_the_same_steps_compiled_and_interpreted(monkeypatch, loss, lambdas):
+    problem = c2s.HierarchicalProblem(X, Y, REGION, USER, lambdas, loss=loss, user_ridge=0.1)
+    calls, descend = [], one_call.descend
+    monkeypatch.setattr(one_call, "descend", lambda *arguments: calls.append(1) or descend(*arguments))
+    compiled = c2s.solve(problem)
+    assert calls
+    calls.clear()
+    monkeypatch.setattr(descent, "_STEPS_PER_CALL", 0)
+    interpreted = c2s.solve(problem)
+    assert not calls
+    assert compiled.stages == interpreted.stages == ("three-level",)
+    assert compiled.history == pytest.approx(interpreted.history, rel=1e-10)

@@ -1,6 +1,6 @@
 """Recognising the three-level model in a sum of terms, and translating points to and from its form."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.solvers.three_level.state import Penalties
 from c2s_cvx.convex.terms import BoundTerm, Point
-from c2s_cvx.penalties import L1, FeatureL2, GroupL2, SumOfNorms
+from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 _EVERY = slice(None)
 
@@ -133,10 +133,8 @@ def _per_feature(term: BoundTerm, task: BoundTerm, d: int) -> tuple[Array, Array
     strengths, ridges, features = np.empty(d), np.zeros(d), _features(term)
     if term.features is not None:
         strengths.fill(np.inf)
-    penalty = term.penalty
-    strengths[features] = (
-        penalty.thresholds(term.strength) if term.strength and isinstance(penalty, SumOfNorms) else 0.0
-    )
+    penalty: Any = term.penalty  # a `SumOfNorms`, if it has any strength
+    strengths[features] = penalty.thresholds(term.strength) if term.strength else 0.0
     if term.has_ridge:
         ridges[features] = term.ridge
     if term.scales is not None:
