@@ -50,7 +50,7 @@ MUTANTS = [
     ("lambda-max", f"{TERM}.dual_norm", "self.unscaled(G)", "G"),
     ("lambda-max", f"{TERM}.dual_norm", "if self.nonnegative", "if False"),
     ("redundancy", "penalties.FeatureL2.summands", "return ", "return 1.1 * "),
-    ("lemma-1", "penalties.L1.summands", "np.abs(W).ravel()", "np.abs(W).ravel() ** 1.01"),
+    ("lemma-1", "penalties.L1.summands", ".ravel()", ".ravel() ** 1.01"),
     ("lemma-2", "theory.chi_square_tail", "2 * math.pi", "2.5 * math.pi"),
     ("lemma-2", "theory.chi_square_tail", "-Z / 2", "-Z / 1.9"),
     ("lemma-3", "theory._quadratic_level", "2 * x *", "x *"),
