@@ -14,6 +14,7 @@ from c2s_cvx.cli.output import print_json, say
 from c2s_cvx.estimators.split import SplitClassifier, SplitRegressor
 from c2s_cvx.estimators.split.base import SplitEstimator
 from c2s_cvx.estimators.storage import save_model
+from c2s_cvx.losses import as_loss
 from c2s_cvx.status import Status
 from c2s_cvx.tables import columns
 from c2s_cvx.tables.columns import Kind
@@ -51,12 +52,14 @@ def fit(
             raise ValueError(f"column {column.name!r} is empty: there is nothing to learn")
     # The labels of all targets are read together, so that they are spelled and ordered alike.
     labels, codes = as_categories(pd.concat(observed, ignore_index=True))
+    loss = as_loss(parameters.get("loss", "squared"))
     if kind is None:
         has_classes = len(targets) == 1 and columns.kind_of(observed[0]) == Kind.CATEGORY
-        is_labels = len(labels) == 2 or has_classes or parameters.get("loss") == "logistic"
+        is_labels = len(labels) == 2 or has_classes or loss.binary
         kind = "classifier" if is_labels else "regressor"
     if kind == "regressor":
-        options.refuse("to SPLIT's regressor", loss=parameters.pop("loss", "squared") != "squared")
+        options.refuse("to SPLIT's regressor", loss=not loss.quadratic)
+        parameters.pop("loss", None)
         values = [columns.as_numbers(column) for column in observed]
     else:
         ends = np.cumsum([len(column) for column in observed])

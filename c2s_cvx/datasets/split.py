@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, count, number, require_size
+from c2s_cvx.losses import as_loss
 from c2s_cvx.split.problem import SplitProblem
 
 
@@ -28,7 +29,7 @@ class PlantedSplit:
 
         For a loss other than "squared" the labels are the targets' signs, and the penalties default to 1.
         """
-        if options.get("loss", "squared") == "squared":
+        if not as_loss(options.get("loss", "squared")).binary:
             ys, defaults = self.ys, {"lambda1": 1e1, "lambda2": 1e3, "eta": 1e4}
         else:
             ys, defaults = [np.where(y < 0, -1.0, 1.0) for y in self.ys], {}

@@ -14,6 +14,7 @@ from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.penalties import SumOfNorms
 
 _CANCELLATION = 1e9  # q may be this many times a subgradient, and still leave it seven digits
+_LEAST_CURVATURE = 1e-250  # the inverse of less may overflow
 
 
 class Unknowns:
@@ -81,6 +82,7 @@ class Unknowns:
         """The inverse of each summand's mean curvature, from the diagonal of the loss's Hessian."""
         squares = np.square(self.scales)
         mean = self.totals(diagonal * squares) / self.totals(np.ones(self.size))
+        mean *= mean > _LEAST_CURVATURE
         return squares / np.where(mean > 0, mean, mean.max() or 1.0)  # any step suits an empty column
 
     def penalty_steps(self, weights: Array, subgradient: Array) -> Array:

@@ -16,7 +16,7 @@ from c2s_cvx.estimators.inputs import read_frame
 from c2s_cvx.estimators.split.base import SplitEstimator
 from c2s_cvx.estimators.split.training import Training
 from c2s_cvx.estimators.split.tuning import CrossValidation
-from c2s_cvx.losses import sigmoid, softplus
+from c2s_cvx.losses import LOSSES, Squared, sigmoid, softplus
 
 # Of the log loss of a constant. Below it the logistic loss learns from few rows, and squares may do better.
 _NEARLY_SEPARABLE = 0.2
@@ -152,7 +152,7 @@ class SplitClassifier(ClassifierMixin, SplitEstimator):
         is_yes_or_no = self.multilabel_ or scores.ndim == 1
         return self.labels_[(scores > 0).astype(int) if is_yes_or_no else scores.argmax(axis=1)]
 
-    @available_if(lambda self: self.loss != "squared")
+    @available_if(lambda self: not isinstance(LOSSES.get(self.loss), Squared))
     def predict_proba(self, X: Any) -> Array:
         """The probability of each label. For a vector of classes, each row sums to 1."""
         scores = self.decision_function(X)

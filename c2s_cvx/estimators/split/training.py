@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.losses import as_loss
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.tables.standardisation import Standardisation
 
@@ -43,7 +44,7 @@ class Training:
 
     def __init__(self, data: Data, settings: Settings) -> None:
         (X, Y, weights), self.data = data, data
-        self.settings, is_squared = settings, settings.loss == "squared"
+        self.settings, is_squared = settings, as_loss(settings.loss).quadratic
         centred, row_weights = settings.fit_intercept, weights.max(axis=1)
         self.features = Standardisation.learn(X, row_weights, centre=centred, scale=settings.standardize)
         options = {"centre": centred and is_squared, "scale": settings.standardize and settings.real_targets}

@@ -219,7 +219,7 @@ def known_optimum_cases(
     scope: SplitScope, limits: dict[str, Any], seed: int
 ) -> Iterator[tuple[str, KnownOptimumRecipe]]:
     """The cases in scope on which a poor local minimum fails."""
-    if scope.loss != "squared":
+    if not as_loss(scope.loss).quadratic:
         return
     for p, q in scope.exponents:
         for view_sizes, tasks, topics in (((2,), 2, 2), ((2, 2), 4, 3), ((2, 1, 3), 6, 4)):
