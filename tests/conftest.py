@@ -18,6 +18,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def same_examples_in_any_order():
+    from c2s_cvx.testing.seeded import without_source_constants
+
+    with without_source_constants():
+        yield
+
+
 @pytest.fixture(scope="module")
 def workers():
     """The client of a local Dask cluster of two processes."""

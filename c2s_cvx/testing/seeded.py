@@ -3,12 +3,15 @@
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
+from unittest import mock
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity, configuration
 from hypothesis.control import _current_build_context
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx._support.validation import count
@@ -30,6 +33,14 @@ def temporary_home() -> Iterator[None]:
             configuration.set_hypothesis_home_dir(
                 getattr(home, "path", home)
             )  # a plain path in older releases
+
+
+def without_source_constants() -> AbstractContextManager[Any]:
+    """Keep Hypothesis from drawing numbers that it finds in the source of whatever happens to be imported.
+
+    With them, the same seed gives other examples after any edit or import.
+    """
+    return mock.patch.multiple(providers, _get_local_constants=Constants, CONSTANTS_CACHE={})
 
 
 def run(
@@ -55,7 +66,7 @@ def run(
         verbosity=Verbosity.quiet,
     )
     # Nor has a property test that the caller is in: Hypothesis refuses to nest one in another.
-    with temporary_home(), _current_build_context.with_value(None):
+    with temporary_home(), without_source_constants(), _current_build_context.with_value(None):
 
         @hypothesis.seed(count("seed", seed, 0))
         @settings

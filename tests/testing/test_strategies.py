@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import configuration, given
@@ -50,3 +53,16 @@ def test_a_seeded_run_raises_for_the_simplest_example_and_restores_the_home():
     with pytest.raises(OverflowError, match="41"):
         seeded.run(test, st.integers(0, 99))
     assert configuration.storage_directory(intent_to_write=False).path == home
+
+
+def test_a_seed_gives_the_same_draws_whatever_is_imported(tmp_path):
+    (tmp_path / "numbers_of_mine.py").write_text(f"NUMBERS = {list(range(1000, 900_000, 999))}")
+    script = """
+from hypothesis import strategies
+from c2s_cvx.testing import seeded
+before = seeded.sample(strategies.integers(0, 10**6), 300)
+import numbers_of_mine
+assert seeded.sample(strategies.integers(0, 10**6), 300) == before
+"""
+    (tmp_path / "draw.py").write_text(script)
+    subprocess.run([sys.executable, tmp_path / "draw.py"], check=True)

@@ -15,6 +15,7 @@ from c2s_cvx.losses import SmoothLoss
 
 _MAX_ITERATIONS = 50_000
 _CHECK_EVERY = 10  # iterations between certificates, at first; later, 2% of those done
+_MAX_RHO = 1e300
 _FIRST_POLISH = 100
 _POLISH_BELOW = 0.1  # a relative gap from which the polish can be expected to find the support
 
@@ -58,17 +59,21 @@ class ProximalGradient:
         reference, momentum = point, 1.0
         while True:
             fitted = problem.counted(design.fitted(reference))
+            if not problem.loss_at(fitted) < np.inf:  # an exponential has overflowed, so drop the momentum
+                reference, momentum = problem.zero_point() if reference is point else point, 1.0
+                continue
             gradient = design.correlations(-problem.dual_at(fitted))
-            while True:  # the candidate is recomputed for every trial ρ
-                candidate = proximal_step(problem, reference, gradient, rho)
-                step = {name: candidate[name] - reference[name] for name in point}
-                change = problem.counted(design.fitted(step))
-                # Eq. 6 with the linear terms cancelled by hand, so that it still works near the optimum.
-                rise = problem.total(loss.divergence(problem.y, fitted, change))
-                length = sum(np.square(term.scaled(step[name])).sum() for name, term in problem.terms.items())
-                if not rise > rho / 2 * length:
-                    break
-                rho *= self.growth
+            with np.errstate(all="ignore"):  # a step that overflows is refused like any other
+                while True:  # the candidate is recomputed for every trial ρ
+                    candidate = proximal_step(problem, reference, gradient, rho)
+                    step = {name: candidate[name] - reference[name] for name in point}
+                    change = problem.counted(design.fitted(step))
+                    # Eq. 6 with the linear terms cancelled by hand, so that it still works near the optimum.
+                    rise = problem.total(loss.divergence(problem.y, fitted, change))
+                    length = sum(np.square(problem.terms[name].scaled(W)).sum() for name, W in step.items())
+                    if rise <= rho / 2 * length < np.inf or rho > _MAX_RHO:
+                        break
+                    rho *= self.growth
             yield candidate, problem.loss_at(fitted + change) + problem.penalty_at(candidate)
             following = (1 + np.sqrt(1 + 4 * momentum**2)) / 2
             share = (momentum - 1) / following if self.accelerate else 0.0
