@@ -57,9 +57,11 @@ class ProximalGradient:
         loss, design = problem.smooth_loss, problem.design
         rho = self.rho or _least_curvature_bound(problem, loss) or 1.0
         reference, momentum = point, 1.0
+        # Where the curvature has no bound, momentum can carry a step to where only tiny ones are possible.
+        ceiling = 2 * problem.loss_at(np.zeros(problem.n_rows)) if loss.max_curvature == np.inf else 0.0
         while True:
             fitted = problem.counted(design.fitted(reference))
-            if not problem.loss_at(fitted) < np.inf:  # an exponential has overflowed, so drop the momentum
+            if ceiling and not problem.loss_at(fitted) < ceiling:
                 reference, momentum = problem.zero_point() if reference is point else point, 1.0
                 continue
             gradient = design.correlations(-problem.dual_at(fitted))

@@ -9,7 +9,7 @@ from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import certify
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solvers import apg
-from c2s_cvx.penalties import Nuclear
+from c2s_cvx.penalties import L1, Nuclear
 from c2s_cvx.testing.cases.models import Level, Model, TermPattern
 from c2s_cvx.testing.cases.recipes import ProblemRecipe, random_weights
 from c2s_cvx.testing.claims import cases, textbook_dual
@@ -24,6 +24,16 @@ _LOW_RANK = ProblemRecipe(
     model=Model((TermPattern("shared", Nuclear(1.0), level=0, scales=True),), (Level(),)),
     rows=(6, 5, 7),
     fractions=(0.1,),
+)
+# Under a ridge ν is never shrunk, so only clipping keeps it admissible.
+_UNSHRUNK = tuple(
+    ProblemRecipe(
+        model=Model((TermPattern("own", L1(1.0), level=0, ridge=True),), (Level(),)),
+        rows=(6, 5, 7),
+        fractions=(0.5,),
+        loss=loss,
+    )
+    for loss in ALL_LOSSES
 )
 
 
@@ -44,7 +54,7 @@ def _feasibility(problem: Problem, dual: Array) -> Iterator[Comparison]:
     any_problems,
     losses=ALL_LOSSES,
     share=0.5,
-    stored=(_LOW_RANK,),
+    stored=(_LOW_RANK, *_UNSHRUNK),
 )
 def weak_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
