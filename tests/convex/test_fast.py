@@ -13,6 +13,8 @@ from c2s_cvx.convex.newton.solver import newton
 from c2s_cvx.convex.solvers.general import least_squares, working_set
 from c2s_cvx.convex.solvers.general import solver as general
 from c2s_cvx.convex.solvers.three_level import descent, one_call
+from c2s_cvx.convex.solvers.three_level.shape import three_levels
+from c2s_cvx.convex.solvers.three_level.solver import ThreeLevelSolver
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 from c2s_cvx.testing.strategies import problems
 
@@ -212,3 +214,12 @@ def test_the_descent_takes_the_same_steps_compiled_and_interpreted(monkeypatch, 
     assert not calls
     assert compiled.stages == interpreted.stages == ("three-level",)
     assert compiled.history == pytest.approx(interpreted.history, rel=1e-10)
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_the_svd_stage_reaches_the_optimum_by_itself(loss):
+    problem = c2s.HierarchicalProblem(
+        X, TARGETS[loss], REGION, USER, (3, 3, 2), loss=loss, sample_weight=WEIGHTS
+    )
+    outcome = ThreeLevelSolver(by_svd=True)(three_levels(problem), 1e-8, None, None)
+    assert outcome.certificate.relative_gap <= 1e-8 and outcome.point["U"].any()

@@ -258,3 +258,11 @@ def test_targets_whose_squares_underflow_end_honestly():
     with pytest.warns(c2s.ConvergenceWarning):
         solution = c2s.solve(c2s.Problem(X, 1e-170 * Y, {"w": c2s.Term(L1(1e-170))}), method="cvxpy")
     assert solution.status == "stalled"
+
+
+def test_free_weights_do_not_fit_the_rounding_left_by_merging_equal_rows():
+    row, y = 2.0**27 * np.array([4, -1, -2, -1, -2, 3]), [0.0036300899287692538, 0.006363375577461488]
+    strengths = {"user": 476114.35223390686, "item": 793523.9203898448}
+    terms = {"common": c2s.Term()} | {name: c2s.Term(GroupL2(value)) for name, value in strengths.items()}
+    solution = c2s.solve(c2s.Problem([row, row], y, terms), "cvxpy")
+    assert solution.status == "optimal" and solution.objective == pytest.approx((y[1] - y[0]) ** 2 / 2)

@@ -80,6 +80,10 @@ class ConicSolver:
                 certificate = certify_point(
                     problem, point, dual := compressed.restore_dual(found.dual), sharp
                 )
+            # Merging leaves rounding noise where rows are dependent, and free weights may have fitted it.
+            own = compressed.restore(answer.point)
+            if certificate.relative_gap > sharp and problem.objective_at(own) < certificate.objective:
+                point, dual = own, None
         if compressed.problem is problem or certificate.relative_gap > sharp:
             point, certificate = polish(problem, point, sharp, dual)
         if self.polish:
