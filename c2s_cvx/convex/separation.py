@@ -94,9 +94,15 @@ def _escape_direction(block: Any, escape: Array, signed: Mask, is_independent: M
     """Weights on the columns, at unit length, that move some rows along `escape` and none otherwise."""
     from scipy.optimize import LinearConstraint, milp
 
-    lengths = np.sqrt(block.power(2).sum(axis=0))
-    signs = np.where(escape, escape, 1.0)[:, None]
-    moves = block.multiply(1 / np.where(lengths > 0, lengths, 1.0)).multiply(signs).tocsr()
+    moves = block.multiply(np.where(escape, escape, 1.0)[:, None]).tocsr()
+    # A huge row or column would hide the others from the solver, and its size changes nothing. Columns are
+    # first brought to a geometric mean of 1, which a few odd entries hardly move.
+    counts = np.maximum(np.bincount(moves.indices, minlength=len(signed)), 1)
+    typical = np.exp(np.bincount(moves.indices, np.log(np.abs(moves.data)), len(signed)) / counts)
+    moves = moves.multiply(1 / typical).tocsr()
+    for axis in (1, 0):
+        lengths = np.expand_dims(np.sqrt(moves.power(2).sum(axis=axis)), axis)
+        moves = moves.multiply(1 / np.where(lengths > 0, lengths, 1.0)).tocsr()
     lowest, basis = np.where(signed, 0.0, -np.inf), np.eye(len(signed), 0)
     if not signed.any() and is_independent.any() and moves.shape[0] * moves.shape[1] <= _DENSE_ENTRIES:
         # In an orthonormal basis, no direction can hide below the solver's tolerances.

@@ -9,6 +9,7 @@ import scipy.sparse
 import c2s_cvx as c2s
 from c2s_cvx import Term
 from c2s_cvx.convex.certificate import projection
+from c2s_cvx.convex.separation import _escape_direction, require_minimiser
 from c2s_cvx.penalties import L1, GroupL2
 
 RANDOM, ROWS = np.random.default_rng(0), np.arange(120)
@@ -175,3 +176,19 @@ def test_separation_along_the_difference_of_two_large_columns():
     gap = RANDOM.integers(1, 2000, 120) * np.sign(NOISE)
     with pytest.raises(ValueError, match="separable"):
         c2s.solve(c2s.Problem(np.c_[start, start + gap], np.sign(gap), {"w": Term()}, loss="logistic"))
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.c_[ONES, Z] * np.where(ROWS == 0, 2.0**47, 1)[:, None],
+        np.c_[ONES, 1.7e15 * (1 + Z[:, :2] / 99) * (ROWS > 0)[:, None]],
+    ],
+    ids=["a huge row", "a time stamp of zero"],
+)
+def test_one_odd_row_is_not_taken_for_separation(X):
+    counted = np.where(ROWS == 0, 2.0**-94, 1)
+    require_minimiser(c2s.Problem(X, np.sign(NOISE), {"w": Term()}, loss="logistic", sample_weight=counted))
+    # The linear program must agree where the search for a dual point does not settle the matter.
+    columns = np.ones(X.shape[1], bool)
+    assert _escape_direction(scipy.sparse.csr_array(X), np.sign(NOISE), ~columns, columns) is None
