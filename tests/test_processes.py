@@ -1,6 +1,7 @@
 """Threads, forks, signals and unusual environments. Each fresh process is a real one."""
 
 import multiprocessing
+import gc
 import os
 import signal
 import subprocess
@@ -121,7 +122,10 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 @pytest.mark.parametrize("options", [{"tol": 0}, {"method": "apg", "tol": 0}])
-def test_an_interrupt_stops_a_solve_and_spoils_nothing(options):
+def test_an_interrupt_stops_a_solve_and_spoils_nothing(options, request):
+    # Python discards an exception raised in a callback of the collector, and Hypothesis installs one.
+    gc.disable()
+    request.addfinalizer(gc.enable)
     expected = objective(LARGE)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
