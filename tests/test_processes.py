@@ -1,7 +1,7 @@
 """Threads, forks, signals and unusual environments. Each fresh process is a real one."""
 
-import multiprocessing
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
