@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from c2s_cvx._support.validation import TooLargeError
+from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
@@ -26,7 +26,8 @@ from c2s_cvx.testing.verdicts.mistakes.mistake import Mistake
 from c2s_cvx.testing.verdicts.report import Diagnosis, Strengths, listed
 from c2s_cvx.testing.verdicts.violations import best_step
 
-_BLENDS = (1.0, 0.1, 0.01)  # shares of the way from the answer to the best known point
+_RESCALINGS = (0.99, 1.01)
+_BLENDS = (1.0, 0.1, 0.01, -0.1, -0.01)  # shares of the way from the answer to the best known point
 _ROUGH = 0.1  # a gap that is quick to reach, even where a small one cannot be
 _MAX_ITER = 2000  # from an answer that is right, a solve ends at once
 _NEGLIGIBLE_STRENGTH = 1e-7  # beside the strength that the problem has
@@ -99,15 +100,13 @@ def _explains(mistake: Mistake, problem: Problem, point: Point, bracket: Bracket
 
 def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
     """Whether the point is proven within `tol` of optimal. `rival` is a point that may well be better."""
-    objective = problem.objective_at(point)
+    fitted = problem.design.fitted(point)
+    objective = problem.loss_at(fitted) + problem.penalty_at(point)
     if not objective < np.inf:
         return False
-    # Nearly every candidate falls without a solve: to one step, or, where the columns are too badly
-    # conditioned for a step to tell, to a move towards the rival.
-    for share in _BLENDS:
-        blend = {name: (1 - share) * W + share * rival.get(name, W) for name, W in point.items()}
-        if problem.objective_at(blend) * (1 + 2 * tol) < objective:
-            return False
+    # Nearly every candidate falls without a solve, to a point nearby or to one step.
+    if any(nearby * (1 + 2 * tol) < objective for nearby in _nearby_objectives(problem, point, fitted, rival)):
+        return False
     if best_step(problem, point).gain > tol * objective:
         return False
     own = certify_point(problem, point, None, tol)
@@ -126,6 +125,21 @@ def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
     except (SeparableError, SolverError, TooLargeError):
         return False
     return objective_of(own).high <= (1 + tol) * solution.lower_bound
+
+
+def _nearby_objectives(problem: Problem, point: Point, fitted: Array, rival: Point) -> Iterator[float]:
+    """The objective along the lines from the point to zero and to the rival, for one more product with X.
+
+    Unlike a gradient step, these moves tell even where the columns are badly conditioned.
+    """
+    for factor in _RESCALINGS:
+        rescaled = {name: factor * W for name, W in point.items()}
+        yield problem.loss_at(factor * fitted) + problem.penalty_at(rescaled)
+    way = {name: rival.get(name, W) - W for name, W in point.items()}
+    change = problem.design.fitted(way)
+    for share in _BLENDS:
+        blend = {name: W + share * way[name] for name, W in point.items()}
+        yield problem.loss_at(fitted + share * change) + problem.penalty_at(blend)
 
 
 def _diagnose_zero(problem: Problem, point: Point, tol: float) -> list[Diagnosis]:

@@ -102,6 +102,10 @@ def _with_intercept(widened: Problem, point: Point, grouping: Grouping) -> tuple
 def _best_shifts(problem: Problem, fitted: Array, grouping: Grouping) -> Array:
     """For each group, the constant that it is best to add to its fitted values."""
     loss = problem.loss_function
+    if loss.quadratic:  # the weighted mean of the residuals
+        totals = np.bincount(grouping.index, problem.sample_weight)
+        sums = np.bincount(grouping.index, problem.weighted(problem.y - fitted))
+        return sums / np.where(totals > 0, totals, np.inf)
     reach = np.abs(problem.y - fitted).max() if loss.of_residual else np.abs(fitted).max() + _LARGEST_LINK
     shifts = np.zeros(grouping.count)
     for _ in range(_BISECTIONS):
