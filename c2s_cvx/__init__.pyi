@@ -13,7 +13,7 @@ from .api import solve_path as solve_path
 from .convex.certificate import Certificate as Certificate
 from .convex.certificate import certify as certify
 from .convex.hierarchical import HierarchicalProblem as HierarchicalProblem
-from .convex.hierarchical import HierarchicalSolution as HierarchicalSolution
+from .convex.hierarchical_solution import HierarchicalSolution as HierarchicalSolution
 from .convex.problem import Problem as Problem
 from .convex.solution import Solution as Solution
 from .convex.suggestion import suggest_lambdas as suggest_lambdas

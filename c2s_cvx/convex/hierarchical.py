@@ -10,18 +10,15 @@ from c2s_cvx._support import cluster, validation
 from c2s_cvx._support.validation import Array, Indices, frozen
 from c2s_cvx.convex import lipschitz, ragged
 from c2s_cvx.convex.certificate import Certificate
-from c2s_cvx.convex.declaration import checked_ridge, checked_scales
-from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import NumberReader
 from c2s_cvx.convex.partitioned.problem import Partitioned, Source, needs_memory, require_partitioned_loss
 from c2s_cvx.convex.partitioned.solver import certify_partitioned, zero_levels
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.solution import Solution
 from c2s_cvx.convex.terms import BoundTerm, Point
+from c2s_cvx.convex.three_terms import checked_lambdas, three_groupings, three_terms
 from c2s_cvx.losses import Loss, as_loss
-from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 Blocks = tuple[Array, Array, Array]
 Lambdas = tuple[float, float, float]
@@ -89,33 +86,14 @@ class HierarchicalProblem(Problem):
     ) -> None:
         self._set_rows(Rows.of(X), X)
         self._set_targets(self._checked_y(y), self._checked_weights(sample_weight), as_loss(loss))
-        groupings = _three_groupings(attribute, user, self.n_rows)
-        self._set_terms(self._three_terms(groupings, lambdas, feature_scales, user_ridge, attribute_ridge))
+        groupings = three_groupings(attribute, user, self.n_rows)
+        penalties = lambdas, feature_scales, user_ridge, attribute_ridge
+        self._set_terms(three_terms(self.n_features, groupings, *penalties))
 
-    def _three_terms(
-        self,
-        groupings: Sequence[Grouping],
-        lambdas: Any,
-        feature_scales: Any,
-        user_ridge: Any,
-        attribute_ridge: Any,
-    ) -> dict[str, BoundTerm]:
-        d, (whole, attributes, tasks), (common, attribute, user) = (
-            self.n_features,
-            groupings,
-            _lambdas(lambdas),
-        )
-        attribute_ridge = checked_ridge("attribute_ridge", attribute_ridge, d)
-        user_ridge = validation.number("user_ridge", user_ridge, zero=True)
-        scales = checked_scales("feature_scales", feature_scales, d)
-        validation.require_size("U", (d, tasks.count))
-        return {
-            "theta": BoundTerm(whole, (d, 1), L1(common), common),
-            "P": BoundTerm(
-                attributes, (d, attributes.count), FeatureL2(attribute), attribute, None, attribute_ridge
-            ),
-            "U": BoundTerm(tasks, (d, tasks.count), GroupL2(user), user, None, user_ridge, scales),
-        }
+    def _terms_with(self, changes: dict[str, Any]) -> dict[str, BoundTerm]:
+        """The three terms after any changes to `lambdas`, the scales and the ridges."""
+        options = [changes.get(name, getattr(self, name)) for name in _PENALTY_OPTIONS]
+        return three_terms(self.n_features, [term.grouping for term in self.terms.values()], *options)
 
     def _set_terms(self, terms: dict[str, BoundTerm], design: Any = None) -> None:
         super()._set_terms(terms, design)
@@ -210,11 +188,9 @@ class HierarchicalProblem(Problem):
             )
         other = self
         if not changes.keys().isdisjoint(_PENALTY_OPTIONS):
-            options = [changes.pop(name, getattr(self, name)) for name in _PENALTY_OPTIONS]
             other = self._copy(type(self))
-            other._set_terms(
-                self._three_terms([term.grouping for term in self.terms.values()], *options), self.design
-            )
+            other._set_terms(self._terms_with(changes), self.design)
+            changes = {name: value for name, value in changes.items() if name not in _PENALTY_OPTIONS}
         return Problem.replace(other, **changes) if changes or other is self else other
 
     def __repr__(self) -> str:
@@ -317,11 +293,11 @@ class PartitionedHierarchicalProblem(Partitioned, HierarchicalProblem):
         attribute_ridge: Any = None,
     ) -> None:
         require_partitioned_loss(read.loss)
-        lambdas, cells = _lambdas(lambdas), Cells(frame, [attribute, user])
-        self.__dict__["n_features"] = len(read.features)
-        groupings = _three_groupings(cells.table[attribute], cells.table[user], len(cells.sizes))
-        terms = self._three_terms(groupings, lambdas, feature_scales, user_ridge, attribute_ridge)
-        source = Source(frame[list(dict.fromkeys([*read.columns, *cells.ids]))], cells, read, self.n_features)
+        lambdas, cells = checked_lambdas(lambdas), Cells(frame, [attribute, user])
+        width = len(read.features)
+        groupings = three_groupings(cells.table[attribute], cells.table[user], len(cells.sizes))
+        terms = three_terms(width, groupings, lambdas, feature_scales, user_ridge, attribute_ridge)
+        source = Source(frame[list(dict.fromkeys([*read.columns, *cells.ids]))], cells, read, width)
         self.__setstate__({"source": source, "terms": terms, "loss": read.loss})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -334,8 +310,7 @@ class PartitionedHierarchicalProblem(Partitioned, HierarchicalProblem):
             validation.choice(
                 "over partitions, the argument to replace", name, ("strengths", *_PENALTY_OPTIONS)
             )
-        options = [changes.get(name, getattr(self, name)) for name in _PENALTY_OPTIONS]
-        terms = self._three_terms([term.grouping for term in self.terms.values()], *options)
+        terms = self._terms_with(changes)
         for name, strength in changes.get("strengths", {}).items():
             validation.choice("a term in strengths", name, terms)
             terms[name] = terms[name].with_strength(strength)
@@ -356,37 +331,6 @@ class PartitionedHierarchicalProblem(Partitioned, HierarchicalProblem):
         return zero_levels(self.replace(lambdas=(1, 1, 1)))
 
 
-class HierarchicalSolution(Solution):
-    """A `Solution` of a `HierarchicalProblem`. θ, P and U need not be unique."""
-
-    problem: HierarchicalProblem
-
-    @property
-    def theta(self) -> Array:
-        """θ, of shape (features,)."""
-        return self.coefficients["theta"][:, 0]
-
-    @property
-    def P(self) -> Array:
-        """P, of shape (features, attributes)."""
-        return self.coefficients["P"]
-
-    @property
-    def U(self) -> Array:
-        """U, of shape (features, tasks)."""
-        return self.coefficients["U"]
-
-    @property
-    def weights(self) -> Array:
-        """θ + p_a + u_t, of shape (features, tasks)."""
-        return self.problem.task_weights(self.theta, self.P, self.U).T
-
-    @property
-    def nonzeros(self) -> tuple[int, int, int]:
-        """How many entries of θ, rows of P and columns of U are not zero."""
-        return int(np.count_nonzero(self.theta)), int(self.P.any(axis=1).sum()), int(self.U.any(axis=0).sum())
-
-
 def as_blocks(point: Point) -> Blocks:
     """(θ, P, U) from a point."""
     return point["theta"][:, 0], point["P"], point["U"]
@@ -397,22 +341,5 @@ def as_point(blocks: Blocks) -> Point:
     return {"theta": blocks[0][:, None], "P": blocks[1], "U": blocks[2]}
 
 
-def _three_groupings(attribute: Any, user: Any, n_rows: int) -> tuple[Grouping, Grouping, Grouping]:
-    attributes = Grouping.of("attribute", attribute, n_rows)
-    return Grouping.whole(n_rows), attributes, attributes.split(Grouping.of("user", user, n_rows))
-
-
 def _given(theta: Any, P: Any, U: Any) -> Any:
     return theta if P is None and U is None else (theta, P, U)
-
-
-def _lambdas(values: Any) -> Lambdas:
-    try:
-        common, attribute, user = values
-    except (TypeError, ValueError):
-        raise ValueError(f"lambdas must be three numbers, for theta, P and U, not {values!r}") from None
-    return (
-        validation.number("lambdas[0]", common, zero=True, infinite=True),
-        validation.number("lambdas[1]", attribute, zero=True, infinite=True),
-        validation.number("lambdas[2]", user, zero=True, infinite=True),
-    )

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from c2s_cvx.convex import driver
-from c2s_cvx.convex.hierarchical import HierarchicalProblem, HierarchicalSolution
+from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.hierarchical_solution import HierarchicalSolution
 from c2s_cvx.convex.packed import PackedWeights
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.separation import require_minimiser

@@ -8,7 +8,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.hierarchical import HierarchicalSolution
+from c2s_cvx.convex.hierarchical_solution import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solution import Solution
 from c2s_cvx.convex.terms import Term
