@@ -110,6 +110,14 @@ def test_a_path_is_drawn_against_the_penalty_that_varies(solution):
     assert shares.lines[2].get_ydata().tolist() == [each.nonzeros[2] / 5 for each in solutions[::-1]]
 
 
+def test_a_path_of_any_terms():
+    terms = {"free": c2s.Term(), TEXTS[0]: c2s.Term(c2s.penalties.GroupL2(1.0), by=[0, 1, 2, 3])}
+    problem = c2s.Problem([[1.0]] * 4, [-9.0, -1.0, 1.0, 9.0], terms)
+    figure = plots.path(c2s.solve_path(problem, [{TEXTS[0]: strength} for strength in (100, 10, 0.1)]))
+    assert [line.get_ydata().tolist() for line in figure.axes[1].lines][1] == [1, 0.5, 0]
+    assert {"free", TEXTS[0], f"strength of {TEXTS[0]}"} <= drawn_texts(figure)
+
+
 def test_a_split_path(planted):
     solutions = c2s.solve_path(planted.problem(), [1, 1e12])
     shares = plots.path(solutions, [1, 1e12]).axes[1]

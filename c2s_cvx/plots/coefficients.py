@@ -124,8 +124,18 @@ def factors(
 ) -> Figure:
     """A, B, W, H and Θ of a SPLIT solution or fitted estimator. Lines separate the views.
 
-    `truth`, a model with the same parts, is drawn above, and the topics are put in its order and sign.
-    Only Θ shares its colour scale with the truth: the penalties decide how the factors divide it.
+    Parameters
+    ----------
+    solution : SplitSolution or fitted estimator
+    feature_names : sequence, optional
+    truth : optional
+        A model with the same parts. It is drawn above, and the topics are put in its order and sign. Only Θ
+        shares its colour scale with the truth: the penalties decide how the factors divide it.
+    figure : Figure, optional
+
+    Returns
+    -------
+    Figure
     """
     parts = ("A", "B", "W", "H", "Theta")
     fitted = solution_of("solution", solution, (*parts, "view_sizes"))
@@ -156,9 +166,8 @@ def _feature_names(given: Any, names: Any, n_features: int) -> Sequence[Any] | N
         names = getattr(
             given, "feature_labels_", getattr(getattr(given, "problem", None), "column_names", None)
         )
-        if (
-            names is not None and len(names) == n_features - 1
-        ):  # SPLIT's logistic intercept is a view of its own
+        # SPLIT's logistic intercept is a view of its own.
+        if names is not None and len(names) == n_features - 1:
             names = [*names, "(intercept)"]
     if names is not None and len(names := list(names)) != n_features:
         raise ValueError(f"feature_names has {len(names)} entries, but the model has {n_features} features")

@@ -9,8 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from c2s_cvx._support.validation import EPSILON, Array, float_array, number
-from c2s_cvx.plots.canvas import legend, prepare, solution_of
+from c2s_cvx.convex.solution import Solution
+from c2s_cvx.penalties import SumOfNorms
+from c2s_cvx.plots.canvas import LITERAL, legend, prepare, short, solution_of
 
+_PAPER_PARTS = {"theta": "entries of θ", "P": "rows of P", "U": "columns of U"}
 _TERMS = {
     "loss": "loss",
     "penalty_A": "penalty on A",
@@ -20,10 +23,19 @@ _TERMS = {
 
 
 def convergence(runs: Any, *, optimum: float | None = None, figure: Figure | None = None) -> Figure:
-    """The objective at each iteration, and its relative excess over `optimum` (by default the lowest seen).
+    """The objective at each iteration, and its relative excess over the optimum.
 
-    `runs` is a solution, a fitted estimator, a history or a sequence of objectives, or a mapping from
-    labels to those. A single SPLIT run also shows its loss and its three penalties.
+    Parameters
+    ----------
+    runs : solution, fitted estimator, history or sequence of objectives, or a mapping from labels to those
+        A single SPLIT run also shows its loss and its three penalties.
+    optimum : float, optional
+        By default the lowest objective seen.
+    figure : Figure, optional
+
+    Returns
+    -------
+    Figure
     """
     labelled = runs if isinstance(runs, Mapping) else {"objective": runs}
     solutions = {label: getattr(run, "solution_", run) for label, run in labelled.items()}
@@ -61,28 +73,41 @@ def convergence(runs: Any, *, optimum: float | None = None, figure: Figure | Non
 
 
 def path(solutions: Sequence[Any], penalties: Any = None, *, figure: Figure | None = None) -> Figure:
-    """The size of each block, and the share of its groups in use, along the result of `solve_path`.
+    """The size of each term, and the share of it in use, along the result of `solve_path`.
 
-    `penalties` gives each solution its place on the axis. By default that is the first λ that varies or,
-    failing one (a SPLIT solution does not carry its penalties), the solution's number.
+    Parameters
+    ----------
+    solutions : list of solutions
+    penalties : array, optional
+        Each solution's place on the axis. By default that is the first strength that varies or, failing one
+        (a SPLIT solution does not carry its penalties), the solution's number.
+    figure : Figure, optional
+
+    Returns
+    -------
+    Figure
     """
     if not isinstance(solutions, Sequence) or not solutions:
         raise ValueError("solutions must be a list of at least one solution, as solve_path returns")
-    parts = ("theta", "P", "U") if hasattr(solutions[0], "theta") else ("A", "B", "H")
-    groups = [
-        _groups(solution_of(f"solutions[{index}]", each, parts)) for index, each in enumerate(solutions)
+    solutions = [
+        solution_of(f"solutions[{index}]", each, ("coefficients",)) for index, each in enumerate(solutions)
     ]
+    parts = [_parts(solution) for solution in solutions]
+    if any(each.keys() != parts[0].keys() for each in parts):
+        raise ValueError("solutions must all have the same terms")
     title, places = _places(solutions, penalties)
     order = np.argsort(places, kind="stable")
     figure = prepare(figure, 10, 4)
     left, right = figure.subplots(1, 2, sharex=True)
-    for name in groups[0]:
-        sizes = [groups[index][name] for index in order]
-        left.plot(places[order], [np.linalg.norm(size) for size in sizes], marker=".")
-        right.plot(places[order], [np.mean(size != 0) for size in sizes], marker=".")
-    legend(left, left.lines, list(groups[0]))
-    left.set(xlabel=title, ylabel="Frobenius norm")
-    right.set(xlabel=title, ylabel="share that is not zero", ylim=(-0.03, 1.03))
+    for name in parts[0]:
+        weights, sizes = zip(*(parts[index][name] for index in order), strict=True)
+        left.plot(places[order], [np.linalg.norm(each) for each in weights], marker=".")
+        right.plot(places[order], [np.mean(each != 0) for each in sizes], marker=".")
+    legend(left, left.lines, list(parts[0]))
+    left.set(ylabel="Frobenius norm")
+    right.set(ylabel="share that is not zero", ylim=(-0.03, 1.03))
+    for axes in (left, right):
+        axes.set_xlabel(short(title), **LITERAL)
     if title == "solution":
         left.xaxis.set_major_locator(MaxNLocator(integer=True))
     elif places.min() > 0:
@@ -91,7 +116,18 @@ def path(solutions: Sequence[Any], penalties: Any = None, *, figure: Figure | No
 
 
 def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
-    """Each model's held-out loss, ± one standard deviation, against its penalty. A star marks the lowest."""
+    """Each model's held-out loss, ± one standard deviation, against its penalty. A star marks the lowest.
+
+    Parameters
+    ----------
+    estimator : fitted estimator
+        One that chose its own penalties, so that it has `cv_results_`.
+    figure : Figure, optional
+
+    Returns
+    -------
+    Figure
+    """
     results = getattr(estimator, "cv_results_", None)
     needed = ("model", "penalty", "mean_loss", "std_loss")
     if results is None or not all(column in results for column in needed) or not len(results["model"]):
@@ -114,19 +150,20 @@ def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
     return figure
 
 
-def _groups(solution: Any) -> dict[str, Array]:
-    """The size of everything that a penalty can set to zero."""
-    if hasattr(solution, "theta"):
+def _parts(solution: Any) -> dict[str, tuple[Array, Array]]:
+    """By label, each term's weights and the size of everything that its penalty can set to zero."""
+    if not isinstance(solution, Solution):
         return {
-            "entries of θ": np.abs(solution.theta),
-            "rows of P": np.linalg.norm(solution.P, axis=1),
-            "columns of U": np.linalg.norm(solution.U, axis=0),
+            "entries of A": (solution.A, solution.A),
+            "entries of B": (solution.B, solution.B),
+            "rows of H": (solution.H, np.linalg.norm(solution.H, axis=1)),
         }
-    return {
-        "entries of A": solution.A,
-        "entries of B": solution.B,
-        "rows of H": np.linalg.norm(solution.H, axis=1),
-    }
+    parts = {}
+    for name, W in solution.coefficients.items():
+        penalty = solution.problem.terms[name].penalty
+        sizes = penalty.summands(W) if isinstance(penalty, SumOfNorms) else W
+        parts[_PAPER_PARTS.get(name, name) if hasattr(solution, "theta") else name] = W, sizes
+    return parts
 
 
 def _places(solutions: Sequence[Any], penalties: Any) -> tuple[str, Array]:
@@ -135,10 +172,11 @@ def _places(solutions: Sequence[Any], penalties: Any) -> tuple[str, Array]:
         if len(places) != len(solutions):
             raise ValueError(f"penalties has {len(places)} entries, but there are {len(solutions)} solutions")
         return "penalty", places
-    if hasattr(solutions[0], "theta") and all(hasattr(solution, "problem") for solution in solutions):
-        for index, values in enumerate(np.array([solution.problem.lambdas for solution in solutions]).T):
+    if isinstance(first := solutions[0], Solution):
+        for place, name in enumerate(first.problem.strengths, 1):
+            values = np.array([solution.problem.terms[name].strength for solution in solutions])
             if np.isfinite(values).all() and np.ptp(values):
-                return f"λ{index + 1}", values
+                return f"λ{place}" if hasattr(first, "theta") else f"strength of {name}", values
     return "solution", np.arange(len(solutions), dtype=np.float64)
 
 
