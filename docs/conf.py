@@ -34,6 +34,20 @@ for package in map(import_module, ("c2s_cvx", "c2s_cvx.testing")):
 for package in map(import_module, ("c2s_cvx.files", "c2s_cvx.testing")):
     package.__all__ = sorted(set(package.__all__) - set(import_module("c2s_cvx").__all__))
 
+# Members that the package's own modules call across files, and that users have no need of.
+_INTERNALS = {
+    # of problems
+    "counted", "curvature_at", "dual_at", "evaluate", "first_tasks", "fitted_by", "is_extended",
+    "is_least_squares", "loss_and_gradient", "loss_at", "objective_at", "on_columns", "penalty_at",
+    "reduced_value", "smooth_loss", "total", "total_loss", "unweighted", "unweighted_dual", "validated",
+    "validated_factors", "weighted", "zero_point",
+    # of penalties and losses
+    "admissible", "check_targets", "escape", "for_shape", "free", "mismatch", "mobility", "partition",
+    "steepest", "thresholds", "unit_dual_norms",
+    # of estimators and reports
+    "basis", "explained", "id_columns", "record", "run",
+}  # fmt: skip
+
 # Code in backticks and *emphasis*, or else a character that reStructuredText would take for markup.
 _MARKUP = re.compile(r"(`+[^`]*`+|(?<!\S)\*[a-z][a-z ]*[a-z]\*(?!\w))|([|*]|_(?!\w))")
 
@@ -51,10 +65,12 @@ def keep_formulas(app, what, name, value, options, lines):
     lines[:] = "\n\n".join(paragraphs).split("\n")
 
 
-def skip_other_libraries(app, what, name, value, skip, options):
-    """Keep an enum's values, and leave out the methods inherited from scikit-learn, `str` or `tuple`."""
+def skip_internals(app, what, name, value, skip, options):
+    """Keep an enum's values. Leave out our internals, and what comes from scikit-learn, `str` or `tuple`."""
     if isinstance(value, Enum):
         return False
+    if what == "class" and name in _INTERNALS:
+        return True
     function = getattr(value, "fget", None) or getattr(value, "func", value)
     is_ours = str(getattr(function, "__module__", "")).startswith(project)
     return True if what == "class" and not is_ours else None
@@ -62,4 +78,4 @@ def skip_other_libraries(app, what, name, value, skip, options):
 
 def setup(app):
     app.connect("autodoc-process-docstring", keep_formulas, priority=400)  # before napoleon adds markup
-    app.connect("autodoc-skip-member", skip_other_libraries)
+    app.connect("autodoc-skip-member", skip_internals)
