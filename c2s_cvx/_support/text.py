@@ -1,6 +1,12 @@
-"""Keeping users' text as text."""
+"""Text for a terminal. Users' text stays text."""
 
+import re
+import textwrap
 from typing import Any
+
+WIDTH = 80  # of reports, and of whatever goes into a pipe
+_ASIDE = re.compile(r"\([^()\n]{,60}\)")  # a short one stays on one line
+_TIE = "\0"  # printable text has none
 
 
 def printable(value: Any) -> str:
@@ -11,3 +17,19 @@ def printable(value: Any) -> str:
     return "".join(
         letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text
     )
+
+
+def wrapped(value: Any, width: int = WIDTH, indent: int = 4) -> str:
+    """`printable(value)` within `width` columns. A long line hangs by `indent`, and no word is cut."""
+    text = _ASIDE.sub(lambda aside: aside[0].replace(" ", _TIE), printable(value))
+    lines = (
+        textwrap.fill(
+            line,
+            width,
+            subsequent_indent=" " * (len(line) - len(line.lstrip()) + indent),
+            break_on_hyphens=False,
+            break_long_words=False,
+        )
+        for line in text.split("\n")
+    )
+    return "\n".join(lines).replace(_TIE, " ")

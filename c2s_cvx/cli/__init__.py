@@ -20,7 +20,7 @@ from c2s_cvx.status import ConvergenceWarning, SolverError
 _INTERRUPTED = 130  # the status that typer gives to Ctrl-C
 
 app = typer.Typer(
-    help="Certified solvers and cross-checks for two multi-task models. "
+    help="Certified solvers and cross-checks for multi-task models. "
     "Exit status: 0 for success, 1 for a failed check or an uncertified solve, 2 for bad input.",
     add_completion=False,
     no_args_is_help=True,

@@ -5,17 +5,15 @@ import math
 import os
 import shutil
 import sys
-import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
-from c2s_cvx._support.text import printable
+from c2s_cvx._support.text import WIDTH, printable, wrapped
 
 _STDOUT, _STDERR = 1, 2  # file descriptors
-_PIPE_COLUMNS = 80
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 
@@ -26,15 +24,8 @@ def say(message: Any, *, error: bool = False) -> None:
 
 
 def say_wrapped(message: Any) -> None:
-    """Print prose within the terminal's width, or 80 columns in a pipe. Long lines hang from their indent."""
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_COLUMNS
-    for line in printable(message).split("\n"):
-        hanging = " " * (len(line) - len(line.lstrip()) + 4)
-        print(
-            textwrap.fill(
-                line, width, subsequent_indent=hanging, break_on_hyphens=False, break_long_words=False
-            )
-        )
+    """Print prose within the terminal's width, or 80 columns in a pipe."""
+    print(wrapped(message, shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH))
 
 
 @contextmanager
@@ -71,7 +62,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS).print(table)
+    Console(width=None if sys.stdout.isatty() else WIDTH).print(table)
 
 
 def print_json(document: Any) -> None:

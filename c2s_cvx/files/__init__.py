@@ -1,4 +1,4 @@
-"""Reading and writing problems, answers, tables and models."""
+"""Reading and writing problems, answers and named arrays."""
 
 from c2s_cvx.files.answers import load_answer, save_answer
 from c2s_cvx.files.arrays import read_arrays, write_arrays

@@ -231,11 +231,9 @@ class SplitRecipe(Recipe):
 
 def random_weights(problem: Problem, seed: int, zeros: float = 0.3) -> Point:
     """A point of finite objective in the problem's own units, with about this share of summands at zero."""
-    random, point = np.random.default_rng(seed), {}
-    fitted_size = (typical_size(problem.y) or 1.0) if problem.loss_function.of_residual else 1.0
-    counts = not (
-        problem.loss_function.of_residual or problem.loss_function.binary
-    )  # their eᶠ must not overflow
+    random, loss, point = np.random.default_rng(seed), problem.loss_function, {}
+    fitted_size = (typical_size(problem.y) or 1.0) if loss.of_residual else 1.0
+    counts = not (loss.of_residual or loss.binary)  # their eᶠ must not overflow
     for name, term in problem.terms.items():
         lengths = problem.rows.column_norms[term.columns]
         spread = lengths.max() if counts else typical_size(lengths) / np.sqrt(problem.n_rows)

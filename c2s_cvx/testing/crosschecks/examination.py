@@ -45,9 +45,8 @@ class Examiner:
         # Shrink the commonest kind of failure, from its first case, which is the plainest.
         outcome = Counter(finding.outcome for _, finding in failures).most_common(1)[0][0]
         case, finding = next(pair for pair in failures if pair[1].outcome == outcome)
-        if (
-            outcome in (Outcome.TIMEOUT, Outcome.LOCAL_MINIMUM) or not self.budget
-        ):  # a part has no known optimum
+        # A local minimum cannot be shrunk: a part of its problem has no known optimum.
+        if outcome in (Outcome.TIMEOUT, Outcome.LOCAL_MINIMUM) or not self.budget:
             return replace(result, smallest=finding, diagnosis=diagnosis)
         self.budget -= (reserve := self.budget // 3)
         case, finding, needs = self._shrink(case, finding)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from c2s_cvx._support.text import printable
+from c2s_cvx._support.text import printable, wrapped
 from c2s_cvx.files import layout
 from c2s_cvx.files.answers import answer_variables
 from c2s_cvx.files.arrays import FilePath
@@ -164,11 +164,11 @@ class CrosscheckResult:
     def __repr__(self) -> str:
         lines = [self.summary]
         for finding in (*self.failures, *self.undecided[:_MAX_LISTED]):
-            lines.append(printable(f"  {finding.case}: {finding.message}"))
+            lines.append(f"  {finding.case}: {finding.message}")
         if len(self.undecided) > _MAX_LISTED:
             lines.append(f"  and {len(self.undecided) - _MAX_LISTED} more undecided")
         if self.diagnosis:
-            lines += ["", textwrap.fill(printable(f"Diagnosis: {self.diagnosis.description}"), 100)]
+            lines += ["", f"Diagnosis: {self.diagnosis.description}"]
         if excesses := self.excesses:
             shares = {"median": 0.5, "nine in ten within": 0.9, "largest": 1.0}
             spread = ", ".join(
@@ -177,23 +177,23 @@ class CrosscheckResult:
             lines.append(f"Excess over the best known point: {spread}.")
         if self.passed:
             lines.append(f"Not tested: {'; '.join(self.untested)}.")
-        lines += [printable(f"Note: {note}") for note in self.notes]
-        if self.smallest is None:
-            return "\n".join(lines)
-        lines += ["", printable(f"Smallest failure: {self.smallest.message}")]
-        report, code = self.smallest.report, self.code or ""
+        text = wrapped("\n".join([*lines, *(f"Note: {note}" for note in self.notes)]))
+        return text if self.smallest is None else f"{text}\n\n{self._describe(self.smallest)}"
+
+    def _describe(self, smallest: Finding) -> str:
+        lines = [wrapped(f"Smallest failure: {smallest.message}")]
+        report, code = smallest.report, as_code(smallest.arguments)
         if report is not None and report.worst:
             lines.append(labelled("worst", report.worst.description))
         if self.needs:
             lines.append(labelled("needs", "; ".join(self.needs)))
         if switches := sorted({_SWITCHES[trait] for trait in self.needs if trait in _SWITCHES}):
             lines.append(labelled("to skip", f"If the solver does not claim that: {', '.join(switches)}"))
-        if self.smallest.details:
-            lines += ["", textwrap.indent(printable(self.smallest.details), "  ")]
+        if smallest.details:
+            lines += ["", textwrap.indent(printable(smallest.details), "  ")]
         if code.count("\n") > _MAX_PRINTED_LINES:
-            code = (
-                f"It is too long to print: {next(iter(self.smallest.arguments.values()))!r}. Save it instead."
-            )
+            subject = next(iter(smallest.arguments.values()))
+            code = wrapped(f"It is too long to print: {subject!r}. Save it instead.")
         return "\n".join([*lines, "", code.rstrip()])
 
     def to_dict(self) -> dict[str, Any]:

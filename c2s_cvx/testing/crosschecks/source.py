@@ -17,7 +17,7 @@ from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.testing.cases.paper import declaration_type
 from c2s_cvx.testing.cases.reducers import split_arguments
 
-_WIDTH = 90
+_WIDTH = 64  # of one value, which leaves room for its name and its indent
 
 
 def as_code(arguments: dict[str, Any]) -> str:

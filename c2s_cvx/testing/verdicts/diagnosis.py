@@ -105,7 +105,7 @@ def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
     if not objective < np.inf:
         return False
     # Nearly every candidate falls without a solve, to a point nearby or to one step.
-    if any(nearby * (1 + 2 * tol) < objective for nearby in _nearby_objectives(problem, point, fitted, rival)):
+    if any(other * (1 + 2 * tol) < objective for other in _nearby_objectives(problem, point, fitted, rival)):
         return False
     if best_step(problem, point).gain > tol * objective:
         return False

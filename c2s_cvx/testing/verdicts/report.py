@@ -1,13 +1,12 @@
 """What `check` returns."""
 
-import textwrap
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 from math import inf, nan
 from typing import Any
 
-from c2s_cvx._support.text import printable
+from c2s_cvx._support.text import wrapped
 
 Strengths = tuple[float, ...] | dict[str, float]
 
@@ -140,22 +139,23 @@ class Report:
             limit = "" if self.trivial else f" (relative; max_excess = {self.max_excess:g})"
             return f"stationary, but {kind}: {self.excess:.3g} above the objective of a known point{limit}"
         limits = f"tol = {self.tol:g}" + (f", atol = {self.atol:g}" if self.atol else "")
-        proof = ", in exact arithmetic" if self.exact_bounds else ""
+        limits += "; in exact arithmetic" if self.exact_bounds else ""
+        caveat = ""
         low, high = (f"{bound:.3g}" for bound in self.suboptimality)
         amount = f"at most {high}" if self.passed else low if low == high else f"between {low} and {high}"
         if self.basis == Basis.REFERENCE:
             claim = f"{self.excess:.3g} above the conic solver's point"
-            proof = ". That is agreement, not proof" if self.passed else ""
+            caveat = ". That is agreement, not proof" if self.passed else ""
         elif self.passed and self.suboptimality[1] > self.tol:
             error = (
                 self.objective - self.optimum[0] if self.optimum else self.suboptimality[1] * self.objective
             )
-            return f"{self.verdict}: its error is at most {error:.3g} (absolute; {limits}){proof}"
+            return f"{self.verdict}: its error is at most {error:.3g} (absolute; {limits})"
         elif self.basis == Basis.BLOCKS:
             claim = f"one block alone can lower the objective by {amount}"
         else:
             claim = f"{amount} above the optimum"
-        return f"{self.verdict}: {claim} (relative; {limits}){proof}"
+        return f"{self.verdict}: {claim} (relative; {limits}){caveat}"
 
     def __repr__(self) -> str:
         lines = {}
@@ -169,7 +169,7 @@ class Report:
                 "diagnosis": self.diagnosis,
                 "note": self.reason,
             }
-        return "\n".join([printable(self.summary), *(labelled(*line) for line in lines.items() if line[1])])
+        return "\n".join([wrapped(self.summary), *(labelled(*line) for line in lines.items() if line[1])])
 
     def explained(self, diagnoses: list[Diagnosis]) -> "Report":
         """This report with these diagnoses, and the penalties that the first of them imply."""
@@ -185,13 +185,7 @@ class Report:
 
 def labelled(label: str, text: Any) -> str:
     """An indented, wrapped line of a report."""
-    return textwrap.fill(
-        printable(text),
-        100,
-        initial_indent=f"  {label:<12}",
-        subsequent_indent=" " * 14,
-        break_long_words=False,
-    )
+    return wrapped(f"  {label:<12}{text}", indent=12)
 
 
 def listed(strengths: Any) -> str:
