@@ -37,7 +37,7 @@ class Evaluation:
         self.lengths = np.sqrt(rows.column_squares) / self.n_views  # (designs, features)
         sizes = np.vecdot(self.lengths @ np.abs(W), np.abs(H.T))  # bounds on each ‖|X_t| |W| |h_t|‖ / V
         share = 0.5 * EPSILON * (len(W) + len(H) + 8)
-        self._set(rows.y, rows.apply(W @ H / self.n_views), share * sizes)
+        self._set(rows.y, rows.apply_product(W / self.n_views, H), share * sizes)
         if self.error > ACCURACY * (self.loss + others):
             from c2s_cvx.split import compensated  # it loads numba
 
@@ -54,7 +54,7 @@ class Evaluation:
         self.targets, self.fitted, self.radii = targets, fitted, radii
         self.loss = float(rows.weighted(loss.values(targets, fitted)).sum())
         self.own_dual = loss.dual(targets, fitted)  # per unit of weight
-        slopes = loss.steepest(targets, fitted, self.own_dual, np.repeat(radii, rows.counts))
+        slopes = loss.steepest(targets, fitted, self.own_dual, radii.repeat(rows.counts))
         self.error = float(self.norms(rows.weighted(slopes)) @ radii) + ROUNDING * self.loss
 
     def norms(self, vector: Array) -> Array:
@@ -78,6 +78,14 @@ class DualVector:
         self.evaluation, self.values, self.weighted = evaluation, values, evaluation.rows.weighted(values)
         self.shares = 0.5 * EPSILON * (evaluation.rows.counts + 8)
         self.sizes = evaluation.lengths.T * evaluation.norms(self.weighted)
+
+    def mismatch(self, shrink: float) -> float:
+        """The loss's share of the gap at ν times `shrink`."""
+        return self._whole_mismatch if shrink == 1 else self.evaluation.mismatch(shrink * self.values)
+
+    @cached_property
+    def _whole_mismatch(self) -> float:
+        return self.evaluation.mismatch(self.values)
 
     @cached_property
     def correlations(self) -> tuple[Array, Array]:

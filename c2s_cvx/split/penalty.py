@@ -27,17 +27,22 @@ class SplitPenalty:
     @cached_property
     def starts(self) -> Indices:
         """The first feature of each view."""
-        return np.cumsum(self.sizes) - self.sizes
+        return self.ends - self.sizes
+
+    @cached_property
+    def ends(self) -> Indices:
+        """The feature after the last of each view."""
+        return self.sizes.cumsum()
 
     @cached_property
     def view_of(self) -> Indices:
         """The view of each feature."""
         return self.expand(np.arange(len(self.sizes)))
 
-    @property
+    @cached_property
     def views(self) -> list[slice]:
         """The features of each view."""
-        return [slice(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
+        return list(map(slice, self.starts.tolist(), self.ends.tolist()))
 
     @cached_property
     def r(self) -> float:
@@ -63,7 +68,7 @@ class SplitPenalty:
 
     def expand(self, per_view: np.ndarray) -> np.ndarray:
         """Repeat each view's row for each of its features."""
-        return np.repeat(per_view, self.sizes, axis=0)
+        return per_view.repeat(self.sizes, axis=0)
 
     def combine(self, A: Array, B: np.ndarray) -> Array:
         """W = A ∘ B."""

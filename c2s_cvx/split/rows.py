@@ -67,9 +67,14 @@ class Rows:
         """The number of rows of each task."""
         return np.array([task.stop - task.start for task in self.tasks])
 
+    @cached_property
+    def starts(self) -> Indices:
+        """The first row of each task."""
+        return np.cumsum(self.counts) - self.counts
+
     def task_sums(self, values: Array) -> Array:
         """The sum of a vector over each task's rows."""
-        return np.add.reduceat(values, np.cumsum(self.counts) - self.counts)
+        return np.add.reduceat(values, self.starts)
 
     def projected(self, W: Array) -> "Rows":
         """The same rows with the designs X_t W."""
@@ -94,6 +99,10 @@ class Rows:
         if self.shared:
             return (Theta.T @ self.designs[0].T).ravel()
         return np.concatenate([X @ theta for X, theta in zip(self.designs, Theta.T.copy(), strict=True)])
+
+    def apply_product(self, W: Array, H: Array) -> Array:
+        """`apply` for Θ = W H. With a shared design it goes through the topics, of which there are few."""
+        return (H.T @ (W.T @ self.designs[0].T)).ravel() if self.shared else self.apply(W @ H)
 
     def adjoint(self, values: Array) -> Array:
         """The matrix whose column t is X_tᵀ values_t."""

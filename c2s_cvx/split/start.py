@@ -1,6 +1,7 @@
 """Where a solve begins. Zero is always a local minimum, so the start decides much."""
 
 from collections.abc import Iterator
+from statistics import median
 from typing import Protocol
 
 import numpy as np
@@ -55,7 +56,7 @@ class RidgeFits:
         self.largest_offset = float(np.sqrt(ratios[-2])) if len(ratios) > 1 else 0.0
         # The typical column's share stops near-empty columns from taking huge weights.
         varied = means > 2 * _LEAST_SPREAD * diagonals.mean(axis=0)
-        sizes = means + (np.median(means[varied]) if varied.any() else diagonals.max() or 1.0)
+        sizes = means + (median(means[varied].tolist()) if varied.any() else diagonals.max() or 1.0)
         inverse = 1 / (spreads + _RIDGE * sizes)
         correction = inverse * offsets / np.sqrt(1 + _row_dots(offsets, inverse * offsets))
 

@@ -113,10 +113,10 @@ class FitSubproblem(Subproblem[Parent]):
         """
         (values, errors), penalty = dual.correlations, self.penalty(x)
         shrink, excess, charged = self.gap_from(x, values, errors)
-        gap = dual.evaluation.mismatch(shrink * dual.values) + excess
+        gap = dual.mismatch(shrink) + excess
         if gap > enough and charged > _MUCH * gap:
             shrink, excess, _ = self.gap_from(x, *dual.compensated_correlations)
-            gap = dual.evaluation.mismatch(shrink * dual.values) + excess
+            gap = dual.mismatch(shrink) + excess
         return max(gap + ROUNDING * penalty, 0.0)
 
     def gap_from(self, x: Array, correlations: Array, errors: Array) -> tuple[float, float, float]:

@@ -9,7 +9,7 @@ import c2s_cvx as c2s
 from c2s_cvx.split.dense import minimise_signed
 from c2s_cvx.split.expansion import RowExpansion
 from c2s_cvx.split.fast.grams import GramObjective, Grams
-from c2s_cvx.split.fast.moves import rays
+from c2s_cvx.split.fast.moves import Rays
 from c2s_cvx.split.fast.quasi_newton import RowObjective
 from c2s_cvx.split.fast.reduced import in_use
 
@@ -48,13 +48,14 @@ def test_every_step_descends_and_keeps_the_state_true(drawn, seed, p, q):
 def test_a_ray_gains_what_it_promises(drawn, seed, p, q):
     problem, A, B, _ = drawn(seed, p, q)
     reduced, point = reduced_and_point(problem, A, B)
-    found = rays(reduced, point, revive=True)
+    found = Rays(reduced, point, revive=True)
+    best_lengths, gains = found.best()
     for block in np.ndindex(B.shape):
         lengths = in_use(point).astype(float)
-        lengths[block] = found.lengths[block]
+        lengths[block] = best_lengths[block]
         reached = problem.reduced_objective(found.directions * problem.penalty.expand(lengths), point.H)
-        assert point.value - reached == pytest.approx(found.gains[block], abs=1e-9 * point.value)
-        assert (found.lengths[block] > 0) == (found.worths[block] > 1)
+        assert point.value - reached == pytest.approx(gains[block], abs=1e-9 * point.value)
+        assert (best_lengths[block] > 0) == (found.worths[block] > 1)
 
 
 @given(seeds, exponents, exponents)

@@ -10,7 +10,7 @@ from c2s_cvx.split.dense import minimise_signed
 from c2s_cvx.split.expansion import RowExpansion
 from c2s_cvx.split.fast.axes import PrincipalAxes
 from c2s_cvx.split.fast.descent import Descent
-from c2s_cvx.split.fast.moves import rays, sure_move
+from c2s_cvx.split.fast.moves import Rays, sure_move
 from c2s_cvx.split.fast.working_sets import WorkingSet
 from c2s_cvx.split.newton import newton_step, task_step
 from c2s_cvx.split.objective import Factors
@@ -161,7 +161,7 @@ def _solve_convex(descent: Descent, tol: float) -> None:
         point = descent.step()
         done = descent.gap <= tol * max(point.value, point.noise)
         look = objective.B is None and (done or sweeps % _SWEEPS_PER_REVIVAL == 0)
-        if look and (moved := sure_move(objective, point, rays(objective, point, revive=True))):
+        if look and (moved := sure_move(objective, point, Rays(objective, point, revive=True))):
             descent.restart(moved)
             done = False
         least, idle = (descent.gap, 0) if descent.gap < least else (least, idle + 1)

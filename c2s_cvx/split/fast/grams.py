@@ -1,6 +1,6 @@
 """The squared loss through Gram matrices: H in closed form, and coordinate descent on W."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,12 @@ _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolatio
 def count_grams(problem: SplitProblem) -> int:
     """One Gram matrix serves all tasks if they share their design and their weights."""
     return 1 if problem.rows.alike else problem.n_tasks
+
+
+@lru_cache(maxsize=16)
+def _sweep_order(n_features: int) -> Indices:
+    """A fixed shuffle: neighbouring features are often alike, which slows sweeps in plain order."""
+    return np.random.default_rng(0).permutation(n_features)
 
 
 class Grams:
@@ -44,20 +50,15 @@ class Grams:
                 self.matrices[:, task] += X[start : start + height].T @ X[start : start + height]
         self.matrices *= 1 / problem.n_views**2
         self.diagonals = self.matrices.diagonal(axis1=0, axis2=2).copy()
+        self.diagonals_by_feature = self.diagonals.T.copy()
         self.mean_diagonal = self.diagonals.mean(axis=0)
-        # A fixed shuffle: neighbouring features are often alike, which slows sweeps in plain order.
-        self.order = np.random.default_rng(0).permutation(n_features)
+        self.order = _sweep_order(n_features)
 
     def state(self, W: Array) -> Array:
         """What the kernels work on: each column w of W, followed by every G w."""
-        state = np.empty((W.shape[1], 1 + self.matrices.shape[1], len(W)))
-        state[:, 0] = W.T
-        state[:, 1:] = (state[:, 0] @ self.matrices.reshape(len(W), -1)).reshape(len(state), -1, len(W))
+        state = np.zeros((W.shape[1], 1 + self.matrices.shape[1], len(W)))
+        kernels.add_to_state(self.matrices, state, W.T.copy())
         return state
-
-    def couplings(self, H: Array) -> Array:
-        """Σ h_t h_tᵀ over the tasks of each Gram matrix."""
-        return (H @ H.T)[:, :, None] if self.shared else np.multiply(H[:, None], H, order="C")
 
     def times(self, Theta: Array) -> Array:
         """Each G_t θ_t, with Θ and the result as (tasks, features)."""
@@ -82,16 +83,12 @@ class GramIterate(NamedTuple):
     def W(self) -> Array:
         return self.state[:, 0].T * self.scales
 
-    def balanced_state(self) -> Array:
-        """A new state, with the scales applied."""
-        return self.state * self.scales[:, None, None]
-
 
 class GramExpansion(Expansion):
     """The expansion of the squared loss, which is exact."""
 
     def __init__(self, grams: Grams, view_of: Indices, point: GramIterate) -> None:
-        self.grams, self.view_of, self.state = grams, view_of, point.balanced_state()
+        self.grams, self.view_of, self.state = grams, view_of, point.state * point.scales[:, None, None]
         self.W, self.H = self.state[:, 0].T, point.H
 
     @cached_property
@@ -110,14 +107,12 @@ class GramExpansion(Expansion):
 
     def hessian(self, topics: Indices, features: Indices) -> Array:
         hessian = np.zeros((len(topics), len(topics)))
-        kernels.support_hessian(self.grams.matrices, self.grams.couplings(self.H), topics, features, hessian)
+        kernels.support_hessian(self.grams.matrices, self.H, topics, features, hessian)
         return hessian
 
     def block_curvatures(self, directions: Array) -> Array:
-        curvatures, couplings = np.zeros((self.view_of[-1] + 1, len(self.H))), self.grams.couplings(self.H)
-        kernels.block_curvatures(
-            self.grams.matrices, couplings, directions.T.copy(), self.view_of, curvatures
-        )
+        curvatures = np.zeros((self.view_of[-1] + 1, len(self.H)))
+        kernels.block_curvatures(self.grams.matrices, self.H, directions.T.copy(), self.view_of, curvatures)
         return curvatures
 
     def curvature_along(self, w: Array, h: Array) -> float:
@@ -139,13 +134,11 @@ class GramObjective(ReducedObjective[GramIterate]):
     def evaluate(self, state: Array) -> GramIterate:
         grams, topics, free = self.grams, len(state), self.H is None
         H = np.empty((topics, len(grams.linear))) if self.H is None else self.H
-        scales, weights = np.empty(topics), np.empty((len(self.ends), topics))
+        scales, weights = np.empty(topics), self.new_weights()
         fall, cost, magnitude = kernels.assess(
-            state, grams.linear, grams.mean_diagonal, self.ends, self.constants, free, H, scales, weights
-        )
-        if self.fixed_weights is not None:
-            masses, weights = self.penalty.masses(state[:, 0].T), self.fixed_weights
-            cost = float(weights[masses > 0] @ masses[masses > 0])
+            state, grams.linear, grams.mean_diagonal, self.ends, self.constants, free, self.B is None,
+            H, scales, weights,
+        )  # fmt: skip
         # Charging the rounding error keeps a wild point, whose loss is all cancellation, from looking low.
         rounding = 4 * EPSILON * magnitude
         loss, noise = grams.constant - fall + rounding, 20 * EPSILON * grams.constant + rounding
@@ -163,11 +156,13 @@ class GramObjective(ReducedObjective[GramIterate]):
 
         A sweep works on the tangent of the concave block costs, which is the A subproblem at the best B.
         """
-        grams, state = self.grams, point.balanced_state()
-        decrease, largest, squares = kernels.sweep(
-            grams.matrices, state, grams.couplings(point.H), point.H @ grams.linear,
-            point.weights, self.penalty.view_of, grams.order, self.penalty.p,
+        grams, state = self.grams, np.empty(point.state.shape)
+        decrease, largest, squares, collapsed = kernels.sweep(
+            grams.matrices, grams.diagonals_by_feature, grams.linear, point.state, point.scales, point.H,
+            point.weights, self.penalty.view_of, grams.order, self.penalty.p, state,
         )  # fmt: skip
+        if collapsed:
+            state = grams.state(state[:, 0].T)
         if self.penalty.p == 1:
             return state, decrease, largest * point.cost
         return state, decrease, (squares * point.cost) ** 0.5 if self.B is None else squares
@@ -188,7 +183,7 @@ class GramObjective(ReducedObjective[GramIterate]):
         return next((trial for trial in trials if trial.value <= point.value + point.noise), point)
 
     def nanoseconds(self, point: GramIterate) -> tuple[float, float]:
-        entries = int(np.count_nonzero(point.W))
+        entries = int(np.count_nonzero(point.state[:, 0]))
         # As measured: a fixed overhead, and then the arithmetic.
         sweep = 1.5e5 + 0.25 * entries * point.state[0, 1:].size
         step = 5e5 + entries**2 * (15 + len(self.grams.linear)) + entries**3 / 60
@@ -204,6 +199,7 @@ class CoordinateSweeper(Sweeper[GramIterate]):
         memory = _MEMORY if objective.H is None else _CONVEX_MEMORY
         self.anderson = Anderson(size * (1 + len(objective.grams.diagonals)), size, memory, _ANDERSON_RIDGE)
         self.previous: Array | None = None
+        self.changes = np.empty((objective.problem.n_topics, len(self.metric)))
 
     def forget(self, nearby: bool) -> None:
         self.previous = None
@@ -228,6 +224,7 @@ class CoordinateSweeper(Sweeper[GramIterate]):
 
     def _accepted(self, proposal: Array, swept: Array, bar: float) -> GramIterate | None:
         """The proposed state, held to the sweep's zeros and (for p = 1) signs, if it is under the bar."""
-        kernels.keep_pattern(self.objective.grams.matrices, proposal, swept, self.objective.penalty.p == 1)
+        if kernels.strays(proposal, swept, self.objective.penalty.p == 1, self.changes):
+            kernels.add_to_state(self.objective.grams.matrices, proposal, self.changes)
         trial = self.objective.evaluate(proposal)
         return trial if trial.value <= bar else None

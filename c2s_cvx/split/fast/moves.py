@@ -1,7 +1,7 @@
 """Jumps that descent cannot make: a block or a topic out of use has no slope that leads back."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,54 +14,80 @@ from c2s_cvx.split.penalty import SplitPenalty
 # A block's worth ignores how the others would adapt, so near misses on either side of 1 get a trial.
 _WORTH_REVIVING, _WORTH_REMOVING = 0.5, 3.0
 _MAX_BLOCK_TRIALS = 8
+_FLAT = 1e-290  # a curvature whose inverse may overflow
 _MUCH_RESCALED = 0.2  # a smaller change of a block's length is left to the descent
 
 
-class Rays(NamedTuple):
-    """For each block, the expanded objective along the ray from 0 through `directions`, all else fixed."""
+class Rays:
+    """For each block, the expanded objective along the ray from 0 through `directions`, all else fixed.
 
-    expansion: Expansion
-    directions: Array  # W itself for blocks in use
-    lengths: Array  # of the best point on the ray
-    unpenalised: Array  # where the loss alone is least
-    gains: Array  # of moving to the best point
-    worths: Array  # how many times its cost a block could bear and stay in use
+    `directions` is W for the blocks in use and, with `revive`, a proximal step for the others. At a length
+    of l, the objective is curvatures·(l² − 2·unpenalised·l + 2·thresholds·l^r) and a constant.
+    """
+
+    def __init__(self, objective: ReducedObjective, point: Iterate, revive: bool) -> None:
+        self.expansion = expansion = objective.expansion(point)
+        penalty, used, self.r = objective.penalty, in_use(point), objective.penalty.r
+        directions, slopes = expansion.W.copy(), expansion.residuals.T @ point.H.T
+        if revive and not used.all():
+            _propose_revivals(penalty, expansion, slopes, used, directions)
+        self.directions, self.used = directions, used
+        self.curvatures, self.costs = expansion.block_curvatures(directions), penalty.costs(directions)
+        self.slopes_at_zero = penalty.view_sums(slopes * directions) + used * self.curvatures
+        inverse = 1 / np.where(self.curvatures > _FLAT, self.curvatures, np.inf)
+        self.unpenalised = np.minimum(np.maximum(self.slopes_at_zero * inverse, 0.0), 1e100)
+        self.thresholds = 0.5 * self.costs * inverse
+        # How many times its cost a block could bear and stay in use.
+        self.worths = critical_threshold(self.unpenalised, self.r) / np.where(
+            self.thresholds > 0, self.thresholds, np.inf
+        )
+
+    def movers(self) -> np.ndarray:
+        """The blocks to remove or revive, and those that a Newton step along the ray would much rescale."""
+        slopes = self.r * self.thresholds
+        is_far = np.abs(1 + slopes - self.unpenalised) > _MUCH_RESCALED * (1 - (1 - self.r) * slopes)
+        return ((self.worths > 1) != self.used) | (self.used & is_far)
+
+    def best(self) -> tuple[Array, Array]:
+        """The length of the best point on each ray, and the gain of moving there."""
+        lengths, slopes = power_threshold(self.unpenalised, self.thresholds, self.r), self.slopes_at_zero
+        present = self.used * (self.curvatures - 2 * slopes + self.costs)
+        reached = lengths * (lengths * self.curvatures - 2 * slopes) + self.costs * lengths**self.r
+        return lengths, present - reached
 
 
-def rays(objective: ReducedObjective, point: Iterate, revive: bool) -> Rays:
-    """Search every block's ray exactly. With `revive`, blocks out of use get a proximal step as direction."""
-    expansion, penalty, used = objective.expansion(point), objective.penalty, in_use(point)
-    directions, slopes = point.W.T.copy(), point.H @ expansion.residuals
-    if revive and not used.all():
-        diagonals = penalty.view_sums(expansion.entry_curvatures().T) / penalty.sizes[:, None]
-        for view, features in enumerate(penalty.views):
-            if len(topics := np.flatnonzero(~used[view] & (diagonals[view] > 1e-150))):
-                step = 1 / diagonals[view, topics, None]
-                threshold = 0.5 * _WORTH_REVIVING * penalty.gamma * step
-                directions[topics, features] = norm_power_threshold(
-                    step * slopes[topics, features], threshold, penalty.p, penalty.r
-                )
-    curvatures, costs = expansion.block_curvatures(directions.T), penalty.costs(directions.T)
-    slopes_at_zero = penalty.view_sums((slopes * directions).T) + used * curvatures
-    inverse = 1 / np.where(curvatures > 1e-290, curvatures, np.inf)
-    unpenalised, thresholds = np.clip(slopes_at_zero * inverse, 0.0, 1e100), 0.5 * costs * inverse
-    lengths = power_threshold(unpenalised, thresholds, penalty.r)
-    gains = used * (curvatures - 2 * slopes_at_zero + costs)
-    gains -= lengths * (lengths * curvatures - 2 * slopes_at_zero) + costs * lengths**penalty.r
-    worths = critical_threshold(unpenalised, penalty.r) / np.where(thresholds > 0, thresholds, np.inf)
-    return Rays(expansion, directions.T, lengths, unpenalised, gains, worths)
+def _propose_revivals(
+    penalty: SplitPenalty, expansion: Expansion, slopes: Array, used: np.ndarray, directions: Array
+) -> None:
+    """Write to `directions` a proximal step from 0 for each block out of use."""
+    curvatures = penalty.view_sums(expansion.entry_curvatures().T) / penalty.sizes[:, None]
+    steps = 1 / np.where(~used & (curvatures > 1e-150), curvatures, np.inf)
+    thresholds = 0.5 * _WORTH_REVIVING * penalty.gamma * steps
+    # Most steps are 0, and a bound shows it: the slopes gain on x at most ‖slopes‖₂‖x‖₂ and ‖slopes‖∞‖x‖₁.
+    lengths = np.sqrt(penalty.view_sums(np.square(slopes)))
+    duals = lengths if penalty.p == 2 else np.maximum.reduceat(np.abs(slopes), penalty.starts)
+    hopeful = (
+        thresholds * lengths**penalty.r < critical_threshold(steps * lengths, penalty.r) * duals**penalty.r
+    )
+    for view in np.flatnonzero(hopeful.any(axis=1)):
+        features, topics = penalty.views[view], np.flatnonzero(hopeful[view])
+        directions[features, topics] = norm_power_threshold(
+            (steps[view, topics] * slopes[features, topics]).T,
+            thresholds[view, topics, None],
+            penalty.p,
+            penalty.r,
+        ).T
 
 
 def sure_move(objective: ReducedObjective, point: Iterate, found: Rays) -> Any:
     """A lower point with blocks removed, revived or much rescaled, if their rays show one. Else None."""
-    used = in_use(point)
-    movers = np.abs(found.lengths - used) > _MUCH_RESCALED * used
+    movers = found.movers()
     if not movers.any():
         return None
-    best = np.zeros_like(movers)
-    best.flat[np.where(movers, found.gains, -np.inf).argmax()] = True
+    best, (lengths, gains) = np.zeros_like(movers), found.best()
+    best.flat[np.where(movers, gains, -np.inf).argmax()] = True
     for chosen in (movers, best) if movers.sum() > 1 else (best,):  # each gain holds only on its own
-        W = objective.penalty.combine(found.directions, np.where(chosen, found.lengths, used))
+        W = objective.penalty.combine(found.directions, np.where(chosen, lengths, found.used))
         trial = objective.at(W, point.H)
         # For r = 1 the first step of a revival can be too small to show above rounding.
         if trial.value < point.value + point.noise * (objective.penalty.r == 1):
@@ -71,7 +97,7 @@ def sure_move(objective: ReducedObjective, point: Iterate, found: Rays) -> Any:
 
 def trial_moves(penalty: SplitPenalty, point: Iterate, found: Rays) -> Iterator[tuple[Array, Array]]:
     """Points (W, H) that are no lower yet, but from which descent may end lower. The likeliest come first."""
-    used, W, H = in_use(point), point.W, point.H
+    used, W, H = found.used, found.expansion.W, point.H
     alive = used.max(axis=0)
     if not alive.all():
         is_new = np.arange(len(alive)) == alive.argmin()

@@ -12,7 +12,7 @@ from c2s_cvx._support.compiled import kernel
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.split.dense import add, dot
 from c2s_cvx.split.expansion import RowExpansion
-from c2s_cvx.split.fast.kernels import weigh_blocks
+from c2s_cvx.split.fast.kernels import Constants, weigh_blocks
 from c2s_cvx.split.fast.reduced import ReducedObjective, Sweeper
 from c2s_cvx.split.newton import best_H, is_affordable, newton_trials
 
@@ -58,7 +58,7 @@ class RowObjective(ReducedObjective[RowIterate]):
         loss_gradient[:, :n_features] = in_W.T
         if self.H is None:
             loss_gradient[:, n_features:] = in_H
-        weights = np.empty((len(self.ends), len(x))) if self.fixed_weights is None else self.fixed_weights
+        weights = self.new_weights()
         cost, ridge, gap = _penalise(
             x, loss_gradient, self.ends, self.constants, self.B is None, weights, gradient
         )
@@ -164,7 +164,7 @@ def _penalise(
     x: Array,
     loss_gradient: Array,
     ends: Indices,
-    constants: tuple[float, float, float, float],
+    constants: Constants,
     free_B: bool,
     weights: Array,
     gradient: Array,
@@ -173,8 +173,7 @@ def _penalise(
     p, _, _, eta = constants
     cost = ridge = largest = squares = 0.0
     for k in range(len(x)):
-        if free_B:
-            cost += weigh_blocks(x[k], ends, constants, weights, k)
+        cost += weigh_blocks(x[k], ends, constants, weights, k, free_B)
         start = 0
         for view in range(len(ends)):
             weight, end = weights[view, k], ends[view]
@@ -188,8 +187,6 @@ def _penalise(
                     slope += np.copysign(weight, value)
                 else:
                     slope = np.copysign(max(abs(slope) - weight, 0.0), slope)
-                if not free_B and value != 0.0:
-                    cost += weight * (abs(value) if p == 1 else value * value)
                 gradient[k, i] = slope
                 largest, squares = max(largest, abs(slope) / weight), squares + slope * slope / (4 * weight)
             start = end

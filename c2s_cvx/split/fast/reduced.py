@@ -61,8 +61,16 @@ class ReducedObjective(ABC, Generic[Point]):
         self.problem, self.penalty, penalty = problem, problem.penalty, problem.penalty
         self.H, self.B = None if H is None else H.copy(), B
         self.fixed_weights = None if B is None else penalty.weights(B)
-        self.ends = penalty.starts + penalty.sizes
+        self.ends = penalty.ends
         self.constants = (float(penalty.p), penalty.r, penalty.gamma, penalty.eta)
+
+    def new_weights(self) -> Array:
+        """The blocks' weights where B is given, or else room for a kernel to write them."""
+        return (
+            np.empty((len(self.ends), self.problem.n_topics))
+            if self.fixed_weights is None
+            else self.fixed_weights
+        )
 
     @abstractmethod
     def at(self, W: Array, H: Array) -> Point:

@@ -48,10 +48,12 @@ def is_in_doubt(run: Run, fits: RidgeFits, n_features: int) -> bool:
     if not in_use(point).any(axis=0).all():
         return False
     expansion, penalty = objective.expansion(point), objective.penalty
-    weakest = (topic_worths(penalty, expansion) - penalty.costs(point.W).sum(axis=0)).min()
-    bar = max(_RIVAL_TOPIC * weakest, _NOTICEABLE * point.value)
-    if (np.square(expansion.residuals) / np.maximum(expansion.diagonals, 1e-290)).sum() < bar:
+    most = (np.square(expansion.residuals) / np.maximum(expansion.diagonals, 1e-290)).sum()
+    if most < (bar := _NOTICEABLE * point.value):
         return False  # no pattern in the residuals can gain that much, so none need be found
+    weakest = (topic_worths(penalty, expansion) - penalty.costs(point.W).sum(axis=0)).min()
+    if most < (bar := max(bar, _RIVAL_TOPIC * weakest)):
+        return False
     return any(fall - penalty.reduced(w, h) > bar for w, h, fall in new_topics(penalty, expansion))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.split.fast.descent import Descent
-from c2s_cvx.split.fast.moves import rays, sure_move, trial_moves
+from c2s_cvx.split.fast.moves import Rays, sure_move, trial_moves
 from c2s_cvx.split.fast.reduced import Iterate, in_use
 from c2s_cvx.split.fast.working_sets import WorkingSet
 from c2s_cvx.split.problem import SplitProblem
@@ -117,7 +117,7 @@ class Run:
                 break
             if descent.sweeps in _EARLY_PRUNING or descent.sweeps % _SWEEPS_PER_PRUNING == 0:
                 point = descent.point
-                if moved := sure_move(objective, point, rays(objective, point, revive=False)):
+                if moved := sure_move(objective, point, Rays(objective, point, revive=False)):
                     descent.restart(moved)
 
     def search(self, accuracy: float) -> None:
@@ -137,7 +137,7 @@ class Run:
     def _jump(self, accuracy: float) -> Any:
         """A lower point with other blocks in use, if one of the moves finds it."""
         objective, point = self.descent.objective, self.descent.point
-        found = rays(objective, point, revive=True)
+        found = Rays(objective, point, revive=True)
         rival = point.value * (1 - 0.01 * accuracy) - point.noise
         trials = (
             self._trial(Descent(objective, objective.at(W, H)), rival)
