@@ -9,8 +9,8 @@ from c2s_cvx.split.fast.reduced import ReducedObjective
 _SWEEPS_PER_PRICING, _LEAST_PRICE = 4, 2.5
 # Before a Newton step, sweeps must have taken this many times as long as it will.
 _FIRST_WAIT, _WAIT_AFTER_FAILURE = 3.0, 2.0
-_WORTHWHILE_MIXING = 1e-5  # as a share of the blocks' cost
-_MIXING_BACKOFF = 3
+_WORTHWHILE_MIXING, _WORTHWHILE_GAIN = 1e-5, 0.3  # of the blocks' cost, and of what the last sweep gained
+_MIXING_PAUSE = 4  # sweeps that a mixing needs to take effect. Each one that does not pay doubles the pause.
 
 
 class Descent:
@@ -23,12 +23,11 @@ class Descent:
         self.objective, self.point, self.sweeper = objective, point, objective.sweeper()
         self.sweeps, self.gain, self.gap = 0, 0.0, np.inf  # the last step's gain and estimated gap
         self.block_gain = np.inf  # an estimate of what solving for one block would gain
-        self.next_mixing, self.mixing_pause = 0, 1
+        self.next_mixing, self.mixing_pause = 0, _MIXING_PAUSE // 2
         self.newton_wait = 0.0 if eager else _FIRST_WAIT
         self.price = np.inf  # of a Newton step, in sweeps
-        self.sweep_nanoseconds = self.nanoseconds = (
-            0.0  # estimates: of one sweep, and of steps not yet counted
-        )
+        self.sweep_nanoseconds = 0.0  # an estimate
+        self.nanoseconds = 0.0  # of the steps that the caller has yet to count
         self.has_swept = False  # since the last jump or Newton step
 
     def restart(self, point: Any, nearby: bool = False) -> None:
@@ -65,8 +64,9 @@ class Descent:
 
     def _mix(self) -> None:
         point, mixed = self.point, self.objective.mixed(self.point)
-        pays = point.value - mixed.value > max(self.gain, _WORTHWHILE_MIXING * point.cost) + point.noise
-        self.mixing_pause = 1 if pays else _MIXING_BACKOFF * self.mixing_pause
+        least = max(_WORTHWHILE_GAIN * self.gain, _WORTHWHILE_MIXING * point.cost)
+        pays = point.value - mixed.value > least + point.noise
+        self.mixing_pause = _MIXING_PAUSE if pays else 2 * self.mixing_pause
         self.next_mixing = self.sweeps + self.mixing_pause
         if pays:
             self.restart(mixed)
