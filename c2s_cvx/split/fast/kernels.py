@@ -141,7 +141,7 @@ def sweep(
         moved = False
         for k in range(topics):
             old, weight, new = state[k, 0, feature], weights[np.uintp(views[feature]), k], 0.0
-            pair, own = np.uintp(k // 2), 0.0
+            pair, own = k >> 1, 0.0
             if old != 0.0 or weight < np.inf:
                 target = targets[k, feature]
                 for i in range(by_topic.shape[1]):
@@ -168,7 +168,7 @@ def sweep(
                     sources[pair, counts[pair]], moved = feature, False
                     counts[pair] += 1
                 if counts[pair] == _QUEUE or (counts[pair] and turn == features - 1):
-                    _flush(rows, columns, k // 2, waiting, sources)
+                    _flush(rows, columns, pair, waiting, sources)
                     counts[pair] = 0
     collapsed = False
     for k in range(topics):
