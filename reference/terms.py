@@ -177,9 +177,10 @@ def _solve_from(model, origin, size, whiten):
         total += _penalty_expression(term, origin[name], moves[name], z, size)
         if term.nonnegative:
             reach = np.linalg.norm(moves[name], axis=2)
-            able = reach > 0
-            constraints += [(moves[name][able] / reach[able, None]) @ z >= -origin[name][able] / reach[able]]
-    problem = cp.Problem(cp.Minimize(total), [each for each in constraints if each.size])
+            if (able := reach > 0).any():  # CVXPY 1.8 takes no empty array
+                rows = moves[name][able] / reach[able, None]
+                constraints.append(rows @ z >= -origin[name][able] / reach[able])
+    problem = cp.Problem(cp.Minimize(total), constraints)
     try:
         problem.solve(
             solver="CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11, accept_unknown=True
