@@ -148,3 +148,9 @@ def choice(name: str, value: Any, options: Iterable[Any]) -> None:
     """Require one of the options."""
     if value not in (options := tuple(options)):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def type_name(value: Any) -> str:
+    """A value's class with its package, which tells our `Problem` from CVXPY's."""
+    package = type(value).__module__.partition(".")[0]
+    return f"{package}.{type(value).__name__}".removeprefix("builtins.")

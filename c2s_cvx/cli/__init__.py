@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -31,8 +32,18 @@ for _name in ("solve", "check", "crosscheck", "verify", "fit", "predict"):
     app.command(_name)(import_module(f"c2s_cvx.cli.{_name}").command)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"c2s-cvx {version('c2s-cvx')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
     pass
 
 
@@ -57,6 +68,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise KeyboardInterrupt from None
         return int(stop.code or 0)
     except (ValueError, OSError, MemoryError, SolverError) as error:
-        say(f"error: {str(error) or 'out of memory'}", error=True)
+        say(f"error: {_describe(error)}", error=True)
         return 1 if isinstance(error, SolverError) else 2
     return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or "out of memory"

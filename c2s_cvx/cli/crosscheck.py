@@ -30,7 +30,8 @@ def command(
         Option(help="A saved problem whose terms and loss the cases have. Default: the paper's model."),
     ] = None,
     problems: Annotated[
-        list[Path] | None, Option("--problem", help="A saved problem to run too. Repeat it for more.")
+        list[Path] | None,
+        Option("--problem", metavar="PATH", help="A saved problem to run too. Repeat it for more."),
     ] = None,
     reference: ReferenceOption = None,
     timeout: Annotated[float, Option(help="Seconds that the program may take per run.")] = 60.0,
@@ -51,7 +52,7 @@ def command(
     save: Annotated[Path | None, Option(help="Write the smallest failing problem here (.npz, .mat).")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a solver on hard problems, and shrink a failure to a small one."""
+    """Run a solver on hard problems. A failure is shrunk to a small one."""
     from c2s_cvx.files.arrays import suffix_of
     from c2s_cvx.files.problems import load_problem
     from c2s_cvx.testing.crosschecks.crosschecking import crosscheck

@@ -76,7 +76,7 @@ def command(
     skip_rows: options.SkipRows = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Fit the hierarchical model or SPLIT, choosing its penalties, and save it."""
+    """Fit a model to a table and save it. The penalties are chosen for you."""
     from c2s_cvx._support import cluster
     from c2s_cvx.cli import folders
     from c2s_cvx.cli.labelled import read_labelled

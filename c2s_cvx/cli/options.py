@@ -1,17 +1,9 @@
 """Options that the commands on tables share."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-
-class LossName(StrEnum):
-    SQUARED = "squared"
-    LOGISTIC = "logistic"
-    HINGE = "hinge"
-
 
 Target = Annotated[str | None, typer.Option(help="The column to predict.")]
 Attribute = Annotated[str | None, typer.Option(help="The column of attribute ids.")]
@@ -19,10 +11,10 @@ User = Annotated[str | None, typer.Option(help="The column of user ids.")]
 Weight = Annotated[str | None, typer.Option(help="A column of sample weights.")]
 Features = Annotated[
     list[str] | None,
-    typer.Option(help="The feature columns, after spaces or commas. By default all others, except ids."),
+    typer.Option(metavar="COLUMNS", help="The features, after spaces or commas. By default all but ids."),
 ]
 Categorical = Annotated[
-    list[str] | None, typer.Option(help="Feature columns to take as categories, not numbers.")
+    list[str] | None, typer.Option(metavar="COLUMNS", help="Features to take as categories, not numbers.")
 ]
 Intercept = Annotated[bool, typer.Option(help="Add a column of ones.")]
 Lambdas = Annotated[

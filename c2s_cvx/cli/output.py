@@ -19,7 +19,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object 
 
 
 def say(message: Any, *, error: bool = False) -> None:
-    """Print one message, to standard error if it is an error or a warning."""
+    """Print one message. Errors and warnings go to standard error, and are wrapped only on a terminal."""
+    if error and sys.stderr.isatty():
+        message = wrapped(message, shutil.get_terminal_size().columns)
     print(printable(message), file=sys.stderr if error else sys.stdout)
 
 

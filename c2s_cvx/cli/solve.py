@@ -90,6 +90,8 @@ def command(
         columns = {"target": target, "attribute": attribute, "user": user, "features": features}
         options.refuse("without a table", **columns, categorical=categorical, weight=weight)
     if model == Model.SPLIT or (model is None and file and not is_table and problems.holds_views(file)):
+        if is_table:
+            raise ValueError(f"{file} is not .npz or .mat. For a table, use `c2s-cvx fit --model split`")
         setup = problems.split(file, changes, {"n_topics": topics, "p": p, "q": q}, standardize)
     else:
         options.refuse("without --model split", topics=topics, p=p, q=q)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def command(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[CLAIM]...", help="Names, or patterns such as 'split-*'. All by default."),
+        typer.Argument(metavar="CLAIM", help="Names, or patterns such as 'split-*'. All by default."),
     ] = None,
     examples: Annotated[
         int, typer.Option(help="Examples for each claim and loss. Slow claims take a share of them.")

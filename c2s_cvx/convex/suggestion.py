@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from c2s_cvx._support.validation import number
+from c2s_cvx._support.validation import number, type_name
 from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
 from c2s_cvx.convex.methods import solve
 
@@ -23,6 +23,11 @@ def suggest_lambdas(problem: HierarchicalProblem, strength: float = 0.01) -> Lam
     blocks are fitted. While a block stays empty, its penalty is lowered. These are for looking at a problem:
     to predict, let an estimator cross-validate.
     """
+    if not isinstance(problem, HierarchicalProblem):
+        raise ValueError(
+            f"problem must be a HierarchicalProblem, not {type_name(problem)}. For other terms, take a share "
+            "of problem.lambda_max()"
+        )
     _, attribute, user = problem.lambda_max()
     if not user:
         return 1.0, 1.0, 1.0

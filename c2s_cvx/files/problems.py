@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from c2s_cvx._support.validation import type_name
 from c2s_cvx.convex.hierarchical import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files import hierarchical, layout, split, terms
@@ -18,7 +19,7 @@ def require_problem(problem: Any) -> None:
     if not isinstance(problem, AnyProblem):
         raise ValueError(
             "problem must be a Problem, a HierarchicalProblem, a SplitProblem or a subproblem, "
-            f"not {type(problem).__name__}"
+            f"not {type_name(problem)}"
         )
 
 

@@ -34,6 +34,11 @@ def test_a_wrong_answer_as_json(run):
     assert report["diagnoses"][0]["cause"] == "half loss"
 
 
+def test_a_report_fits_80_columns(run):
+    text = run(PROBLEM, c2s.solve(PROBLEM.replace(sample_weight=0.5)), "--exact", "--atol", "1e-12")[1]
+    assert "diagnosis" in text and max(map(len, text.splitlines())) <= 80
+
+
 def test_nan_is_a_failed_check_and_not_bad_input(run):
     status, text = run(PROBLEM, [zero * np.nan for zero in PROBLEM.zeros()], "--json")
     assert status == 1 and json.loads(text)["verdict"] == "invalid"
@@ -50,4 +55,10 @@ def test_split_and_its_blocks(run):
 def test_bad_input(run, capsys):
     status, text = run(SplitRecipe().build(), c2s.solve(PROBLEM))
     assert status == 2 and "no variable named A or B or H" in text
-    assert main(["check", "absent.npz", "absent.mat"]) == 2 and "absent.npz" in capsys.readouterr().err
+    assert main(["check", "absent.npz", "absent.mat"]) == 2
+    assert capsys.readouterr().err.startswith("error: absent.npz: No such file")
+
+
+def test_the_help_is_whole_and_there_is_a_version(capsys):
+    assert main(["--help"]) == 0 and "...\n" not in capsys.readouterr().out.partition("Commands:")[2]
+    assert main(["--version"]) == 0 and capsys.readouterr().out.startswith("c2s-cvx 0.")

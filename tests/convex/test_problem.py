@@ -194,3 +194,8 @@ def test_blocks_of_the_wrong_shape_are_named():
 def test_suggested_penalties_keep_every_block_in_play(seed):
     problem = at_fraction(*rows(seed, 6, attributes=3, users=5))
     assert all(c2s.solve(problem.replace(lambdas=c2s.suggest_lambdas(problem))).nonzeros)
+
+
+def test_lambdas_are_suggested_only_for_the_papers_model():
+    with pytest.raises(ValueError, match=r"must be a HierarchicalProblem, not c2s_cvx\.Problem"):
+        c2s.suggest_lambdas(c2s.Problem([[1.0]], [1.0], {"w": c2s.Term()}))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, float_array, require_length
+from c2s_cvx._support.validation import Array, float_array, require_length, type_name
 from c2s_cvx.convex.certificate import feasibility
 from c2s_cvx.convex.certificate.gap import Certificate, DualPoint, duality_gap
 from c2s_cvx.convex.certificate.primal import Primal, evaluate, is_exact_fit
@@ -45,7 +45,7 @@ def certify(problem: SumOfTerms, answer: Any, dual: Any = None) -> Certificate:
     (5.0, True)
     """
     if not isinstance(problem, SumOfTerms):
-        kind = f"{type(problem).__module__.partition('.')[0]}.{type(problem).__name__}"
+        kind = type_name(problem)
         raise ValueError(f"problem must be a c2s_cvx.Problem or HierarchicalProblem, not a {kind}")
     if dual is None and hasattr(problem, "certify_partitions"):
         return problem.certify_partitions(answer)
