@@ -15,15 +15,12 @@ NAMES = (*_REQUIRED, *_PER_FEATURE, "user_ridge", *rows.NAMES)
 
 def to_variables(problem: HierarchicalProblem) -> dict[str, Any]:
     """The variables of a problem's file. Those that are None are left out of it."""
-    shared = rows.to_variables(problem)
     attributes, users = (rows.storable(key) for key in problem.terms["U"].grouping.keys)
     return {
-        "X": shared.pop("X"),
-        "y": shared.pop("y"),
+        **rows.to_variables(problem),
         "attribute": attributes[problem.task_index],
         "user": users[problem.task_index],
         "lambdas": np.array(problem.lambdas),
-        **shared,
         "user_ridge": problem.user_ridge or None,
         **{name: getattr(problem, name) for name in _PER_FEATURE},
         "attribute_index": problem.attribute_index.astype(np.int32),

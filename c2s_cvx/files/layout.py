@@ -29,6 +29,8 @@ def reading(path: FilePath, names: Collection[str], pattern: str = "") -> Iterat
 def write(path: FilePath, variables: Mapping[str, Any]) -> None:
     """Write the variables that are not None, with the version."""
     present = {name: value for name, value in variables.items() if value is not None}
+    if "X" in present:  # last, so that a .mat file cut between variables cannot just lose optional ones
+        present["X"] = present.pop("X")
     write_arrays(path, {"format_version": float(_version_needed(present)), **present})
 
 

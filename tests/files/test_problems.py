@@ -128,3 +128,13 @@ def test_an_answer_with_a_missing_variable(tmp_path):
         ValueError, match=r"no variable named U\. Save an answer with the variables theta, P, U"
     ):
         c2s.load_answer(tmp_path / "answer.npz")
+
+
+def test_a_mat_file_cut_between_variables_is_never_another_problem(tmp_path):
+    problem = c2s.HierarchicalProblem([[1.0]], [1.0], [0], [0], (1, 1, 1), loss="logistic", user_ridge=2.0)
+    c2s.save_problem(path := tmp_path / "problem.mat", problem)
+    whole, end = path.read_bytes(), 128
+    while (end := end + 8 + int.from_bytes(whole[end + 4 : end + 8], "little")) < len(whole):
+        path.write_bytes(whole[:end])
+        with pytest.raises(ValueError, match="no variable named X"):
+            c2s.load_problem(path)
