@@ -1,5 +1,6 @@
 """A table of labelled rows, as `solve` and `fit` read it."""
 
+import unicodedata
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,9 @@ from c2s_cvx.tables import columns
 from c2s_cvx.tables.frames import place, require_present
 from c2s_cvx.tables.labels import as_categories
 from c2s_cvx.tables.reading import Dialect, read_table
+
+_TOTALS = ("total", "totals", "grand total", "sum")
+_ROUNDED_SUM = 1e-3  # the cells may have been rounded after they were added up
 
 
 @dataclass(frozen=True)
@@ -63,15 +67,9 @@ def read_rows(
         if roles.count(name) > 1 or (name in targets and name in chosen):
             raise ValueError(f"column {name!r} is given two roles")
     frame = read_table(path, dialect, [*roles, *chosen, *categories], [*ids, *categories])
+    _refuse_totals(frame)
     for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
-        spellings: dict[str, str] = {}
-        for label in map(str, as_categories(frame[name].dropna())[0]):
-            if (first := spellings.setdefault(" ".join(label.split()).casefold(), label)) != label:
-                warnings.warn(
-                    f"column {name!r} has both {first!r} and {label!r}, which count as different",
-                    stacklevel=1,
-                )
-                break
+        _warn_of_spellings(frame[name])
     weights = columns.as_numbers(frame[weight]) if weight else None
     if weights is not None and weights.min() < 0:
         raise ValueError(f"{place(frame[weight], weights.argmin())} has a negative weight")
@@ -79,3 +77,27 @@ def read_rows(
     return rest.astype(
         {name: "category" for name in categories if name in rest and name not in targets}
     ), weights
+
+
+def _refuse_totals(frame: pd.DataFrame) -> None:
+    """A spreadsheet's last line of sums would be fitted as one huge observation."""
+    words = [name for name, cell in frame.iloc[-1].items() if _plainly(str(cell)) in _TOTALS]
+    numbers = frame.select_dtypes("number") if words else {}
+    for name in numbers:
+        last, others = frame[name].iloc[-1], frame[name].iloc[:-1]
+        if last and len(others) > 1 and np.isclose(last, others.sum(), rtol=_ROUNDED_SUM, atol=0):
+            raise ValueError(f"{place(frame[words[0]], -1)} begins a row of totals. Delete that row")
+
+
+def _warn_of_spellings(column: pd.Series) -> None:
+    spellings: dict[str, str] = {}
+    for label in map(str, as_categories(column.dropna())[0]):
+        if (first := spellings.setdefault(_plainly(label), label)) != label:
+            message = f"column {column.name!r} has both {first!r} and {label!r}, which count as different"
+            warnings.warn(message, stacklevel=1)
+            return
+
+
+def _plainly(label: str) -> str:
+    """A label without its spacing, its case, a closing stop, or variants of letters such as full width."""
+    return " ".join(unicodedata.normalize("NFKC", label).split()).casefold().rstrip(".:")

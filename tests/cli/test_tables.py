@@ -312,6 +312,14 @@ def test_ids_that_differ_in_spacing_alone_are_one_or_draw_a_warning(run, tmp_pat
     assert json.loads(out)["tasks"] == 6 and "'Bo  Yu' and 'Bo Yu'" in err
 
 
+def test_a_row_of_totals_is_refused_and_a_user_named_total_is_not(run, tmp_path, capsys):
+    for y, status in ((TABLE["rating"].sum(), 2), (1.0, 0)):
+        table = pd.concat([TABLE, TABLE.tail(1).assign(rater="Total", rating=y)])
+        table.to_csv(tmp_path / "summed.csv", index=False)
+        assert main(["solve", "summed.csv", *COLUMNS]) == status
+    assert f"column 'rater', line {len(table) + 1} begins a row of totals" in capsys.readouterr().err
+
+
 def test_users_text_stays_text(run, tmp_path):
     names = {"007": "=1+1", "7": "[bold]x", "NA": "\x1b[2J", "Zoë": "-3"}
     TABLE.replace({"rater": names}).rename(columns={"heel": "=2+2", "price": "[red]\x1b[0m"}).to_csv(
