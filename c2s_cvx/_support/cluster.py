@@ -1,12 +1,14 @@
 """Running work on Dask, which is optional: a local cluster, and sums over partitions with progress."""
 
 import logging
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from importlib.util import find_spec
 from typing import Any
+from uuid import uuid4
 
 from c2s_cvx._support.progress import track
 
@@ -68,6 +70,11 @@ def client(address: str | None = None, **options: Any) -> Iterator[Any]:
             yield started
 
 
+def partitions(frame: Any) -> list[Any]:
+    """The frame's partitions, reading only the columns needed. Dask's full optimiser would join some."""
+    return frame.simplify().to_delayed(optimize_graph=False)
+
+
 def constant(value: Any) -> Any:
     """A value that many tasks take, as one node of the graph."""
     import dask
@@ -80,9 +87,10 @@ def task(function: Callable[..., Any], *arguments: Any) -> Any:
     import dask
     from dask.delayed import Delayed
 
-    return dask.delayed(function)(
-        *(each if isinstance(each, Delayed) else constant(each) for each in arguments)
-    )
+    # Dask would search plain arguments for tasks, and as nodes of their own they would upset its ordering.
+    plain = {place: each for place, each in enumerate(arguments) if not isinstance(each, Delayed)}
+    call = dask.delayed(partial(_call, function, plain), name=f"{function.__name__}-{uuid4().hex}")
+    return call(*(each for each in arguments if isinstance(each, Delayed)), dask_key_name=call.key)
 
 
 def total(parts: Sequence[Any], add: Callable[[Any, Any], Any], description: str) -> Any:
@@ -93,25 +101,55 @@ def total(parts: Sequence[Any], add: Callable[[Any, Any], Any], description: str
     return compute(level, description, parts)[0]
 
 
+def total_over(
+    shards: Sequence[Any], method: Callable[..., Any], arguments: Sequence[Any], description: str
+) -> Any:
+    """The sum of the arrays `method(shard, *arguments)`."""
+    shared = [constant(each) for each in arguments]
+    return total([task(method, shard, *shared) for shard in shards], operator.add, description)
+
+
 def compute(tasks: Sequence[Any], description: str, steps: Sequence[Any] | None = None) -> list[Any]:
     """The results of these tasks, with a progress bar that counts `steps` or the tasks themselves."""
     import dask
 
     if (connected := current_client()) is None:
         return list(dask.compute(*tasks))
+    # Waiting for a step's own result would keep it in memory.
+    futures = _run(connected, tasks, [task(_nothing, step) for step in steps or ()], description)
+    return connected.gather(futures)
+
+
+def persist(tasks: Sequence[Any], description: str) -> list[Any]:
+    """These tasks, with their results kept on the workers of the current client."""
+    import dask
+
+    return [dask.delayed(future) for future in _run(current_client(), tasks, [], description)]
+
+
+def _run(connected: Any, tasks: Sequence[Any], steps: list[Any], description: str) -> list[Any]:
+    import dask
     import distributed
 
-    # Waiting for a step's own result would keep it in memory.
-    futures = connected.compute([*tasks, *(task(_nothing, step) for step in steps or ())])
+    # Ids and weights travel in the graph on purpose: scattered data would be lost with a worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+        futures = connected.compute([*tasks, *steps])
     try:
         watched = futures[len(tasks) :] or futures
         for future in track(distributed.as_completed(watched), len(watched), description):
             if future.status == "error":
                 future.result()
-        return connected.gather(futures[: len(tasks)])
     except BaseException:
         connected.cancel(futures)
         raise
+    return futures[: len(tasks)]
+
+
+def _call(function: Callable[..., Any], plain: dict[int, Any], *results: Any) -> Any:
+    arguments = list(results)
+    for place, value in plain.items():
+        arguments.insert(place, value)
+    return function(*arguments)
 
 
 def _add_up(add: Callable[[Any, Any], Any], *parts: Any) -> Any:

@@ -1,5 +1,6 @@
 """Problems over Dask partitions, against the same problems in memory, on a real local cluster."""
 
+import itertools
 import os
 import pickle
 import signal
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("workers")
 def layout(request, monkeypatch):
     if request.param == "many cells":
         monkeypatch.setattr("c2s_cvx.convex.partitioned.solver.has_few_cells", lambda *_: False)
+    return request.param
 
 
 def table(loss="squared"):
@@ -127,23 +129,33 @@ def test_a_bad_cell_is_named(layout, column, value):
         c2s.solve(next(both(frame)))
 
 
-def test_killing_a_worker_changes_nothing(workers, monkeypatch):
-    """With many cells, the worker takes its shards and their compressed rows with it."""
-    monkeypatch.setattr("c2s_cvx.convex.partitioned.solver.has_few_cells", lambda *_: False)
+def test_partitions_keep_their_numbers_where_dask_would_join_them(tmp_path):
+    frame = table().astype({"rater": float})
+    frame.loc[len(frame) - 1, "rater"] = np.nan
+    dd.from_pandas(frame, 8).to_parquet(tmp_path)
+    with pytest.raises(ValueError, match="partition 7: column 'rater'"):
+        c2s.HierarchicalProblem.from_frame(dd.read_parquet(tmp_path), **ROLES, lambdas=(1, 1, 1))
+
+
+def test_killing_a_worker_changes_nothing(layout, workers, monkeypatch, tmp_path):
+    """It dies in the middle of a pass. With many cells, it takes shards and their compressed rows with it."""
     partitioned, in_memory = both(table())
-    killed, total = [], cluster.total
+    total, passes, marker = cluster.total, itertools.count(), tmp_path / "killed"
+
+    def die_once(part):
+        if not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part
 
     def interrupted(parts, add, description):
-        if description == "Summing curvatures" and not killed:
-            address = max((held := workers.has_what()), key=lambda worker: len(held[worker]))
-            killed.append(workers.run(os.getpid)[address])
-            assert held[address]
-            os.kill(killed[0], signal.SIGKILL)
+        if description == "Summing curvatures" or (layout == "few cells" and next(passes)):
+            parts = [cluster.task(die_once, parts[0]), *parts[1:]]
         return total(parts, add, description)
 
     monkeypatch.setattr(cluster, "total", interrupted)
     assert_same_optimum(partitioned, in_memory)
-    assert killed
+    assert marker.exists()
 
 
 def test_a_local_cluster_listens_on_loopback_only(workers):

@@ -35,9 +35,9 @@ class Block:
         """Dask spills to disk by this."""
         return self.numbers.X.nbytes + 3 * self.numbers.y.nbytes
 
-    def own(self, point: Point, local: str | None) -> Point:
-        """A point's weights for the groups here. Those of the `local` term come already cut."""
-        return {name: W if name == local else W[:, self.members[name]] for name, W in point.items()}
+    def own(self, point: Point, local: tuple[str, ...]) -> Point:
+        """A point's weights for the groups here. Those of the `local` terms come already cut."""
+        return {name: W if name in local else W[:, self.members[name]] for name, W in point.items()}
 
 
 class BlockProblem(SumOfTerms):

@@ -1,6 +1,6 @@
 """The distinct combinations of ids in a Dask frame. For the paper's model they are the tasks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ class Cells:
         import pandas as pd
 
         self.ids = ids = list(dict.fromkeys(ids))
-        partitions = frame[ids or list(frame.columns[:1])].to_delayed()
+        partitions = cluster.partitions(frame[ids or list(frame.columns[:1])])
         counts = [cluster.task(_count, each, number, ids, optional) for number, each in enumerate(partitions)]
         self.table, self.sizes = cluster.total(counts, _merge, "Finding the groups")
         if not len(self.sizes):
@@ -56,7 +56,7 @@ def _count(partition: Any, number: int, ids: list[Any], optional: Collection[Any
     with naming_partition(number):
         for name in ids:
             if name not in optional and (missing := partition[name].isna().to_numpy()).any():
-                raise ValueError(f"column {name!r} is missing at row {missing.argmax()}")
+                raise ValueError(f"column {name!r} is missing at row {partition.index[missing.argmax()]}")
     table = partition[ids].reset_index(drop=True)
     for name in ids:
         table[name] = _plain(table[name])
@@ -71,13 +71,19 @@ def _merge(first: tuple[Any, Indices], second: tuple[Any, Indices]) -> tuple[Any
     return _distinct(pd.concat([first[0], second[0]], ignore_index=True), np.append(first[1], second[1]))
 
 
-def _distinct(table: Any, sizes: Indices) -> tuple[Any, Indices]:
-    """The distinct rows, in the order in which they first appear, with their summed sizes."""
+def combinations(table: Any, names: Iterable[Any]) -> Indices:
+    """Each row's combination of these columns, numbered in the order in which they first appear."""
     import pandas as pd
 
     known = np.zeros(len(table), np.intp)
-    for name in table.columns:
+    for name in names:
         codes, labels = pd.factorize(table[name], use_na_sentinel=False)
         known = pd.factorize(known * len(labels) + codes)[0]
+    return known
+
+
+def _distinct(table: Any, sizes: Indices) -> tuple[Any, Indices]:
+    """The distinct rows, in the order in which they first appear, with their summed sizes."""
+    known = combinations(table, table.columns)
     firsts = np.flatnonzero(np.diff(np.maximum.accumulate(known), prepend=-1))
     return table.take(firsts).reset_index(drop=True), np.bincount(known, sizes).astype(np.intp)

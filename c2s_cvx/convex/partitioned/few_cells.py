@@ -37,11 +37,11 @@ def model_rows(problem: SumOfTerms, fitted: Array) -> tuple[Array, Array]:
 class FewCells:
     """Passes over the frame's own partitions."""
 
-    local = None
+    local = ()
     stage = "Gram matrices over partitions"
 
     def __init__(self, problem: Partitioned) -> None:
-        self.problem, self.partitions = problem, problem.source.frame.to_delayed()
+        self.problem, self.partitions = problem, cluster.partitions(problem.source.frame)
         self.modelled: tuple[Point, float, Array] | None = None
 
     def survey(self, request: Request, with_model: bool = False) -> Sums:
@@ -89,7 +89,11 @@ def _survey(
         return None
     block = Block(*read_rows(partition, number, read, steps), cell_groups)
     sums, problem, fitted = block_sums(block, request)
-    return sums, _grams(block, *model_rows(problem, fitted), n_cells) if n_cells else None
+    if not n_cells:
+        return sums, None
+    grams = np.zeros((n_cells, problem.n_features + 1, problem.n_features))
+    grams[block.cells] = group_grams(block, block.cell, *model_rows(problem, fitted))
+    return sums, grams
 
 
 def _add(first: Result, second: Result) -> Result:
@@ -98,19 +102,19 @@ def _add(first: Result, second: Result) -> Result:
     return first[0].plus(second[0]), None if first[1] is None or second[1] is None else first[1] + second[1]
 
 
-def _grams(block: Block, sqrt_weights: Array, residuals: Array, n_cells: int) -> Array:
-    """For each cell, BᵀB with the row rᵀB below it, where B is its weighted rows."""
-    X = block.numbers.X
-    grams = np.zeros((n_cells, X.shape[1] + 1, X.shape[1]))
-    order = block.cell.astype(np.min_scalar_type(len(block.cells))).argsort(kind="stable")  # a radix sort
+def group_grams(block: Block, group: Indices, sqrt_weights: Array, residuals: Array) -> Array:
+    """For each group, BᵀB with the row rᵀB below it, where B is its weighted rows."""
+    X, stops = block.numbers.X, np.bincount(group).cumsum().tolist()
+    grams = np.empty((len(stops), X.shape[1] + 1, X.shape[1]))
+    order = group.astype(np.min_scalar_type(len(stops))).argsort(kind="stable")  # a radix sort
     is_weighted, start = bool((sqrt_weights != 1).any()), 0
     sqrt_weights, residuals = sqrt_weights[order, None], residuals[order]
-    for cell, stop in zip(block.cells.tolist(), np.bincount(block.cell).cumsum().tolist(), strict=True):
+    for gram, stop in zip(grams, stops, strict=True):
         B = X.take(order[start:stop], axis=0)
         if is_weighted:
             B *= sqrt_weights[start:stop]
-        np.dot(B.T, B, out=grams[cell, :-1])
-        np.dot(residuals[start:stop], B, out=grams[cell, -1])
+        np.dot(B.T, B, out=gram[:-1])
+        np.dot(residuals[start:stop], B, out=gram[-1])
         start = stop
     return grams
 

@@ -8,6 +8,7 @@ from c2s_cvx._support import cluster
 from c2s_cvx.convex.certificate import Certificate
 from c2s_cvx.convex.partitioned import few_cells
 from c2s_cvx.convex.partitioned.blocks import without_groupings
+from c2s_cvx.convex.partitioned.crossed import Crossed, is_crossed
 from c2s_cvx.convex.partitioned.many_cells import ManyCells
 from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.sums import Request, Sums, certificate, find_move, term_shares
@@ -34,7 +35,7 @@ def has_few_cells(n_cells: int, n_features: int) -> bool:
 class Passes:
     """Passes over a problem's rows, however they are laid out."""
 
-    def __init__(self, problem: Partitioned, layout: few_cells.FewCells | ManyCells) -> None:
+    def __init__(self, problem: Partitioned, layout: few_cells.FewCells | ManyCells | Crossed) -> None:
         self.problem, self.layout, self.terms = problem, layout, without_groupings(problem.terms)
 
     def request(self, point: Point) -> Request:
@@ -65,7 +66,7 @@ def passes(problem: Partitioned) -> Iterator[Passes]:
         yield Passes(problem, few_cells.FewCells(problem))
     else:
         with cluster.client(processes=False):
-            yield Passes(problem, ManyCells(problem))
+            yield Passes(problem, Crossed(problem) if is_crossed(problem) else ManyCells(problem))
 
 
 def certify_partitioned(problem: Partitioned, point: Point) -> Certificate:

@@ -39,12 +39,12 @@ class Move(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What one pass is to sum. Each group of the `local` term lies within one block."""
+    """What one pass is to sum. Each group of the `local` terms lies within one block."""
 
     terms: Mapping[str, BoundTerm]
     loss: Loss
     point: Point
-    local: str | None
+    local: tuple[str, ...]
     move: Move | None = None
 
 
@@ -73,7 +73,7 @@ class TermShare(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """One pass over some blocks. The correlations are those of every term but the local one."""
+    """One pass over some blocks. The correlations are those of every term but the local ones."""
 
     blocks: int
     rows: int
@@ -84,7 +84,7 @@ class Sums(NamedTuple):
     free_gram: Array
     correlations: Point
     errors: Point
-    local: TermShare
+    local: dict[str, TermShare]
     largest_move: float
 
     def plus(self, other: "Sums") -> "Sums":
@@ -95,7 +95,8 @@ class Sums(NamedTuple):
         }
         added = (mine + theirs for mine, theirs in zip(self[:7], other[:7], strict=True))  # type: ignore[operator]
         largest = float(np.maximum(self.largest_move, other.largest_move))
-        return Sums._make((*added, correlations, errors, self.local.plus(other.local), largest))
+        local = {name: share.plus(other.local[name]) for name, share in self.local.items()}
+        return Sums._make((*added, correlations, errors, local, largest))
 
 
 def free_columns(terms: Mapping[str, BoundTerm]) -> Indices:
@@ -143,16 +144,18 @@ def block_sums(block: Block, request: Request) -> tuple[Sums, BlockProblem, Arra
             parts = None if radius is None else np.stack([shrink * values, 0 * radius, radius])
             mismatch, sizes = loss_share(problem, primal, shrink * values, parts)
             mismatches.append(mismatch)
-        share = TermShare()
-        if local is not None:
-            term = terms[local]._replace(shape=point[local].shape)
-            share = TermShare.of(term, correlations.pop(local), errors.pop(local), point[local])
+        shares = {}
+        for name in local:
+            term = terms[name]._replace(shape=point[name].shape)
+            shares[name] = TermShare.of(term, correlations.pop(name), errors.pop(name), point[name])
     for found in (correlations, errors):
         for name in found.keys() - {_FREE}:
             part, found[name] = found[name], np.zeros(terms[name].shape)
             found[name][:, block.members[name]] = part
     scalars = primal.loss, primal.error, absolute_dot(sizes, primal.radius)
-    sums = Sums(1, problem.n_rows, *scalars, np.array(mismatches), gram, correlations, errors, share, largest)
+    sums = Sums(
+        1, problem.n_rows, *scalars, np.array(mismatches), gram, correlations, errors, shares, largest
+    )
     return sums, problem, primal.fitted
 
 
@@ -197,8 +200,8 @@ def term_shares(sums: Sums, request: Request) -> dict[str, TermShare]:
     """Each term's share, taking the free weights' correlations as exactly 0."""
     shares = {}
     for name, term in request.terms.items():
-        if name == request.local:
-            shares[name] = sums.local
+        if name in sums.local:
+            shares[name] = sums.local[name]
             continue
         G, E, free = sums.correlations[name], sums.errors[name], term.free_entries
         if free is not None:

@@ -18,7 +18,6 @@ from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
 from c2s_cvx.convex.partitioned.problem import Partitioned, Source, require_partitioned_loss
-from c2s_cvx.convex.partitioned.solver import has_few_cells
 from c2s_cvx.estimators.hierarchical import sampling
 from c2s_cvx.estimators.hierarchical.base import ChosenLambdas
 from c2s_cvx.estimators.hierarchical.groups import IdReader
@@ -79,7 +78,7 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
         sample = sampling.Sample(sampling.every_row(frame), 1.0)
     else:
         seed = check_random_state(estimator.random_state).randint(2**31)
-        sample = sampling.draw_sample(frame, cells, estimator.user, seed)
+        sample = sampling.draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
     targets, weights = sample.rows[_TARGET], sample.rows.get(_WEIGHT)
     require_present(targets)
     estimator.fit(
@@ -106,10 +105,6 @@ def _fit_all_rows(estimator: Any, frame: Any, cells: Cells, growth: float, withi
         common, attribute, task = np.multiply(chosen.lambdas, factors).tolist()
         chosen = chosen._replace(lambdas=(common, attribute, task))
     width, sampled = training.models.base.n_features, dict(training.models.problem(chosen).terms)
-    if not has_few_cells(len(cells.sizes), width):
-        # Without a ridge on θ the model has three levels. θ itself keeps its ridge.
-        three_levels = training.models.problem(chosen._replace(ridges=(0.0, *chosen.ridges[1:])))
-        sampled = {**three_levels.terms, COMMON: sampled[COMMON]}
 
     ids, every_cell = IdReader(to_pandas(cells.table), training.categories), np.arange(len(cells.sizes))
     found = {name: ids.groups(groups.columns, every_cell) for name, groups in training.groups.items()}

@@ -7,16 +7,16 @@ import pandas as pd
 
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Indices, Mask
-from c2s_cvx.convex.partitioned.cells import Cells, find_cells
+from c2s_cvx.convex.partitioned.cells import Cells, combinations, find_cells
 from c2s_cvx.convex.partitioned.frames import naming_partition
 from c2s_cvx.tables.encoding import MANY_LEVELS
 
 SAMPLE_ROWS = 200_000
-_LEAST_USERS = 200  # where fewer would be sampled whole, this many give a part of their rows each
+_LEAST_GROUPS = 200  # of users, and of tasks, that a sample has even if it must then take a part of each
 
 
 class Sample(NamedTuple):
-    """`within` is the share of each sampled user's rows that `rows` holds."""
+    """`within` is the share of each sampled task's rows that `rows` holds."""
 
     rows: pd.DataFrame
     within: float
@@ -24,19 +24,25 @@ class Sample(NamedTuple):
 
 def every_row(frame: Any) -> pd.DataFrame:
     """A frame that is no larger than a sample, in memory."""
-    parts = cluster.compute(frame.to_delayed(), "Reading the rows")
+    parts = cluster.compute(cluster.partitions(frame), "Reading the rows")
     return _joined([_taken(part, number, np.arange(len(part))) for number, part in enumerate(parts)], frame)
 
 
-def draw_sample(frame: Any, cells: Cells, user: Any, seed: int) -> Sample:
-    """About `SAMPLE_ROWS` rows of whole users, and so of whole tasks, from one pass."""
-    share = SAMPLE_ROWS / cells.sizes.sum()
-    owner = np.arange(len(cells.sizes)) if user is None else pd.factorize(cells.table[user])[0]
-    count = owner.max() + 1
-    chosen = (np.random.default_rng(seed).permutation(count) < max(share * count, _LEAST_USERS))[owner]
+def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) -> Sample:
+    """About `SAMPLE_ROWS` rows from one pass: of whole users, or where those are few, of whole tasks.
+
+    Only long tasks are ever cut. Cutting short ones would bias the variances that labels give.
+    """
+    chosen, generator = np.ones(len(cells.sizes), bool), np.random.default_rng(seed)
+    for names in ([user], [attribute, user]) if user is not None else (cells.ids,):
+        group = combinations(cells.table[chosen], [name for name in names if name is not None])
+        count, share = group.max() + 1, SAMPLE_ROWS / cells.sizes[chosen].sum()
+        chosen[chosen] = (generator.permutation(count) < max(share * count, _LEAST_GROUPS))[group]
     within = min(1.0, SAMPLE_ROWS / cells.sizes[chosen].sum())
     plan = cluster.constant((cells.steps, chosen, within, seed, cells.ids))
-    parts = [cluster.task(_sample_of, each, number, plan) for number, each in enumerate(frame.to_delayed())]
+    parts = [
+        cluster.task(_sample_of, each, number, plan) for number, each in enumerate(cluster.partitions(frame))
+    ]
     found = [each for each in cluster.compute(parts, "Drawing a sample") if len(each[1])]
     rows, witnesses = (pd.concat(each) for each in zip(*found, strict=True))
     missed = np.zeros(len(witnesses), bool)
@@ -55,7 +61,9 @@ def _joined(parts: list[pd.DataFrame], frame: Any) -> pd.DataFrame:
 
 def _taken(partition: pd.DataFrame, number: int, rows: Indices) -> pd.DataFrame:
     """These rows, under an index that says where each came from, for whoever finds a bad cell in it."""
-    places = pd.Index([f"{row} of partition {number}" for row in rows.tolist()], dtype=object)
+    places = pd.Index(
+        [f"{row} of partition {number}" for row in partition.index[rows].tolist()], dtype=object
+    )
     return partition.take(rows).set_axis(places)
 
 
