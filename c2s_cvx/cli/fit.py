@@ -77,7 +77,6 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Fit a model to a table and save it. The penalties are chosen for you."""
-    from c2s_cvx._support import cluster
     from c2s_cvx.cli import folders
     from c2s_cvx.cli.labelled import read_labelled
     from c2s_cvx.estimators import storage
@@ -153,15 +152,15 @@ def command(
     ids += [name for name in dict.fromkeys(sum(groupings, ())) if name not in ids]
     table: Any
     if is_folder:
-        cluster.require_dask()
-        table = folders.read_labelled(file, target, weight, categories)
-        context.with_resource(cluster.client(scheduler))
+        if target is None:
+            raise ValueError("--target must name the column to predict")
+        labelled = folders.read_labelled(file, scheduler, target, weight, ids, chosen, categories)
+        table = context.with_resource(labelled)
     else:
         table = read_labelled(file, dialect, target, weight, ids, chosen, categories)
     if kind is None:
         named_loss = as_loss(loss or "squared")
-        two_values = table.has_two_values() if is_folder else table.target.nunique() == 2
-        two = named_loss.binary or (named_loss.quadratic and two_values)
+        two = named_loss.binary or (named_loss.quadratic and table.has_two_values())
         kind = Kind.RANKER if first or second or items else Kind.CLASSIFIER if two else Kind.REGRESSOR
 
     parameters: dict[str, Any] = {
@@ -194,7 +193,7 @@ def command(
     estimator = KINDS[kind](attribute, user, **parameters).fit(table.frame, y, sample_weight=table.weights)
     storage.save_model(out, estimator)
     solution = estimator.solution_
-    rows = len(y)
+    rows = solution.problem.n_rows if is_folder else len(y)
     if as_json:
         facts = {
             "kind": kind,

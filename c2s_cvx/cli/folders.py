@@ -2,17 +2,17 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from c2s_cvx._support import cluster
+from c2s_cvx.cli.labelled import roles
 from c2s_cvx.convex.partitioned.frames import naming_partition
-from c2s_cvx.tables.frames import require_columns
+from c2s_cvx.tables.folders import Folder
 
 Predictor = Callable[[Any, Any], tuple[Any, dict[str, Any]]]
-
-_KINDS = {**dict.fromkeys("biuf", "numbers"), "M": "dates", "m": "durations"}
 
 
 class LabelledFolder(NamedTuple):
@@ -24,65 +24,57 @@ class LabelledFolder(NamedTuple):
 
     def has_two_values(self) -> bool:
         """Whether the target has exactly two."""
-        few = self.target.map_partitions(_first_three_values, meta=self.target._meta).compute()
-        return few.nunique() == 2
+        parts = [cluster.task(_first_three_values, each) for each in cluster.partitions(self.target)]
+        return len(set().union(*cluster.compute(parts, "Reading the target"))) == 2
 
 
-def _first_three_values(column: Any) -> Any:
-    return column.drop_duplicates().head(3)
+def _first_three_values(column: Any) -> list[Any]:
+    return column.dropna().unique()[:3].tolist()
 
 
-def read_folder(folder: Path) -> Any:
-    """The files as one Dask frame. Its partitions follow their names' order."""
-    import dask.dataframe
-
-    if not (files := sorted(folder.rglob("*.parquet"))):
-        raise ValueError(f"{folder} is a folder with no .parquet files in it")
-    # Dask would take the first file's columns for all, and fail later without naming the file.
-    expected = _column_kinds(files[0])
-    for path in files[1:]:
-        kinds = _column_kinds(path)
-        for name, kind in expected.items():
-            if kinds.get(name) != kind:
-                found = f"holds {kinds[name]}" if name in kinds else "is missing"
-                raise ValueError(f"{path}: column {name!r} {found}, but in {files[0].name} it holds {kind}")
-    return dask.dataframe.read_parquet(folder.resolve(), parquet_file_extension=".parquet", index=False)
+@contextmanager
+def on_cluster(
+    path: Path, scheduler: str | None, names: list[str], categories: list[str], others: bool
+) -> Iterator[Any]:
+    """The frame of a `Folder`, with a cluster to work on it. Errors name the file."""
+    cluster.require_dask()
+    folder = Folder(path, names, categories, others)
+    with cluster.client(scheduler), folder.naming_files():
+        yield folder.frame
 
 
-def _column_kinds(path: Path) -> dict[str, str]:
-    import pyarrow.parquet
-
-    try:
-        dtypes = pyarrow.parquet.read_schema(path).empty_table().to_pandas().dtypes
-    except pyarrow.ArrowInvalid as error:
-        raise ValueError(f"{path} is not a Parquet file: {error}") from None
-    return {name: _KINDS.get(dtype.kind, "text") for name, dtype in dtypes.items()}
-
-
+@contextmanager
 def read_labelled(
-    folder: Path, target: str | None, weight: str | None, categories: list[str]
-) -> LabelledFolder:
-    """The folder, with the columns in `categories` as such."""
-    if target is None:
-        raise ValueError("--target must name the column to predict")
-    frame, apart = read_folder(folder), [target, *[weight] * (weight is not None)]
-    require_columns(frame, [*apart, *categories])
-    rest = frame.drop(columns=apart).astype({name: "category" for name in categories if name not in apart})
-    return LabelledFolder(rest, frame[target], None if weight is None else frame[weight])
+    path: Path,
+    scheduler: str | None,
+    target: str,
+    weight: str | None,
+    ids: list[Any],
+    chosen: list[str],
+    categories: list[str],
+) -> Iterator[LabelledFolder]:
+    """`labelled.read_labelled` for a folder."""
+    names = [*roles([target], weight, ids, chosen), *chosen, *categories]
+    features = [name for name in categories if name not in (target, weight)]
+    with on_cluster(path, scheduler, names, features, others=not chosen) as frame:
+        apart = [target, weight] if weight and weight not in chosen else [target]
+        yield LabelledFolder(frame.drop(columns=apart), frame[target], frame[weight] if weight else None)
 
 
 def require_new_folder(out: Path | None) -> Path:
     """The folder for the predictions, which must not hold anything that they would replace."""
     if out is None or (out.exists() and (not out.is_dir() or any(out.iterdir()))):
         raise ValueError("for a folder of files, --out must name a new or empty folder for the predictions")
-    return out
+    if not out.resolve().parent.is_dir():
+        raise ValueError(f"cannot write {out}: its folder does not exist")
+    return out.resolve()
 
 
 def write_predictions(estimator: Any, predict: Predictor, frame: Any, out: Path) -> dict[str, Any]:
     """A file in `out` for each partition. Returns the number of rows, and of those with unseen ids."""
-    partitions = frame.to_delayed()
+    partitions = cluster.partitions(frame)
     # Unless every partition succeeds, there is no output.
-    with tempfile.TemporaryDirectory(dir=out.resolve().parent, prefix=f".{out.name}.") as scratch:
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
         (draft := Path(scratch) / "parts").mkdir()
         job = cluster.constant((estimator, predict, draft, len(str(len(partitions)))))
         parts = [cluster.task(_write_part, each, number, job) for number, each in enumerate(partitions)]

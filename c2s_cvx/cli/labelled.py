@@ -28,6 +28,10 @@ class Labelled:
     weights: Array | None
     features: list[str] | None
 
+    def has_two_values(self) -> bool:
+        """Whether the target has exactly two."""
+        return self.target.nunique() == 2
+
     def classes(self) -> np.ndarray:
         """The target as class labels."""
         require_present(self.target)
@@ -51,6 +55,15 @@ def read_labelled(
     return Labelled(frame.drop(columns=target), frame[target], weights, chosen or None)
 
 
+def roles(targets: list[str], weight: str | None, ids: list[Any], chosen: list[str]) -> list[str]:
+    """The columns that are not features. None may have two roles."""
+    names = [name for name in (*targets, *ids, weight) if name is not None]
+    for name in names:
+        if names.count(name) > 1 or (name in targets and name in chosen):
+            raise ValueError(f"column {name!r} is given two roles")
+    return names
+
+
 def read_rows(
     path: Path,
     dialect: Dialect,
@@ -62,11 +75,8 @@ def read_rows(
 ) -> tuple[pd.DataFrame, Array | None]:
     """The table with any number of targets in it, and apart from it the weights."""
     ids = [name for name in ids if name is not None]
-    roles = [*targets, *ids, *([weight] if weight else [])]
-    for name in roles:
-        if roles.count(name) > 1 or (name in targets and name in chosen):
-            raise ValueError(f"column {name!r} is given two roles")
-    frame = read_table(path, dialect, [*roles, *chosen, *categories], [*ids, *categories])
+    names = [*roles(targets, weight, ids, chosen), *chosen, *categories]
+    frame = read_table(path, dialect, names, [*ids, *categories])
     _refuse_totals(frame)
     for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
         _warn_of_spellings(frame[name])

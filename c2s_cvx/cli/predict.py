@@ -80,15 +80,13 @@ def _note_unseen(document: dict[str, Any]) -> None:
 def _predict_folder(
     model: Path, folder: Path, out: Path | None, interval: float | None, scheduler: str | None, as_json: bool
 ) -> None:
-    from c2s_cvx._support import cluster
     from c2s_cvx.cli import folders
 
-    cluster.require_dask()
     out, estimator = folders.require_new_folder(out), _load(model, interval)
     if not hasattr(estimator, "effects_"):
         raise ValueError("a folder can be predicted only by a hierarchical model")
-    frame = folders.read_folder(folder)
-    with cluster.client(scheduler):
+    names = [*estimator.id_columns(), *estimator.encoding_.names(), *estimator.effects_.categories]
+    with folders.on_cluster(folder, scheduler, names, [], others=False) as frame:
         document = folders.write_predictions(estimator, partial(_predictions, interval=interval), frame, out)
     _note_unseen(document)
     if as_json:

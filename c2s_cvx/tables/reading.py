@@ -40,14 +40,14 @@ class Dialect:
     skip_rows: int = 0
 
 
-def _key(name: Any) -> str:
+def column_key(name: Any) -> str:
     """A column's name without its case, its spacing, or the way its accents are stored."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name))).casefold()
 
 
 def has_column(header: Iterable[Any], name: Any) -> bool:
     """Whether `read_table` would find this column."""
-    return _key(name) in map(_key, header)
+    return column_key(name) in map(column_key, header)
 
 
 def read_table(
@@ -91,7 +91,7 @@ def read_table(
         if pd.api.types.is_string_dtype(dtype):
             # Only Parquet can say that digits are text. Elsewhere they are numbers, padded or not.
             numbers = name not in kept_as_text and suffix not in PARQUET
-            frame[name] = _tidy(frame[name], dialect.decimal if numbers else None)
+            frame[name] = tidy(frame[name], dialect.decimal if numbers else None)
     present = frame.notna()
     blank = [name for name in frame.columns if str(name).startswith("Unnamed: ") and not present[name].any()]
     frame = frame.loc[present.any(axis=1)].drop(columns=blank).infer_objects()
@@ -100,7 +100,7 @@ def read_table(
     return frame
 
 
-def _tidy(column: pd.Series, decimal: str | None) -> np.ndarray:
+def tidy(column: pd.Series, decimal: str | None) -> np.ndarray:
     """The cells without padding. Given a decimal mark, a column that is all numbers becomes numbers."""
     codes, distinct = pd.factorize(column)
     cells = [(cell.strip() or None) if isinstance(cell, str) else cell for cell in distinct]
@@ -131,15 +131,17 @@ def _header(cells: Iterable[Any], names: list[Any], below: Iterable[Iterable[Any
     require_size("the header", (len(header),), MAX_COLUMNS)
     positions: dict[str, list[int]] = {}
     for index, cell in enumerate(header):
-        positions.setdefault(_key(cell), []).append(index)
+        positions.setdefault(column_key(cell), []).append(index)
     renamed = list(header)
     for name in names:
-        alike = positions.get(_key(name), [])
+        alike = positions.get(column_key(name), [])
         found = [index for index in alike if header[index] == str(name)] or alike
         if len(found) > 1:
             raise ValueError(f"more than one column could be {name!r}: {[header[index] for index in found]}")
         if not found:
-            lower = [number for number, row in enumerate(below, line) if _key(name) in map(_key, row)]
+            lower = [
+                number for number, row in enumerate(below, line) if column_key(name) in map(column_key, row)
+            ]
             advice = "If the separator was not recognised, name it with --sep"
             if lower:
                 advice = (
@@ -211,7 +213,7 @@ def _read_text(path: Path, dialect: Dialect, names: list[Any], text: TextColumns
 def _fit_of_separator(separator: str, lines: list[str], names: list[Any]) -> tuple[bool, int, int]:
     """Whether it divides the header, how many of the names it finds, and how many rows it divides alike."""
     header, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    found = set(map(_key, names)) & set(map(_key, header))
+    found = set(map(column_key, names)) & set(map(column_key, header))
     return len(header) > 1, len(found), sum(len(row) == len(header) for row in rows)
 
 

@@ -10,7 +10,10 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx._support import cluster
 from c2s_cvx.cli import main
+from c2s_cvx.convex.partitioned import solver
+from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.estimators.hierarchical import sampling
+from c2s_cvx.tables import folders
 from tests.instances import ratings
 
 IDS = {"attribute": "topic", "user": "rater"}
@@ -64,7 +67,7 @@ def test_the_regressor_predicts_as_well_as_in_memory(frames, few, monkeypatch):
 
 
 def test_the_classifier_predicts_as_well_as_in_memory(frames, monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 6000)  # 3,000 labels are too few to learn the variances from
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 6000)  # with 3,000 labels, chance moves the error by 0.5%
     train, test = (each.assign(rating=np.where(each.rating > 5, "good", "poor")) for each in frames)
     lazy, eager = (fit(c2s.HierarchicalClassifier(**IDS), each) for each in (dd.from_pandas(train, 3), train))
     assert lazy.solution_.status == "optimal"
@@ -72,6 +75,35 @@ def test_the_classifier_predicts_as_well_as_in_memory(frames, monkeypatch):
     errors = [np.sqrt(np.mean((each - (test.rating == "poor")) ** 2)) for each in chances]
     assert errors[0] <= 1.005 * errors[1]
     assert lazy.predict(dd.from_pandas(test, 2)).compute().tolist() == lazy.predict(test).tolist()
+
+
+@pytest.mark.parametrize("topics", [2, 30])
+def test_short_tasks_are_sampled_whole(topics):
+    task = np.arange(9000) % 600
+    frame = dd.from_pandas(pd.DataFrame({"topic": task % topics, "rater": task // topics}), 3)
+    sample = sampling.draw_sample(frame, Cells(frame, ["topic", "rater"]), "topic", "rater", 0)
+    assert sample.rows.value_counts().tolist() == [15] * 200
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rows"), [(c2s.HierarchicalRegressor, 1), (c2s.HierarchicalClassifier, 3)]
+)
+def test_with_many_cells_a_user_keeps_an_effect_across_attributes(estimator, rows, monkeypatch):
+    """With every row sampled, the optimum must be that in memory. With one row a task, U is absent."""
+    random, (rater, topic) = np.random.default_rng(0), np.divmod(np.arange(600 * rows) % 600, 6)
+    frame = pd.DataFrame({"topic": topic, "rater": rater, "x": random.normal(size=len(rater))})
+    y = frame.x * (1 + random.normal(size=100)[rater]) + random.normal(size=100)[rater] + topic / 3
+    y += random.normal(size=len(y))
+    frame = frame.assign(rating=y if rows == 1 else y > 1)[7:]
+    monkeypatch.setattr(solver, "has_few_cells", lambda *_: False)
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 10)
+    monkeypatch.setattr(
+        sampling, "draw_sample", lambda rows, *_: sampling.Sample(sampling.every_row(rows), 1)
+    )
+    lazy, eager = (fit(estimator(**IDS), each) for each in (dd.from_pandas(frame, 3), frame))
+    assert lazy.solution_.status == "optimal" and "rater" in lazy.group_coef_
+    assert lazy.solution_.objective == pytest.approx(eager.solution_.objective, rel=1e-8)
+    np.testing.assert_allclose(lazy.user_coef_, eager.user_coef_, atol=1e-3)
 
 
 def test_a_frame_no_larger_than_the_sample_is_fitted_in_memory(frames):
@@ -106,11 +138,44 @@ def test_the_commands_take_folders(frames, workers, tmp_path, capsys):
     np.testing.assert_allclose(written.prediction, c2s.load_model(model).predict(frames[1]))
     assert main(predict) == 2 and "new or empty folder" in capsys.readouterr().err
 
-    frames[1][:5].assign(heel="high").to_parquet(tmp_path / "b" / "3.parquet", index=False)
+    frames[1][:5].assign(heel=[1, 2, None, 4, 5]).to_parquet(tmp_path / "b" / "3.parquet", index=False)
     assert main(["predict", model, test, "--out", str(tmp_path / "other")]) == 2
     message = capsys.readouterr().err
-    assert "3.parquet" in message and "'heel'" in message
+    assert "3.parquet: column 'heel', row 3" in message
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "model.npz", "out"]
+
+
+def test_a_folder_as_people_save_it_is_read_as_the_clean_table(frames, tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "_PARTITION_CELLS", 60)
+    clean = (
+        frames[0][:90].sort_values("topic", ignore_index=True).assign(price=lambda rows: rows.price.round())
+    )
+    bright, shiny = (rows.drop(columns="topic") for _, rows in clean.groupby("topic"))
+    files = {
+        "topic=bright/0.parquet": bright[:0][["heel"]],
+        "topic=bright/1.PQ": bright[:20].iloc[:, ::-1].astype({"price": "int32", "colour": "category"}),
+        "topic=bright/2": bright[20:].rename(columns=str.upper).set_index("RATER"),
+        "topic=shiny/0.parquet": shiny.assign(colour=" " + shiny.colour).set_axis(shiny.index.tolist()[::-1]),
+        "topic=shiny/.0.parquet": shiny,
+        "_temporary/0.parquet": shiny,
+    }
+    for name, rows in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        rows.to_parquet(tmp_path / name, row_group_size=10)
+    for name, text in {"_SUCCESS": "", "empty.parquet": "", "README.md": "Ratings"}.items():
+        (tmp_path / name).write_text(text)
+    frame = folders.Folder(tmp_path, list(clean), [], others=True).frame
+    assert frame.npartitions > 3 and frame.compute().to_dict("list") == clean.to_dict("list")
+    assert frame["topic"].compute().tolist() == clean.topic.tolist()
+
+    for rows, message in (
+        (clean.drop(columns="heel"), r"z\.parquet has no column 'heel'"),
+        (clean.assign(toe=1), r"1\.PQ has no column 'toe'"),
+        (clean.assign(heel="high"), r"'heel' holds numbers in .*, but text in .*z\.parquet"),
+    ):
+        rows.to_parquet(tmp_path / "z.parquet")
+        with pytest.raises(ValueError, match=message):
+            folders.Folder(tmp_path, [], [], others=True)
 
 
 def test_without_dask_the_command_says_how_to_install_it(tmp_path, monkeypatch, capsys):
