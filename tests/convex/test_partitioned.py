@@ -12,6 +12,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx._support import cluster
+from c2s_cvx.convex.partitioned import shards
 from tests.instances import rows
 
 ROLES = {"target": "y", "attribute": "topic", "user": "rater"}
@@ -113,7 +114,9 @@ def test_dependent_free_columns_are_named_and_not_certified():
         assert c2s.solve(partitioned).status == "stalled"
 
 
-def test_empty_partitions_and_categories_that_differ_between_partitions(layout):
+def test_empty_partitions_and_categories_that_differ_between_partitions(layout, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ENTRIES", 400)
+    monkeypatch.setattr(shards, "_MOST_WAYS", 2)  # so that the rows are dealt in several rounds
     frame = table().sort_values("topic")
     parts = [part.astype({"topic": "category"}) for part in (frame[:50], frame[:0], frame[50:])]
     lazy = dd.from_map(lambda number: parts[number], range(3), meta=parts[1], enforce_metadata=False)

@@ -65,8 +65,9 @@ def numbers(frame: Any, names: Sequence[Any]) -> Array:
     """These columns as one C-ordered array of finite numbers."""
     import pandas as pd
 
-    if all(frame.dtypes[name].kind in "biuf" for name in names):
-        values = np.array(frame[list(names)].to_numpy(np.float64, na_value=np.nan), order="C")
+    frame = frame[list(names)]
+    if all(dtype.kind in "biuf" for dtype in frame.dtypes):
+        values = np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C")
         if np.vdot(values, values) <= MAX_MAGNITUDE**2:
             return values
     values = np.empty((len(frame), len(names)))
