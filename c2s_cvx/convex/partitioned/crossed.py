@@ -115,22 +115,18 @@ class _Eliminated:
         fitted = problem.design.fitted(block.own(request.point, request.local))
         sqrt_weights, residuals = model_rows(problem, fitted)
         tasks, cell_of_task = block.groups[task], np.unique(block.groups[task], return_index=True)[1]
-        systems: Any = group_grams(
-            block, tasks[block.cell], sqrt_weights, residuals + sqrt_weights * fitted
-        ).mT
+        targets = residuals + sqrt_weights * fitted
+        systems: Any = group_grams(block, tasks[block.cell], sqrt_weights, targets).mT
         self.variances: Array = np.zeros(problem.n_features)
         if not terms[task].removed:
             ridges = _ridges(terms[task])
-            systems, self.variances = (
-                np.linalg.solve(systems[..., :-1] + np.diag(ridges), systems),
-                1 / ridges,
-            )
-            systems *= ridges[:, None]
+            systems = ridges[:, None] * np.linalg.solve(systems[..., :-1] + np.diag(ridges), systems)
+            self.variances = 1 / ridges
         self.systems, self.features = systems, terms[user].columns
         self.attribute = block.members[attribute][block.groups[attribute][cell_of_task]]
         self.user, self.n_users = block.groups[user][cell_of_task], len(block.members[user])
         own = _sum_by(self.user, self.n_users, systems[:, self.features[:, None], self.features])
-        self.inverses: Array = np.linalg.inv(own + np.diag(_ridges(terms[user])))
+        self.inverses: Any = np.linalg.inv(own + np.diag(_ridges(terms[user])))
 
     def __sizeof__(self) -> int:
         """Dask spills to disk by this."""
