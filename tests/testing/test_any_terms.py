@@ -247,11 +247,10 @@ def test_your_own_problems_run_first_and_are_shrunk():
 
 
 def test_a_passing_result_says_what_was_not_tested():
-    text = str(c2s.crosscheck(c2s.solve, like=LASSO, examples=2, catalogue=False, unit_orders=0)).splitlines()
-    assert len(text) == 2 and text[1].startswith("Not tested: ")
-    assert all(
-        part in text[1] for part in ("named cases", "units far from 1", "sample weights", "below 1e-06")
-    )
+    result = c2s.crosscheck(c2s.solve, like=LASSO, examples=2, catalogue=False, unit_orders=0)
+    _, text = str(result).replace("\n    ", " ").splitlines()
+    assert text.startswith("Not tested: ")
+    assert all(part in text for part in ("named cases", "units far from 1", "sample weights", "below 1e-06"))
 
 
 def test_a_gradient():
