@@ -16,7 +16,7 @@ from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.files import layout
 from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.start import penalty_scale
+from c2s_cvx.split.scale import penalty_scale
 from c2s_cvx.tables.standardisation import Standardisation
 
 if TYPE_CHECKING:

@@ -2,58 +2,28 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, choice, count, number
+from c2s_cvx._support.validation import Array
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.split.certificate import Stationarity, certify
+from c2s_cvx.split.options import Options
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import BlockSolution, SplitSolution, conclude
 from c2s_cvx.split.start import Point
-from c2s_cvx.split.subproblems import FitSubproblem, ScaleSubproblem, Subproblem
+from c2s_cvx.split.subproblems import FitSubproblem, Subproblem
 from c2s_cvx.status import ConvergenceWarning, Status
 
-_MAX_ITER = {"fast": 100_000, "cvxpy": 2_000}  # sweeps, and rounds of three solves
 _MAX_NEWTON_ROUNDS = 100
-
-
-@dataclass(frozen=True)
-class _Options:
-    method: str = "fast"
-    tol: float = 1e-8
-    max_iter: int | None = None
-    solver: str | None = None
-    restarts: int | None = None
-    seed: int = 0
-    polish: bool = True
-
-    def check(self, problem: SplitProblem | Subproblem) -> None:
-        choice("method", self.method, _MAX_ITER)
-        number("tol", self.tol)
-        if self.restarts is not None:
-            count("restarts", self.restarts, 0)
-        count("seed", self.seed, 0)
-        if self.max_iter is not None:
-            count("max_iter", self.max_iter)
-        if self.method == "cvxpy":
-            return
-        if self.solver is not None or not self.polish:
-            raise ValueError(f'{"solver" if self.polish else "polish"} applies only to method="cvxpy"')
-        loss = (problem.problem if isinstance(problem, Subproblem) else problem).loss_function
-        if not isinstance(loss, SmoothLoss) and not isinstance(problem, ScaleSubproblem):
-            raise ValueError(
-                f'the {loss.name} loss is not smooth, which the fast method needs. Use method="cvxpy"'
-            )
 
 
 def solve(
     problem: SplitProblem | Subproblem, method: str = "fast", *, start: Any = None, **options: Any
 ) -> Any:
     """A `SplitSolution` for a problem, or a `BlockSolution` for one of its convex subproblems."""
-    settings = _Options(method, **options)
+    settings = Options(method, **options)
     settings.check(problem)
     solution: SplitSolution | BlockSolution
     if isinstance(problem, Subproblem):
@@ -71,7 +41,7 @@ def solve_path(
     """Solve for each (λ1, λ2, η), or each single combined penalty, starting from the last answer."""
     if isinstance(problem, Subproblem):
         raise ValueError("problem must be a SplitProblem: a subproblem has no path")
-    settings = _Options(method, **options)
+    settings = Options(method, **options)
     settings.check(problem)
     problems = [_at_penalties(problem, index, penalties) for index, penalties in enumerate(grid)]
     point, run, solutions = _read_start(problem, start), _solver(problem, settings), []
@@ -111,7 +81,7 @@ def stationarity(problem: SplitProblem, A: Any, B: Any, H: Any) -> Stationarity:
     >>> round(stationarity(problem, [[1.0]], [[1.0]], [[1.0]]).gains["H"], 4)  # from 12 to 10
     0.1667
     """
-    settings = _Options("fast" if isinstance(problem.loss_function, SmoothLoss) else "cvxpy", tol=1e-11)
+    settings = Options("fast" if isinstance(problem.loss_function, SmoothLoss) else "cvxpy", tol=1e-11)
 
     def propose(block: FitSubproblem, x: Array) -> Array | None:
         return _solve_block(block, settings, x).dual
@@ -119,9 +89,7 @@ def stationarity(problem: SplitProblem, A: Any, B: Any, H: Any) -> Stationarity:
     return certify(problem, A, B, H, propose, tol=1e-12)
 
 
-def _solver(
-    problem: SplitProblem, options: _Options
-) -> Callable[[SplitProblem, Point | None], SplitSolution]:
+def _solver(problem: SplitProblem, options: Options) -> Callable[[SplitProblem, Point | None], SplitSolution]:
     """A function from penalties and a start to the lowest answer. What depends on the data alone is kept."""
     engine: Any
     if options.method == "fast":
@@ -132,16 +100,10 @@ def _solver(
         from c2s_cvx.split.symbolic.alternation import Alternation
 
         engine = Alternation(problem, options.solver, options.polish)
-    max_iter = options.max_iter or _MAX_ITER[options.method]
-
-    def run(each: SplitProblem, first: Point | None) -> SplitSolution:
-        outcome = engine.solve(each, first, options.restarts, options.seed, options.tol, max_iter)
-        return conclude(each, outcome, options.method, options.tol, max_iter)
-
-    return run
+    return lambda each, start: conclude(each, engine.solve(each, start, options), options)
 
 
-def _solve_block(subproblem: Subproblem, options: _Options, start: Any) -> BlockSolution:
+def _solve_block(subproblem: Subproblem, options: Options, start: Any) -> BlockSolution:
     x = np.zeros(subproblem.shape) if start is None else subproblem.validated(getattr(start, "x", start))
     if options.method == "fast":
         from c2s_cvx.split.fast import blocks as fast

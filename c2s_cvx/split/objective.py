@@ -22,7 +22,8 @@ from c2s_cvx._support.validation import (
 from c2s_cvx.losses import Hinge, Logistic, Loss, SmoothLoss, Squared
 from c2s_cvx.split.evaluation import Evaluation
 from c2s_cvx.split.penalty import SplitPenalty
-from c2s_cvx.split.rows import Rows, read_rows
+from c2s_cvx.split.reading import read_rows, read_view_sizes
+from c2s_cvx.split.rows import Rows
 
 SPLIT_LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Logistic(), Hinge())}
 _FLATTEST = 1e-20
@@ -299,18 +300,6 @@ class SplitObjective:
         if (weights := self.rows.weights) is not None:
             dual = dual / np.where(weights > 0, weights, np.inf)
         return self.loss_function.admissible(self.rows.y, dual)
-
-
-def read_view_sizes(view_sizes: Any, n_features: int) -> tuple[int, ...]:
-    """Positive whole numbers that add up to the number of columns."""
-    given = float_array("view_sizes", view_sizes, 1)
-    sizes = tuple(
-        count(f"view_sizes[{view}]", int(size) if size.is_integer() else size)
-        for view, size in enumerate(given.tolist())
-    )
-    if sum(sizes) != n_features:
-        raise ValueError(f"view_sizes add up to {sum(sizes)}, but X has {n_features} columns")
-    return sizes
 
 
 def _read_strengths(**strengths: float) -> dict[str, Any]:

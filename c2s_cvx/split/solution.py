@@ -8,6 +8,7 @@ import numpy as np
 from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.split.certificate import Stationarity
 from c2s_cvx.split.objective import Factors
+from c2s_cvx.split.options import Options
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.status import Status
@@ -123,18 +124,16 @@ class Outcome(NamedTuple):
     reached: list[float]
 
 
-def conclude(
-    problem: SplitProblem, outcome: Outcome, method: str, tol: float, max_iter: int
-) -> SplitSolution:
+def conclude(problem: SplitProblem, outcome: Outcome, options: Options) -> SplitSolution:
     """Give a solver's last point the status that its certificate earns."""
     A, B, H = (frozen(np.ascontiguousarray(factor)) for factor in outcome.factors)
-    if outcome.stationarity.largest <= tol:
+    if outcome.stationarity.largest <= options.tol:
         status = Status.STATIONARY if B.any() and H.any() else Status.ZERO
     else:
-        status = Status.ITERATION_LIMIT if outcome.iterations >= max_iter else Status.STALLED
+        status = Status.ITERATION_LIMIT if outcome.iterations >= options.limit else Status.STALLED
     return SplitSolution(
         A, B, H, problem.view_sizes, status, outcome.stationarity, History.of(outcome.history),
-        outcome.iterations, method, problem, tuple(outcome.reached),
+        outcome.iterations, options.method, problem, tuple(outcome.reached),
     )  # fmt: skip
 
 

@@ -6,9 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
+from c2s_cvx._support.progress import track
 from c2s_cvx._support.validation import Array
 from c2s_cvx.losses import Logistic
-from c2s_cvx.prox import critical_threshold
+from c2s_cvx.split.options import Options
 from c2s_cvx.split.problem import SplitProblem
 
 Point = tuple[Array, Array]  # (W, H)
@@ -108,33 +109,11 @@ class RidgeFits:
         ranks = np.argsort(np.argsort(-np.square(W @ H * self.units).sum(axis=1)))
         return W * (ranks < n_features)[:, None], H
 
-    def starts(self, problem: SplitProblem, first: Point | None, restarts: int, seed: int) -> Iterator[Point]:
-        """`first`, or else the spectral start, and then `restarts` random ones."""
-        yield first or self.spectral(problem)
-        for rng in np.random.default_rng(seed).spawn(restarts) if restarts else ():
-            yield self.random(problem, rng)
-
-
-def penalty_scale(problem: SplitProblem) -> float:
-    """A combined penalty below which some model of one topic is sure to beat Θ = 0: the top of a useful grid.
-
-    It is 0 if no feature correlates with any target. The loss must be smooth.
-    """
-    penalty, zero = problem.with_combined_penalty(1.0).penalty, np.zeros(len(problem.rows.y))
-    slopes, curvatures = (
-        problem.correlations(problem.dual_at(zero)),
-        problem.curvature_at(zero),
-    )  # largest at 0
-    h = np.linalg.svd(slopes, full_matrices=False)[2][:1]
-    w, views, scale = slopes @ h.T, penalty.view_of[:, None], 0.0
-    # A balanced topic costs (combined penalty × its size)^exponent.
-    exponent = 2 * penalty.r / (penalty.r + 2)
-    for part in (w, w * (views == penalty.masses(w).argmax()), w * (np.abs(w) == np.abs(w).max())):
-        if (curvature := curvatures @ np.square(problem.fitted_by(part @ h))) > 0:
-            cost = (1 + penalty.r / 2) * penalty.costs(penalty.balance(part, h)[0]).sum()
-            bearable = curvature * critical_threshold(np.square(part).sum() / curvature, exponent)
-            scale = max(scale, float(bearable / cost) ** (1 / exponent))
-    return scale
+    def starts(self, problem: SplitProblem, first: Point | None, options: Options) -> Iterator[Point]:
+        """`first`, or else the spectral start, and then the random ones that `options` asks for."""
+        rngs = np.random.default_rng(options.seed).spawn(options.restarts) if options.restarts else []
+        for rng in track([None, *rngs], 1 + len(rngs), "Starts"):
+            yield (first or self.spectral(problem)) if rng is None else self.random(problem, rng)
 
 
 def _row_dots(left: Array, right: Array) -> Array:

@@ -101,7 +101,7 @@ class Encoding:
         if names := [name for name in self.names(Kind.LEFT_OUT) if name not in expected]:
             warnings.warn(
                 f"left out as row numbers, ids or the target itself: {names}. To use an id as a feature, "
-                "rename it or name it in `features`",
+                "rename it or name it in `features` (for SPLIT, in `views`)",
                 stacklevel=4,
             )
 

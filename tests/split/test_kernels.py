@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
+from c2s_cvx.prox import norm_power_threshold
 from c2s_cvx.split.dense import minimise_signed
 from c2s_cvx.split.expansion import RowExpansion
-from c2s_cvx.split.fast.grams import GramObjective, Grams
+from c2s_cvx.split.fast.coordinate import GramObjective
+from c2s_cvx.split.fast.grams import Grams
 from c2s_cvx.split.fast.moves import Rays
 from c2s_cvx.split.fast.quasi_newton import RowObjective
 from c2s_cvx.split.fast.reduced import in_use
@@ -56,6 +58,32 @@ def test_a_ray_gains_what_it_promises(drawn, seed, p, q):
         reached = problem.reduced_objective(found.directions * problem.penalty.expand(lengths), point.H)
         assert point.value - reached == pytest.approx(gains[block], abs=1e-9 * point.value)
         assert (best_lengths[block] > 0) == (found.worths[block] > 1)
+
+
+@given(seeds, exponents, exponents)
+def test_no_revival_is_screened_out(drawn, seed, p, q):
+    problem, A, B, _ = drawn(seed, p, q)
+    (reduced, point), penalty = reduced_and_point(problem, A, B * (B > 1)), problem.penalty
+    found = Rays(reduced, point, revive=True)
+    slopes, curvatures = point.H @ found.expansion.residuals, found.expansion.entry_curvatures()
+    for view, topic in np.argwhere(~in_use(point) & point.H.any(axis=1)):
+        features = penalty.views[view]
+        step = 1 / curvatures[topic, features].mean()
+        wanted = norm_power_threshold(step * slopes[topic, features], step * penalty.gamma / 4, p, penalty.r)
+        np.testing.assert_allclose(found.directions[features, topic], wanted, atol=1e-10)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("n_topics", [1, 4, 5])
+def test_extrapolated_sweeps_keep_the_products_of_every_pair_of_topics(small, n_topics, shared):
+    problem = small(shared=shared, n_topics=n_topics)
+    A, B = np.random.default_rng(0).standard_normal((12, n_topics)), np.ones((3, n_topics))
+    reduced, point = reduced_and_point(problem, A, B)
+    sweeper = reduced.sweeper()
+    for _ in range(12):
+        point = sweeper.sweep(point)[0]
+        products = np.einsum("ki,idj->kdj", point.state[:, 0], reduced.grams.matrices)
+        np.testing.assert_allclose(point.state[:, 1:], products, atol=1e-9)
 
 
 @given(seeds, exponents, exponents)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 import c2s_cvx as c2s
 from c2s_cvx.split.fast import working_sets
 from c2s_cvx.split.methods import stationarity
-from c2s_cvx.split.start import penalty_scale
+from c2s_cvx.split.scale import penalty_scale
 from reference import split as printed
 from reference.benchmarks.split import AUTHORS
 from reference.benchmarks.split_alternation import alternate

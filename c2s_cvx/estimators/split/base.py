@@ -1,6 +1,5 @@
 """What SPLIT's regressor and classifier share: reading the data, choosing the penalty, and fitting."""
 
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -13,14 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 from c2s_cvx._support.validation import Array, choice, count, float_array, number, require_length, row_weights
 from c2s_cvx.estimators.folds import Split, dealt_folds, given_folds
 from c2s_cvx.estimators.inputs import read_frame
+from c2s_cvx.estimators.split.first_release import upgraded
 from c2s_cvx.estimators.split.summary import SplitSummary, summarise
 from c2s_cvx.estimators.split.training import Data, Settings, Training
 from c2s_cvx.estimators.split.tuning import CrossValidation, results_table
 from c2s_cvx.estimators.split.views import read_views
 from c2s_cvx.split.methods import solve
-from c2s_cvx.split.start import penalty_scale
+from c2s_cvx.split.scale import penalty_scale
 from c2s_cvx.tables.columns import Kind
-from c2s_cvx.tables.encoding import Column, Encoding
+from c2s_cvx.tables.encoding import Encoding
 from c2s_cvx.tables.frames import is_frame, to_pandas
 
 _MAX_DEFAULT_TOPICS = 20
@@ -59,7 +59,7 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state if "views" in state else _from_first_release(state))
+        super().__setstate__(state if "views" in state else upgraded(state))
 
     @property
     def coef_(self) -> Array:
@@ -216,28 +216,3 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
         return self.encoding_.design(read_frame(self, X, fitting=False)) @ self.slopes_.T + self.intercept_
-
-
-def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
-    """The state of an estimator pickled by release 0.1.0, whose columns were all numbers."""
-    state = state | {"views": None}
-    if "coef_" not in state:
-        return state
-    problem, solution = state["problem_"], replace(state["solution_"], problem=state["problem_"])
-    names = list(state.get("feature_names_in_", range(state["n_features_in_"])))
-    sizes = [
-        size
-        for size, end in zip(problem.view_sizes, np.cumsum(problem.view_sizes), strict=True)
-        if end <= len(names)
-    ]
-    slopes = state.pop("coef_")
-    return state | {
-        "slopes_": slopes,
-        "solution_": solution,
-        "encoding_": Encoding([Column(name, Kind.NUMBER) for name in names]),
-        "columns_in_": names,
-        "view_sizes_": {f"view {index}": size for index, size in enumerate(sizes)},
-        "task_labels_": [f"y{task}" for task in range(problem.n_tasks)],
-        "factors_": (solution.W[: len(names)], solution.H / problem.n_views),
-        "loss_": problem.loss,
-    }

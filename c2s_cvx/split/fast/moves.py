@@ -1,7 +1,6 @@
 """Jumps that descent cannot make: a block or a topic out of use has no slope that leads back."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -79,7 +78,7 @@ def _propose_revivals(
         ).T
 
 
-def sure_move(objective: ReducedObjective, point: Iterate, found: Rays) -> Any:
+def sure_move(objective: ReducedObjective, point: Iterate, found: Rays) -> Iterate | None:
     """A lower point with blocks removed, revived or much rescaled, if their rays show one. Else None."""
     movers = found.movers()
     if not movers.any():

@@ -1,7 +1,6 @@
 """One run from one start: descent, and a local search over which blocks and topics are in use."""
 
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,6 @@ _CHEAP_NEWTON = 5  # sweeps
 _EARLY_PRUNING, _SWEEPS_PER_PRUNING = (4, 8, 14), 24  # when blocks not worth their cost are looked for
 _DYING_SHARES = (1e-5, 1e-9, 1e-13)  # of the objective, below which a block's cost may be on its way to 0
 _NANOSECONDS_PER_ENTRY = 200  # of W, to choose a working set; an entry of X costs a hundredth of that
-_FINEST_JUMP = 1e-10
 _PROVISIONAL = 1e-4  # the accuracy worth having on a working set that may still grow
 
 
@@ -95,11 +93,8 @@ class Run:
 
     def _step(self, descent: Descent) -> Iterate:
         point = descent.step()
-        self.sweeps, self.nanoseconds, descent.nanoseconds = (
-            self.sweeps + 1,
-            self.nanoseconds + descent.nanoseconds,
-            0.0,
-        )
+        self.sweeps += 1
+        self.nanoseconds, descent.nanoseconds = self.nanoseconds + descent.nanoseconds, 0.0
         return point
 
     def _settle(self, accuracy: float, block_accuracy: float = 0.0) -> None:
@@ -126,15 +121,12 @@ class Run:
         if self.value > self.problem.null_objective:
             self.move_to(np.zeros(self.problem.shape_of("W")), np.zeros(self.problem.shape_of("H")))
         for _ in range(20 + 5 * self.problem.n_views * self.problem.n_topics):
-            before = self.value
             if self.exhausted or not (lower := self._jump(accuracy)):
                 break
             self.descent = Descent(self.descent.objective, lower)
             self.descend(accuracy)
-            if self.value > before * (1 - accuracy):  # perhaps it only won because descent was cut short
-                accuracy = max(0.1 * accuracy, _FINEST_JUMP)
 
-    def _jump(self, accuracy: float) -> Any:
+    def _jump(self, accuracy: float) -> Iterate | None:
         """A lower point with other blocks in use, if one of the moves finds it."""
         objective, point = self.descent.objective, self.descent.point
         found = Rays(objective, point, revive=True)

@@ -6,7 +6,6 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from c2s_cvx._support.progress import track
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array
 from c2s_cvx.split.certificate import Stationarity
@@ -16,6 +15,7 @@ from c2s_cvx.split.fast.restarts import further_runs, is_in_doubt
 from c2s_cvx.split.fast.search import Run
 from c2s_cvx.split.fast.working_sets import WorkingSet
 from c2s_cvx.split.objective import Factors
+from c2s_cvx.split.options import Options
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import Outcome
 from c2s_cvx.split.start import Point, RidgeFits
@@ -42,29 +42,21 @@ class FastSolver:
             self.working_set = WorkingSet(inner)
             self.fits = RidgeFits(inner, self.working_set.grams)
 
-    def solve(
-        self,
-        problem: SplitProblem,
-        start: Point | None,
-        restarts: int | None,
-        seed: int,
-        tol: float,
-        max_iter: int,
-    ) -> Outcome:
+    def solve(self, problem: SplitProblem, start: Point | None, options: Options) -> Outcome:
         """Search from each start. Then descend from the lowest end until it is certified, or cannot be.
 
         Unless `restarts` is 0 or there is a `start`, a problem in doubt gets further starts of our choosing.
         """
         with self.threads():
             reached, best = [], None
-            for run in self._runs(problem, start, restarts, seed, max(tol, _COARSE), max_iter):
+            for run in self._runs(problem, start, options):
                 reached.append(run.value)
                 if best is None or run.value < best.value * (1 - _COARSE):
                     best, place = run, len(reached) - 1
             assert best is not None
-            if 0 < place < len(reached) - (restarts or 0):  # those runs stop at a rougher accuracy
+            if 0 < place < len(reached) - (options.restarts or 0):  # those runs stop at a rougher accuracy
                 best.search(_COARSE)
-            factors, stationarity = self._finish(problem, best, tol)
+            factors, stationarity = self._finish(problem, best, options.tol)
             reached[place] = stationarity.objective
             return Outcome(factors, stationarity, best.history, best.sweeps, reached)
 
@@ -80,30 +72,20 @@ class FastSolver:
             W, H = run.factors()
             return self.axes.back(W) @ H
 
-    def _launch(self, problem: SplitProblem, start: Point, max_iter: int) -> Run:
-        return Run(problem, self.working_set, self.fits.strongest(start, self.working_set.room), max_iter)
-
-    def _runs(
-        self,
-        problem: SplitProblem,
-        start: Point | None,
-        restarts: int | None,
-        seed: int,
-        accuracy: float,
-        max_iter: int,
-    ) -> Iterator[Run]:
+    def _runs(self, problem: SplitProblem, start: Point | None, options: Options) -> Iterator[Run]:
         inner, first = self.axes.rotated(problem), start and (self.axes.forward(start[0]), start[1])
-        starts = track(self.fits.starts(inner, first, restarts or 0, seed), (restarts or 0) + 1, "Starts")
-        for index, point in enumerate(starts):
-            (run := self._launch(inner, point, max_iter)).search(accuracy)
+
+        def launch(point: Point) -> Run:
+            return Run(
+                inner, self.working_set, self.fits.strongest(point, self.working_set.room), options.limit
+            )
+
+        may_go_on = start is None and options.restarts != 0
+        for index, point in enumerate(self.fits.starts(inner, first, options)):
+            (run := launch(point)).search(max(options.tol, _COARSE))
             yield run
-            if (
-                index == 0
-                and start is None
-                and restarts != 0
-                and is_in_doubt(run, self.fits, problem.n_features)
-            ):
-                yield from further_runs(run, self.fits, lambda point: self._launch(inner, point, max_iter))
+            if index == 0 and may_go_on and is_in_doubt(run, self.fits, problem.n_features):
+                yield from further_runs(run, self.fits, launch)
 
     def _finish(self, problem: SplitProblem, run: Run, tol: float) -> tuple[Factors, Stationarity]:
         accuracy, previous = 2 * tol, np.inf

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.split.fast.grams import GramObjective, Grams, count_grams
+from c2s_cvx.split.fast.coordinate import GramObjective
+from c2s_cvx.split.fast.grams import Grams, count_grams
 from c2s_cvx.split.fast.quasi_newton import RowObjective
 from c2s_cvx.split.fast.reduced import ReducedObjective
 from c2s_cvx.split.problem import SplitProblem

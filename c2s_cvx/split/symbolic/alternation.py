@@ -6,12 +6,12 @@ import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx._support.anderson import Anderson
-from c2s_cvx._support.progress import track
 from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.split.certificate import certify
 from c2s_cvx.split.newton import is_affordable, newton_trials
 from c2s_cvx.split.objective import Factors
+from c2s_cvx.split.options import Options
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import Outcome
 from c2s_cvx.split.start import Point, RidgeFits
@@ -37,19 +37,10 @@ class Alternation:
         self.rows.require_room(problem)
         self.fits = RidgeFits(problem)
 
-    def solve(
-        self,
-        problem: SplitProblem,
-        start: Point | None,
-        restarts: int | None,
-        seed: int,
-        tol: float,
-        max_iter: int,
-    ) -> Outcome:
+    def solve(self, problem: SplitProblem, start: Point | None, options: Options) -> Outcome:
         """The lowest end of the alternation over all starts. Among ties to within `tol`, a certified one."""
-        restarts = restarts or 0
-        starts = track(self.fits.starts(problem, start, restarts, seed), restarts + 1, "Starts")
-        ends = [self._alternate(problem, point, tol, max_iter) for point in starts]
+        tol, starts = options.tol, self.fits.starts(problem, start, options)
+        ends = [self._alternate(problem, point, tol, options.limit) for point in starts]
         best = min(ends, key=lambda end: end.reached[0] * (1 + tol * (end.stationarity.largest > tol)))
         return best._replace(reached=[end.reached[0] for end in ends])
 
