@@ -6,7 +6,7 @@ whoever proposed them.
 """
 
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf
@@ -26,6 +26,7 @@ from c2s_cvx.testing.verdicts.tolerance import Tolerance
 
 _SIZE_ACCURACY = 1.01  # how well the error of a wrong answer is to be known
 _SHARPEST = 1e-14
+_BLUR_SHARE = 1e-3  # of the rounding in an answer's own objective: a narrower bracket decides no more
 
 
 class Interval(NamedTuple):
@@ -150,14 +151,26 @@ def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple
     bounds = Bounds(objective_of(own), bracket.interval)
     if bounds.relative.high <= min(accuracy, tolerance.tol) or bounds.error.high <= tolerance.atol:
         return own, bracket
-    attempts = [(method, goal) for method in methods_for(problem) for goal in (accuracy, _SHARPEST)]
-    for method, goal in attempts:
-        start = {"start": bracket.point} if method == "fast" and goal == _SHARPEST else {}
-        with suppress(SolverError, TooLargeError):
-            solution = quiet_solve(problem, method, tol=goal, **start)
-            found = dict(solution.coefficients)
-            bracket.add_certified(found, certify_point(problem, found, solution.dual, goal))
-        is_closed = bracket.upper - bracket.lower <= 10 * _SHARPEST * bracket.upper
+    blur = own.objective_error if own.objective < inf else 0.0
+    for _ in _tightenings(problem, bracket, accuracy):
+        width = bracket.upper - bracket.lower
+        is_closed = width <= max(10 * _SHARPEST * bracket.upper, _BLUR_SHARE * blur)
         if is_closed or Bounds(objective_of(own), bracket.interval).settles(tolerance):
             break
     return own, bracket
+
+
+def _tightenings(problem: Problem, bracket: Bracket, accuracy: float) -> Iterator[None]:
+    """Add one solve after another to the bracket, the quickest first."""
+    for method in methods_for(problem):
+        for goal in (accuracy, _SHARPEST):
+            start = {"start": bracket.point} if method == "fast" and goal == _SHARPEST else {}
+            try:
+                solution = quiet_solve(problem, method, tol=goal, **start)
+            except (SolverError, TooLargeError):
+                break
+            found = dict(solution.coefficients)
+            bracket.add_certified(found, certify_point(problem, found, solution.dual, goal))
+            yield
+            if method == "cvxpy" and solution.relative_gap > goal:  # it has already tried all that it knows
+                break
