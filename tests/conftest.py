@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -16,6 +17,18 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The second of two workers starts half-way. Keep it from compiling what the first is compiling."""
+    apart = [item for item in items if item.get_closest_marker("no_cached_kernels")]
+    rest = [item for item in items if not item.get_closest_marker("no_cached_kernels")]
+    middle = len(items) // 2
+    items[:] = rest[:middle] + apart + rest[middle:]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector would walk all the imported libraries again and again
 
 
 @pytest.fixture(scope="session", autouse=True)

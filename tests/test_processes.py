@@ -100,6 +100,7 @@ def test_imports_wait_until_they_are_needed():
     assert output.splitlines()[-2:] == ["[]", "['numba', 'numpy']"]
 
 
+@pytest.mark.no_cached_kernels
 def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
     # Limited to its locator for notebooks, numba finds no cache folder, as on a read-only install.
     output = python(
@@ -115,6 +116,7 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
         print(task_kernels.evaluate.stats.cache_path)
         """,
         NUMBA_BOUNDSCHECK="1",
+        NUMBA_OPT="0",  # the indices are the same, and it compiles sooner
         NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator",
     )
     assert output.strip() == "None"

@@ -14,6 +14,7 @@ import pytest
 from c2s_cvx import SolverError
 from c2s_cvx._support import child, conic
 
+pytestmark = pytest.mark.no_cached_kernels
 posix = pytest.mark.skipif(os.name != "posix", reason="signals and fork")
 SOLVERS = [name for name in ("CLARABEL", "ECOS", "SCS") if name in cp.installed_solvers()]
 
