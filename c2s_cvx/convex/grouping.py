@@ -41,6 +41,8 @@ class Grouping:
 
     def parents(self, coarser: "Grouping") -> Indices | None:
         """The group of `coarser` that holds each of these groups, or None if they are not nested in it."""
+        if coarser is self:
+            return frozen(np.arange(self.count))
         if coarser not in self._parents:
             parents, nested = np.zeros(self.count, np.intp), True
             if coarser.count > 1:

@@ -40,8 +40,9 @@ def chains(terms: Mapping[str, BoundTerm]) -> Iterator[Chain]:
         levels: dict[Grouping, list[str]] = {coarsest: []}
         for other in names[first:]:
             grouping = terms[other].grouping
-            if grouping is coarsest or coarsest.parents(grouping) is not None:
-                coarsest = grouping if grouping.count < coarsest.count else coarsest
+            if (parents := coarsest.parents(grouping)) is not None:
+                # The same groups in another order are a level of their own.
+                coarsest = coarsest if np.array_equal(parents, np.arange(coarsest.count)) else grouping
                 levels.setdefault(coarsest, []).append(other)
                 covered.add(other)
         yield Chain(levels)
