@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from c2s_cvx._support.labels import encode
-from c2s_cvx._support.sums import row_norms, sum_and_largest
+from c2s_cvx._support.sums import clip_rows, row_norms, sum_and_largest
 from c2s_cvx._support.validation import Array, Indices, Mask, float_array, frozen, number, require_nonnegative
 from c2s_cvx.prox import soft_threshold
 
@@ -335,11 +335,9 @@ class FeatureMax(SumOfNorms):
         return np.abs(G, dtype=float).sum(axis=1)
 
     def prox(self, Z: Array, threshold: float) -> Array:
-        # Each row is clipped at the level above which its entries hold `threshold` in all.
-        totals = np.sort(np.abs(Z), axis=1)[:, ::-1].cumsum(axis=1)
-        levels = (totals - np.reshape(self.thresholds(threshold), (-1, 1))) / np.arange(1, Z.shape[1] + 1)
-        level = np.maximum(levels.max(axis=1, keepdims=True), 0.0)
-        return np.clip(Z, -level, level)
+        clipped = np.array(Z, float, order="C")
+        clip_rows(clipped, np.full(len(Z), self.thresholds(threshold), float))
+        return clipped
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.max(cp.abs(W), axis=1)

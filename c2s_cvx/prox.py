@@ -7,7 +7,7 @@ from c2s_cvx._support.validation import Array, choice
 
 def soft_threshold(z: Array, threshold: float | Array) -> Array:
     """The prox of ‖x‖₁ (Yang et al., Eq. 10)."""
-    return np.sign(z) * np.maximum(np.abs(z) - threshold, 0.0)
+    return z - np.minimum(np.maximum(z, -threshold), threshold)
 
 
 def group_soft_threshold(z: Array, threshold: float | Array, axis: int = -1) -> Array:

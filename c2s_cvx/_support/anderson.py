@@ -15,6 +15,7 @@ from c2s_cvx._support.compiled import lean_kernel
 from c2s_cvx._support.validation import Array
 
 _SMALLEST_SQUARE = 1e-200  # a shorter step has converged, and its products would underflow
+_BLOCK = 1024  # entries combined at a time, so that they stay in the cache
 
 
 def workspace(memory: int) -> Array:
@@ -66,14 +67,15 @@ def extrapolate(iterates: Array, count: int, work: Array, ridge: float, out: Arr
     if not 0.0 < total < np.inf:
         return False
     # Combining differences from the newest iterate keeps large weights from amplifying rounding.
-    last = iterates[newest]
-    for i in range(len(out)):
-        out[i] = last[i]
-    for other in range(used):
-        if other != newest:
-            weight, earlier = weights[other] / total, iterates[other]
-            for i in range(len(out)):
-                out[i] += weight * (earlier[i] - last[i])
+    for first in range(0, len(out), _BLOCK):
+        block, last = out[first : first + _BLOCK], iterates[newest, first:]
+        for i in range(len(block)):
+            block[i] = last[i]
+        for other in range(used):
+            if other != newest:
+                weight, earlier = weights[other] / total, iterates[other, first:]
+                for i in range(len(block)):
+                    block[i] += weight * (earlier[i] - last[i])
     return True
 
 

@@ -35,6 +35,24 @@ def _fill_row_norms(matrix: Array, norms: Array) -> None:
         norms[i] = math.sqrt(square)
 
 
+@lean_kernel
+def clip_rows(matrix: Array, amounts: Array) -> None:
+    """Clip each row, in place, at the size above which its entries hold its amount in all (or else at 0)."""
+    for i in range(len(matrix)):
+        row, level = matrix[i], 0.0
+        while True:  # Newton's method from below, on a convex function with finitely many pieces
+            total, count = 0.0, 0
+            for j in range(len(row)):
+                above = abs(row[j]) > level
+                total, count = total + abs(row[j]) * above, count + above
+            following = (total - amounts[i]) / count
+            if not following > level:
+                break
+            level = following
+        for j in range(len(row)):
+            row[j] = min(max(row[j], -level), level)
+
+
 def ones(length: int) -> Array:
     """`np.ones`, in a third of the time."""
     values = np.empty(length)

@@ -25,7 +25,7 @@ MUTANTS = [
     ("lipschitz-tight", "convex.lipschitz.exact", "sqrt_weights * vector", "vector"),
     ("lipschitz-tight", "losses.Logistic.curvature", "np.square(1.0 + tail)", "(1.0 + tail)"),
     ("majorisation", "convex.lipschitz.constant", "return ", "return 0.99 * "),
-    ("proximal-steps", "prox.soft_threshold", "- threshold", "- 1.01 * threshold"),
+    ("proximal-steps", "prox.soft_threshold", "-threshold", "-1.01 * threshold"),
     ("proximal-steps", "penalties.SumOfNorms.prox", "- self.thresholds", "- 0.99 * self.thresholds"),
     (
         "proximal-steps",
@@ -121,7 +121,7 @@ MUTANTS += [
     ("feature-l2-expression", "penalties.FeatureL2._summand_expressions", "W, 2,", "W, 1,"),
     ("block-l2-norm", "penalties.BlockL2.summands", "np.vecdot(W, W)", "np.abs(W).sum(axis=1) ** 2"),
     ("feature-max-dual-norm", "penalties.FeatureMax.dual_summands", ".sum(", ".max("),
-    ("feature-max-prox", "penalties.FeatureMax.prox", "[:, ::-1]", ""),
+    ("feature-max-prox", "penalties.FeatureMax.prox", "(threshold)", "(0.99 * threshold)"),
     ("nuclear-norm", "penalties.Nuclear.norm", ".sum()", ".max()"),
     ("nuclear-dual-norm", "penalties.Nuclear.dual_norm", "[0]", "[-1]"),
     ("nuclear-dual-norm", "penalties.Nuclear.unit_dual_norms", "return ", "return 0.5 * "),

@@ -9,19 +9,24 @@ import math
 import numpy as np
 
 from c2s_cvx._support.anderson import Anderson
+from c2s_cvx._support.compiled import lean_kernel
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.newton.unknowns import Unknowns
 from c2s_cvx.convex.rows.matrix import Rows
 from c2s_cvx.convex.solvers.general.least_squares import LeastSquares
 
-_STEP_SHARE = 0.5  # of the inverse of the penalty's curvature, which is 0 along the weights themselves
-_COLD_SHARE = 0.3  # a first guess at the weights credits every term with the whole fit
+# Shares of the inverse of the penalty's curvature. That curvature is 0 along the weights themselves, so a
+# small summand takes longer steps: more so in a coarse term, where finer ones take up the loss's curvature.
+_STEP_SHARE, _FLAT_SHARE, _COARSE_SHARE = 0.5, 1.5, 8.0
+_ZERO_STEP, _LEAST_STEP = 0.7, 1.5  # of the inverse of the loss's curvature: at zero, and elsewhere
+_COLD_SHARE = 0.15  # a first guess at the weights credits every term with the whole fit
 # Step sizes in units of the inverse of the loss's curvature. Dependent columns cost as many digits.
 _FREE_STEP, _SAFE_STEP, _MAX_STEP = 1e9, 1e13, 1e40
 _RELAXATION = 1.6  # 1 is Douglas–Rachford; 2, Peaceman–Rachford, need not converge
 _FIRST_REVIEW, _REVIEW_GROWTH = 3, 3  # the iterations at which the step sizes are reconsidered
-_DRIFT = 0.7  # their root-mean-square change in logarithm that is worth a new factorisation
+_DRIFT = 1.0  # their root-mean-square change in logarithm that is worth a new factorisation
 _MEMORY, _ANDERSON_RIDGE = 10, 1e-10
+_PERIOD = 2  # iterations between extrapolations: half the cost, for hardly more iterations
 _GUARD = 1.5  # an extrapolation that lengthens the step by more is undone
 _MAX_SWEEPS = 64
 
@@ -45,6 +50,11 @@ class Splitting:
     def restart(self, unknowns: Unknowns, weights: Array, gradient: Array) -> None:
         """Begin again at `weights`, perhaps at other strengths, with a guess at minus the gradient."""
         self.unknowns, self.unit_steps = unknowns, unknowns.curvature_steps(self.diagonal)
+        sizes = unknowns.totals(np.ones(unknowns.size))
+        self.shares = _STEP_SHARE + _FLAT_SHARE / sizes
+        for name, term in unknowns.terms.items():
+            own = unknowns.slices[name]
+            self.shares[own] += _COARSE_SHARE / np.maximum(sizes[own], term.shape[1])
         estimate, subgradient = unknowns.proximal_step(weights, gradient, self.unit_steps)
         steps = self._suitable_steps(estimate if weights.any() else _COLD_SHARE * estimate, subgradient)
         if self.steps is not None and np.mean(np.square(np.log(steps / self.steps))) < _DRIFT**2:
@@ -55,7 +65,8 @@ class Splitting:
 
     def _suitable_steps(self, weights: Array, subgradient: Array) -> Array:
         unknowns = self.unknowns
-        steps = np.maximum(_STEP_SHARE * unknowns.penalty_steps(weights, subgradient), self.unit_steps)
+        steps = self.shares * unknowns.penalty_steps(weights, subgradient)
+        steps = np.maximum(steps, np.where(steps > 0, _LEAST_STEP, _ZERO_STEP) * self.unit_steps)
         steps[unknowns.is_ridge] = 0.5 / unknowns.ridge[unknowns.is_ridge]
         return np.where(
             steps < np.inf,
@@ -87,16 +98,13 @@ class Splitting:
         Returns the weights, and those of the least-squares step, whose residual is a sharper dual point.
         """
         self.least_squares.expand_at(origin, slope)
-        target = None
+        target, (centre, scaled) = None, np.empty((2, len(origin)))
         for _ in range(limit):
-            assert self.steps is not None
             self.iterations += 1
-            weights = self.gain * self.unknowns.shrink(self.q)
-            centre = 2.0 * weights - self.steps * self.q
+            weights, plain = self.unknowns.shrink(self.q), np.empty(len(origin))
+            _reflect(self.q, self.gain, self.steps, weights, centre)
             solved = self.least_squares.solve(centre, weights)
-            change = solved - weights
-            scaled = change * self.metric
-            length = math.sqrt(scaled @ scaled)
+            length = _relax(self.q, self.relaxation, self.metric, weights, solved, plain, scaled)
             if self.fallback is not None and not length <= _GUARD * self.length:
                 self.q, self.fallback = self.fallback, None
                 self.anderson.forget()
@@ -109,8 +117,7 @@ class Splitting:
                 and length > target
                 and self._review(weights, solved, centre)
             ):
-                plain = self.q + self.relaxation * change
-                proposal = self.anderson.propose(plain, scaled)
+                proposal = None if self.iterations % _PERIOD else self.anderson.propose(plain, scaled)
                 self.q, self.fallback = (plain, None) if proposal is None else (proposal, plain)
             if not length > target:
                 break
@@ -131,3 +138,24 @@ class Splitting:
             return False
         self._set_steps(steps, solved, (solved - centre) / self.steps)
         return True
+
+
+@lean_kernel
+def _reflect(q: Array, gain: Array, steps: Array, weights: Array, centre: Array) -> None:
+    """Turn shrink(q) into the weights, and fill in the centre of the least-squares step."""
+    for i in range(len(q)):
+        weights[i] *= gain[i]
+        centre[i] = 2.0 * weights[i] - steps[i] * q[i]
+
+
+@lean_kernel
+def _relax(
+    q: Array, relaxation: Array, metric: Array, weights: Array, solved: Array, following: Array, step: Array
+) -> float:
+    """Fill in the next q and the step in the iteration's own metric. Returns that step's length."""
+    square = 0.0
+    for i in range(len(q)):
+        change = solved[i] - weights[i]
+        following[i], step[i] = q[i] + relaxation[i] * change, metric[i] * change
+        square += step[i] * step[i]
+    return math.sqrt(square)

@@ -12,12 +12,13 @@ import numpy as np
 from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, UPPER, fortran, lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import Array, Indices, Mask
 
-dcopy, dgemv, dsymv, dsyrk, dtrsm = (
-    fortran("blas", name) for name in ("dcopy", "dgemv", "dsymv", "dsyrk", "dtrsm")
+dcopy, dgemv, dsymv, dsyrk, dtrmm, dtrsm = (
+    fortran("blas", name) for name in ("dcopy", "dgemv", "dsymv", "dsyrk", "dtrmm", "dtrsm")
 )
-dpotrf, dpotri = (fortran("lapack", name) for name in ("dpotrf", "dpotri"))
-RIGHT, NOT_UNIT = ord("R"), ord("N")
+dlauum, dpotrf, dtrtri = (fortran("lapack", name) for name in ("dlauum", "dpotrf", "dtrtri"))
+LEFT, RIGHT, NOT_UNIT = (ord(letter) for letter in "LRN")
 
+_PANEL = 16  # rows of a triangle inverted at a time: twice as fast as LAPACK's wider panels
 _PLIANT = 1e-3  # v·H for each feature: from here on, dividing by v loses too few digits to matter
 
 
@@ -145,7 +146,12 @@ def _factorise_tall(tree: Tree, node: int, work: Array, failure: np.ndarray) -> 
                 above[i, j] += block[i, j]
         dtrsm(RIGHT, UPPER, PLAIN, NOT_UNIT, d, d, 1.0, reduced, d, work, d)
         dsyrk(UPPER, PLAIN, d, d, -1.0, work, d, 1.0, above, d)
-    dpotri(UPPER, d, reduced, d, failure)
+    for start in range(0, d, _PANEL):  # K = L⁻ᵀL⁻¹
+        rows, corner = min(_PANEL, d - start), reduced[start, start:]
+        dtrtri(UPPER, NOT_UNIT, rows, corner, d, failure)
+        dtrmm(LEFT, UPPER, PLAIN, NOT_UNIT, start, rows, 1.0, reduced, d, reduced[start], d)
+        dtrmm(RIGHT, UPPER, PLAIN, NOT_UNIT, start, rows, -1.0, corner, d, reduced[start], d)
+    dlauum(UPPER, d, reduced, d, failure)
     if parent >= 0 and pliant:
         for i in range(d):
             for j in range(i + 1):
