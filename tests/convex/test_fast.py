@@ -48,6 +48,13 @@ MODELS = {
     "low rank": {"intercept": INTERCEPT, "shared": T(Nuclear(8.0), by=SCHOOL, ridge=0.1)},
     "group lasso": {"intercept": INTERCEPT, "w": T(BlockL2(15.0, np.arange(D) // 2, [0.5, 1, 2, 1]))},
     "crossed": {"common": T(L1(3.0)), "user": T(GroupL2(3.0), by=USER), "item": T(L1(3.0), by=ITEM)},
+    "one grouping in two orders": {"a": T(FeatureL2(6.0), by=SCHOOL), "b": T(GroupL2(3.0), by=-SCHOOL)},
+    "signed groups": {
+        "school": T(
+            GroupL2(2.0, np.arange(20) % 4 + 1), by=SCHOOL, nonnegative=True, scales=SCALES, ridge=0.2
+        ),
+        "blocks": T(BlockL2(5.0, np.arange(D) % 3, [0, 1, 2]), by=REGION),
+    },
     "mixed": {
         "fixed": T(),
         "user": T(by=USER, features=[0, 1], ridge=[0.5, 2]),
@@ -65,6 +72,11 @@ THREE_LEVELS = {
         "theta": T(L1(2.0, np.arange(D)), ridge=np.arange(D) * 3.0, scales=SCALES[::-1]),
         "P": T(FeatureL2(3.0, [1, 2, 0.5]), by=REGION, features=[4, 0, 1], ridge=[0, 1, 2]),
         "U": T(GroupL2(2.0), by=USER, ridge=0.3, scales=SCALES),
+    },
+    "no attributes": {
+        "U": T(GroupL2(2.0), by=USER),
+        "theta": T(L1(6.0)),
+        "intercept": T(L1(1.0), features=[0]),
     },
     "a free row of P": {
         "theta": T(L1(3.0)),
@@ -126,6 +138,15 @@ def test_newton_through_a_sparse_factorisation(model, monkeypatch):
 def test_a_working_set_that_must_grow(model, monkeypatch):
     monkeypatch.setattr(working_set, "_DENSE_BATCH", 1)
     assert_solved_by("splitting", problem_of(MODELS[model]))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_many_attributes_of_few_rows(rows):
+    random, group = np.random.default_rng(2), np.arange(120) // rows
+    design = random.standard_normal((120, 90))
+    y = (design[:, :20] * random.standard_normal((120, 20))[group]).sum(axis=1)
+    problem = c2s.HierarchicalProblem(design, y, group, group, (20.0, 8.0, 60.0))
+    assert assert_solved_by("three-level", problem).P.any(axis=1).sum() > 10
 
 
 def test_a_large_matrix_of_low_rank():

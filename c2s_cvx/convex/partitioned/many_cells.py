@@ -33,7 +33,8 @@ def _levels(problem: SumOfTerms) -> ThreeLevels | None:
     penalised = object.__new__(SumOfTerms)
     terms = {**problem.terms, name: problem.terms[name].with_strength(1.0)}
     penalised.__dict__.update(problem.__dict__, terms=terms)
-    return (levels := three_levels(penalised)) and levels._replace(problem=problem)
+    levels = three_levels(penalised)
+    return levels._replace(problem=problem) if levels and levels.attribute_name else None
 
 
 class ManyCells(Shards):
@@ -79,7 +80,7 @@ class _ReducedShard:
         reduced.X = np.empty((0, problem.n_features))  # from here on only its width is read
         # With this, the model's value at the point is the loss there.
         reduced.constant += problem.loss_at(fitted) - float(residuals @ residuals)
-        self.attributes, self.task_order = block.members[levels.attribute_name], levels.task_order
+        self.attributes, self.task_order = block.members[str(levels.attribute_name)], levels.task_order
 
     def __sizeof__(self) -> int:
         """Dask spills to disk by this."""

@@ -15,7 +15,7 @@ from c2s_cvx.convex.solvers.general.weighted_prox import minimise_with_norm
 
 _ENTRIES_PER_ROUND = 10  # per node: a round on the tree costs as much as passing over this many entries
 _MAX_ROUNDS = 30
-_SETTLED = 1e-3  # a round's squared movement, relative to the first one's
+_SETTLED = 1e-2  # a round's squared movement, relative to the first one's
 _FREE_STEP = 1e8  # in units of the inverse curvature
 
 
@@ -57,20 +57,34 @@ class Work(NamedTuple):
 @lean_subroutine
 def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: Array, work: Work) -> float:
     """Minimise over one term's weights on the column. Returns the squared movement."""
-    count, groups = terms.counts[k], terms.groups[k]
+    count, groups, gradient, leaves = terms.counts[k], terms.groups[k], work.gradient, len(curvature)
     centres, curvatures, changes = work.first[:count], work.second[:count], work.third
-    own, ridge, thresholds = weights[first:], terms.ridge[first:], terms.thresholds[first:]
-    for g in range(count):
-        centres[g] = curvatures[g] = 0.0
-    for leaf in range(len(groups)):
-        centres[np.uintp(groups[leaf])] += work.gradient[leaf]
-        curvatures[np.uintp(groups[leaf])] += curvature[leaf]
+    own, ridge, thresholds = weights[first:], 2.0 * terms.ridge[first], terms.thresholds[first:]
+    # A term on the leaves or on the root needs no look-ups, so its loops vectorise.
+    if not terms.first_nodes[k]:
+        for g in range(count):
+            centres[g], curvatures[g] = gradient[g], curvature[g]
+    elif count == 1:
+        slope = total = 0.0
+        for leaf in range(leaves):
+            slope, total = slope + gradient[leaf], total + curvature[leaf]
+        centres[0], curvatures[0] = slope, total
+    else:
+        for g in range(count):
+            centres[g] = curvatures[g] = 0.0
+        for leaf in range(leaves):
+            centres[np.uintp(groups[leaf])] += gradient[leaf]
+            curvatures[np.uintp(groups[leaf])] += curvature[leaf]
+    least, size, square = 0.0 if terms.nonnegative[k] else -np.inf, 0.0, 0.0
     for g in range(count):
         centre = centres[g] + curvatures[g] * own[g]
-        centres[g] = 0.0 if terms.nonnegative[k] and centre < 0 else centre
-        curvatures[g] += 2.0 * ridge[g]
+        centres[g] = centre = least if centre < least else centre
+        curvatures[g] += ridge
+        size, square = size + own[g] * own[g], square + centre * centre
     if terms.is_joint[k]:
-        minimise_with_norm(centres, curvatures, thresholds[0], changes)
+        if not size and square <= thresholds[0] * thresholds[0]:
+            return 0.0
+        minimise_with_norm(centres, curvatures, thresholds[0], math.sqrt(size), changes)
     else:
         for g in range(count):
             excess = abs(centres[g]) - thresholds[g]
@@ -81,10 +95,11 @@ def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: 
     for g in range(count):
         changes[g], own[g] = changes[g] - own[g], changes[g]
         movement += curvatures[g] * changes[g] * changes[g]
-    for leaf in range(len(groups)):
-        change = changes[np.uintp(groups[leaf])]
-        work.gradient[leaf] -= curvature[leaf] * change
-        work.moved[leaf] += change
+    if movement:
+        for leaf in range(leaves):
+            change = changes[np.uintp(groups[leaf])]
+            gradient[leaf] -= curvature[leaf] * change
+            work.moved[leaf] += change
     return movement
 
 
@@ -155,50 +170,73 @@ def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, 
 
 
 @lean_kernel
-def sweep(columns: Columns, terms: Terms, weights: Array, residual: Array, work: Work) -> None:
-    """Minimise over each column's weights in turn, keeping the whitened `residual` in step."""
+def sweep(columns: Columns, terms: Terms, runs: Indices, weights: Array, residual: Array, work: Work) -> None:
+    """Minimise over each column's weights in turn, keeping the whitened `residual` in step.
+
+    Each row of `runs` is a range of columns.
+    """
     gradient, moved, count = work.gradient, work.moved, len(terms.counts)
-    for j in range(len(terms.firsts)):
-        first, last = columns.starts[j], columns.starts[j + 1]
-        rows, leaves, values = (
-            columns.rows[first:last],
-            columns.leaves[first:last],
-            columns.values[first:last],
-        )
-        curvature, firsts = columns.curvature[j], terms.firsts[j]
-        for leaf in range(len(curvature)):
-            gradient[leaf] = moved[leaf] = 0.0
-        for k in range(len(rows)):
-            gradient[leaves[k]] += values[k] * residual[rows[k]]
-        rounds = 1
-        if count > 1:  # a weight without a threshold always needs rebalancing
-            least = 1 if terms.thresholds[firsts[count - 1]] else 2
-            rounds = min(least + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS)
-        first_movement = 0.0
-        for done in range(rounds):
-            if done:
-                _rebalance(terms, firsts, curvature, weights, work)
-            movement = 0.0
-            for k in range(count):
-                movement += _minimise_term(terms, k, firsts[k], curvature, weights, work)
-            first_movement = first_movement if done else movement
-            if not movement > _SETTLED * first_movement:
-                break
-        if first_movement:
+    for run in range(len(runs)):
+        for j in range(runs[run, 0], runs[run, 1]):
+            first, last = columns.starts[j], columns.starts[j + 1]
+            rows, leaves, values = (
+                columns.rows[first:last],
+                columns.leaves[first:last],
+                columns.values[first:last],
+            )
+            curvature, firsts = columns.curvature[j], terms.firsts[j]
+            for leaf in range(len(curvature)):
+                gradient[leaf] = moved[leaf] = 0.0
             for k in range(len(rows)):
-                residual[rows[k]] -= values[k] * moved[leaves[k]]
+                gradient[leaves[k]] += values[k] * residual[rows[k]]
+            rounds = 1
+            if count > 1:  # a weight without a threshold always needs rebalancing
+                least = 1 if terms.thresholds[firsts[count - 1]] else 2
+                rounds = min(least + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS)
+            first_movement = 0.0
+            for done in range(rounds):
+                if done:
+                    _rebalance(terms, firsts, curvature, weights, work)
+                movement = 0.0
+                for k in range(count):
+                    movement += _minimise_term(terms, k, firsts[k], curvature, weights, work)
+                first_movement = first_movement if done else movement
+                if not movement > _SETTLED * first_movement:
+                    break
+            if first_movement:
+                for k in range(len(rows)):
+                    residual[rows[k]] -= values[k] * moved[leaves[k]]
 
 
 @lean_kernel
-def load(columns: Columns, terms: Terms, raw_values: Array, sqrt_curvature: Array, diagonal: Array) -> None:
-    """Whiten the columns, and write their leaves' curvature and their entries of the Hessian's diagonal."""
+def fill(
+    values: Array,
+    starts: Indices,
+    features: Indices,
+    leaf: Indices,
+    sqrt_curvature: Array,
+    slots: Indices,
+    columns: Columns,
+) -> None:
+    """Whiten the rows of X into `columns`. `slots` has where each feature's column begins, or −1."""
+    for i in range(len(leaf)):
+        for k in range(np.uintp(starts[i]), np.uintp(starts[i + 1])):
+            j = np.uintp(features[k])
+            if slots[j] >= 0:
+                slot, slots[j] = np.uintp(slots[j]), slots[j] + 1
+                columns.rows[slot], columns.leaves[slot] = i, leaf[i]
+                columns.values[slot] = values[k] * sqrt_curvature[i]
+
+
+@lean_kernel
+def sum_squares(columns: Columns, terms: Terms, diagonal: Array) -> None:
+    """Write the columns' curvature at each leaf, and their entries of the Hessian's diagonal."""
     for j in range(len(terms.firsts)):
         curvature = columns.curvature[j]
         for leaf in range(len(curvature)):
             curvature[leaf] = 0.0
         for k in range(columns.starts[j], columns.starts[j + 1]):
-            columns.values[k] = value = raw_values[k] * sqrt_curvature[columns.rows[k]]
-            curvature[columns.leaves[k]] += value * value
+            curvature[columns.leaves[k]] += columns.values[k] * columns.values[k]
         for k in range(len(terms.counts)):
             own = diagonal[terms.firsts[j, k] :]
             for g in range(terms.counts[k]):

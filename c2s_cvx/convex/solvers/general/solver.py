@@ -20,7 +20,9 @@ _PROGRESS = 1e-10  # of the objective
 _MARGIN = 0.4  # aim at this share of the tolerance
 _ROUGH = 0.03  # the inner reduction while the working set or the model is still far off
 _SHARPEST = 1e-6  # the inner reduction, at most: the gap is then measured again
-_STEADY = 1e-6  # a model whose mismatch is this share of the objective keeps its curvature
+_CLOSE = 1e-6  # of the objective: after a model whose mismatch is this small, the next may be the last
+# A model keeps its curvature while its mismatch is within this many tolerances, and falls this fast.
+_STEADY, _FALL = 5.0, 0.25
 _SMALL_DENSE = 2_000_000  # entries: a sparse X is made dense up to here, or if that takes little more room
 _DENSE_SHARE = 0.4
 
@@ -48,7 +50,7 @@ class GeneralSolver:
         iterate, limit = Iterate(problem, start), max_iter or _MAX_ITERATIONS
         self.kept: dict[str, Mask] = {}
         stages: tuple[str, ...] = ()
-        dual, mismatch, least, idle = iterate.slope, np.inf, np.inf, 0
+        dual, mismatch, earlier, least, idle = iterate.slope, np.inf, np.inf, np.inf, 0
         while True:
             gradient, objective = problem.design.correlations(dual), iterate.objective
             estimate = _shortfall(problem, iterate.point, gradient) + (mismatch if stages else 0.0)
@@ -62,8 +64,8 @@ class GeneralSolver:
             estimate = min(estimate, objective) if stages or start is not None else objective
             features, complete = working_set(problem, iterate.point, gradient, self.features)
             reduction = max(_SHARPEST, _MARGIN * tol * objective / estimate if estimate else 1.0)
-            steady = mismatch <= _STEADY * objective
-            if not (complete and (problem.loss_function.quadratic or steady)):
+            steady = mismatch <= tol * objective * (_STEADY if mismatch <= _FALL * earlier else _MARGIN)
+            if not (complete and (problem.loss_function.quadratic or mismatch <= _CLOSE * objective)):
                 reduction = max(reduction, min(_ROUGH, (mismatch / objective) ** 0.5) if complete else _ROUGH)
             try:
                 dual, spent = self._step(
@@ -73,11 +75,8 @@ class GeneralSolver:
                 self.inner, self.features, idle = None, None, _MAX_IDLE
                 continue
             assert self.inner is not None
-            stages, budget, mismatch = (
-                (self.inner.name,),
-                budget - spent,
-                iterate.mismatch(dual, self.curvature),
-            )
+            stages, budget = (self.inner.name,), budget - spent
+            mismatch, earlier = iterate.mismatch(dual, self.curvature), mismatch
             progress = estimate < 0.8 * least or iterate.objective < objective * (1 - _PROGRESS)
             idle, least = 0 if progress else idle + 1, min(least, estimate)
 

@@ -6,18 +6,20 @@ from c2s_cvx._support.compiled import lean_subroutine
 from c2s_cvx._support.validation import Array
 
 _ROOT_STEPS = 50
-_LAST_STEP = 1e-8  # Newton's method squares it
+_LAST_STEP = 1e-7  # Newton's method squares it
 
 
 @lean_subroutine
-def minimise_with_norm(linear: Array, curvature: Array, threshold: float, out: Array) -> None:
-    """Set `out` to the w that minimises Σ(½·curvature·w² − linear·w) + threshold·‖w‖."""
-    square = largest = norm = 0.0
+def minimise_with_norm(linear: Array, curvature: Array, threshold: float, guess: float, out: Array) -> None:
+    """Set `out` to the w that minimises Σ(½·curvature·w² − linear·w) + threshold·‖w‖. `guess` is at ‖w‖."""
+    square = total_curvature = norm = 0.0
     for g in range(len(linear)):
         square += linear[g] * linear[g]
-        largest = curvature[g] if curvature[g] > largest else largest
-    if threshold and square > threshold * threshold and largest > 0:
-        norm = (math.sqrt(square) - threshold) / largest  # Newton's method from below, on a concave function
+        total_curvature += curvature[g]
+    if threshold and square > threshold * threshold and total_curvature > 0:
+        # Newton's method on a concave function: after one step it is below the root, and climbs to it.
+        least = (math.sqrt(square) - threshold) / total_curvature
+        norm = guess if guess > least else least
         for _ in range(_ROOT_STEPS):
             total = slope = 0.0
             for g in range(len(linear)):
@@ -26,8 +28,8 @@ def minimise_with_norm(linear: Array, curvature: Array, threshold: float, out: A
                 total += share
                 slope += share * curvature[g] * inverse
             step = total * (math.sqrt(total) - 1.0) / slope
-            norm += step
-            if not step > _LAST_STEP * norm:
+            norm = norm + step if norm + step > least else least
+            if not abs(step) > _LAST_STEP * norm:
                 break
     added = threshold / norm if threshold else 0.0
     for g in range(len(linear)):

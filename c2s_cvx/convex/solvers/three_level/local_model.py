@@ -3,7 +3,8 @@
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.solvers.three_level import feature_kernels
+from c2s_cvx.convex.solvers.orders import sweep_orders
+from c2s_cvx.convex.solvers.three_level import sweep_kernels
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.state import Penalties
 from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
@@ -14,6 +15,8 @@ _SWEEPS_PER_CALL = 7  # at least: one extrapolation's worth
 # Sweeps may go on for about as long as the general solver would take: its overhead, and some passes.
 _GENERAL_WORK, _GENERAL_PASSES = 3e7, 1000
 _MIN_SWEEPS = 300
+# Features that share an attribute's few rows are alike: one more order of sweep for this many per row.
+_CROWD, _MAX_TURNS = 10, 8
 
 
 class LocalModel:
@@ -25,8 +28,9 @@ class LocalModel:
         width = size * count if is_gram else reduced.n_slots
         starts = np.arange(0, width + 1, size) if is_gram else reduced.tasks.slots[reduced.task_starts]
         self.storage = np.empty((size, width)), starts, is_gram
-        self.space = feature_kernels.sweep_space(size, count, width)
-        sweep_work = size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
+        orders = sweep_orders(size, min(max(size * count // (_CROWD * reduced.n_slots), 1), _MAX_TURNS))
+        self.space = sweep_kernels.sweep_space(orders, count, width)
+        sweep_work = orders.size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
         general_work = _GENERAL_WORK + _GENERAL_PASSES * (reduced.entries + _ATTRIBUTE_WORK * count * size)
         self.budget = max(int(general_work / sweep_work), _MIN_SWEEPS)
         self.sweeps_per_call = max(_SWEEPS_PER_CALL, int(_CALL_WORK / sweep_work))
@@ -49,13 +53,11 @@ class LocalModel:
 
         Returns the model's value, and whether `sweeps` or the budget ran out first.
         """
-        model = feature_kernels.Model(self.hessian, origin, negative_gradient, penalties)
+        model = sweep_kernels.Model(self.hessian, origin, negative_gradient, penalties)
         target, budget = -1.0, min(sweeps, self.budget)
         while budget > 0:
             limit = min(budget, self.sweeps_per_call)
-            movement, target, value = feature_kernels.sweep(
-                model, shared, target, reduction, limit, self.space
-            )
+            movement, target, value = sweep_kernels.sweep(model, shared, target, reduction, limit, self.space)
             if not movement > target:
                 return value, False
             budget -= limit

@@ -8,8 +8,9 @@ import numpy as np
 from c2s_cvx._support.compiled import Fields, lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.solvers.three_level import steps
-from c2s_cvx.convex.solvers.three_level.feature_kernels import Model, SweepSpace, assess, sweep
+from c2s_cvx.convex.solvers.three_level.feature_kernels import assess
 from c2s_cvx.convex.solvers.three_level.state import Penalties, Scratch, Tasks
+from c2s_cvx.convex.solvers.three_level.sweep_kernels import Model, SweepSpace, sweep
 from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian, curvature, evaluate
 
 # Each level of calls would have the compiler optimise every kernel below it once more.

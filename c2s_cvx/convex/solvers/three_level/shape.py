@@ -24,7 +24,7 @@ class ThreeLevels(NamedTuple):
 
     problem: SumOfTerms
     owners: dict[str, Mask | None]  # the terms that make up θ, and which of their features each one holds
-    attribute_name: str
+    attribute_name: str | None  # without such a term, P is one column of zeros
     task_name: str
     task_attribute: Indices
     task_order: Indices | None
@@ -40,14 +40,15 @@ class ThreeLevels(NamedTuple):
     @property
     def n_attributes(self) -> int:
         """The number of P's columns."""
-        return self.problem.terms[self.attribute_name].shape[1]
+        return 1 if self.attribute_name is None else self.problem.terms[self.attribute_name].shape[1]
 
     def shared(self, point: Point) -> Array:
         """[θ, P] of a point."""
         terms, shared = self.problem.terms, np.zeros((len(self.scales), 1 + self.n_attributes))
         for name in self.owners:
             shared[_features(terms[name]), :1] += point[name]
-        shared[_features(terms[self.attribute_name]), 1:] = point[self.attribute_name]
+        if self.attribute_name is not None:
+            shared[_features(terms[self.attribute_name]), 1:] = point[self.attribute_name]
         absorbed = self.penalties.common == np.inf
         shared[absorbed, 1:] += shared[absorbed, :1]
         shared[absorbed, 0] = 0.0
@@ -66,7 +67,8 @@ class ThreeLevels(NamedTuple):
         point = dict.fromkeys(
             terms, users.T if self.task_order is None else users[self.task_order.argsort()].T
         )
-        point[self.attribute_name] = shared[_features(terms[self.attribute_name]), 1:].copy()
+        if self.attribute_name is not None:
+            point[self.attribute_name] = shared[_features(terms[self.attribute_name]), 1:].copy()
         for name, held in self.owners.items():
             common = shared[_features(terms[name]), :1]
             point[name] = common.copy() if held is None else np.where(held[:, None], common, 0.0)
@@ -76,16 +78,17 @@ class ThreeLevels(NamedTuple):
 def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
     """The problem as the tuned solver sees it, or None if it has another shape."""
     terms, d = problem.terms, problem.n_features
-    if len(terms) < 3:
+    if len(terms) < 2:
         return None
-    *common_names, attribute_name, task_name = sorted(terms, key=lambda name: terms[name].shape[1])
-    attribute, task = terms[attribute_name], terms[task_name]
+    *common_names, task_name = sorted(terms, key=lambda name: terms[name].shape[1])
+    has_attributes = len(common_names) > 1 and _has(terms[common_names[-1]], FeatureL2)
+    attribute_name, task = common_names.pop() if has_attributes else None, terms[task_name]
+    attribute = terms[attribute_name] if attribute_name else _absent(terms[common_names[0]], d)
     if not (
         _has(task, GroupL2)
         and task.strength  # with a ridge alone, or nothing, the general solver needs one factorisation
         and task.features is None
         and getattr(task.penalty, "weights", None) is None
-        and _has(attribute, FeatureL2)
         and all(_has(terms[name], L1) and terms[name].shape[1] == 1 for name in common_names)
         and (parents := task.grouping.parents(attribute.grouping)) is not None
     ):
@@ -114,6 +117,10 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
     return ThreeLevels(
         problem, owners, attribute_name, task_name, task_attribute, order, scales, penalties, is_free
     )
+
+
+def _absent(common: BoundTerm, d: int) -> BoundTerm:
+    return BoundTerm(common.grouping, (d, 1), FeatureL2(np.inf), np.inf)
 
 
 def _has(term: BoundTerm, kind: type) -> bool:
