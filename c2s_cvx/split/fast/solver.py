@@ -99,7 +99,8 @@ class FastSolver:
             if run.descent.point.noise > 0.1 * tol * run.value:
                 self.working_set.drop_grams()
             previous, accuracy = stationarity.objective, max(0.1 * accuracy, _FINEST)
-            run.move_to(self.axes.forward(problem.penalty.combine(A, B)), H, eager=True)
+            # A first miss is usually narrow, and a few more sweeps cost far less than a Newton step.
+            run.move_to(self.axes.forward(problem.penalty.combine(A, B)), H, eager=attempt > 0)
         return Factors(A, B, H), stationarity
 
     def _certified(self, problem: SplitProblem, run: Run, tol: float) -> tuple[Factors, Stationarity]:
