@@ -28,7 +28,9 @@ _PENALTY_OPTIONS = ("lambdas", "feature_scales", "user_ridge", "attribute_ridge"
 
 
 class HierarchicalProblem(Problem):
-    """Minimise Σ_i ω_i ℓ(y_i, ⟨x_i, θ + p_a + u_t⟩) + λ1‖θ‖₁ + λ2 Σ_l ‖P[l, :]‖₂ + λ3 Σ_t ‖u_t‖₂.
+    """The model of Yang et al. (2018): common weights, plus an attribute's, plus a user's.
+
+    Minimise Σ_i ω_i ℓ(y_i, ⟨x_i, θ + p_a + u_t⟩) + λ1‖θ‖₁ + λ2 Σ_l ‖P[l, :]‖₂ + λ3 Σ_t ‖u_t‖₂.
 
     A `Problem` whose terms are "theta", "P" and "U". A task t is an (attribute, user) pair. Wherever a point
     is wanted, (θ, P, U) will do, with θ a vector; answers come in the form given.

@@ -15,8 +15,9 @@ from c2s_cvx.convex.terms import BoundTerm, Term
 
 
 class Problem(SumOfTerms):
-    """Minimise Σ_i ω_i ℓ(y_i, f_i) + Σ_k (Ω_k(W_k / s_k) + μ_k‖W_k / s_k‖²) over each term's weights W_k.
+    """A convex model and its data: a loss, and a sum of penalised terms.
 
+    Minimise Σ_i ω_i ℓ(y_i, f_i) + Σ_k (Ω_k(W_k / s_k) + μ_k‖W_k / s_k‖²) over each term's weights W_k.
     Row i's fitted value is f_i = Σ_k ⟨x_i[features of k], W_k[:, group of i in k]⟩. No intercept is added
     and nothing is scaled. A problem copies its data and cannot be changed.
 

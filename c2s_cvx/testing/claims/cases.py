@@ -9,13 +9,14 @@ from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx.api import solve
 from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
-from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES, SmoothLoss
+from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
 from c2s_cvx.split.objective import SPLIT_LOSSES
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import strategies
 from c2s_cvx.testing.cases.recipes import SplitRecipe
 from c2s_cvx.testing.cases.scopes import HierarchicalScope, SplitScope
 from c2s_cvx.testing.claims.claim import Cases
+from c2s_cvx.testing.verdicts.bounds import methods_for
 
 SQUARED, SQUARED_AND_LOGISTIC = ("squared",), ("squared", "logistic")
 ALL_LOSSES, ALL_SMOOTH, ALL_OF_SPLIT = tuple(LOSSES), tuple(SMOOTH_LOSSES), tuple(SPLIT_LOSSES)
@@ -76,5 +77,4 @@ def scalar_split(lambda1: float = 1.0, lambda2: float = 1.0, p: int = 1) -> Spli
 
 def solve_certified(problem: Any, start: Any = None) -> Any:
     """A problem or subproblem, by the fast method where its loss allows."""
-    is_smooth = isinstance(getattr(problem, "problem", problem).loss_function, SmoothLoss)
-    return solve(problem, "fast" if is_smooth else "cvxpy", start=start)
+    return solve(problem, methods_for(getattr(problem, "problem", problem))[0], start=start)
