@@ -10,6 +10,7 @@ from scipy import optimize, sparse
 from sklearn.model_selection import KFold, cross_val_predict
 
 import c2s_cvx as c2s
+from tests.instances import ratings
 
 
 def crossed(seed=0, rows=6_000, readers=300, books=200):
@@ -268,3 +269,12 @@ def test_model_files_of_format_1_predict_what_they_did(name):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*crossed(rows=200, readers=10, books=10)[:2])
+
+
+def test_dropping_clear_losers_after_one_fold_keeps_the_choice(monkeypatch):
+    frame, y = ratings(users=20, size=30)
+    raced = c2s.HierarchicalRegressor("topic", "rater", model="paper").fit(frame, y)
+    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.tuning._BEHIND", 1e9)
+    full = c2s.HierarchicalRegressor("topic", "rater", model="paper").fit(frame, y)
+    assert set(raced.cv_results_.folds) == {1, 5} and set(full.cv_results_.folds) == {5}
+    assert raced.lambdas_ == full.lambdas_

@@ -9,9 +9,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from c2s_cvx._support.compiled import lean_kernel
+from c2s_cvx._support.compiled import fortran, lean_kernel
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.grouping import Grouping
+
+dger = fortran("blas", "dger")
 
 
 @dataclass(eq=False)
@@ -73,8 +75,10 @@ def solve_chain(chain: list[Level], systems: Array) -> None:
     width, steps = systems.shape[1], []
     for level, above in pairwise(chain):
         size, reduced = len(level.features), np.zeros((above.grouping.count, width, width + 1))
-        solved, work = np.empty((len(systems), size, width + 1)), np.empty((size, size + width + 1))
-        _eliminate(systems, level.features, 1 / level.variances, parents(level, above), work, solved, reduced)
+        solved, scratch = np.empty((len(systems), size, width + 1)), np.empty((2, width + 1))
+        _eliminate(
+            systems, level.features, 1 / level.variances, parents(level, above), scratch, solved, reduced
+        )
         steps.append((level, above, solved))
         systems = reduced
 
@@ -134,39 +138,41 @@ def _eliminate(
     features: Indices,
     ridges: Array,
     parent: Indices,
-    work: Array,
+    scratch: Array,
     solved: Array,
     reduced: Array,
 ) -> None:
     """Write each group's (G_ff + Λ)⁻¹[G b]_f to `solved`, and add its Schur complement to `reduced`."""
     size, columns = len(features), systems.shape[2]
+    pivot_row, factors = scratch[0], scratch[1]
     for group in range(len(systems)):
-        system, above = systems[group], reduced[parent[group]]
+        system, above, work = systems[group], reduced[parent[group]], solved[group]
         for j in range(size):
-            for k in range(size):
-                work[j, k] = system[features[j], features[k]]
-            work[j, j] += ridges[j]
+            source, row = system[features[j]], work[j]
             for k in range(columns):
-                work[j, size + k] = system[features[j], k]
-        for j in range(size):  # Gauss–Jordan; no pivot of a ridge system is below its ridge
-            pivot_row, inverse = work[j, j + 1 :], 1.0 / max(work[j, j], ridges[j])
-            for k in range(len(pivot_row)):
-                pivot_row[k] *= inverse
+                row[k] = source[k]
+            row[features[j]] += ridges[j]
+        for j in range(size):  # Gauss–Jordan in place; no pivot of a ridge system is below its ridge
+            row, column = work[j], features[j]
+            inverse = 1.0 / max(row[column], ridges[j])
             for other in range(size):
-                factor, row = work[other, j], work[other, j + 1 :]
-                if other != j and factor != 0:
-                    for k in range(len(row)):
-                        row[k] -= factor * pivot_row[k]
+                factors[other], work[other, column] = work[other, column], 0.0
+            factors[j], row[column] = 0.0, 1.0
+            for k in range(columns):
+                pivot_row[k] = row[k] = row[k] * inverse
+            dger(columns, size, -1.0, pivot_row, 1, factors, 1, work, columns)
+        for j in range(size):  # the features' own columns hold the inverse, and (G + Λ)⁻¹G = I − (G + Λ)⁻¹Λ
+            for k in range(size):
+                work[j, features[k]] = (j == k) - work[j, features[k]] * ridges[k]
         j = 0
         for line in range(columns - 1):
             if j < size and line == features[j]:  # here the complement is Λ times the solution, exactly
                 for k in range(columns):
-                    solved[group, j, k] = work[j, size + k]
-                    above[line, k] += ridges[j] * work[j, size + k]
+                    above[line, k] += ridges[j] * work[j, k]
                 j += 1
             else:
                 for k in range(columns):
                     above[line, k] += system[line, k]
                 for other in range(size):
                     for k in range(columns):
-                        above[line, k] -= system[line, features[other]] * work[other, size + k]
+                        above[line, k] -= system[line, features[other]] * work[other, k]

@@ -14,7 +14,7 @@ from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.terms import Point, Term
 from c2s_cvx.estimators.hierarchical.mixed import MixedModel, fit_mixed_model
-from c2s_cvx.losses import Huber
+from c2s_cvx.losses import Huber, Loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 Triple = tuple[float, float, float]
@@ -63,6 +63,11 @@ class Models:
         """Whether the mixed model sees only some of the features."""
         return self.base.n_features > MIXED_FEATURES
 
+    @property
+    def loss(self) -> Loss:
+        """That of every candidate. Huber's takes its threshold from the mixed model."""
+        return self.mixed.loss if isinstance(self.base.loss_function, Huber) else self.base.loss_function
+
     def with_absent(self, lambdas: Triple) -> Triple:
         """These penalties, made infinite for the blocks that no model has."""
         common, attribute, task = (
@@ -101,7 +106,7 @@ class Models:
                     by=by[name], features=features, ridge=self.mean_weight / variance[features]
                 )
         problem = base.with_terms(terms)
-        return problem.replace(loss=self.mixed.loss) if isinstance(base.loss_function, Huber) else problem
+        return problem if self.loss is base.loss_function else problem.replace(loss=self.loss)
 
     def start(self, problem: Problem) -> Point | None:
         """The mixed model's weights as a point of the problem, if it saw all the rows and features."""
@@ -118,7 +123,7 @@ class Models:
         """The features of the mixed model: on wide data, those that matter most to a pooled lasso."""
         if not self.wide:
             return np.arange(self.base.n_features)
-        weights, dual, chance = self.pooled(self.base)
+        weights, dual, chance = self.pooled_on_all_rows
         correlations = self.base.design.correlations(dual)[COMMON][:, 0]
         rank = np.abs(weights) * self.base.rows.column_norms + 1e-9 * np.abs(correlations) / chance
         rank[-1] += np.inf if self.intercept else 0.0
@@ -159,6 +164,11 @@ class Models:
         kinds = np.where(np.bincount(self.blocks)[self.blocks] > 1, self.blocks + 1, 0)
         kept = np.bincount(kinds[self.mixed_features], minlength=kinds.max() + 1)
         return np.maximum(kept, 1)[kinds] / np.bincount(kinds)[kinds]
+
+    @cached_property
+    def pooled_on_all_rows(self) -> tuple[Array, Array, float]:
+        """`pooled`, of `base`."""
+        return self.pooled(self.base)
 
     def pooled(self, base: Problem) -> tuple[Array, Array, float]:
         """A lasso without groups: its weights, its dual point, and a chance correlation with that.

@@ -12,6 +12,7 @@ import pandas as pd
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve_path
 from c2s_cvx.convex.problem import Problem
+from c2s_cvx.convex.terms import Point
 from c2s_cvx.estimators.folds import Split, dealt_folds
 from c2s_cvx.estimators.hierarchical.mixed import evidence_of_few_deviating
 from c2s_cvx.estimators.hierarchical.models import (
@@ -21,12 +22,13 @@ from c2s_cvx.estimators.hierarchical.models import (
     TASK,
     Candidate,
     Models,
+    Triple,
     sample_rows,
     subset,
 )
 from c2s_cvx.estimators.parallel import run_jobs
 
-Path = tuple[Problem, list[dict[str, float]]]  # a problem, and strengths to solve it at
+Path = tuple[Problem, Triple, list[dict[str, float]]]  # a problem, its ridges, and strengths to solve it at
 
 _SEARCH_ROWS = 20_000  # folds are drawn from a sample of about this many rows, or of 20 for each feature
 _SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges
@@ -34,6 +36,16 @@ _CLOSE = 0.05  # a model whose loss is within this share of the best is worth tu
 _LEAST_EVIDENCE = 5.0  # in log-likelihood, that few users deviate
 _WORTH_A_STEP = 3e-4  # the share of the loss that a step along the grid must gain
 _MAX_STEPS = 24
+_BEHIND = 3.0  # standard errors: a candidate that far behind on the first fold is not fitted to the others
+_LEAST_HELD_OUT = 100  # rows in that fold, for such an error to mean anything
+
+
+class Start(NamedTuple):
+    """The best weights so far on a fold, with their loss and their candidate's ridges."""
+
+    loss: float
+    ridges: Triple
+    point: Point
 
 
 class Folds(NamedTuple):
@@ -73,6 +85,8 @@ class Search:
         self.models, self._folds, self.own_folds, self.n_jobs = models, folds, folds.given is not None, n_jobs
         self.attributes, self.users = (name not in models.absent for name in (ATTRIBUTE, TASK))
         self.losses: dict[Candidate, Array] = {}
+        self._held_out: dict[Candidate, list[Array]] = {}  # predictions, on each fold that was fitted
+        self._starts: dict[int, Start] = {}
 
     def choose(self, model: str) -> Candidate:
         """The best candidate of the "paper" model, the "scaled" model, or with "auto" of either."""
@@ -104,15 +118,25 @@ class Search:
                 curve, penalty = (
                     ("scaled", common) if any(candidate.ridges) else ("paper, scaled intercepts", user)
                 )
-            rows.append((curve, penalty, *candidate.lambdas, losses.mean(), losses.std()))
+            rows.append(
+                (
+                    curve,
+                    penalty,
+                    *candidate.lambdas,
+                    losses.mean(),
+                    losses.std(),
+                    len(self._held_out.get(candidate, ())),
+                )
+            )
         return pd.DataFrame(
-            rows, columns=["model", "penalty", "lambda1", "lambda2", "lambda3", "mean_loss", "std_loss"]
+            rows,
+            columns=["model", "penalty", "lambda1", "lambda2", "lambda3", "mean_loss", "std_loss", "folds"],
         )
 
     def held_out_fitted(self, candidate: Candidate) -> tuple[Indices, Array]:
         """The rows of `sample` that the folds hold out, and the candidate's predictions of them."""
-        parts = [_held_out_fitted(self._paths([candidate], train), test)[0] for train, test in self.folds]
-        return np.concatenate([test for _, test in self.folds]), np.concatenate(parts)
+        self._fit([candidate], len(self.folds))
+        return np.concatenate([test for _, test in self.folds]), np.concatenate(self._held_out[candidate])
 
     @cached_property
     def sample_rows(self) -> Indices:
@@ -166,10 +190,8 @@ class Search:
         """Whether on the first fold the candidate comes close to the best that has been tried."""
         if not self.folds:
             return False
-        train, test = self.folds[0]
-        weight = self.sample.weighted(np.ones(self.sample.n_rows))[test]
-        (loss,) = _held_out_losses(self._paths([candidate], train), test, weight)
-        return loss < (1 + _CLOSE) * min(losses[0] for losses in self.losses.values())
+        self._fit([candidate], 1)
+        return self._fold_loss(candidate, 0) < (1 + _CLOSE) * min(each[0] for each in self.losses.values())
 
     def _best_paper(self) -> Candidate:
         """Walk downhill over λ3 (in steps of √2), then λ1 and λ2 (in steps of 2), then λ3 again."""
@@ -207,7 +229,8 @@ class Search:
     @cached_property
     def _chance(self) -> tuple[float, Array]:
         """A chance correlation with the pooled residual on all rows, and each sampled user's actual ones."""
-        _, dual, chance = self.models.pooled(self.sample)
+        models, sample = self.models, self.sample
+        _, dual, chance = models.pooled_on_all_rows if sample is models.base else models.pooled(sample)
         return chance / self._shrinkage(self.sample)[0], self.sample.design.correlations(dual)[TASK]
 
     def _typical_user(self, scales: Array | float) -> float:
@@ -228,13 +251,52 @@ class Search:
         untried = dict.fromkeys(candidate for candidate in candidates if candidate not in self.losses)
         new = sorted(untried, key=lambda each: (each.ridges, each.lambdas[::-1]), reverse=True)
         if new and self.folds:
-            weight = self.sample.weighted(np.ones(self.sample.n_rows))
-            jobs = [(self._paths(new, train), test, weight[test]) for train, test in self.folds]
-            losses = run_jobs(
-                _held_out_losses, jobs, self.n_jobs, f"Cross-validating the {new[0].model} model"
-            )
-            self.losses.update(zip(new, np.transpose(losses), strict=True))
+            self._cross_validate(new)
         return min(candidates, key=self._loss)
+
+    def _cross_validate(self, new: list[Candidate]) -> None:
+        """Fill in `losses`. A candidate that drops out gets the leader's, plus its deficit on one fold."""
+        count, behind = len(self.folds), {}
+        if not self.own_folds and len(self.folds[0][1]) >= _LEAST_HELD_OUT:
+            self._fit(new, 1)
+            rivals = [*sorted(self.losses, key=self._loss)[:1], *new]
+            leader = min(rivals, key=lambda each: self._fold_loss(each, 0))
+            behind = {each: deficit for each in new if (deficit := self._clear_deficit(each, leader))}
+        self._fit(close := [each for each in new if each not in behind], count)
+        self.losses |= {each: np.array([self._fold_loss(each, k) for k in range(count)]) for each in close}
+        self.losses |= {each: self.losses[leader] + deficit for each, deficit in behind.items()}
+
+    def _clear_deficit(self, candidate: Candidate, leader: Candidate) -> float:
+        """How much worse the candidate is on the first fold, or 0 if that may be chance."""
+        differences = self._row_losses(candidate, 0) - self._row_losses(leader, 0)
+        shares = self._shares(0)
+        deficit = float(shares @ differences)
+        return deficit if deficit > _BEHIND * np.linalg.norm(shares * (differences - deficit)) else 0.0
+
+    def _shares(self, fold: int) -> Array:
+        """The weights of the rows that a fold holds out, adding up to 1."""
+        weight = self.sample.weighted(np.ones(self.sample.n_rows))[self.folds[fold][1]]
+        return weight / weight.sum()
+
+    def _row_losses(self, candidate: Candidate, fold: int) -> Array:
+        return self.models.loss.values(self.sample.y[self.folds[fold][1]], self._held_out[candidate][fold])
+
+    def _fold_loss(self, candidate: Candidate, fold: int) -> float:
+        return float(self._shares(fold) @ self._row_losses(candidate, fold))
+
+    def _fit(self, candidates: list[Candidate], count: int) -> None:
+        """Fit the candidates to those of the first `count` folds that they have not been fitted to."""
+        due, jobs = {}, []
+        for fold, (train, test) in enumerate(self.folds[:count]):
+            if missing := [each for each in candidates if len(self._held_out.setdefault(each, [])) <= fold]:
+                due[fold] = missing
+                jobs.append((self._paths(missing, train), test, self._shares(fold), self._starts.get(fold)))
+        results = run_jobs(_fit_fold, jobs, self.n_jobs, "Cross-validating")
+        for (fold, missing), (predictions, start) in zip(due.items(), results, strict=True):
+            for candidate, fitted in zip(missing, predictions, strict=True):
+                self._held_out[candidate].append(fitted)
+            if not self.own_folds:  # which may be thousands
+                self._starts[fold] = start
 
     def _paths(self, candidates: list[Candidate], train: Indices) -> list[Path]:
         """The candidates on a fold. The other rows get no weight, so X and the groups stay as they are."""
@@ -244,16 +306,20 @@ class Search:
         for _, run in groupby(candidates, key=lambda each: (each.model, each.ridges)):
             alike = list(run)
             grid = [dict(zip(BLOCKS, (shrinkage * each.lambdas).tolist(), strict=True)) for each in alike]
-            paths.append((self.models.problem(alike[0], fold), grid))
+            paths.append((self.models.problem(alike[0], fold), alike[0].ridges, grid))
         return paths
 
 
-def _held_out_fitted(paths: list[Path], test: Indices) -> list[Array]:
-    solutions = (each for problem, grid in paths for each in solve_path(problem, grid, tol=SEARCH_TOL))
-    return [solution.fitted[test] for solution in solutions]
-
-
-def _held_out_losses(paths: list[Path], test: Indices, weight: Array) -> list[float]:
-    problem = paths[0][0]
-    losses = (problem.loss_function.values(problem.y[test], each) for each in _held_out_fitted(paths, test))
-    return [float(np.average(each, weights=weight)) for each in losses]
+def _fit_fold(
+    paths: list[Path], test: Indices, shares: Array, best: Start | None
+) -> tuple[list[Array], Start]:
+    predictions = []
+    for problem, ridges, grid in paths:
+        start = best.point if best and best.ridges == ridges else None
+        for solution in solve_path(problem, grid, tol=SEARCH_TOL, start=start):
+            predictions.append(fitted := solution.fitted[test])
+            loss = float(shares @ problem.loss_function.values(problem.y[test], fitted))
+            if best is None or loss < best.loss:
+                best = Start(loss, ridges, dict(solution.coefficients))
+    assert best is not None
+    return predictions, best
