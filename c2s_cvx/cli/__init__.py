@@ -4,6 +4,7 @@ Each subcommand is the function `command` of the module with its name. Those mod
 stack only inside functions, so that `--help` answers at once.
 """
 
+import gc
 import io
 import sys
 import warnings
@@ -19,6 +20,7 @@ from c2s_cvx.cli.output import end_stdout, say
 from c2s_cvx.status import ConvergenceWarning, SolverError
 
 _INTERRUPTED = 130  # the status that typer gives to Ctrl-C
+_OBJECTS_PER_COLLECTION = 100_000
 
 app = typer.Typer(
     help="Certified solvers and cross-checks for multi-task models. "
@@ -55,6 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), ExitStack() as stack:
             if arguments is None:  # the process is ours, and ends with the command
                 stack.callback(end_stdout)
+                # Imports make objects that live to the end, and searching those for cycles takes a second.
+                gc.set_threshold(_OBJECTS_PER_COLLECTION)
+                stack.callback(gc.freeze)
             warnings.simplefilter("default", ConvergenceWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", error=True)
             app(

@@ -1,5 +1,6 @@
 """`c2s-cvx predict`: a model file and a table give one prediction per row, in the table's order."""
 
+import io
 import sys
 from functools import partial
 from pathlib import Path
@@ -55,7 +56,9 @@ def command(
     if as_json:
         print_json(document)
     elif out is None:
-        sys.stdout.buffer.write(as_csv(table))
+        if isinstance(sys.stdout, io.TextIOWrapper):  # what is piped to a file is read back as UTF-8
+            sys.stdout.reconfigure(encoding="utf-8")
+        sys.stdout.write(as_csv(table))
     else:
         say(f"Wrote {len(table):,} predictions to {out}")
 

@@ -26,6 +26,8 @@ _SEPARATORS = "\t;|,"  # the least likely to be part of a name comes first
 PARQUET = (".parquet", ".pq")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEAD_LINES = 50
+# Before pandas 3.1, which deprecates this option, the default reads 0.00000000000000000001 as 0.
+_EXACT_FLOATS = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__) < "3.1.0" else {}
 
 TextColumns = Callable[[list[Any]], list[Any]]  # from the header, the columns that stay text
 
@@ -195,8 +197,8 @@ def _read_text(path: Path, dialect: Dialect, names: list[Any], text: TextColumns
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 decimal=dialect.decimal,
-                float_precision="round_trip",  # the default of pandas 2 reads 0.00000000000000000001 as 0
                 low_memory=False,
+                **_EXACT_FLOATS,
             )
         except pd.errors.ParserWarning:
             raise ValueError(
@@ -235,7 +237,9 @@ def _read_sheet(path: Path, dialect: Dialect, names: list[Any], text: TextColumn
     with pd.ExcelFile(path) as workbook:
         sheets = getattr(workbook.book, "worksheets", ())
         visible = next((sheet.title for sheet in sheets if sheet.sheet_state == "visible"), 0)
-        cells = workbook.parse(visible, header=None, dtype=object, keep_default_na=False, na_values=[""])
+        cells = pd.read_excel(
+            workbook, visible, header=None, dtype=object, keep_default_na=False, na_values=[""]
+        )
     cells = (
         cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
         .iloc[dialect.skip_rows :]
@@ -262,9 +266,10 @@ def _read_parquet(path: Path, dialect: Dialect, names: list[Any], text: TextColu
 def _as_text(frame: pd.DataFrame, text: TextColumns) -> pd.DataFrame:
     """Typed files store ids as numbers. They become the text that a delimited file would hold."""
     for name in text(list(frame.columns)):
-        cells = frame[name].astype(object)
-        frame[name] = cells.map(
-            lambda cell: str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell),
-            na_action="ignore",
+        codes, cells = pd.factorize(frame[name])
+        texts = (
+            str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+            for cell in cells.astype(object)
         )
+        frame[name] = np.array([*texts, None], dtype=object)[codes]
     return frame

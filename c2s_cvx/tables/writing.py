@@ -25,9 +25,9 @@ def require_table_path(path: Path) -> None:
         )
 
 
-def as_csv(frame: pd.DataFrame) -> bytes:
-    """UTF-8 text in which no cell can be taken for a spreadsheet formula."""
-    return _inert(frame).to_csv(index=False, lineterminator="\n").encode()
+def as_csv(frame: pd.DataFrame) -> str:
+    """Text in which no cell can be taken for a spreadsheet formula."""
+    return _inert(frame).to_csv(index=False, lineterminator="\n")
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
