@@ -46,3 +46,24 @@ def test_a_list_is_not_taken_for_true():
     problem = c2s.datasets.paper_simulation(rows=60).problem((6e3, 5e3, 2e4))
     with pytest.raises(ValueError, match="catalogue"):
         c2s.crosscheck(c2s.solve, catalogue=[problem])
+
+
+def test_weights_that_cancel_beyond_evaluation_are_invalid():
+    random = np.random.default_rng(0)
+    problem = c2s.HierarchicalProblem(
+        random.normal(size=(9, 2)), random.normal(size=9), [0] * 9, [0] * 9, (0, 0, 0)
+    )
+    best, huge = c2s.solve(problem).weights, np.full((2, 1), 1e40 / 3)
+    report = c2s.check(problem, (huge[:, 0], -huge, best))
+    assert report.verdict == "invalid" and "cancel" in report.reason
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+def test_proof_mode_is_sharp_for_the_maximum_with_a_ridge(nonnegative):
+    random = np.random.default_rng(1)
+    X, y = random.normal(size=(24, 3)), random.normal(size=24)
+    term = c2s.Term(c2s.penalties.FeatureMax(3.0), by=np.arange(24) % 4, ridge=2.0, nonnegative=nonnegative)
+    problem = c2s.Problem(X, y, {"w": term})
+    answer = 0.9 * c2s.solve(problem).coefficients["w"]
+    proven, rounded = (c2s.check(problem, answer, exact=exact, explain=False) for exact in (True, False))
+    assert proven.verdict == "suboptimal" and proven.optimum == pytest.approx(rounded.optimum, rel=1e-9)
