@@ -14,6 +14,7 @@ from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.suggestion import suggest_lambdas
 from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.files import layout
+from c2s_cvx.files.split import SETTINGS
 from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.scale import penalty_scale
@@ -198,12 +199,8 @@ def split(path: Path | None, changes: Changes, settings: dict[str, Any], standar
     if changes.lambdas:
         problem = problem.with_penalties(*changes.lambdas)
     problem = problem.replace(strengths=changes.strengths)
-    reported = ("view_sizes", "n_topics", "lambda1", "lambda2", "eta", "p", "q", "loss")
-    facts = {
-        "model": "split",
-        "tasks": problem.n_tasks,
-        **{name: getattr(problem, name) for name in reported},
-    }
+    facts = {"model": "split", "tasks": problem.n_tasks}
+    facts |= {name: getattr(problem, name) for name in (*SETTINGS, "loss")}
     return SplitSetup(problem, [f"Data: {source}", f"Problem: {problem}"], facts)
 
 

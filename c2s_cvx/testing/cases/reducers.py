@@ -9,6 +9,7 @@ import numpy as np
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.terms import Term
+from c2s_cvx.files.split import SETTINGS
 from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
@@ -142,13 +143,12 @@ def _with_entries(X: Any, change: Callable[[Array], Array]) -> Any:
 
 def split_arguments(problem: SplitProblem) -> dict[str, Any]:
     """The constructor's arguments that rebuild the problem."""
-    names = ("view_sizes", "n_topics", "lambda1", "lambda2", "eta", "p", "q", "loss")
     arrays: dict[str, Any] = _per_task(problem)
     if problem.rows.shared and problem.n_tasks > 1:
         arrays = {
             name: parts[0] if name == "Xs" else np.column_stack(parts) for name, parts in arrays.items()
         }
-    return arrays | {name: getattr(problem, name) for name in names}
+    return arrays | {name: getattr(problem, name) for name in (*SETTINGS, "loss")}
 
 
 def _per_task(problem: SplitProblem) -> dict[str, list[Array]]:
