@@ -10,6 +10,8 @@ from scipy import optimize, sparse
 from sklearn.model_selection import KFold, cross_val_predict
 
 import c2s_cvx as c2s
+from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.estimators.hierarchical.models import sample_rows
 from tests.instances import ratings
 
 
@@ -278,3 +280,10 @@ def test_dropping_clear_losers_after_one_fold_keeps_the_choice(monkeypatch):
     full = c2s.HierarchicalRegressor("topic", "rater", model="paper").fit(frame, y)
     assert set(raced.cv_results_.folds) == {1, 5} and set(full.cv_results_.folds) == {5}
     assert raced.lambdas_ == full.lambdas_
+
+
+def test_a_sample_for_the_variances_holds_whole_users():
+    """Of tasks sampled one by one, few would show what they share with their user's others."""
+    task = np.arange(100_000) // 5
+    rows = sample_rows([Grouping.of("ids", ids, len(task)) for ids in (task % 10, task, task // 10)], 0.2)
+    assert np.unique(task[rows] // 10, return_counts=True)[1].tolist() == [50] * 400

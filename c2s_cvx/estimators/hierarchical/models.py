@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.labels import encode_integers
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.problem import Problem
@@ -205,9 +205,34 @@ def sample_rows(groupings: list[Grouping], share: float) -> Indices:
             each.count,
         ),
     )
-    generator, groups = np.random.default_rng(0), min(1.0, max(share, _LEAST_GROUPS / finest.count))
-    chosen = generator.permutation(finest.count) < groups * finest.count
-    return np.flatnonzero(chosen[finest.index] & (generator.random(n_rows) < share / groups))
+    # What a user's tasks share shows only where several of them are sampled.
+    coarser = [each for each in groupings if _LEAST_GROUPS < each.count < finest.count]
+    nested = sorted(
+        (each for each in coarser if finest.parents(each) is not None), key=lambda each: each.count
+    )
+    generator = np.random.default_rng(0)
+    chosen, within = choose_groups(
+        [each.index for each in (*nested[-1:], finest)], np.ones(n_rows), share, generator
+    )
+    return np.flatnonzero(chosen & (generator.random(n_rows) < within))
+
+
+def choose_groups(
+    levels: list[Indices], sizes: Array | Indices, share: float, generator: np.random.Generator
+) -> tuple[Mask, float]:
+    """Which units of these `sizes` to sample, and what part of each, to get this share of their total.
+
+    `levels` give each unit's group, from coarse to fine. Groups are taken whole unless too few would be.
+    Cutting short ones would bias the variances that labels give.
+    """
+    chosen, wanted = np.ones(len(sizes), bool), share * sizes.sum()
+    for level in levels:
+        groups, index = encode_integers(level[chosen])
+        count = len(groups) * wanted / sizes[chosen].sum()
+        chosen[chosen] = (generator.permutation(len(groups)) < max(count, _LEAST_GROUPS))[index]
+        if count >= _LEAST_GROUPS:
+            return chosen, 1.0
+    return chosen, min(1.0, wanted / sizes[chosen].sum())
 
 
 def subset(base: Problem, rows: Indices, features: Indices | None = None) -> Problem:

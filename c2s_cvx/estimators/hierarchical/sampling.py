@@ -9,10 +9,10 @@ from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Indices, Mask
 from c2s_cvx.convex.partitioned.cells import Cells, combinations, find_cells
 from c2s_cvx.convex.partitioned.frames import naming_partition
+from c2s_cvx.estimators.hierarchical.models import choose_groups
 from c2s_cvx.tables.encoding import MANY_LEVELS
 
 SAMPLE_ROWS = 200_000
-_LEAST_GROUPS = 200  # of users, and of tasks, that a sample has even if it must then take a part of each
 
 
 class Sample(NamedTuple):
@@ -29,16 +29,11 @@ def every_row(frame: Any) -> pd.DataFrame:
 
 
 def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) -> Sample:
-    """About `SAMPLE_ROWS` rows from one pass: of whole users, or where those are few, of whole tasks.
-
-    Only long tasks are ever cut. Cutting short ones would bias the variances that labels give.
-    """
-    chosen, generator = np.ones(len(cells.sizes), bool), np.random.default_rng(seed)
-    for names in ([user], [attribute, user]) if user is not None else (cells.ids,):
-        group = combinations(cells.table[chosen], [name for name in names if name is not None])
-        count, share = group.max() + 1, SAMPLE_ROWS / cells.sizes[chosen].sum()
-        chosen[chosen] = (generator.permutation(count) < max(share * count, _LEAST_GROUPS))[group]
-    within = min(1.0, SAMPLE_ROWS / cells.sizes[chosen].sum())
+    """About `SAMPLE_ROWS` rows from one pass: of whole users, or where those are few, of whole tasks."""
+    task = [name for name in (attribute, user) if name is not None]
+    levels = [combinations(cells.table, names) for names in ([cells.ids] if user is None else [[user], task])]
+    share = SAMPLE_ROWS / cells.sizes.sum()
+    chosen, within = choose_groups(levels, cells.sizes, share, np.random.default_rng(seed))
     plan = cluster.constant((cells.steps, chosen, within, seed, cells.ids))
     parts = [
         cluster.task(_sample_of, each, number, plan) for number, each in enumerate(cluster.partitions(frame))
