@@ -80,9 +80,7 @@ def read_rows(
     _refuse_totals(frame)
     for name in frame.columns[[kind.kind == "O" for kind in frame.dtypes]]:
         _warn_of_spellings(frame[name])
-    weights = columns.as_numbers(frame[weight]) if weight else None
-    if weights is not None and weights.min() < 0:
-        raise ValueError(f"{place(frame[weight], weights.argmin())} has a negative weight")
+    weights = columns.as_weights(frame[weight]) if weight else None
     rest = frame.drop(columns=[weight] if weight and weight not in chosen else [])
     return rest.astype(
         {name: "category" for name in categories if name in rest and name not in targets}

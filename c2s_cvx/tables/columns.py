@@ -109,6 +109,13 @@ def as_numbers(column: pd.Series) -> Array:
     return numbers
 
 
+def as_weights(column: pd.Series) -> Array:
+    """The column as numbers that are not negative."""
+    if (weights := as_numbers(column)).min() < 0:
+        raise ValueError(f"{place(column, weights.argmin())} has a negative weight")
+    return weights
+
+
 def _number(cell: Any) -> float:
     try:
         return float(cell)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from c2s_cvx.tables.reading import PARQUET, column_key, tidy
+from c2s_cvx.tables.reading import PARQUET, column_key, flat_columns, tidy
 
 _PARTITION_CELLS = 8_000_000  # a file with more is read a few row groups at a time
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -50,7 +50,7 @@ class Folder:
     def __init__(self, folder: Path, names: Sequence[str], categories: Collection[str], others: bool) -> None:
         import dask.dataframe
 
-        files = [file for path in _paths(folder) if sum((file := _describe(path, folder)).group_rows)]
+        files = [file for path in _paths(folder) if sum((file := _describe(path, folder, names)).group_rows)]
         if not files:
             raise ValueError(f"{folder} has no Parquet files with rows in them")
         names = list(dict.fromkeys(names))
@@ -111,14 +111,16 @@ def _opened(path: Path) -> Iterator[Any]:
         raise ValueError(f"{path} cannot be read as Parquet: {error}") from None
 
 
-def _describe(path: Path, folder: Path) -> _File:
+def _describe(path: Path, folder: Path, names: Sequence[str]) -> _File:
     with _opened(path) as file:
         schema, metadata = file.schema_arrow, file.metadata
-    kinds = {field.name: _kind(field.type) for field in schema if not _UNNAMED_INDEX.fullmatch(field.name)}
+    flat = set(flat_columns(schema, names))
+    fields = [field for field in schema if field.name in flat and not _UNNAMED_INDEX.fullmatch(field.name)]
+    kinds = {field.name: _kind(field.type) for field in fields}
     pairs = (map(unquote, part.split("=", 1)) for part in path.relative_to(folder).parts[:-1] if "=" in part)
     constants = {name: None if value == _NO_VALUE else value for name, value in pairs if name not in kinds}
     group_rows = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    categories = [field.name for field in schema if hasattr(field.type, "index_type")]
+    categories = [field.name for field in fields if hasattr(field.type, "index_type")]
     return _File(path.absolute(), group_rows, kinds | dict.fromkeys(constants, "text"), constants, categories)
 
 

@@ -252,12 +252,22 @@ def _read_sheet(path: Path, dialect: Dialect, names: list[Any], text: TextColumn
     return _as_text(cells.iloc[1:].set_axis(_header(cells.iloc[0], names, below, first), axis=1), text)
 
 
+def flat_columns(schema: Any, names: Iterable[Any]) -> list[str]:
+    """The columns of a Parquet schema but those of lists or records, which must not be among `names`."""
+    nested = [field.name for field in schema if field.type.num_fields]
+    for name in nested:
+        if has_column(names, name):
+            raise ValueError(f"column {name!r} holds lists or records. Give each value a column of its own")
+        warnings.warn(f"column {name!r} holds lists or records, and is left out", stacklevel=1)
+    return [name for name in schema.names if name not in nested]
+
+
 def _read_parquet(path: Path, dialect: Dialect, names: list[Any], text: TextColumns) -> pd.DataFrame:
-    from pyarrow.parquet import read_metadata
+    from pyarrow.parquet import read_metadata, read_schema
 
     metadata = read_metadata(path)
     require_size(str(path), (metadata.num_rows, metadata.num_columns))
-    frame = to_pandas(pd.read_parquet(path))
+    frame = to_pandas(pd.read_parquet(path, columns=flat_columns(read_schema(path), names)))
     frame = frame.reset_index(drop=not any(frame.index.names))
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
     return _as_text(frame.set_axis(_header(frame.columns, names, (), 1), axis=1), text)

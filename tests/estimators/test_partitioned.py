@@ -14,6 +14,7 @@ from c2s_cvx.convex.partitioned import solver
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.estimators.hierarchical import sampling
 from c2s_cvx.tables import folders
+from c2s_cvx.tables.reading import Dialect, read_table
 from tests.instances import ratings
 
 IDS = {"attribute": "topic", "user": "rater"}
@@ -112,11 +113,12 @@ def test_a_frame_no_larger_than_the_sample_is_fitted_in_memory(frames):
     np.testing.assert_allclose(lazy.predict(train), eager.predict(train))
 
 
-@pytest.mark.parametrize("row", [8998, 8999, 8997])
-def test_a_bad_cell_is_named_whether_or_not_it_is_sampled(frames, row):
-    train = frames[0].assign(heel=frames[0].heel.mask(frames[0].index == row))
+@pytest.mark.parametrize("column", ["heel", "rating"])
+@pytest.mark.parametrize("rows", [[8999], range(8900, 9000)], ids=["one row", "some sampled"])
+def test_a_bad_cell_is_named_whether_or_not_it_is_sampled(frames, column, rows):
+    train = frames[0].assign(**{column: frames[0][column].mask(frames[0].index.isin(rows), np.inf)})
     estimator = c2s.HierarchicalRegressor(**IDS, lambdas=(1, 1, 1))
-    with pytest.raises(ValueError, match=r"(?=.*partition 2)(?=.*column 'heel')"):
+    with pytest.raises(ValueError, match=f"(?=.*partition 2)(?=.*column '{column}')"):
         fit(estimator, dd.from_pandas(train, 3))
     assert not estimator.__sklearn_is_fitted__()
 
@@ -176,6 +178,18 @@ def test_a_folder_as_people_save_it_is_read_as_the_clean_table(frames, tmp_path,
         rows.to_parquet(tmp_path / "z.parquet")
         with pytest.raises(ValueError, match=message):
             folders.Folder(tmp_path, [], [], others=True)
+
+
+def test_a_column_of_lists_is_left_out_unless_it_is_named(frames, tmp_path):
+    frames[0][:9].assign(tags=[[1, 2]] * 9).to_parquet(path := tmp_path / "rows.parquet")
+    for read in (
+        lambda names: folders.Folder(tmp_path, names, [], others=True).frame,
+        lambda names: read_table(path, Dialect(), names),
+    ):
+        with pytest.warns(UserWarning, match="'tags' holds lists"):
+            assert list(read([]).columns) == list(frames[0].columns)
+        with pytest.raises(ValueError, match="'tags' holds lists"):
+            read(["tags"])
 
 
 def test_without_dask_the_command_says_how_to_install_it(tmp_path, monkeypatch, capsys):

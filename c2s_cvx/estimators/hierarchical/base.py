@@ -139,20 +139,20 @@ class HierarchicalEstimator(BaseEstimator):
         )
         self._search = search = Search(models, folds, self.n_jobs)
         with own_threads():
-            self._chosen = chosen = self._given_candidate() or search.choose(self.model)
+            chosen = self._given_candidate() or search.choose(self.model)
             problem = models.problem(chosen)
             start = models.start(problem) if any(chosen.ridges) else None
             self.solution_ = EstimatorSolution(**vars(solve(problem, tol=self.tol, start=start)))
         if self.lambdas is None:
             self.cv_results_ = search.results()
-        self.model_, self.lambdas_, self.best_params_ = (
-            chosen.model,
-            ChosenLambdas(chosen.lambdas),
-            chosen._asdict(),
-        )
-        self.lambdas_.model, self.lambdas_.ridges = chosen.model, chosen.ridges
+        self._record(chosen)
         self.effects_ = training.effects(self.solution_)
         return self
+
+    def _record(self, chosen: Candidate) -> None:
+        self._chosen, self.model_, self.best_params_ = chosen, chosen.model, chosen._asdict()
+        self.lambdas_ = ChosenLambdas(chosen.lambdas)
+        self.lambdas_.model, self.lambdas_.ridges = chosen.model, chosen.ridges
 
     def _given_candidate(self) -> Candidate | None:
         if self.lambdas is None:

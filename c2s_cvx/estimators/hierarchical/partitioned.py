@@ -9,20 +9,21 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from c2s_cvx._support import cluster
+from c2s_cvx._support.validation import Array
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
 from c2s_cvx.convex.partitioned.problem import Partitioned, Source, require_partitioned_loss
 from c2s_cvx.estimators.hierarchical import sampling
-from c2s_cvx.estimators.hierarchical.base import ChosenLambdas
 from c2s_cvx.estimators.hierarchical.groups import IdReader
 from c2s_cvx.estimators.hierarchical.intervals import Uncertainty
-from c2s_cvx.estimators.hierarchical.models import COMMON, Candidate
+from c2s_cvx.estimators.hierarchical.models import COMMON
 from c2s_cvx.estimators.hierarchical.training import EstimatorSolution
 from c2s_cvx.losses import as_loss
 from c2s_cvx.tables import columns
@@ -46,21 +47,24 @@ class _Reader:
     scaling: Standardisation
     offset: float
     classes: list[Any] | None
+    names: dict[str, Any]  # of the target and the weights, as the user knows them
 
     def __call__(self, partition: pd.DataFrame) -> Numbers:
-        frame, weights = to_pandas(partition), None
+        targets, weights = _targets_and_weights(frame := to_pandas(partition), self.names)
         if self.classes is None:
-            y = columns.as_numbers(frame[_TARGET]) - self.offset
+            y = columns.as_numbers(targets) - self.offset
         else:
-            require_present(frame[_TARGET])
-            if (codes := look_up(frame[_TARGET], self.classes)).min() < 0:
-                raise ValueError(f"{place(frame[_TARGET], codes.argmin())} is neither of {self.classes}")
+            if (codes := look_up(targets, self.classes)).min() < 0:
+                raise ValueError(f"{place(targets, codes.argmin())} is neither of {self.classes}")
             y = 2.0 * codes - 1.0 - self.offset
-        if _WEIGHT in frame:
-            weights = np.array(columns.as_numbers(frame[_WEIGHT]))
-            if weights.min() < 0:
-                raise ValueError(f"{place(frame[_WEIGHT], weights.argmin())} has a negative weight")
         return Numbers(self.scaling.apply(self.encoding.design(frame, self.intercept)), y, weights)
+
+
+def _targets_and_weights(frame: pd.DataFrame, names: dict[str, Any]) -> tuple[pd.Series, Array | None]:
+    require_present(targets := frame[_TARGET].rename(names[_TARGET]))
+    if _WEIGHT not in names:
+        return targets, None
+    return targets, np.array(columns.as_weights(frame[_WEIGHT].rename(names[_WEIGHT])))
 
 
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
@@ -79,23 +83,23 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     else:
         seed = check_random_state(estimator.random_state).randint(2**31)
         sample = sampling.draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
-    targets, weights = sample.rows[_TARGET], sample.rows.get(_WEIGHT)
-    require_present(targets)
-    estimator.fit(
-        sample.rows.drop(columns=list(given)),
-        targets.rename(y.name),
-        None if weights is None else columns.as_numbers(weights),
-    )
+    names = {key: each.name for key, each in given.items()}
+    targets, weights = _targets_and_weights(sample.rows, names)
+    if not is_classifier(estimator):
+        columns.as_numbers(targets)  # which names a bad cell's partition
+    estimator.fit(sample.rows.drop(columns=list(given)), targets, weights)
     if n_rows > sampling.SAMPLE_ROWS:
         try:
-            _fit_all_rows(estimator, frame, cells, n_rows / len(targets), sample.within)
+            _fit_all_rows(estimator, frame, names, cells, n_rows / len(targets), sample.within)
         except BaseException:
             del estimator.effects_  # the sample's weights must not pass for a fit
             raise
     return estimator
 
 
-def _fit_all_rows(estimator: Any, frame: Any, cells: Cells, growth: float, within: float) -> None:
+def _fit_all_rows(
+    estimator: Any, frame: Any, names: dict[str, Any], cells: Cells, growth: float, within: float
+) -> None:
     training, chosen = copy.copy(estimator._training), estimator._chosen
     if training.categories:
         cells = Cells(frame, [*cells.ids, *training.categories], optional=training.categories)
@@ -104,7 +108,7 @@ def _fit_all_rows(estimator: Any, frame: Any, cells: Cells, growth: float, withi
         factors = math.sqrt(growth), math.sqrt(growth), math.sqrt(1 / within)
         common, attribute, task = np.multiply(chosen.lambdas, factors).tolist()
         chosen = chosen._replace(lambdas=(common, attribute, task))
-    width, sampled = training.models.base.n_features, dict(training.models.problem(chosen).terms)
+    width, sampled = training.models.base.n_features, training.models.problem(chosen).terms
 
     ids, every_cell = IdReader(to_pandas(cells.table), training.categories), np.arange(len(cells.sizes))
     found = {name: ids.groups(groups.columns, every_cell) for name, groups in training.groups.items()}
@@ -115,8 +119,10 @@ def _fit_all_rows(estimator: Any, frame: Any, cells: Cells, growth: float, withi
         for name, term in sampled.items()
     }
     classes = estimator.classes_.tolist() if hasattr(estimator, "classes_") else None
-    read = _Reader(estimator.encoding_, estimator.has_intercept_, training.scaling, training.offset, classes)
-    used = [*estimator.encoding_.names(), *cells.ids, _TARGET, *[_WEIGHT] * (_WEIGHT in frame.columns)]
+    read = _Reader(
+        estimator.encoding_, estimator.has_intercept_, training.scaling, training.offset, classes, names
+    )
+    used = [*estimator.encoding_.names(), *cells.ids, *names]
     source = Source(frame[list(dict.fromkeys(used))], cells, read, width)
     problem = Partitioned(source, terms, as_loss(estimator.loss))
     solver = driver.solver_for(problem, "fast", {})
@@ -126,13 +132,7 @@ def _fit_all_rows(estimator: Any, frame: Any, cells: Cells, growth: float, withi
         estimator._uncertainty = _for_all_rows(estimator, groupings, cells, growth)
     del estimator._training, estimator._search
     estimator.solution_, estimator.effects_ = solution, training.effects(solution)
-    _record(estimator, chosen)
-
-
-def _record(estimator: Any, chosen: Candidate) -> None:
-    estimator._chosen, estimator.best_params_ = chosen, chosen._asdict()
-    estimator.lambdas_ = ChosenLambdas(chosen.lambdas)
-    estimator.lambdas_.model, estimator.lambdas_.ridges = chosen.model, chosen.ridges
+    estimator._record(chosen)
 
 
 def _for_all_rows(estimator: Any, groupings: dict[str, Grouping], cells: Cells, growth: float) -> Uncertainty:
