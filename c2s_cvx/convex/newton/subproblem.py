@@ -13,7 +13,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.convex.newton.jacobian import Jacobian
-from c2s_cvx.convex.newton.system import design_matrix, solve_newton
+from c2s_cvx.convex.newton.system import NewtonSystem, design_matrix
 from c2s_cvx.convex.newton.unknowns import Unknowns
 from c2s_cvx.convex.rows.matrix import Rows
 
@@ -35,6 +35,7 @@ class Subproblem:
             Jacobian(unknowns),
             design_matrix(rows, unknowns),
         )
+        self.system = NewtonSystem()
         self.max_boldness = np.where(self.jacobian.is_opaque, _MAX_OPAQUE_BOLDNESS, _MAX_BOLDNESS)
 
     def useful(self, boldness: float) -> float:
@@ -81,7 +82,7 @@ class Subproblem:
             factor = self.jacobian.factor(q, shrunk, gain)
             prior = factor.transposed_times(offset)
             try:
-                direction, reduced = solve_newton(matrix, factor, error, prior)
+                direction, reduced = self.system.solve(matrix, factor, error, prior)
             except np.linalg.LinAlgError:
                 taken = MAX_STEPS
                 break

@@ -40,13 +40,49 @@ def sparse_design(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
     return scipy.sparse.hstack(parts, format="csr")
 
 
-def solve_newton(matrix: Any, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
-    """The residual and the u that minimise ‖right − Mu‖² + ‖u − prior‖², for M = matrix @ factor."""
+class NewtonSystem:
+    """Solves one step after another, keeping a sparse factorisation's order: most of its cost."""
+
+    def __init__(self) -> None:
+        self.pattern: tuple[Any, Any] = None, None
+        self.solver: Any = None
+
+    def solve(self, matrix: Any, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
+        """The residual and the u that minimise ‖right − Mu‖² + ‖u − prior‖², for M = matrix @ factor."""
+        if not factor.width:
+            return right, np.empty(0)
+        if isinstance(matrix, np.ndarray):
+            return _solve_dense(matrix, factor, right, prior)
+        import scipy.sparse
+
+        rows, width = len(right), factor.width
+        M = matrix @ scipy.sparse.csr_array(
+            (factor.values, (factor.rows, factor.columns)), (matrix.shape[1], width)
+        )
+        upper = scipy.sparse.block_array(
+            [[scipy.sparse.eye_array(rows), M], [None, -scipy.sparse.eye_array(width)]], format="csc"
+        )
+        try:
+            spread(lambda *_: self._factorise(upper), [(0, 1)], long=M.nnz > _LONG_ENTRIES)
+        except RuntimeError as error:
+            raise np.linalg.LinAlgError(str(error)) from None
+        both = self.solver.solve(np.concatenate([right, -prior]))
+        return both[:rows], both[rows:]
+
+    def _factorise(self, upper: Any) -> None:
+        """A fill-reducing order eliminates each group's rows or its weights, whichever are fewer."""
+        import qdldl
+
+        pattern = upper.indptr, upper.indices
+        if all(map(np.array_equal, pattern, self.pattern)):
+            self.solver.update(upper, upper=True)
+        else:
+            self.solver, self.pattern = None, (None, None)  # free the old factor first
+            self.solver, self.pattern = qdldl.Solver(upper, upper=True), pattern
+
+
+def _solve_dense(matrix: Array, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
     rows, width = len(right), factor.width
-    if not width:
-        return right, np.empty(0)
-    if not isinstance(matrix, np.ndarray):
-        return _solve_sparse(matrix, factor, right, prior)
     diagonal = factor.diagonal
     rest = np.zeros((matrix.shape[1], width - diagonal))
     rest[factor.rows[diagonal:], factor.columns[diagonal:] - diagonal] = factor.values[diagonal:]
@@ -59,23 +95,3 @@ def solve_newton(matrix: Any, factor: Factor, right: Array, prior: Array) -> tup
         np.concatenate([M.T, np.eye(rows)]), np.concatenate([right - M @ prior, np.zeros(width)]), trans="T"
     )[1]
     return both[width:], prior + both[:width]
-
-
-def _solve_sparse(matrix: Any, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
-    """A fill-reducing order eliminates each group's rows or its weights, whichever are fewer."""
-    import qdldl
-    import scipy.sparse
-
-    rows, width = len(right), factor.width
-    M = matrix @ scipy.sparse.csr_array(
-        (factor.values, (factor.rows, factor.columns)), (matrix.shape[1], width)
-    )
-    upper = scipy.sparse.block_array(
-        [[scipy.sparse.eye_array(rows), M], [None, -scipy.sparse.eye_array(width)]], format="csc"
-    )
-    try:
-        (solver,) = spread(lambda *_: qdldl.Solver(upper, upper=True), [(0, 1)], long=M.nnz > _LONG_ENTRIES)
-    except RuntimeError as error:
-        raise np.linalg.LinAlgError(str(error)) from None
-    both = solver.solve(np.concatenate([right, -prior]))
-    return both[:rows], both[rows:]
