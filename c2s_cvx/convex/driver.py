@@ -2,7 +2,6 @@
 
 import time
 import warnings
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,12 +9,12 @@ import numpy as np
 
 from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, frozen
-from c2s_cvx.convex.certificate import certify_point
+from c2s_cvx.convex.negligible import negligible_features, solve_without
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.partitioned.problem import Partitioned, needs_memory
 from c2s_cvx.convex.partitioned.solver import solve_partitioned
 from c2s_cvx.convex.refit import WithoutOffset, refit_free_weights
-from c2s_cvx.convex.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.separation import require_minimiser
 from c2s_cvx.convex.solution import Outcome, Solution, Solver
 from c2s_cvx.convex.solvers.apg import ProximalGradient
 from c2s_cvx.convex.solvers.fast import FastSolver
@@ -26,7 +25,6 @@ from c2s_cvx.status import ConvergenceWarning, Status
 AnySolution = TypeVar("AnySolution", bound=Solution)
 
 _OPTIONS = {"fast": (), "cvxpy": ("solver", "polish"), "apg": ("accelerate", "rho", "growth")}
-_NEGLIGIBLE = 1e-11  # a strength, relative to the largest correlation that a column could have
 _LEVEL_ACCURACY = 1e-13  # `lambda_max` is as accurate as the square root of this
 
 
@@ -123,27 +121,11 @@ def _outcome(
         and getattr(solver, "polish", True)
     ):
         outcome = refit_free_weights(problem, outcome, tol)
-        if outcome.certificate.relative_gap > tol:
-            outcome = _without_negligible_penalties(solver, problem, tol, outcome)
-    return outcome
-
-
-def _without_negligible_penalties(
-    solver: Solver, problem: SumOfTerms, tol: float, outcome: Outcome
-) -> Outcome:
-    """A strength below rounding level defeats every solver. The answer without it may be good enough."""
-    largest = problem.rows.column_norms * np.linalg.norm(problem.dual_at(np.zeros(problem.n_rows)))
-    negligible = {
-        name: 0.0
-        for name, term in problem.terms.items()
-        if 0 < term.strength < _NEGLIGIBLE * term.unscaled(largest[term.columns, None]).max()
-    }
-    if negligible:
-        rounded = problem.replace(strengths=negligible)
-        with suppress(SeparableError):
-            other = _outcome(solver, rounded, tol / 2, None, None)
-            certificate = certify_point(problem, other.point, other.certificate.dual, tol)
-            if certificate.gap < outcome.certificate.gap:
-                stages = (*outcome.stages, "negligible penalties dropped", *other.stages)
-                return other._replace(certificate=certificate, stages=stages)
+        if outcome.certificate.relative_gap > tol and (negligible := negligible_features(problem)):
+            fresh = solver.afresh() if isinstance(solver, WithoutOffset) else solver
+            other = solve_without(
+                problem, negligible, lambda easier, tol: _outcome(fresh, easier, tol, None, None), tol
+            )
+            if other is not None and other.certificate.gap < outcome.certificate.gap:
+                return other._replace(stages=outcome.stages + other.stages)
     return outcome

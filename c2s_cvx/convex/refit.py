@@ -28,6 +28,10 @@ class WithoutOffset:
     def __init__(self, make_solver: Callable[[], Solver]) -> None:
         self.make_solver, self.solver = make_solver, make_solver()
 
+    def afresh(self) -> "WithoutOffset":
+        """A solver of the same kind, for other rows."""
+        return WithoutOffset(self.make_solver)
+
     def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         if (offset := _large_offset(problem)) is None:
             return self.solver(problem, tol, max_iter, start)
