@@ -32,7 +32,7 @@ class CoordinateDescent:
         ]
         ends = list(accumulate(map(len, entries), initial=0))
         self.places = {name: slice(*span) for name, span in zip(kinds, pairwise(ends), strict=True)}
-        self.entries, self.size, self.iterations = np.concatenate(entries), ends[-1], 0
+        self.entries, self.size, self.sweeps = np.concatenate(entries), ends[-1], 0
         by_column = {name: unknowns.terms[name] for name in kinds if kinds[name] in (L1, FeatureL2)}
         others = [name for name in kinds if name not in by_column and name not in self.compact]
         self.blocks: list[Block] = [
@@ -76,7 +76,7 @@ class CoordinateDescent:
         anderson = Anderson(len(state), self.size, self.memory, _ANDERSON_RIDGE)
         turns = max(block.turns for block in self.blocks)
         for done in range(0, limit, turns):
-            self.iterations += turns
+            self.sweeps += turns
             weights, residual = state[: self.size], state[self.size :]
             change = weights.copy()
             for turn in range(turns):

@@ -83,7 +83,7 @@ class GeneralSolver:
     def _step(
         self, iterate: Iterate, features: Mask, gradient: Point, steady: bool, reduction: float, limit: int
     ) -> tuple[Array, int]:
-        """Advance `iterate` by one model. Returns its dual point and the number of inner iterations."""
+        """Advance `iterate` by one model. Returns its dual point and the number of inner sweeps."""
         problem, is_new = iterate.problem, features is not self.features
         restart = is_new or not self.kept
         if restart:
@@ -101,7 +101,7 @@ class GeneralSolver:
             inner.load(self.curvature)
         if restart:
             inner.restart(self.unknowns, origin, self._vector(gradient))
-        before = inner.iterations
+        before = inner.sweeps
         with np.errstate(all="ignore"):  # a wild step is refused by the line search
             weights, solved = inner.run(origin, iterate.slope, reduction, limit)
             proposal = self._point(problem, weights)
@@ -112,7 +112,7 @@ class GeneralSolver:
                 change = problem.design.fitted(self._point(problem, solved - origin))
             dual = iterate.slope - self.curvature * change
         moved = iterate.advance(proposal, reached)
-        return dual if moved or np.isfinite(dual).all() else iterate.slope, inner.iterations - before
+        return dual if moved or np.isfinite(dual).all() else iterate.slope, inner.sweeps - before
 
     def _vector(self, point: Point) -> Array:
         return self.unknowns.vector({name: point[name][rows] for name, rows in self.kept.items()})

@@ -29,6 +29,7 @@ _MEMORY, _ANDERSON_RIDGE = 10, 1e-10
 _PERIOD = 2  # iterations between extrapolations: half the cost, for hardly more iterations
 _GUARD = 1.5  # an extrapolation that lengthens the step by more is undone
 _MAX_SWEEPS = 64
+_LOSS_SHARE = 0.01  # of the loss's curvature, in the metric of a crossed problem's steps
 
 
 class Splitting:
@@ -39,7 +40,7 @@ class Splitting:
     def __init__(self, rows: Rows, unknowns: Unknowns) -> None:
         self.least_squares = LeastSquares(rows, unknowns)
         self.anderson = Anderson(unknowns.size, unknowns.size, _MEMORY, _ANDERSON_RIDGE)
-        self.iterations, self.max_step = 0, _MAX_STEP
+        self.iterations, self.sweeps, self.max_step = 0, 0, _MAX_STEP
         self.steps: Array | None = None
         self.fallback: Array | None = None  # the plain step, while an extrapolation is on trial
 
@@ -86,6 +87,8 @@ class Splitting:
                 self.max_step = _SAFE_STEP if self.max_step > _SAFE_STEP else _FREE_STEP
                 steps = np.minimum(steps, self.max_step * self.unit_steps)
         self.steps, self.gain, self.metric = steps, self.unknowns.gain(steps), 1.0 / np.sqrt(steps)
+        if not self.least_squares.is_exact:  # sweeps feel a huge column's errors, however small its weights
+            self.metric = np.sqrt(1.0 / steps + _LOSS_SHARE * self.diagonal)
         # Where the penalty is 0 or a ridge, this relaxation puts the weights at the least-squares solution.
         exact = steps / self.gain
         self.relaxation = np.where(self.unknowns.free | self.unknowns.is_ridge, exact, _RELAXATION) / steps
@@ -93,14 +96,15 @@ class Splitting:
         self.anderson.forget()
 
     def run(self, origin: Array, slope: Array, reduction: float, limit: int) -> tuple[Array, Array]:
-        """Iterate on the model at `origin` until the steps have shrunk by `reduction`, or `limit` times.
+        """Iterate on the model at `origin` until the steps have shrunk by `reduction`, or for `limit` sweeps.
 
         Returns the weights, and those of the least-squares step, whose residual is a sharper dual point.
         """
         self.least_squares.expand_at(origin, slope)
         target, (centre, scaled) = None, np.empty((2, len(origin)))
-        for _ in range(limit):
-            self.iterations += 1
+        end = self.sweeps + limit
+        while self.sweeps < end:
+            self.iterations, self.sweeps = self.iterations + 1, self.sweeps + self.least_squares.sweeps
             weights, plain = self.unknowns.shrink(self.q), np.empty(len(origin))
             _reflect(self.q, self.gain, self.steps, weights, centre)
             solved = self.least_squares.solve(centre, weights)
