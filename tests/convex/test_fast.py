@@ -8,7 +8,7 @@ import scipy.sparse
 from hypothesis import given, settings
 
 import c2s_cvx as c2s
-from c2s_cvx.convex.newton import system
+from c2s_cvx.convex.newton import jacobian, system
 from c2s_cvx.convex.newton.solver import newton
 from c2s_cvx.convex.solvers.general import least_squares, working_set
 from c2s_cvx.convex.solvers.general import solver as general
@@ -178,6 +178,23 @@ def test_awkward_columns(model, design, share):
     problem = c2s.Problem(design[:80], Y[:80], terms)
     strengths = {name: share * level for name, level in problem.lambda_max().items()}
     assert c2s.solve(problem.replace(strengths=strengths)).status == "optimal"
+
+
+@pytest.mark.parametrize("storage", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_raw_time_stamp_under_the_nuclear_norm(loss, storage):
+    design = storage(np.c_[X[:, :3], 1.7e15 + 3e13 * np.linspace(0, 1, N)])
+    solution = c2s.solve(problem_of({"W": T(Nuclear(3.0), by=ITEM)}, loss, design))
+    assert solution.status == "optimal" and solution.stages[1] == "negligible penalties dropped"
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3), (1, 3)])
+def test_the_nuclear_norms_jacobian_agrees_with_differences(shape):
+    term = c2s.Problem(X[:, : shape[0]], Y, {"W": T(Nuclear(1.5), by=USER % shape[1])}).terms["W"]
+    q = 1.5 * np.random.default_rng(3).standard_normal(shape)
+    closed, measured = jacobian._nuclear_root(term, q), jacobian._root_by_differences(term, q)
+    assert closed.any()
+    np.testing.assert_allclose(closed @ closed.T, measured @ measured.T, atol=1e-6)
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])

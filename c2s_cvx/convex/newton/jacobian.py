@@ -7,7 +7,7 @@ import numpy as np
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.newton.unknowns import Unknowns
 from c2s_cvx.convex.terms import BoundTerm
-from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2
+from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 
 _CLOSED_FORMS = (L1, FeatureL2, GroupL2, BlockL2, FeatureMax)
 _DIFFERENCE = 1e-8  # of the argument's size: about the square root of the rounding error
@@ -29,7 +29,7 @@ class Factor(NamedTuple):
 
 
 def is_opaque(term: BoundTerm) -> bool:
-    """Whether the term's Jacobian has to be found by differences. A subclass may have changed the norm."""
+    """Whether the term's Jacobian is a dense matrix. A subclass may have changed the norm."""
     return 0 < term.strength < np.inf and type(term.penalty) not in _CLOSED_FORMS
 
 
@@ -67,7 +67,10 @@ class Jacobian:
         rows, columns = [alone, joined], [np.arange(len(alone)), len(alone) + column]
         values, width = [np.sqrt(kept[alone]), along[joined]], len(alone) + len(summands)
         for name in self.opaque:
-            root = _root_by_differences(unknowns.terms[name], unknowns.part(q, name))
+            term = unknowns.terms[name]
+            root = (_nuclear_root if type(term.penalty) is Nuclear else _root_by_differences)(
+                term, unknowns.part(q, name)
+            )
             row, column = np.nonzero(root)
             rows.append(unknowns.slices[name].start + row)
             columns.append(width + column)
@@ -76,6 +79,21 @@ class Jacobian:
         every_row = np.concatenate(rows)
         every_value = np.concatenate(values) * np.sqrt(gain[every_row])
         return Factor(every_row, np.concatenate(columns), every_value, width, len(alone))
+
+
+def _nuclear_root(term: BoundTerm, q: Array) -> Array:
+    """In the basis uᵢvⱼᵀ of singular vectors, the Jacobian scales the symmetric and skew parts entrywise."""
+    left, values, right = np.linalg.svd(term.unscaled(q))
+    padded = np.pad(values, (0, max(q.shape) - len(values)))
+    kept = np.maximum(padded - term.strength, 0.0)
+    i, j = np.nonzero(np.add.outer(kept[: len(left)], kept[: len(right)]))
+    skew = np.sqrt((kept[i] + kept[j]) / (padded[i] + padded[j]))
+    is_paired, both = np.maximum(i, j) < len(values), np.minimum(kept[i], kept[j]) > 0
+    symmetric = np.sqrt(np.divide(kept[i] - kept[j], padded[i] - padded[j], out=np.ones(len(i)), where=~both))
+    own, mirrored = np.where(is_paired, (symmetric + skew) / 2, skew), is_paired * (symmetric - skew) / 2
+    root = own * left[:, None, i] * right.T[None, :, j]
+    root += mirrored * left[:, None, j * is_paired] * right.T[None, :, i * is_paired]
+    return root.reshape(q.size, len(i))
 
 
 def _root_by_differences(term: BoundTerm, q: Array) -> Array:
