@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from c2s_cvx._support.validation import EPSILON
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.certificate.primal import evaluate
@@ -66,11 +67,17 @@ def refit_free_weights(problem: SumOfTerms, outcome: Outcome, tol: float) -> Out
     }
     if not (isinstance(loss, SmoothLoss) and any(entries.any() for entries in free.values())):
         return outcome
-    parts = np.zeros((3, problem.n_rows))
+    if outcome.certificate.objective <= EPSILON * problem.loss_at(np.zeros(problem.n_rows)):
+        # Perhaps an exact fit, which must pay no penalty at all. A ridge leaves weights that only tend to 0.
+        point = {name: W * free.get(name, False) for name, W in point.items()}
+    parts, ceiling = (
+        np.zeros((3, problem.n_rows)),
+        2 * max(best.certificate.objective, problem.objective_at(point)),
+    )
     for _ in range(_STEPS):
         with np.errstate(all="ignore"):  # a wild step is caught by its certificate
             primal = evaluate(problem, point, precise=True)
-            if not primal.objective <= 2 * best.certificate.objective < np.inf:
+            if not primal.objective <= ceiling < np.inf:
                 break
             curvature = problem.weighted(loss.curvature(primal.targets, primal.fitted))
             newton, parts[0] = projection(problem, free, curvature), problem.weighted(primal.slopes)

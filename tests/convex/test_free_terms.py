@@ -192,3 +192,14 @@ def test_one_odd_row_is_not_taken_for_separation(X):
     # The linear program must agree where the search for a dual point does not settle the matter.
     columns = np.ones(X.shape[1], bool)
     assert _escape_direction(scipy.sparse.csr_array(X), np.sign(NOISE), ~columns, columns) is None
+
+
+@pytest.mark.parametrize(
+    ("loss", "target", "intercept"), [("squared", 0.1, 0.1), ("poisson", 3.0, np.log(3))]
+)
+def test_constant_targets_are_fitted_exactly_beside_a_ridge(loss, target, intercept):
+    X = np.c_[np.ones(50), np.random.default_rng(0).normal(size=(50, 2))]
+    terms = {"intercept": c2s.Term(features=[0]), "w": c2s.Term(ridge=1.0)}
+    solution = c2s.solve(c2s.Problem(X, np.full(50, target), terms, loss=loss))
+    assert solution.status == "optimal" and not solution.coefficients["w"].any()
+    assert solution.coefficients["intercept"].item() == pytest.approx(intercept, rel=1e-15)
