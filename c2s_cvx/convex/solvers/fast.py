@@ -12,6 +12,7 @@ from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.negligible import negligible_features, solve_without
 from c2s_cvx.convex.newton.solver import newton, step_work
 from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.polish import with_resolvable_penalties
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.general.solver import GeneralSolver, is_dense
 from c2s_cvx.convex.solvers.three_level.shape import three_levels
@@ -56,10 +57,10 @@ class FastSolver:
             return
         if work > _TINY_WORK or problem.n_rows > _TINY_ROWS:
             yield partial(self.general, problem, budget=_BUDGET if work < np.inf else _LAST_BUDGET)
-        if negligible := negligible_features(problem):
-            yield partial(_dropping, problem, negligible)
+            if negligible := negligible_features(problem):  # Newton's method would take long to fail on them
+                yield partial(_dropping, problem, negligible)
         if work < np.inf:
-            yield partial(newton, problem)
+            yield partial(_newton, problem)
 
 
 def _dropping(
@@ -69,6 +70,20 @@ def _dropping(
         problem, negligible, lambda easier, tol: FastSolver()(easier, tol, max_iter, None), tol
     )
     return outcome or _without_weights(problem, tol, max_iter, start)
+
+
+def _newton(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
+    """Newton's method, first with any huge columns penalised enough for it to settle."""
+    easier = [] if max_iter else with_resolvable_penalties(problem, start or problem.zero_point(), None)
+    if not easier:
+        return newton(problem, tol, max_iter, start)
+    outcome = newton(easier[0], tol / 2, None, start)
+    outcome = outcome._replace(
+        certificate=certify_point(problem, outcome.point, outcome.certificate.dual, tol)
+    )
+    if outcome.certificate.relative_gap <= tol:
+        return outcome
+    return _joined(outcome, newton(problem, tol, None, outcome.point), tol)
 
 
 def _without_weights(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
