@@ -1,7 +1,10 @@
 """The quadratic model of the reduced loss on a working set, and its minimisation with the penalty."""
 
+from functools import partial
+
 import numpy as np
 
+from c2s_cvx._support.threads import LONG_WORK, spread
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.solvers.orders import sweep_orders
 from c2s_cvx.convex.solvers.three_level import sweep_kernels
@@ -16,7 +19,7 @@ _SWEEPS_PER_CALL = 7  # at least: one extrapolation's worth
 _GENERAL_WORK, _GENERAL_PASSES = 3e7, 1000
 _MIN_SWEEPS = 300
 # Features that share an attribute's few rows are alike: one more order of sweep for this many per row.
-_CROWD, _MAX_TURNS = 10, 8
+_CROWD, _MAX_TURNS = 10, 16
 
 
 class LocalModel:
@@ -34,6 +37,7 @@ class LocalModel:
         general_work = _GENERAL_WORK + _GENERAL_PASSES * (reduced.entries + _ATTRIBUTE_WORK * count * size)
         self.budget = max(int(general_work / sweep_work), _MIN_SWEEPS)
         self.sweeps_per_call = max(_SWEEPS_PER_CALL, int(_CALL_WORK / sweep_work))
+        self.is_long = self.sweeps_per_call * sweep_work > LONG_WORK
 
     def refresh(self, features: Indices, damping: float) -> None:
         """Take the Hessian at the point last evaluated."""
@@ -57,7 +61,8 @@ class LocalModel:
         target, budget = -1.0, min(sweeps, self.budget)
         while budget > 0:
             limit = min(budget, self.sweeps_per_call)
-            movement, target, value = sweep_kernels.sweep(model, shared, target, reduction, limit, self.space)
+            call = partial(sweep_kernels.sweep, model, shared, target, reduction, limit, self.space)
+            movement, target, value = spread(lambda _, __, call: call(), [(0, 1)], call, long=self.is_long)[0]
             if not movement > target:
                 return value, False
             budget -= limit

@@ -16,7 +16,9 @@ from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
 dcopy = fortran("blas", "dcopy")
 
 _MEMORY, _ANDERSON_RIDGE = 6, 1e-12  # sweeps per extrapolation
-_CROWDED_BOUND = 0.55  # of the largest curvature: above a half, the model still falls
+# Between the turns of a crowded sweep: the share of a move that is repeated, and the least share of the
+# largest curvature with which that is stable.
+_MOMENTUM, _CROWDED_BOUND = 0.8, 0.75
 _ROUNDING = 1e-15
 
 
@@ -152,6 +154,11 @@ def sweep(
     for done in range(-1, limit):
         place = done % _MEMORY
         for turn in range(1 if done < 0 else len(space.orders)):
+            if turn == 1:  # `trial` keeps the state after the last turn
+                dcopy(len(state), state, 1, trial, 1)
+            elif turn:
+                for k in range(len(state)):
+                    state[k], trial[k] = state[k] + _MOMENTUM * (state[k] - trial[k]), state[k]
             movement = _visit(model, turn, done < 0, place, space)
         if done < 0:
             continue
