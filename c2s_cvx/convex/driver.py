@@ -14,7 +14,7 @@ from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.partitioned.problem import Partitioned, needs_memory
 from c2s_cvx.convex.partitioned.solver import solve_partitioned
 from c2s_cvx.convex.refit import WithoutOffset, refit_free_weights
-from c2s_cvx.convex.separation import require_minimiser
+from c2s_cvx.convex.separation import may_be_separable, require_minimiser
 from c2s_cvx.convex.solution import Outcome, Solution, Solver
 from c2s_cvx.convex.solvers.apg import ProximalGradient
 from c2s_cvx.convex.solvers.fast import FastSolver
@@ -25,6 +25,8 @@ from c2s_cvx.status import ConvergenceWarning, Status
 AnySolution = TypeVar("AnySolution", bound=Solution)
 
 _OPTIONS = {"fast": (), "cvxpy": ("solver", "polish"), "apg": ("accelerate", "rho", "growth")}
+# Past this many entries of X a short solve comes first, since its dual point usually rules separation out.
+_LARGE, _TRIAL_ITERATIONS = 50_000, 15
 _LEVEL_ACCURACY = 1e-13  # `lambda_max` is as accurate as the square root of this
 
 
@@ -113,6 +115,12 @@ def _outcome(
 ) -> Outcome:
     if isinstance(problem, Partitioned):  # the rest needs the rows
         return solver(problem, tol, max_iter, start)
+    is_fast = isinstance(solver, WithoutOffset) and solver.make_solver is FastSolver
+    if is_fast and not max_iter and problem.X.size > _LARGE and may_be_separable(problem):
+        outcome = solver(problem, tol, _TRIAL_ITERATIONS, start)
+        require_minimiser(problem, outcome.certificate)
+        if outcome.certificate.relative_gap <= tol:
+            return outcome
     require_minimiser(problem)
     outcome = solver(problem, tol, max_iter, start)
     if (

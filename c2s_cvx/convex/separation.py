@@ -16,7 +16,7 @@ from c2s_cvx._support import child
 from c2s_cvx._support.validation import Array, Mask
 from c2s_cvx.convex.certificate.columns import Columns
 from c2s_cvx.convex.certificate.feasibility import free_entries
-from c2s_cvx.convex.certificate.gap import uncertainty
+from c2s_cvx.convex.certificate.gap import Certificate, uncertainty
 from c2s_cvx.convex.certificate.projection import projection
 from c2s_cvx.convex.design import Design
 from c2s_cvx.convex.objective import SumOfTerms
@@ -34,17 +34,43 @@ class SeparableError(ValueError):
     """Unpenalised weights can lower the loss for ever, so there is no minimiser."""
 
 
-def require_minimiser(problem: SumOfTerms) -> None:
-    """Raise `SeparableError`, naming the term and the group, if the problem has no minimiser."""
+def _open_question(problem: SumOfTerms) -> tuple[Array, Mask, dict[str, Mask]] | None:
+    """Each row's direction of escape, the rows that count and the free entries, if there is any doubt."""
     escape = problem.loss_function.escape(problem.y)
     if escape is None or not (free := free_entries(problem)):
-        return
-    counted = problem.weighted(np.ones(problem.n_rows)) > 0
-    question = escape, counted, *(free.get(name, np.False_) for name in problem.terms)
+        return None
+    counted, cleared = problem.weighted(np.ones(problem.n_rows)) > 0, _CLEARED.get(problem.design, (None,))
     if not (escape * counted).any() or all(
-        map(np.array_equal, question, _CLEARED.get(problem.design, (None,)))
+        map(np.array_equal, _facts(problem, escape, counted, free), cleared)
     ):
+        return None
+    return escape, counted, free
+
+
+def _facts(problem: SumOfTerms, escape: Array, counted: Mask, free: dict[str, Mask]) -> tuple[Any, ...]:
+    return escape, counted, *(free.get(name, np.False_) for name in problem.terms)
+
+
+def may_be_separable(problem: SumOfTerms) -> bool:
+    """Whether `require_minimiser` has anything to find out."""
+    return _open_question(problem) is not None
+
+
+def require_minimiser(problem: SumOfTerms, certificate: Certificate | None = None) -> None:
+    """Raise `SeparableError`, naming the term and the group, if the problem has no minimiser.
+
+    A certificate's dual point is exactly feasible, and is 0 wherever rounding leaves its sign in doubt. So it
+    settles the matter if it is strictly inside its range.
+    """
+    if (question := _open_question(problem)) is None:
         return
+    escape, counted, free = question
+    if certificate is None or not (escape * certificate.dual > 0)[counted & (escape != 0)].all():
+        _search(problem, escape, counted, free)
+    _CLEARED[problem.design] = _facts(problem, *question)
+
+
+def _search(problem: SumOfTerms, escape: Array, counted: Mask, free: dict[str, Mask]) -> None:
     columns, suspects = _interior_search(problem, free, escape, counted)
     is_independent = projection(problem, free, counted.astype(float)).is_kept if suspects.any() else suspects
     for component in np.flatnonzero(suspects).tolist():
@@ -65,7 +91,6 @@ def require_minimiser(problem: SumOfTerms) -> None:
                 f"can grow without end, so the {problem.loss} loss has no minimiser. "
                 "Use a positive penalty or a ridge"
             )
-    _CLEARED[problem.design] = question
 
 
 def _interior_search(

@@ -8,6 +8,7 @@ import scipy.sparse
 
 import c2s_cvx as c2s
 from c2s_cvx import Term
+from c2s_cvx.convex import driver, separation
 from c2s_cvx.convex.certificate import projection
 from c2s_cvx.convex.separation import _escape_direction, require_minimiser
 from c2s_cvx.penalties import L1, GroupL2
@@ -151,11 +152,20 @@ def test_a_loss_that_underflows_proves_nothing():
         (Z[:, 0] > 0, "logistic", Term(ridge=[1, 0, 1, 1]), "labels.*'free'"),
     ],
 )
-def test_a_problem_with_no_minimiser_is_refused_with_the_cause(y, loss, term, place):
+@pytest.mark.parametrize("large", [0, np.inf], ids=["after a short solve", "at once"])
+def test_a_problem_with_no_minimiser_is_refused_with_the_cause(y, loss, term, place, large, monkeypatch):
+    monkeypatch.setattr(driver, "_LARGE", large)
     y = 2 * y - 1 if loss == "logistic" else y
     problem = c2s.Problem(np.c_[ONES, Z], y, {"held": Term(GroupL2(1)), "free": term}, loss=loss)
     with pytest.raises(ValueError, match=f"{place}.*no minimiser"):
         c2s.solve(problem)
+
+
+def test_a_dual_point_inside_its_range_saves_the_search_for_separation(monkeypatch):
+    monkeypatch.setattr(driver, "_LARGE", 0)
+    monkeypatch.delattr(separation, "_search")
+    problem = c2s.Problem(np.c_[ONES, Z], np.sign(NOISE), {"w": Term()}, loss="logistic")
+    assert c2s.solve(problem).status == "optimal"
 
 
 def test_separation_is_judged_on_the_weights_and_signs_that_count():
