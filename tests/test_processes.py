@@ -113,6 +113,13 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
             X, y, attribute, user = rows(0, *shape)
             for options in ({}, {"loss": "logistic", "user_ridge": 0.1, "attribute_ridge": 0.1}):
                 assert c2s.solve(at_fraction(X, np.sign(y), attribute, user, **options)).status == "optimal"
+        import scipy.sparse
+        from tests.convex import test_fast as fast
+        fast.test_many_attributes_of_few_rows(1)
+        for stage, design in ("splitting", fast.X), ("coordinate descent", scipy.sparse.csr_array(fast.X)):
+            fast.general.is_dense = lambda problem: not problem.rows.is_sparse
+            for model in ("four levels", "dirty", "crossed"):
+                fast.assert_solved_by(stage, fast.problem_of(fast.MODELS[model], design=design))
         print(task_kernels.evaluate.stats.cache_path)
         """,
         NUMBA_BOUNDSCHECK="1",
