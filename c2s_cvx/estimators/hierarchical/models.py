@@ -24,6 +24,7 @@ SHARED = "shared by user"  # a user's effect across attributes
 SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 MIXED_FEATURES = 100  # the mixed model takes at most this many
 
+_FOLD_RIDGE = 0.01  # on the intercept of centred columns: a hundredth of one row's weight
 _WIDE_FEATURES = 50  # and of wider data this many, since its cost grows as their cube
 _MIXED_WORK = 3e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
 _LEAST_GROUPS, _LEAST_ROWS = 200, 5_000  # in that sample
@@ -54,6 +55,7 @@ class Models:
     absent: set[str]
     single: set[str]
     intercept: bool
+    centred: bool
     blocks: Indices
     units: Array
     mean_weight: float
@@ -77,7 +79,7 @@ class Models:
         return common, attribute, task
 
     def problem(self, candidate: Candidate, base: Problem | None = None) -> Problem:
-        """The problem that a candidate stands for, on the rows of `base` if those are a sample."""
+        """The problem that a candidate stands for, on the rows of `base` if those are a fold."""
         base = base or self.base
         by, (common, attribute, task) = base.design.groupings, candidate.lambdas
         scaled = candidate.model == "scaled"
@@ -94,6 +96,10 @@ class Models:
         if scales is not None and not candidate.ridges[2] and self.intercept and len(scales) > 1:
             slopes = math.sqrt(np.mean(variances[TASK][:-1] / self.units[:-1]))
             scales = np.append(np.ones(len(scales) - 1), scales[-1] / slopes)
+        if base is not self.base and self.centred:
+            # Free weights double the cost of a small solve, and a fold's fit is not the answer.
+            is_intercept = np.arange(base.n_features) == base.n_features - 1
+            ridges[COMMON] = ridges.get(COMMON, 0.0) + _FOLD_RIDGE * self.mean_weight * is_intercept
         terms = {
             COMMON: Term(L1(common, self._penalised), by=by[COMMON], ridge=ridges.get(COMMON, 0.0)),
             ATTRIBUTE: Term(FeatureL2(attribute), by=by[ATTRIBUTE], ridge=ridges.get(ATTRIBUTE, 0.0)),

@@ -104,7 +104,8 @@ class Training:
             if name != COMMON and len(groups.codes) == len(ids.frame)
         }
         blocks = np.repeat(np.arange(len(widths) + intercept), [*widths, *[1] * intercept])
-        self.models = Models(base, absent, single, intercept, blocks, self._units(base, blocks), mean_weight)
+        units, centred = self._units(base, blocks), standardise and intercept
+        self.models = Models(base, absent, single, intercept, centred, blocks, units, mean_weight)
 
     def _units(self, base: Problem, blocks: Indices) -> Array:
         """Variances that give each column of the frame the same say, and its categories equal raw effects."""

@@ -224,7 +224,7 @@ class Search:
             inner = line[min(max(step, low + 1), high - 1)]
             if not self._loss(best) < (1 - _WORTH_A_STEP) * self._loss(inner) or abs(step) >= _MAX_STEPS:
                 return step, best
-            low, high = (low - 1, high) if step == low else (low, high + 2)
+            low, high = (low - 1, high) if step == low else (low, high + 1)
 
     @cached_property
     def _chance(self) -> tuple[float, Array]:
