@@ -273,12 +273,12 @@ def test_bad_input_is_named(call, message):
         call(*crossed(rows=200, readers=10, books=10)[:2])
 
 
-def test_dropping_clear_losers_after_one_fold_keeps_the_choice(monkeypatch):
+def test_dropping_clear_losers_early_keeps_the_choice(monkeypatch):
     frame, y = ratings(users=20, size=30)
     raced = c2s.HierarchicalRegressor("topic", "rater", model="paper").fit(frame, y)
     monkeypatch.setattr("c2s_cvx.estimators.hierarchical.tuning._BEHIND", 1e9)
     full = c2s.HierarchicalRegressor("topic", "rater", model="paper").fit(frame, y)
-    assert set(raced.cv_results_.folds) == {1, 5} and set(full.cv_results_.folds) == {5}
+    assert raced.cv_results_.folds.min() == 1 and set(full.cv_results_.folds) == {5}
     assert raced.lambdas_ == full.lambdas_
 
 

@@ -36,8 +36,9 @@ _CLOSE = 0.05  # a model whose loss is within this share of the best is worth tu
 _LEAST_EVIDENCE = 5.0  # in log-likelihood, that few users deviate
 _WORTH_A_STEP = 3e-4  # the share of the loss that a step along the grid must gain
 _MAX_STEPS = 24
-_BEHIND = 3.0  # standard errors: a candidate that far behind on the first fold is not fitted to the others
-_LEAST_HELD_OUT = 100  # rows in that fold, for such an error to mean anything
+_HEATS = 3  # folds after each of which the candidates that are clearly behind drop out
+_BEHIND = 2.5  # in standard errors
+_LEAST_HELD_OUT = 100  # rows in a fold, for such an error to mean anything
 
 
 class Start(NamedTuple):
@@ -86,7 +87,9 @@ class Search:
         self.attributes, self.users = (name not in models.absent for name in (ATTRIBUTE, TASK))
         self.losses: dict[Candidate, Array] = {}
         self._held_out: dict[Candidate, list[Array]] = {}  # predictions, on each fold that was fitted
+        # Kept only for the default folds, which are few.
         self._starts: dict[int, Start] = {}
+        self._problems: dict[tuple[int, str, Triple], Problem] = {}
 
     def choose(self, model: str) -> Candidate:
         """The best candidate of the "paper" model, the "scaled" model, or with "auto" of either."""
@@ -191,7 +194,9 @@ class Search:
         if not self.folds:
             return False
         self._fit([candidate], 1)
-        return self._fold_loss(candidate, 0) < (1 + _CLOSE) * min(each[0] for each in self.losses.values())
+        return self._fold_loss(candidate, 0) < (1 + _CLOSE) * min(
+            self._fold_loss(each, 0) for each in self.losses
+        )
 
     def _best_paper(self) -> Candidate:
         """Walk downhill over λ3 (in steps of √2), then λ1 and λ2 (in steps of 2), then λ3 again."""
@@ -255,23 +260,24 @@ class Search:
         return min(candidates, key=self._loss)
 
     def _cross_validate(self, new: list[Candidate]) -> None:
-        """Fill in `losses`. A candidate that drops out gets the leader's, plus its deficit on one fold."""
-        count, behind = len(self.folds), {}
+        """Fill in `losses`. A candidate that drops out gets the leader's, plus its deficit until then."""
+        count, best, behind = len(self.folds), sorted(self.losses, key=self._loss)[:1], {}
         if not self.own_folds and len(self.folds[0][1]) >= _LEAST_HELD_OUT:
-            self._fit(new, 1)
-            rivals = [*sorted(self.losses, key=self._loss)[:1], *new]
-            leader = min(rivals, key=lambda each: self._fold_loss(each, 0))
-            behind = {each: deficit for each in new if (deficit := self._clear_deficit(each, leader))}
-        self._fit(close := [each for each in new if each not in behind], count)
-        self.losses |= {each: np.array([self._fold_loss(each, k) for k in range(count)]) for each in close}
-        self.losses |= {each: self.losses[leader] + deficit for each, deficit in behind.items()}
-
-    def _clear_deficit(self, candidate: Candidate, leader: Candidate) -> float:
-        """How much worse the candidate is on the first fold, or 0 if that may be chance."""
-        differences = self._row_losses(candidate, 0) - self._row_losses(leader, 0)
-        shares = self._shares(0)
-        deficit = float(shares @ differences)
-        return deficit if deficit > _BEHIND * np.linalg.norm(shares * (differences - deficit)) else 0.0
+            for done in range(1, min(_HEATS + 1, count)):
+                self._fit(new, done)
+                losses = {each: [self._row_losses(each, k) for k in range(done)] for each in (*best, *new)}
+                shares = np.concatenate([self._shares(k) for k in range(done)]) / done
+                leader = min(losses, key=lambda each: shares @ np.concatenate(losses[each]))
+                for each in new:
+                    differences = np.concatenate(losses[each]) - np.concatenate(losses[leader])
+                    deficit = float(shares @ differences)
+                    if deficit > _BEHIND * np.linalg.norm(shares * (differences - deficit)):
+                        behind[each] = leader, deficit
+                new = [each for each in new if each not in behind]
+        self._fit(new, count)
+        self.losses |= {each: np.array([self._fold_loss(each, k) for k in range(count)]) for each in new}
+        for each, (leader, deficit) in reversed(behind.items()):  # an early leader may have dropped out later
+            self.losses[each] = self.losses[leader] + deficit
 
     def _shares(self, fold: int) -> Array:
         """The weights of the rows that a fold holds out, adding up to 1."""
@@ -287,27 +293,35 @@ class Search:
     def _fit(self, candidates: list[Candidate], count: int) -> None:
         """Fit the candidates to those of the first `count` folds that they have not been fitted to."""
         due, jobs = {}, []
-        for fold, (train, test) in enumerate(self.folds[:count]):
+        for fold, (_, test) in enumerate(self.folds[:count]):
             if missing := [each for each in candidates if len(self._held_out.setdefault(each, [])) <= fold]:
                 due[fold] = missing
-                jobs.append((self._paths(missing, train), test, self._shares(fold), self._starts.get(fold)))
+                jobs.append((self._paths(missing, fold), test, self._shares(fold), self._starts.get(fold)))
         results = run_jobs(_fit_fold, jobs, self.n_jobs, "Cross-validating")
         for (fold, missing), (predictions, start) in zip(due.items(), results, strict=True):
             for candidate, fitted in zip(missing, predictions, strict=True):
                 self._held_out[candidate].append(fitted)
-            if not self.own_folds:  # which may be thousands
+            if not self.own_folds:
                 self._starts[fold] = start
 
-    def _paths(self, candidates: list[Candidate], train: Indices) -> list[Path]:
-        """The candidates on a fold. The other rows get no weight, so X and the groups stay as they are."""
-        weight = self.sample.weighted(np.bincount(train, minlength=self.sample.n_rows).astype(float))
-        fold, paths = self.sample.replace(sample_weight=weight), []
-        shrinkage = self._shrinkage(fold)
+    def _paths(self, candidates: list[Candidate], fold: int) -> list[Path]:
+        paths = []
         for _, run in groupby(candidates, key=lambda each: (each.model, each.ridges)):
             alike = list(run)
+            shrinkage = self._shrinkage(problem := self._on_fold(alike[0], fold))
             grid = [dict(zip(BLOCKS, (shrinkage * each.lambdas).tolist(), strict=True)) for each in alike]
-            paths.append((self.models.problem(alike[0], fold), alike[0].ridges, grid))
+            paths.append((problem, alike[0].ridges, grid))
         return paths
+
+    def _on_fold(self, candidate: Candidate, fold: int) -> Problem:
+        """Its problem, at any strengths. Held-out rows get no weight, so X and the groups stay the same."""
+        if (problem := self._problems.get(key := (fold, candidate.model, candidate.ridges))) is None:
+            weight = np.bincount(self.folds[fold][0], minlength=self.sample.n_rows).astype(float)
+            rows = self.sample.replace(sample_weight=self.sample.weighted(weight))
+            problem = self.models.problem(candidate, rows)
+            if not self.own_folds:
+                self._problems[key] = problem
+        return problem
 
 
 def _fit_fold(
