@@ -6,6 +6,7 @@ numba compiles that case apart. Weights and correlations have one row per group.
 
 from functools import partial
 
+import numpy as np
 from numba import types
 
 from c2s_cvx._support.compiled import any_layout, lean_kernel
@@ -35,9 +36,9 @@ def add_fitted(
     width = weights.shape[1]
     for i in range(len(group)):
         first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
-        row, own, total, size = values[first:last], group[i], 0.0, 0.0
+        row, own, total, size = values[first:last], np.uintp(group[i]), 0.0, 0.0
         for k in range(len(row)):
-            j = k if columns is None else columns[first + k]
+            j = np.uintp(k if columns is None else columns[np.uintp(first + k)])
             total += row[k] * weights[own, j]
             if weight_sizes is not None:
                 size += abs(row[k]) * weight_sizes[own, j]
@@ -60,9 +61,9 @@ def add_correlations(
     width = sums.shape[1]
     for i in range(len(group)):
         first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
-        row, own, factor = values[first:last], group[i], vector[i]
+        row, own, factor = values[first:last], np.uintp(group[i]), vector[i]
         for k in range(len(row)):
-            j = k if columns is None else columns[first + k]
+            j = np.uintp(k if columns is None else columns[np.uintp(first + k)])
             sums[own, j] = total = sums[own, j] + factor * row[k]
             if errors is not None:
                 errors[own, j] += _ERROR_PER_PARTIAL_SUM * abs(total)
