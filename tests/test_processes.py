@@ -116,6 +116,7 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
         import scipy.sparse
         from tests.convex import test_fast as fast
         fast.test_many_attributes_of_few_rows(1)
+        fast.test_alternation_alone("three groupings", "squared")
         for stage, design in ("splitting", fast.X), ("coordinate descent", scipy.sparse.csr_array(fast.X)):
             fast.general.is_dense = lambda problem: not problem.rows.is_sparse
             for model in ("four levels", "dirty", "crossed"):

@@ -61,6 +61,16 @@ MODELS = {
         "item": T(by=ITEM, features=[0], ridge=1.0),
     },
 }
+ALTERNATING = {
+    "nothing in common": {"user": T(GroupL2(3.0), by=USER), "item": T(GroupL2(5.0), by=ITEM)},
+    "three groupings": {
+        "intercept": INTERCEPT,
+        "user": T(GroupL2(2.0), by=USER, scales=SCALES, ridge=0.3),
+        "common": T(L1(2.0), features=[4, 1, 2], nonnegative=True, ridge=[0, 1, 2], scales=[1, 2, 3]),
+        "item": T(GroupL2(2.0, np.arange(1, 8)), by=ITEM),
+        "day": T(GroupL2(4.0), by=np.arange(N) % 5, scales=SCALES[::-1]),
+    },
+}
 THREE_LEVELS = {
     "free intercept": {
         "intercept": INTERCEPT,
@@ -108,6 +118,15 @@ def test_any_terms_are_certified_and_agree_with_cvxpy(problem):
 @pytest.mark.parametrize("model", MODELS)
 def test_splitting_alone(model, loss):
     assert_solved_by("splitting", problem_of(MODELS[model], loss))
+
+
+@pytest.mark.parametrize("loss", TARGETS)
+@pytest.mark.parametrize("model", ALTERNATING)
+def test_alternation_alone(model, loss):
+    problem = problem_of(ALTERNATING[model], loss)
+    assert_solved_by("alternation", problem)
+    path = c2s.solve_path(problem, [{"user": strength} for strength in (30.0, 1.0, 5.0)])
+    assert {solution.stages for solution in path} == {("alternation",)}
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])

@@ -14,6 +14,7 @@ from c2s_cvx.convex.newton.solver import newton, step_work
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.polish import with_resolvable_penalties
 from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.solvers.general.alternation import alternates
 from c2s_cvx.convex.solvers.general.solver import GeneralSolver, is_dense
 from c2s_cvx.convex.solvers.three_level.shape import three_levels
 from c2s_cvx.convex.solvers.three_level.solver import ThreeLevelSolver
@@ -26,6 +27,7 @@ _TINY_WORK = 3e5  # operations in a Newton step: up to here Newton's method is t
 _TINY_ROWS = 300
 # Inner iterations: what a whole Newton solve is worth, and the most where there can be none.
 _BUDGET, _LAST_BUDGET = 600, 20_000
+_ALTERNATIONS = 300
 
 
 class FastSolver:
@@ -33,7 +35,7 @@ class FastSolver:
 
     def __init__(self) -> None:
         self.tuned, self.careful = ThreeLevelSolver(), ThreeLevelSolver(by_svd=True)
-        self.general = GeneralSolver()
+        self.general, self.alternating = GeneralSolver(), GeneralSolver(alternating=True)
 
     def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         with own_threads() if problem.X.size > _SMALL else nullcontext():
@@ -56,6 +58,8 @@ class FastSolver:
             yield partial(_without_weights, problem)
             return
         if work > _TINY_WORK or problem.n_rows > _TINY_ROWS:
+            if is_dense(problem) and alternates(problem.terms, problem.X.shape):
+                yield partial(self.alternating, problem, budget=_ALTERNATIONS)
             yield partial(self.general, problem, budget=_BUDGET if work < np.inf else _LAST_BUDGET)
             if negligible := negligible_features(problem):  # Newton's method would take long to fail on them
                 yield partial(_dropping, problem, negligible)

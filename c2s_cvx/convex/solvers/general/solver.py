@@ -1,4 +1,4 @@
-"""Proximal Newton steps over a working set of features, each model minimised by splitting or by descent."""
+"""Proximal Newton steps over a working set of features, each model minimised by one of three methods."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from c2s_cvx.convex.newton.iterate import Iterate
 from c2s_cvx.convex.newton.unknowns import Unknowns
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.solvers.general.alternation import Alternation
 from c2s_cvx.convex.solvers.general.descent import CoordinateDescent
 from c2s_cvx.convex.solvers.general.splitting import Splitting
 from c2s_cvx.convex.solvers.general.working_set import restrict, working_set
@@ -35,8 +36,9 @@ def is_dense(problem: SumOfTerms) -> bool:
 class GeneralSolver:
     """Solves problems that differ only in their strengths, keeping the Hessians and their factors."""
 
-    def __init__(self) -> None:
-        self.inner: Splitting | CoordinateDescent | None = None
+    def __init__(self, alternating: bool = False) -> None:
+        self.alternating = alternating
+        self.inner: Splitting | CoordinateDescent | Alternation | None = None
         self.features: Mask | None = None
         self.structure: list[tuple[bool, bool]] = []
 
@@ -56,7 +58,7 @@ class GeneralSolver:
             estimate = _shortfall(problem, iterate.point, gradient) + (mismatch if stages else 0.0)
             exhausted = len(iterate.history) > limit or budget <= 0
             last = exhausted or idle >= _MAX_IDLE or not objective
-            if last or estimate <= tol * objective:
+            if was_judged := last or estimate <= tol * objective:
                 certificate = certify_point(problem, iterate.point, dual, tol)
                 if last or certificate.relative_gap <= tol:
                     return Outcome(iterate.point, certificate, iterate.history, exhausted, stages)
@@ -65,6 +67,7 @@ class GeneralSolver:
             features, complete = working_set(problem, iterate.point, gradient, self.features)
             reduction = max(_SHARPEST, _MARGIN * tol * objective / estimate if estimate else 1.0)
             steady = mismatch <= tol * objective * (_STEADY if mismatch <= _FALL * earlier else _MARGIN)
+            steady &= not was_judged  # a stale curvature can put the model's dual point out of range
             if not (complete and (problem.loss_function.quadratic or mismatch <= _CLOSE * objective)):
                 reduction = max(reduction, min(_ROUGH, (mismatch / objective) ** 0.5) if complete else _ROUGH)
             try:
@@ -94,7 +97,8 @@ class GeneralSolver:
             )
         if is_new or self.inner is None:
             self.inner, self.features = None, features  # free the old Hessians first
-            self.inner = (Splitting if is_dense(problem) else CoordinateDescent)(problem.rows, self.unknowns)
+            kind = Alternation if self.alternating else Splitting if is_dense(problem) else CoordinateDescent
+            self.inner = kind(problem.rows, self.unknowns)
         inner, origin = self.inner, self._vector(iterate.point)
         if is_new or not (problem.loss_function.quadratic or steady):
             self.curvature, restart = iterate.curvature(), True
