@@ -103,8 +103,8 @@ class HierarchicalEstimator(BaseEstimator):
     def _design(self, frame: Any) -> Any:
         return self.encoding_.design(frame, self.has_intercept_, allow_sparse=True)
 
-    def _fit(self, table: Any, given: Any, y: Array, sample_weight: Any, groups: Any) -> Self:
-        """`given` is the target as the user passed it, and `y` its numbers."""
+    def _tune(self, table: Any, given: Any, y: Array, sample_weight: Any, groups: Any) -> None:
+        """Choose the penalties. `given` is the target as the user passed it, and `y` its numbers."""
         validation.choice("model", self.model, ("auto", "paper", "scaled"))
         validation.choice("scaling", self.scaling, ("standard", None))
         for name in ("effects_", "cv_results_", "_uncertainty"):  # a failed refit must leave no old weights
@@ -139,14 +139,18 @@ class HierarchicalEstimator(BaseEstimator):
         )
         self._search = search = Search(models, folds, self.n_jobs)
         with own_threads():
-            chosen = self._given_candidate() or search.choose(self.model)
-            problem = models.problem(chosen)
-            start = models.start(problem) if any(chosen.ridges) else None
-            self.solution_ = EstimatorSolution(**vars(solve(problem, tol=self.tol, start=start)))
+            self._record(self._given_candidate() or search.choose(self.model))
         if self.lambdas is None:
             self.cv_results_ = search.results()
-        self._record(chosen)
-        self.effects_ = training.effects(self.solution_)
+
+    def _solve(self) -> Self:
+        """Fit the chosen model to the rows that it was chosen on."""
+        models = self._training.models
+        with own_threads():
+            problem = models.problem(self._chosen)
+            start = models.start(problem) if any(self._chosen.ridges) else None
+            self.solution_ = EstimatorSolution(**vars(solve(problem, tol=self.tol, start=start)))
+        self.effects_ = self._training.effects(self.solution_)
         return self
 
     def _record(self, chosen: Candidate) -> None:

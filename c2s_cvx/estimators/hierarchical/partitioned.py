@@ -68,7 +68,7 @@ def _targets_and_weights(frame: pd.DataFrame, names: dict[str, Any]) -> tuple[pd
 
 
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
-    """Fit the estimator to a sample, then solve for all rows with the penalties that it chose."""
+    """Tune the estimator on a sample, then solve for all rows with the penalties that it chose."""
     require_partitioned_loss(as_loss(estimator.loss))
     if groups is not None or not isinstance(estimator.cv, int | np.integer):
         raise ValueError("with a Dask frame, cv must be a number of folds, and there can be no groups")
@@ -87,13 +87,11 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     targets, weights = _targets_and_weights(sample.rows, names)
     if not is_classifier(estimator):
         columns.as_numbers(targets)  # which names a bad cell's partition
-    estimator.fit(sample.rows.drop(columns=list(given)), targets, weights)
-    if n_rows > sampling.SAMPLE_ROWS:
-        try:
-            _fit_all_rows(estimator, frame, names, cells, n_rows / len(targets), sample.within)
-        except BaseException:
-            del estimator.effects_  # the sample's weights must not pass for a fit
-            raise
+    rows, numbers = estimator._checked(sample.rows.drop(columns=list(given)), targets, weights)
+    estimator._tune(rows, targets, numbers, weights, None)
+    if n_rows <= sampling.SAMPLE_ROWS:
+        return estimator._solve()
+    _fit_all_rows(estimator, frame, names, cells, n_rows / len(targets), sample.within)
     return estimator
 
 

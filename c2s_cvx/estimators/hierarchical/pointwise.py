@@ -108,10 +108,16 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         choice("loss", self.loss, ("squared", "huber", "poisson"))
         if is_dask(X):
             return partitioned.fit(self, X, y, sample_weight, groups)
+        frame, targets = self._checked(X, y, sample_weight)
+        self._tune(frame, y, targets, sample_weight, groups)
+        return self._solve()
+
+    def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array]:
+        """X as a frame, and y as numbers."""
         frame = self._frame(X, fitting=True)
         targets = float_array("y", self._targets(y, frame), 1)
         as_loss(self.loss).check_targets("y", targets)
-        return self._fit(frame, y, targets, sample_weight, groups)
+        return frame, targets
 
     @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> Array:
@@ -218,6 +224,12 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         choice("loss", self.loss, ("logistic", "squared"))
         if is_dask(X):
             return partitioned.fit(self, X, y, sample_weight, groups)
+        frame, targets = self._checked(X, y, sample_weight)
+        self._tune(frame, y, targets, sample_weight, groups)
+        return self._solve()
+
+    def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array]:
+        """X as a frame, and y as numbers."""
         frame = self._frame(X, fitting=True)
         labels = self._targets(y, frame)
         if labels.dtype.kind == "f" and len(np.unique(float_array("y", labels, 1))) > 2:
@@ -231,7 +243,7 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         self.classes_ = (
             classes.astype(labels.dtype) if isinstance(classes[0], str) else np.array(classes.tolist())
         )
-        return self._fit(frame, y, signs, sample_weight, groups)
+        return frame, signs
 
     @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> np.ndarray:

@@ -80,7 +80,8 @@ class HierarchicalRanker(Probabilities):
         else:
             outcomes = read_outcomes(labels)
             self.classes_ = np.array([-1, 1] if outcomes.all() else [-1, 0, 1])
-        return self._fit(frame, y, outcomes, sample_weight, groups)
+        self._tune(frame, y, outcomes, sample_weight, groups)
+        return self._solve()
 
     def _learn_columns(self, frame: Any, targets: np.ndarray) -> Encoding:
         """Also learns `item_encoding_`, and keeps its columns of `items` as `items_`, if it has any."""
