@@ -299,6 +299,7 @@ def wide(options):
     """A default fit on 990 features, in single solves."""
     instance = WORKLOADS["shoes-shaped"](11)
     rows = instance.X, instance.y, instance.attribute, instance.user
+    c2s.solve(c2s.HierarchicalProblem(*rows, instance.lambdas))  # loads the kernels
     single = best_time(lambda: c2s.solve(c2s.HierarchicalProblem(*rows, instance.lambdas)))
     for model in (c2s.HierarchicalRegressor(**IDS), c2s.HierarchicalClassifier(**IDS)):
         seconds, _ = timed(lambda model=model: model.fit(as_frame(instance), instance.y))
