@@ -105,7 +105,7 @@ def _add(first: Result, second: Result) -> Result:
 def group_grams(block: Block, group: Indices, sqrt_weights: Array, residuals: Array) -> Array:
     """For each group, BᵀB with the row rᵀB below it, where B is its weighted rows."""
     # What Dask has spilled can come back unaligned, and `take` would then copy all of it for each group.
-    X, stops = np.require(block.numbers.X, requirements="CA"), np.bincount(group).cumsum().tolist()
+    X, stops = np.require(block.numbers.X, requirements=["C", "A"]), np.bincount(group).cumsum().tolist()
     grams = np.empty((len(stops), X.shape[1] + 1, X.shape[1]))
     order = group.astype(np.min_scalar_type(len(stops))).argsort(kind="stable")  # a radix sort
     is_weighted, start = bool((sqrt_weights != 1).any()), 0
