@@ -78,7 +78,11 @@ def write_predictions(estimator: Any, predict: Predictor, frame: Any, out: Path)
         (draft := Path(scratch) / "parts").mkdir()
         job = cluster.constant((estimator, predict, draft, len(str(len(partitions)))))
         parts = [cluster.task(_write_part, each, number, job) for number, each in enumerate(partitions)]
-        counts = cluster.compute(parts, "Predicting")
+        try:
+            counts = cluster.compute(parts, "Predicting")
+        except BaseException:
+            draft.rename(draft.with_name("abandoned"))  # or a task under way could write while it is removed
+            raise
         if out.exists():
             out.rmdir()
         draft.rename(out)
