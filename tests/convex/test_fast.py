@@ -124,7 +124,9 @@ def test_splitting_alone(model, loss):
 @pytest.mark.parametrize("model", ALTERNATING)
 def test_alternation_alone(model, loss):
     problem = problem_of(ALTERNATING[model], loss)
-    assert_solved_by("alternation", problem)
+    solution = assert_solved_by("alternation", problem)
+    # Further looks at the raw rows would make up for sweeps that solve the wrong model.
+    assert loss != "squared" or solution.iterations <= 3
     path = c2s.solve_path(problem, [{"user": strength} for strength in (30.0, 1.0, 5.0)])
     assert {solution.stages for solution in path} == {("alternation",)}
 

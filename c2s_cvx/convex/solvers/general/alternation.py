@@ -44,7 +44,7 @@ def alternates(terms: Mapping[str, BoundTerm], shape: tuple[int, int]) -> bool:
 
 
 class _Level:
-    """One crossed term. The rows' slopes are those of its weights `applied` and the common ones `shared`."""
+    """One crossed term, with its groups' Hessians."""
 
     def __init__(self, rows: Rows, name: str, term: BoundTerm) -> None:
         self.name, self.X, self.group, (d, count) = name, rows.dense(), term.grouping.index, term.shape
@@ -70,7 +70,10 @@ class _Level:
 
 
 class Alternation:
-    """The state is the crossed terms' weights. The common ones follow from them."""
+    """The state is the crossed terms' weights. The common ones follow from them.
+
+    The rows' `slope` is that of the weights `applied`, before the common weights' latest `move`.
+    """
 
     name = "alternation"
 
