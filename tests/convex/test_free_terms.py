@@ -213,3 +213,11 @@ def test_constant_targets_are_fitted_exactly_beside_a_ridge(loss, target, interc
     solution = c2s.solve(c2s.Problem(X, np.full(50, target), terms, loss=loss))
     assert solution.status == "optimal" and not solution.coefficients["w"].any()
     assert solution.coefficients["intercept"].item() == pytest.approx(intercept, rel=1e-15)
+
+
+def test_a_start_of_huge_weights_that_cancel_is_left_behind():
+    X = np.round(4 * np.c_[ONES, Z])[:30]
+    y = X @ [1, 2, 3, 4] + NOISE[:30]
+    problem = c2s.Problem(X, y, {"one": Term(), "other": Term(), "own": Term(L1(2.0), by=ROWS[:30] % 2)})
+    start = {"one": 2.0**48 + np.arange(1.0, 5), "other": np.full(4, -(2.0**48)), "own": np.zeros((4, 2))}
+    assert c2s.solve(problem, start=start).objective == pytest.approx(c2s.solve(problem).objective, rel=2e-8)

@@ -78,16 +78,20 @@ def _dropping(
 
 def _newton(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
     """Newton's method, first with any huge columns penalised enough for it to settle."""
-    easier = [] if max_iter else with_resolvable_penalties(problem, start or problem.zero_point(), None)
-    if not easier:
+    if max_iter:
         return newton(problem, tol, max_iter, start)
-    outcome = newton(easier[0], tol / 2, None, start)
-    outcome = outcome._replace(
-        certificate=certify_point(problem, outcome.point, outcome.certificate.dual, tol)
-    )
-    if outcome.certificate.relative_gap <= tol:
-        return outcome
-    return _joined(outcome, newton(problem, tol, None, outcome.point), tol)
+    easier = with_resolvable_penalties(problem, start or problem.zero_point(), None)
+    outcome = newton(easier[0], tol / 2, None, start) if easier else newton(problem, tol, None, start)
+    if easier:
+        outcome = outcome._replace(
+            certificate=certify_point(problem, outcome.point, outcome.certificate.dual, tol)
+        )
+    if outcome.certificate.relative_gap > tol:  # its steps have grown so long as to amplify rounding
+        dual = None if easier else outcome.certificate.dual
+        outcome = _joined(outcome, newton(problem, tol, None, outcome.point, dual), tol)
+    if outcome.certificate.relative_gap > tol and start is not None:  # its weights may be huge, and cancel
+        outcome = _joined(outcome, newton(problem, tol, None, None), tol)
+    return outcome
 
 
 def _without_weights(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
