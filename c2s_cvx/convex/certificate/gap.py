@@ -17,8 +17,6 @@ from c2s_cvx.convex.certificate.primal import ROUNDING, Primal, relative_roundin
 from c2s_cvx.convex.objective import SumOfTerms
 from c2s_cvx.convex.terms import Point
 
-_PIECE = 8192  # rows at a time: a loss's formula makes many temporary vectors
-
 
 @dataclass(frozen=True, eq=False)
 class Certificate:
@@ -112,11 +110,7 @@ def loss_share(
     loss, y, fitted = problem.loss_function, primal.targets, primal.fitted
 
     def rows(dual: Array) -> Array:
-        dual = loss.admissible(problem.y, problem.unweighted(dual))
-        if len(dual) <= _PIECE:
-            return loss.mismatch(y, fitted, dual)
-        pieces = (slice(first, first + _PIECE) for first in range(0, len(dual), _PIECE))
-        return np.concatenate([loss.mismatch(y[each], fitted[each], dual[each]) for each in pieces])
+        return loss.mismatch(y, fitted, loss.admissible(problem.y, problem.unweighted(dual)))
 
     if parts is None:
         return problem.total(rows(values)), values
