@@ -266,3 +266,13 @@ def test_free_weights_do_not_fit_the_rounding_left_by_merging_equal_rows():
     terms = {"common": c2s.Term()} | {name: c2s.Term(GroupL2(value)) for name, value in strengths.items()}
     solution = c2s.solve(c2s.Problem([row, row], y, terms), "cvxpy")
     assert solution.status == "optimal" and solution.objective == pytest.approx((y[1] - y[0]) ** 2 / 2)
+
+
+def test_the_hinge_is_polished_on_thousands_of_rows():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(8300, 2))
+    labels = np.sign(X[:, 0] + random.normal(size=8300))
+    solution = c2s.solve(
+        c2s.Problem(X, labels, {"w": c2s.Term(c2s.penalties.L1(5.0))}, loss="hinge"), "cvxpy"
+    )
+    assert solution.status == "optimal" and solution.objective == pytest.approx(4734.257458, rel=1e-8)
