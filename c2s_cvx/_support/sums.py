@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numba import types
 
-from c2s_cvx._support.compiled import any_layout, lean_kernel
+from c2s_cvx._support.compiled import any_layout, lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import Array, Indices
 
 
@@ -76,3 +76,19 @@ def absolute_dot(first: Array, second: Array) -> float:
     for i in range(len(first)):
         total += abs(first[i] * second[i])
     return total
+
+
+@lean_subroutine
+def dot(left: Array, right: Array) -> float:
+    """The inner product over the length of `left`."""
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@lean_subroutine
+def add(target: Array, factor: float, source: Array) -> None:
+    """target += factor·source, over the length of `target`."""
+    for i in range(len(target)):
+        target[i] += factor * source[i]

@@ -3,26 +3,11 @@
 import numpy as np
 
 from c2s_cvx._support.compiled import kernel, subroutine
+from c2s_cvx._support.sums import add, dot
 from c2s_cvx._support.validation import Array
 
 _DAMPING_ATTEMPTS = 9
 _DROP_FLOPS = 10**9  # the most that one step spends on entries that reach zero
-
-
-@subroutine
-def dot(left: Array, right: Array) -> float:
-    """The inner product over the length of `left`."""
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
-
-
-@subroutine
-def add(target: Array, factor: float, source: Array) -> None:
-    """target += factor·source, over the length of `target`."""
-    for i in range(len(target)):
-        target[i] += factor * source[i]
 
 
 @subroutine

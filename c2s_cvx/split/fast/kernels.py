@@ -8,8 +8,9 @@ It is linear in W, so states can be mixed, and carrying it makes a sweep the onl
 import numpy as np
 
 from c2s_cvx._support.compiled import kernel, lean_subroutine, subroutine
+from c2s_cvx._support.sums import add, dot
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.split.dense import add, dot, factorise, solve_factored
+from c2s_cvx.split.dense import factorise, solve_factored
 
 Constants = tuple[float, float, float, float]  # (p, r, γ, η)
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from c2s_cvx._support.compiled import kernel
+from c2s_cvx._support.sums import add, dot
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.split.dense import add, dot
 from c2s_cvx.split.fast.kernels import Constants, weigh_blocks
 
 

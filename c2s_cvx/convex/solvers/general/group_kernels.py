@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.compiled import UPPER, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.sums import add, dot
 from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex.solvers.general.weighted_prox import minimise_with_norm
 
@@ -40,20 +41,6 @@ def add_hessians(X: Array, group: Indices, curvature: Array, blocks: Array) -> N
                 line[k] += weighted * row[k]
 
 
-@lean_subroutine
-def _dot(first: Array, second: Array) -> float:
-    total = 0.0
-    for j in range(len(first)):
-        total += first[j] * second[j]
-    return total
-
-
-@lean_subroutine
-def _add(factor: float, vector: Array, out: Array) -> None:
-    for j in range(len(vector)):
-        out[j] += factor * vector[j]
-
-
 @lean_kernel
 def pass_up(
     groups: Groups,
@@ -74,21 +61,21 @@ def pass_up(
     for g in range(len(gradient)):
         block, own = groups.blocks[g], gradient[g]
         if not groups.is_rotated[g]:
-            _add(1.0, own, total)
+            add(total, 1.0, own)
             for j in range(len(hessian)):
-                _add(1.0, block[j], hessian[j])
+                add(hessian[j], 1.0, block[j])
             continue
-        norm = math.sqrt(_dot(weights[g], weights[g]))
+        norm = math.sqrt(dot(weights[g], weights[g]))
         step = norm / (groups.thresholds[g] + 2.0 * groups.ridge * norm)
         for k in range(d):
             value = groups.eigenvalues[g, k]
             turned[k], kept = (
-                _dot(block[k], own) + value * _dot(block[k], applied[g]),
+                dot(block[k], own) + value * dot(block[k], applied[g]),
                 1.0 / (1.0 + step * value),
             )
-            _add(kept * turned[k], block[k], total)
+            add(total, kept * turned[k], block[k])
             for j in range(len(hessian)):
-                _add(kept * value * block[k, j], block[k], hessian[j])
+                add(hessian[j], kept * value * block[k, j], block[k])
         for k in range(d):
             own[k] = turned[k]
 
@@ -106,7 +93,7 @@ def _rotate(groups: Groups, g: int, work: Array, failure: np.ndarray) -> None:
 def rotate_active(groups: Groups, weights: Array, work: Array, failure: np.ndarray) -> None:
     """Rotate the groups that have any weight."""
     for g in range(len(weights)):
-        if not groups.is_rotated[g] and _dot(weights[g], weights[g]):
+        if not groups.is_rotated[g] and dot(weights[g], weights[g]):
             _rotate(groups, g, work, failure)
 
 
@@ -126,22 +113,22 @@ def pass_down(
         )
         if groups.is_rotated[g]:
             for k in range(d):
-                linear[k] = own[k] - values[k] * _dot(block[k], move)
+                linear[k] = own[k] - values[k] * dot(block[k], move)
         else:
             for j in range(d):
-                own[j] -= _dot(block[j], move)
-            if not _dot(own, own) > threshold * threshold:
+                own[j] -= dot(block[j], move)
+            if not dot(own, own) > threshold * threshold:
                 continue
             _rotate(groups, g, work, failure)
             for k in range(d):
-                linear[k] = _dot(block[k], own)
-        guess = math.sqrt(_dot(weights[g], weights[g]))
+                linear[k] = dot(block[k], own)
+        guess = math.sqrt(dot(weights[g], weights[g]))
         for k in range(d):
             curvature[k], weights[g, k] = values[k] + 2.0 * groups.ridge, 0.0
-        if _dot(linear, linear) > threshold * threshold:
+        if dot(linear, linear) > threshold * threshold:
             minimise_with_norm(linear, curvature, threshold, guess, turned)
             for k in range(d):
-                _add(turned[k], block[k], weights[g])
+                add(weights[g], turned[k], block[k])
 
 
 class Common(NamedTuple):
@@ -173,7 +160,7 @@ def minimise_common(common: Common, hessian: Array, gradient: Array, weights: Ar
                 move[j] + change,
                 movement + curvature * change * change,
             )
-            _add(-change, hessian[j], gradient)
+            add(gradient, -change, hessian[j])
         first = first if done else movement
         if not movement > _SETTLED * first:
             break
