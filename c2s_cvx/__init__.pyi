@@ -12,12 +12,12 @@ from .api import solve as solve
 from .api import solve_path as solve_path
 from .convex.certificate import Certificate as Certificate
 from .convex.certificate import certify as certify
-from .convex.hierarchical import HierarchicalProblem as HierarchicalProblem
-from .convex.hierarchical_solution import HierarchicalSolution as HierarchicalSolution
+from .convex.objective.terms import Term as Term
+from .convex.paper.problem import HierarchicalProblem as HierarchicalProblem
+from .convex.paper.solution import HierarchicalSolution as HierarchicalSolution
+from .convex.paper.suggestion import suggest_lambdas as suggest_lambdas
 from .convex.problem import Problem as Problem
 from .convex.solution import Solution as Solution
-from .convex.suggestion import suggest_lambdas as suggest_lambdas
-from .convex.terms import Term as Term
 from .estimators.folds import WithinTaskKFold as WithinTaskKFold
 from .estimators.hierarchical.pointwise import HierarchicalClassifier as HierarchicalClassifier
 from .estimators.hierarchical.pointwise import HierarchicalRegressor as HierarchicalRegressor

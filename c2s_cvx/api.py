@@ -8,9 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
-    from c2s_cvx.convex.hierarchical import HierarchicalProblem
-    from c2s_cvx.convex.hierarchical_model import HierarchicalModel
-    from c2s_cvx.convex.hierarchical_solution import HierarchicalSolution
+    from c2s_cvx.convex.paper.model import HierarchicalModel
+    from c2s_cvx.convex.paper.problem import HierarchicalProblem
+    from c2s_cvx.convex.paper.solution import HierarchicalSolution
     from c2s_cvx.convex.problem import Problem
     from c2s_cvx.convex.solution import Solution
     from c2s_cvx.convex.symbolic.model import CvxpyModel

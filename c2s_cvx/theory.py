@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from c2s_cvx._support.validation import Array, count, float_array, number
-from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
-from c2s_cvx.convex.rows.batches import batches
+from c2s_cvx.convex.objective.batches import batches
+from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
 __all__ = [
     "ErrorBounds", "chi_square_tail", "column_norms", "corrected_alpha", "corrected_lambdas", "paper_bounds",

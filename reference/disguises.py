@@ -13,7 +13,7 @@ from decimal import Decimal, localcontext
 import numpy as np
 
 import c2s_cvx as c2s
-from c2s_cvx.convex.separation import SeparableError
+from c2s_cvx.convex.certificate.separation import SeparableError
 from c2s_cvx.penalties import L1, FeatureL2, FeatureMax, GroupL2
 
 DIGITS = 120

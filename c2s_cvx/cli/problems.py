@@ -9,10 +9,10 @@ from c2s_cvx import datasets, files
 from c2s_cvx._support.validation import float_array
 from c2s_cvx.cli import options
 from c2s_cvx.cli.setups import HierarchicalSetup, Setup, SplitSetup, TermsSetup
-from c2s_cvx.convex.hierarchical import TERM_NAMES, HierarchicalProblem, Lambdas
+from c2s_cvx.convex.objective.terms import BoundTerm
+from c2s_cvx.convex.paper.problem import TERM_NAMES, HierarchicalProblem, Lambdas
+from c2s_cvx.convex.paper.suggestion import suggest_lambdas
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.suggestion import suggest_lambdas
-from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.files import layout
 from c2s_cvx.files.split import SETTINGS
 from c2s_cvx.losses import Huber, Loss, as_loss

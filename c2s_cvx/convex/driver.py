@@ -9,16 +9,16 @@ import numpy as np
 
 from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, frozen
-from c2s_cvx.convex.negligible import negligible_features, solve_without
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.certificate.separation import may_be_separable, require_minimiser
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.problem import Partitioned, needs_memory
 from c2s_cvx.convex.partitioned.solver import solve_partitioned
-from c2s_cvx.convex.refit import WithoutOffset, refit_free_weights
-from c2s_cvx.convex.separation import may_be_separable, require_minimiser
 from c2s_cvx.convex.solution import Outcome, Solution, Solver
 from c2s_cvx.convex.solvers.apg import ProximalGradient
 from c2s_cvx.convex.solvers.fast import FastSolver
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.solvers.negligible import negligible_features, solve_without
+from c2s_cvx.convex.solvers.refit import WithoutOffset, refit_free_weights
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import ConvergenceWarning, Status
 

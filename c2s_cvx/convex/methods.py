@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from c2s_cvx.convex import driver
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
-from c2s_cvx.convex.hierarchical_solution import HierarchicalSolution
-from c2s_cvx.convex.packed import PackedWeights
+from c2s_cvx.convex.certificate.separation import require_minimiser
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
+from c2s_cvx.convex.paper.solution import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.separation import require_minimiser
-from c2s_cvx.convex.solution import Solution
+from c2s_cvx.convex.solution import PackedWeights, Solution
 
 _PACKED_SIZE = 10_000  # weights: a path keeps larger points without their zeros
 
@@ -64,7 +63,7 @@ def solve_path(
 
 def cvxpy_model(problem: Problem) -> Any:
     """See `c2s_cvx.cvxpy_model`."""
-    from c2s_cvx.convex.hierarchical_model import HierarchicalModel
+    from c2s_cvx.convex.paper.model import HierarchicalModel
     from c2s_cvx.convex.symbolic.model import CvxpyModel
 
     model = HierarchicalModel(problem) if isinstance(problem, HierarchicalProblem) else CvxpyModel(problem)

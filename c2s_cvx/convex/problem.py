@@ -8,10 +8,11 @@ import numpy as np
 
 from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, float_array
-from c2s_cvx.convex import driver, lipschitz
-from c2s_cvx.convex.declaration import bind_terms
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.terms import BoundTerm, Term
+from c2s_cvx.convex import driver
+from c2s_cvx.convex.objective import lipschitz
+from c2s_cvx.convex.objective.declaration import bind_terms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm, Term
 
 
 class Problem(SumOfTerms):

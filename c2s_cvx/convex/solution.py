@@ -1,12 +1,14 @@
 """What solvers hand over, and what users get back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from c2s_cvx._support.validation import Array
+import numpy as np
+
+from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.convex.certificate import Certificate
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.status import Status
 
 
@@ -70,3 +72,35 @@ class Solution:
     def fitted(self) -> Array:
         """The fitted value of each row."""
         return self.problem.design.fitted(self.coefficients)
+
+
+class PackedWeights(Mapping[str, Array]):
+    """A read-only point, stored without its zeros. Its arrays are rebuilt when they are asked for.
+
+    All points of a path share `unpacked`, which keeps each term's latest array: reading one solution again
+    and again costs nothing, and the path never holds more than one dense copy.
+    """
+
+    def __init__(self, point: Mapping[str, Array], unpacked: dict[str, tuple[Array, Array]]) -> None:
+        self._unpacked, self._parts = unpacked, {}
+        for name, W in point.items():
+            nonzero = W.T != 0  # solvers hold the largest terms group by group
+            self._parts[name] = W.shape, np.packbits(nonzero), W.T[nonzero]
+
+    def __getitem__(self, name: str) -> Array:
+        shape, bits, values = self._parts[name]
+        latest = self._unpacked.get(name)
+        if latest is None or latest[0] is not values:
+            dense = np.zeros(shape[0] * shape[1])
+            dense[np.unpackbits(bits, count=len(dense)).view(bool)] = values
+            self._unpacked[name] = latest = values, frozen(dense).reshape(shape[::-1]).T
+        return latest[1]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

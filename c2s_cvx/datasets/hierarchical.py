@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices, count
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 
 
 @dataclass(frozen=True, eq=False)

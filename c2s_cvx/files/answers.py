@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.convex.hierarchical import TERM_NAMES, HierarchicalProblem
+from c2s_cvx.convex.paper.problem import TERM_NAMES, HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files import layout
 from c2s_cvx.files.arrays import VARIABLE_NAME, FilePath, Variables

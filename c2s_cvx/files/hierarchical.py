@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.files import rows
 from c2s_cvx.files.arrays import Variables
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from c2s_cvx._support.validation import type_name
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files import hierarchical, layout, split, terms
 from c2s_cvx.files.arrays import FilePath, Variables

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.convex.declaration import naming_term
+from c2s_cvx.convex.objective.declaration import naming_term
+from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import BoundTerm, Term
 from c2s_cvx.files import rows
 from c2s_cvx.files.arrays import Variables
 from c2s_cvx.penalties import BUILT_IN, L1, BlockL2, Nuclear, Penalty

@@ -11,7 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from c2s_cvx._support.validation import choice
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BlockL2, Penalty, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem

@@ -9,7 +9,7 @@ import c2s_cvx as c2s
 from c2s_cvx._support.progress import track
 from c2s_cvx._support.validation import Array
 from c2s_cvx.cli.output import print_table
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem
 from c2s_cvx.convex.solvers.apg import ProximalGradient
 from reference.experiments import common
 from reference.experiments.yang_protocol import figure_2_problem, split

@@ -8,10 +8,10 @@ import scipy.sparse
 from hypothesis import given, settings
 
 import c2s_cvx as c2s
-from c2s_cvx.convex.newton import jacobian, system
-from c2s_cvx.convex.newton.solver import newton
 from c2s_cvx.convex.solvers.general import least_squares, working_set
 from c2s_cvx.convex.solvers.general import solver as general
+from c2s_cvx.convex.solvers.newton import jacobian, system
+from c2s_cvx.convex.solvers.newton.solver import newton
 from c2s_cvx.convex.solvers.three_level import descent, one_call
 from c2s_cvx.convex.solvers.three_level.shape import three_levels
 from c2s_cvx.convex.solvers.three_level.solver import ThreeLevelSolver

@@ -8,9 +8,9 @@ import scipy.sparse
 
 import c2s_cvx as c2s
 from c2s_cvx import Term
-from c2s_cvx.convex import driver, separation
-from c2s_cvx.convex.certificate import projection
-from c2s_cvx.convex.separation import _escape_direction, require_minimiser
+from c2s_cvx.convex import driver
+from c2s_cvx.convex.certificate import projection, separation
+from c2s_cvx.convex.certificate.separation import _escape_direction, require_minimiser
 from c2s_cvx.penalties import L1, GroupL2
 
 RANDOM, ROWS = np.random.default_rng(0), np.arange(120)

@@ -196,7 +196,7 @@ def test_sparse_rows_stay_sparse(monkeypatch):
     design = scipy.sparse.random_array((600, 900), density=0.004, rng=random)
     terms = {"common": c2s.Term(L1(1.0)), "own": c2s.Term(GroupL2(6.0), by=np.arange(600) % 3)}
     problem = c2s.Problem(design, random.standard_normal(600), terms)
-    monkeypatch.delattr("c2s_cvx.convex.rows.matrix.Rows.dense")
+    monkeypatch.delattr("c2s_cvx.convex.objective.rows.Rows.dense")
     assert c2s.solve(problem, method="cvxpy").status == "optimal"
     assert c2s.cvxpy_model(problem).fitted.shape == (600,)
 

@@ -8,23 +8,23 @@ import pytest
 
 from c2s_cvx.testing.claims import CLAIMS
 
-PROBLEM = "convex.hierarchical.HierarchicalProblem"
-TERM = "convex.terms.BoundTerm"
+PROBLEM = "convex.paper.problem.HierarchicalProblem"
+TERM = "convex.objective.terms.BoundTerm"
 CONJUGATES = "convex.certificate.conjugates"
 GAP = "convex.certificate.gap"
 PENALTY = "split.penalty.SplitPenalty"
 
 # The claim, the function, a piece of its source, and what that piece becomes.
 MUTANTS = [
-    ("convexity", "convex.terms.BoundTerm.value", "strength * size", "strength * size**0.99"),
+    ("convexity", "convex.objective.terms.BoundTerm.value", "strength * size", "strength * size**0.99"),
     ("gradient", "losses.Squared.dual", "2.0", "2.001"),
     ("gradient", "losses.Logistic.dual", "-y * fitted", "-fitted"),
     ("lipschitz", f"{PROBLEM}.lipschitz", "3 *", "1.7 *"),
     ("lipschitz", f"{PROBLEM}.lipschitz", "** 0.5", "** -0.5"),
-    ("lipschitz-tight", "convex.lipschitz.tight", "problem.terms", "list(problem.terms)[:2]"),
-    ("lipschitz-tight", "convex.lipschitz.exact", "sqrt_weights * vector", "vector"),
+    ("lipschitz-tight", "convex.objective.lipschitz.tight", "problem.terms", "list(problem.terms)[:2]"),
+    ("lipschitz-tight", "convex.objective.lipschitz.exact", "sqrt_weights * vector", "vector"),
     ("lipschitz-tight", "losses.Logistic.curvature", "np.square(1.0 + tail)", "(1.0 + tail)"),
-    ("majorisation", "convex.lipschitz.constant", "return ", "return 0.99 * "),
+    ("majorisation", "convex.objective.lipschitz.constant", "return ", "return 0.99 * "),
     ("proximal-steps", "prox.soft_threshold", "-threshold", "-1.01 * threshold"),
     ("proximal-steps", "penalties.SumOfNorms.prox", "- self.thresholds", "- 0.99 * self.thresholds"),
     (

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import configuration, given
 from hypothesis import strategies as st
 
-from c2s_cvx.convex.separation import require_minimiser
+from c2s_cvx.convex.certificate.separation import require_minimiser
 from c2s_cvx.testing import hierarchical_problems, points, seeded, split_problems
 
 

@@ -12,8 +12,8 @@ from c2s_cvx._support.validation import Array, float_array, require_length, type
 from c2s_cvx.convex.certificate import feasibility
 from c2s_cvx.convex.certificate.gap import Certificate, DualPoint, duality_gap
 from c2s_cvx.convex.certificate.primal import Primal, evaluate, is_exact_fit
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 
 _ROUNDING_SHARE = 0.01  # of a gap: if rounding makes up less, more precision would gain nothing
 _OBJECTIVE_ACCURACY = 1e-11

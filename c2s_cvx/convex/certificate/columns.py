@@ -6,10 +6,10 @@ import numpy as np
 
 from c2s_cvx._support.compiled import lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import Array, Indices, Mask
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 
 
 class Columns:

@@ -8,7 +8,7 @@ from numba import types
 from c2s_cvx._support.compiled import any_layout, lean_kernel
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate.primal import relative_rounding
-from c2s_cvx.convex.terms import BoundTerm
+from c2s_cvx.convex.objective.terms import BoundTerm
 
 _UNDERFLOW = 1e-150  # entries this small vanish from a sum of squares
 

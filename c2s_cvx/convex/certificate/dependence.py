@@ -7,8 +7,8 @@ huge weight along their difference can lower the loss.
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.rows import compensated
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective import compensated
+from c2s_cvx.convex.objective.rows import Rows
 
 _SIGNIFICANT = 1e-9  # a coefficient between columns of unit length
 _GUESS_BITS = 20

@@ -13,7 +13,7 @@ from c2s_cvx.convex.certificate.conjugates import worst_sizes
 from c2s_cvx.convex.certificate.gap import DualPoint, uncertainty
 from c2s_cvx.convex.certificate.primal import Primal
 from c2s_cvx.convex.certificate.projection import Projection, projection
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 
 Entries = dict[str, Mask]
 

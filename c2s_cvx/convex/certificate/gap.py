@@ -14,8 +14,8 @@ from c2s_cvx._support.sums import absolute_dot
 from c2s_cvx._support.validation import EPSILON, Array, Mask
 from c2s_cvx.convex.certificate.conjugates import overshoot, pairing, ridge_conjugate
 from c2s_cvx.convex.certificate.primal import ROUNDING, Primal, relative_rounding
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 
 
 @dataclass(frozen=True, eq=False)

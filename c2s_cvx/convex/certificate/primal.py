@@ -6,8 +6,8 @@ import numpy as np
 
 from c2s_cvx._support.sums import absolute_dot
 from c2s_cvx._support.validation import EPSILON, Array
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.terms import BoundTerm, Point
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 
 ROUNDING = 32 * EPSILON  # of a loss's formula and of its pairwise sum over the rows
 _UNDERFLOW = 1e-290  # losses below this may have been rounded to nothing

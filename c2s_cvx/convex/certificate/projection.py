@@ -16,9 +16,9 @@ from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask
 from c2s_cvx.convex.certificate import cholesky
 from c2s_cvx.convex.certificate.columns import Columns
 from c2s_cvx.convex.certificate.dependence import is_combination
-from c2s_cvx.convex.design import Design, precise_correlations
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.rows import compensated
+from c2s_cvx.convex.objective import compensated
+from c2s_cvx.convex.objective.design import Design, precise_correlations
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 
 MAX_COMPONENT = 8_000  # columns that are linked through shared rows: their Gram matrix then takes 1 GB
 _BATCH_ENTRIES = 4e6  # of the Gram matrices held at one time

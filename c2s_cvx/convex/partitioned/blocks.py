@@ -7,12 +7,12 @@ import numpy as np
 
 from c2s_cvx._support.labels import encode_integers
 from c2s_cvx._support.validation import Indices
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.partitioned.cells import find_cells
 from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
-from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.losses import Loss
 
 Reader = Callable[[Any], Numbers]

@@ -12,12 +12,12 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.partitioned.blocks import Block, BlockProblem
 from c2s_cvx.convex.partitioned.few_cells import MAX_GRAM_ENTRIES, group_grams, model_rows
 from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.shards import SHARD_ENTRIES, Shards
 from c2s_cvx.convex.partitioned.sums import Request
-from c2s_cvx.convex.terms import BoundTerm, Point
 
 _MAX_PRODUCTS = 200
 _LARGEST_USER = 10 * SHARD_ENTRIES

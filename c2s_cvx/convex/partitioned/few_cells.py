@@ -10,13 +10,13 @@ import numpy as np
 
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
 from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
 from c2s_cvx.convex.solvers.fast import FastSolver
-from c2s_cvx.convex.terms import Point
 
 MAX_GRAM_ENTRIES = 10_000_000  # cells × (features + 1)²: each task of a pass returns that many numbers
 _LEAST_CURVATURE = 1e-3  # of a row's slope: a badly misclassified row is steep but flat

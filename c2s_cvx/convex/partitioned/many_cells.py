@@ -10,7 +10,8 @@ import numpy as np
 
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices, TooLargeError
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.blocks import Block, BlockProblem
 from c2s_cvx.convex.partitioned.few_cells import MAX_GRAM_ENTRIES, model_rows
 from c2s_cvx.convex.partitioned.problem import Partitioned
@@ -20,7 +21,6 @@ from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels, three_levels
 from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
-from c2s_cvx.convex.terms import Point
 
 _MAX_STEPS = 50
 

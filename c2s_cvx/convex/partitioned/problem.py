@@ -5,11 +5,11 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
 from c2s_cvx._support import validation
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.partitioned.blocks import Reader
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.sums import free_columns
-from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.losses import Loss
 
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
 from c2s_cvx.convex.partitioned.frames import Numbers
 from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
-from c2s_cvx.convex.terms import Point
 
 SHARD_ENTRIES = 4_000_000  # numbers, on average
 _MOST_WAYS = 20  # into which rows are split at once: more ways take more pieces, and fewer take more rounds

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from c2s_cvx._support import cluster
 from c2s_cvx.convex.certificate import Certificate
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned import few_cells
 from c2s_cvx.convex.partitioned.blocks import without_groupings
 from c2s_cvx.convex.partitioned.crossed import Crossed, is_crossed
@@ -13,7 +14,6 @@ from c2s_cvx.convex.partitioned.many_cells import ManyCells
 from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.sums import Request, Sums, certificate, find_move, term_shares
 from c2s_cvx.convex.solution import Outcome
-from c2s_cvx.convex.terms import Point
 
 _MAX_ITERATIONS = 50
 _LENGTHS = (1.0, 0.3, 0.1, 0.01)  # of a step, tried in turn

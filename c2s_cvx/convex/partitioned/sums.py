@@ -18,10 +18,10 @@ from c2s_cvx.convex.certificate.conjugates import overshoot, pairing, ridge_conj
 from c2s_cvx.convex.certificate.feasibility import INWARD
 from c2s_cvx.convex.certificate.gap import loss_share
 from c2s_cvx.convex.certificate.primal import ROUNDING, evaluate, relative_rounding
-from c2s_cvx.convex.design import Design
+from c2s_cvx.convex.objective.design import Design
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.partitioned.blocks import Block, BlockProblem
-from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.losses import Loss
 
 _FREE = ""  # names the free columns as one more term; no real term can have this name

@@ -7,10 +7,10 @@ import numpy as np
 
 from c2s_cvx._support import validation
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.polish import polish
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.solvers.polish import polish
 from c2s_cvx.losses import SmoothLoss
 
 _MAX_ITERATIONS = 50_000

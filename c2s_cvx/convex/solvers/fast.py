@@ -9,16 +9,16 @@ import numpy as np
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Mask
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.negligible import negligible_features, solve_without
-from c2s_cvx.convex.newton.solver import newton, step_work
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.polish import with_resolvable_penalties
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.general.alternation import alternates
 from c2s_cvx.convex.solvers.general.solver import GeneralSolver, is_dense
+from c2s_cvx.convex.solvers.negligible import negligible_features, solve_without
+from c2s_cvx.convex.solvers.newton.solver import newton, step_work
+from c2s_cvx.convex.solvers.polish import with_resolvable_penalties
 from c2s_cvx.convex.solvers.three_level.shape import three_levels
 from c2s_cvx.convex.solvers.three_level.solver import ThreeLevelSolver
-from c2s_cvx.convex.terms import Point
 
 Stage = Callable[[float, int | None, Point | None], Outcome]
 

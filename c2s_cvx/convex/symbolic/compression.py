@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.rows.batches import batches
-from c2s_cvx.convex.terms import BoundTerm, Point
+from c2s_cvx.convex.objective.batches import batches
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.penalties import GroupL2
 
 _NEARLY_DENSE = 0.1  # a sparse X with this share of its entries stored may be worked on as an array

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from c2s_cvx._support.validation import Array, TooLargeError
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.symbolic.compression import cells
 
 MAX_VARIABLES = 50_000

@@ -8,12 +8,12 @@ import cvxpy as cp
 import numpy as np
 
 from c2s_cvx._support.validation import Indices
-from c2s_cvx.convex.declaration import naming_term
-from c2s_cvx.convex.laws import require_expression
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.declaration import naming_term
+from c2s_cvx.convex.objective.laws import require_expression
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.symbolic.compression import merge_rows
 from c2s_cvx.convex.symbolic.limits import require_small
-from c2s_cvx.convex.terms import BoundTerm
 
 Expressions = Mapping[str, Any]
 

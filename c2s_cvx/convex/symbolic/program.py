@@ -8,9 +8,9 @@ from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from c2s_cvx._support import conic
 from c2s_cvx._support.validation import MAX_MAGNITUDE, Array
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.symbolic import limits, model
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import SolverError
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.symbolic.program import ConicAnswer
 from c2s_cvx.losses import Huber
 

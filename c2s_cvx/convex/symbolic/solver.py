@@ -2,14 +2,14 @@
 
 from c2s_cvx._support import conic, validation
 from c2s_cvx.convex.certificate import Certificate, certify_point
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.polish import polish
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.solvers.polish import polish
 from c2s_cvx.convex.symbolic.compression import Compressed
 from c2s_cvx.convex.symbolic.limits import require_small
 from c2s_cvx.convex.symbolic.program import ConicAnswer, solve_program
 from c2s_cvx.convex.symbolic.scaling import Scaled
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import SolverError
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices, frozen
-from c2s_cvx.convex.rows import products
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective import products
+from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.estimators.hierarchical.groups import Groups, IdReader
 
 

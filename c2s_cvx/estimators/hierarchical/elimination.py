@@ -11,7 +11,7 @@ import numpy as np
 
 from c2s_cvx._support.compiled import fortran, lean_kernel
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
 
 dger = fortran("blas", "dger")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from c2s_cvx._support.validation import Indices
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.tables.labels import as_categories, as_ids, positions
 
 

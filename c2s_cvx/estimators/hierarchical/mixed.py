@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx.convex.objective import products
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.rows import products
 from c2s_cvx.estimators.hierarchical.elimination import (
     Level,
     add_grams,

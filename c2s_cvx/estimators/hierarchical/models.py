@@ -9,10 +9,10 @@ import numpy as np
 
 from c2s_cvx._support.labels import encode_integers
 from c2s_cvx._support.validation import Array, Indices, Mask
-from c2s_cvx.convex.grouping import Grouping
 from c2s_cvx.convex.methods import solve
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import Point, Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point, Term
 from c2s_cvx.estimators.hierarchical.mixed import MixedModel, fit_mixed_model
 from c2s_cvx.losses import Huber, Loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2

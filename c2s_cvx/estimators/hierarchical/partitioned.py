@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex import driver
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
 from c2s_cvx.convex.partitioned.problem import Partitioned, Source, require_partitioned_loss

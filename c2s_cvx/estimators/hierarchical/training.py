@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.hierarchical_solution import HierarchicalSolution
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import Term
+from c2s_cvx.convex.paper.solution import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solution import Solution
-from c2s_cvx.convex.terms import Term
 from c2s_cvx.estimators.hierarchical.effects import Effect, Effects
 from c2s_cvx.estimators.hierarchical.groups import Groups, IdReader
 from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK, Models

@@ -11,8 +11,8 @@ import pandas as pd
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve_path
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.estimators.folds import Split, dealt_folds
 from c2s_cvx.estimators.hierarchical.mixed import evidence_of_few_deviating
 from c2s_cvx.estimators.hierarchical.models import (

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import BoundTerm, Term
 from c2s_cvx.losses import LOSSES, Loss
 from c2s_cvx.penalties import BlockL2, Penalty, SumOfNorms
 

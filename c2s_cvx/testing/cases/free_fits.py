@@ -3,8 +3,8 @@
 import numpy as np
 
 from c2s_cvx._support.validation import Array, require_size
+from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.separation import SeparableError, require_minimiser
 from c2s_cvx.testing.cases.data import typical_size
 
 _MAX_ENTRIES = 20_000_000

@@ -6,9 +6,9 @@ from typing import ClassVar, Literal, NamedTuple, Self
 import numpy as np
 
 from c2s_cvx._support.validation import Indices
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.penalties import BlockL2, Penalty
 from c2s_cvx.testing.cases.declarations import Declaration, dense
 

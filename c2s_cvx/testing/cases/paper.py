@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 from c2s_cvx.testing.cases.declarations import Declaration

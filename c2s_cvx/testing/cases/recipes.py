@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.objective.terms import Point, Term
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point, Term
 from c2s_cvx.penalties import BlockL2, GroupL2, Penalty, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Term
 from c2s_cvx.files.split import SETTINGS
 from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import SumOfNorms

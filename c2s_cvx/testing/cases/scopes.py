@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 from c2s_cvx._support.validation import choice, count, number
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import LOSSES, Loss, as_loss
 from c2s_cvx.penalties import BUILT_IN, Penalty

@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem
 from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
 from c2s_cvx.split.objective import SPLIT_LOSSES
 from c2s_cvx.split.problem import SplitProblem

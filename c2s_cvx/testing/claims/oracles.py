@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem
+from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem
 
 
 def flat(blocks: Blocks) -> Array:

@@ -14,8 +14,8 @@ import numpy as np
 from c2s_cvx._support import conic
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate.conjugates import ridge_conjugate
+from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Term
 from c2s_cvx.penalties import BUILT_IN, BlockL2, Penalty, SumOfNorms
 from c2s_cvx.testing.claims import cases, textbook
 from c2s_cvx.testing.claims.claim import Claim, Comparison

@@ -8,7 +8,7 @@ import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx.api import solve
-from c2s_cvx.convex.hierarchical import Blocks, HierarchicalProblem, as_blocks, as_point
+from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem, as_blocks, as_point
 from c2s_cvx.convex.solvers import apg
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases

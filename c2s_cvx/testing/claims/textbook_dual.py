@@ -3,8 +3,8 @@
 import numpy as np
 
 from c2s_cvx._support.validation import Array
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.testing.claims import textbook
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Term
 from c2s_cvx.losses import Loss
 from c2s_cvx.penalties import Penalty
 from c2s_cvx.split.problem import SplitProblem

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, float_array
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.testing.cases.paper import argument_name
 
 CONIC_ROUNDING = 1e-8  # how far a conic solver's weights may cross a bound, relative to their size

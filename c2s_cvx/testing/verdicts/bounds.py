@@ -17,8 +17,8 @@ import numpy as np
 from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import Certificate, certify_point
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import ConvergenceWarning, SolverError
 from c2s_cvx.testing.verdicts.report import Report, Verdict

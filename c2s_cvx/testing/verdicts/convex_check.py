@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from c2s_cvx.convex.certificate.separation import require_minimiser
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.separation import require_minimiser
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.testing.verdicts import exact as rational
 from c2s_cvx.testing.verdicts.bounds import Bounds, Bracket, convex_bounds, objective_of
 from c2s_cvx.testing.verdicts.diagnosis import diagnose, in_users_form

@@ -7,10 +7,10 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.certificate.separation import SeparableError
+from c2s_cvx.convex.objective.terms import Point
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.separation import SeparableError
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.status import SolverError
 from c2s_cvx.testing.cases.paper import argument_name
 from c2s_cvx.testing.verdicts.bounds import (

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask, TooLargeError
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2
 from c2s_cvx.testing.cases.declarations import summand_of_entries
 from c2s_cvx.testing.verdicts.bounds import Bounds, Interval

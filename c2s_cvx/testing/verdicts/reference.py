@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.status import SolverError
 from c2s_cvx.testing.verdicts.answers import CONIC_ROUNDING, natural_sizes
 from c2s_cvx.testing.verdicts.bounds import accuracy_for

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.design import Design
+from c2s_cvx.convex.objective.design import Design
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.penalties import L1, BlockL2, SumOfNorms
 from c2s_cvx.testing.cases.paper import argument_name, group_name

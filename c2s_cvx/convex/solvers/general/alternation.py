@@ -11,11 +11,11 @@ import numpy as np
 
 from c2s_cvx._support.anderson import Anderson
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.solvers.general import group_kernels
 from c2s_cvx.convex.solvers.general.tree_kernels import Table, transfer
-from c2s_cvx.convex.terms import BoundTerm
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 from c2s_cvx.penalties import L1, GroupL2
 
 _MAX_FEATURES = 40  # every group holds a square of them

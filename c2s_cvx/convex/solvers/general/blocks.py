@@ -6,13 +6,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.newton.system import sparse_design
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.solvers.general import column_kernels, summand_kernels
 from c2s_cvx.convex.solvers.general.chains import Chain, chains
+from c2s_cvx.convex.solvers.newton.system import sparse_design
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 from c2s_cvx.convex.solvers.orders import sweep_orders
-from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.penalties import FeatureL2
 
 _RUN_ENTRIES = 2000  # short columns are shuffled in runs of about this many entries, to suit the cache

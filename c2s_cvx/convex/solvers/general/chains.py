@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.terms import BoundTerm
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import BoundTerm
 
 
 class Chain:

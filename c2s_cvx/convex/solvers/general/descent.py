@@ -7,9 +7,9 @@ import numpy as np
 
 from c2s_cvx._support.anderson import Anderson
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.solvers.general.blocks import Block, GradientBlock, SummandBlock, column_blocks
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, GroupL2
 
 _LEAST_MEMORY, _MOST_MEMORY, _ANDERSON_RIDGE = 6, 24, 1e-10

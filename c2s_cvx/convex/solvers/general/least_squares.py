@@ -6,12 +6,12 @@ import numpy as np
 
 from c2s_cvx._support.threads import LONG_WORK, pieces, spread
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.rows import products
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective import products
+from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.solvers.compression import Source, compress, row_buffer
 from c2s_cvx.convex.solvers.general import tree_kernels
 from c2s_cvx.convex.solvers.general.chains import Chain, chains
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 
 _LEAST_SQRT_STEP = 1e-70  # stands for 0 where a level has no term on a feature; the kernels divide by it
 

@@ -4,15 +4,15 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.newton.iterate import Iterate
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.general.alternation import Alternation
 from c2s_cvx.convex.solvers.general.descent import CoordinateDescent
 from c2s_cvx.convex.solvers.general.splitting import Splitting
 from c2s_cvx.convex.solvers.general.working_set import restrict, working_set
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.solvers.newton.iterate import Iterate
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 
 _MAX_ITERATIONS = 200
 _INNER_LIMIT = 300  # inner iterations between two looks at the raw rows

@@ -11,9 +11,9 @@ import numpy as np
 from c2s_cvx._support.anderson import Anderson
 from c2s_cvx._support.compiled import lean_kernel
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.solvers.general.least_squares import LeastSquares
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 
 # Shares of the inverse of the penalty's curvature. That curvature is 0 along the weights themselves, so a
 # small summand takes longer steps: more so in a coarse term, where finer ones take up the loss's curvature.

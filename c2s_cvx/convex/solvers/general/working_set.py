@@ -5,9 +5,9 @@ import copy
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.solvers.general.low_rank import TrackedNuclear
-from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.penalties import BUILT_IN, BlockL2, Nuclear, SumOfNorms
 
 # A dense feature costs its square or cube; a sparse one costs little beside the most frequent ones.

@@ -6,11 +6,11 @@ import numpy as np
 
 from c2s_cvx._support.compiled import Fields
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solvers.three_level import feature_kernels, one_call, steps
 from c2s_cvx.convex.solvers.three_level.local_model import LocalModel
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
-from c2s_cvx.convex.terms import Point
 
 _ALL_FEATURES = 64  # up to here, choosing a working set costs more than it saves
 _NEARLY_ACTIVE = 0.9

@@ -12,11 +12,11 @@ import numpy as np
 from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, Fields, fortran, lean_kernel, lean_subroutine
 from c2s_cvx._support.sums import ones
 from c2s_cvx._support.validation import Array, Indices, frozen
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solvers.three_level.feature_kernels import merged_prox
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
 from c2s_cvx.convex.solvers.three_level.state import Penalties
-from c2s_cvx.convex.terms import Point
 
 dgemv = fortran("blas", "dgemv")
 

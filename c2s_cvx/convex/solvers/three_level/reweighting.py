@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.newton.iterate import Iterate
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.solvers.newton.iterate import Iterate
 from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.first_order import accelerate
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import Logistic
 
 _ROUGHEST = 1e-4  # the accuracy of a model's minimiser, relative to the objective

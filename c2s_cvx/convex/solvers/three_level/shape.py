@@ -6,9 +6,9 @@ import numpy as np
 
 from c2s_cvx._support.sums import is_ascending, ones
 from c2s_cvx._support.validation import Array, Indices, Mask
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.solvers.three_level.state import Penalties
-from c2s_cvx.convex.terms import BoundTerm, Point
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 _EVERY = slice(None)

@@ -4,12 +4,12 @@ import numpy as np
 
 from c2s_cvx._support.sums import ones
 from c2s_cvx.convex.certificate import certify_point
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.reweighting import reweight
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
-from c2s_cvx.convex.terms import Point
 
 _MAX_ITERATIONS = 100
 _TARGETS = (0.5, 0.005)  # shares of the tolerance: the second is for when the estimate of the gap was too low

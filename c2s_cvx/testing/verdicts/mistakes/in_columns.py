@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import BoundTerm, Point, Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import BoundTerm, Point, Term
 from c2s_cvx.penalties import L1
 from c2s_cvx.testing.cases.paper import group_name
 from c2s_cvx.testing.verdicts.mistakes.mistake import Mistake, changed_terms, grouped_terms

@@ -6,8 +6,8 @@ from itertools import combinations, permutations
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.testing.cases.paper import argument_name
 from c2s_cvx.testing.verdicts.mistakes.mistake import Mistake, each_and_all, grouped_terms
 

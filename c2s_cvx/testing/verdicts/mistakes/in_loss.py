@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber
 from c2s_cvx.testing.cases.paper import group_name

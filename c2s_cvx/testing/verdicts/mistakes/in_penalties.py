@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import BoundTerm
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Penalty, SumOfNorms
 from c2s_cvx.testing.cases.declarations import summand_of_entries, with_weights
 from c2s_cvx.testing.cases.paper import argument_name

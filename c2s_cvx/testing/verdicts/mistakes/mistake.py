@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.terms import Point
 
 
 class Mistake(NamedTuple):

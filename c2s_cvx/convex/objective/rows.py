@@ -14,7 +14,7 @@ from c2s_cvx._support.validation import (
     frozen,
     require_size,
 )
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
 
 
 class Rows:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.hierarchical import HierarchicalProblem
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.solution import Solution
 
 

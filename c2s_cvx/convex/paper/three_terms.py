@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from c2s_cvx._support.validation import number, require_size
-from c2s_cvx.convex.declaration import checked_ridge, checked_scales
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.terms import BoundTerm
+from c2s_cvx.convex.objective.declaration import checked_ridge, checked_scales
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 

@@ -18,8 +18,8 @@ from c2s_cvx.convex.certificate.columns import Columns
 from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.certificate.gap import Certificate, uncertainty
 from c2s_cvx.convex.certificate.projection import projection
-from c2s_cvx.convex.design import Design
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.design import Design
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 
 _NEWTON_STEPS = 25
 _TO_BOUNDARY = 0.9  # the share of its distance from the end of its range that a step may take from any row

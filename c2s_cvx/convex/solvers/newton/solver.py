@@ -10,13 +10,13 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.newton.iterate import Iterate
-from c2s_cvx.convex.newton.jacobian import is_opaque
-from c2s_cvx.convex.newton.subproblem import MAX_STEPS, Subproblem
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.solvers.newton.iterate import Iterate
+from c2s_cvx.convex.solvers.newton.jacobian import is_opaque
+from c2s_cvx.convex.solvers.newton.subproblem import MAX_STEPS, Subproblem
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 
 _MAX_ITERATIONS = 200
 _MAX_IDLE = 6  # iterations in a row that improve neither the objective nor the gap; also failed ones in all

@@ -3,8 +3,8 @@
 import numpy as np
 
 from c2s_cvx._support.validation import number, type_name
-from c2s_cvx.convex.hierarchical import HierarchicalProblem, Lambdas
 from c2s_cvx.convex.methods import solve
+from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
 
 def balanced(problem: HierarchicalProblem, attribute: float, user: float) -> Lambdas:

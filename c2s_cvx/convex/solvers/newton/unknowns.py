@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.terms import BoundTerm, Point
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.penalties import SumOfNorms
 
 _CANCELLATION = 1e9  # q may be this many times a subgradient, and still leave it seven digits

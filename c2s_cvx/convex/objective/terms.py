@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices, Mask
-from c2s_cvx.convex.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.penalties import Penalty
 
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices, frozen
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.rows import compensated, products
-from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.terms import BoundTerm, Point
+from c2s_cvx.convex.objective import compensated, products
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 
 
 class Chain(NamedTuple):

@@ -2,7 +2,7 @@
 
 import cvxpy as cp
 
-from c2s_cvx.convex.hierarchical import TERM_NAMES, HierarchicalProblem
+from c2s_cvx.convex.paper.problem import TERM_NAMES, HierarchicalProblem
 from c2s_cvx.convex.symbolic.model import CvxpyModel
 
 

@@ -2,7 +2,7 @@
 
 from c2s_cvx._support.double_double import strict_kernel, two_product, two_sum
 from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.convex.rows.products import Layout
+from c2s_cvx.convex.objective.products import Layout
 
 
 @strict_kernel

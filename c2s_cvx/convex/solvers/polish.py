@@ -4,10 +4,10 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate import Certificate, certify_point
-from c2s_cvx.convex.newton.solver import newton, step_work
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
+from c2s_cvx.convex.solvers.newton.solver import newton, step_work
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 from c2s_cvx.losses import Hinge, SmoothLoss
 
 _WIDTHS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-5, 1e-6, 1e-6, 1e-7)  # of the hinge's rounded corner, in margins

@@ -9,9 +9,9 @@ import numpy as np
 
 from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, Indices, frozen, nonnegative_vector
-from c2s_cvx.convex.grouping import Grouping
-from c2s_cvx.convex.laws import require_laws
-from c2s_cvx.convex.terms import BoundTerm, Term
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.laws import require_laws
+from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.penalties import Penalty
 
 

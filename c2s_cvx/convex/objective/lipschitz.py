@@ -3,8 +3,8 @@
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.rows.batches import batches
+from c2s_cvx.convex.objective.batches import batches
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 
 _FEW_ROWS = 30  # Lanczos iteration needs more than this
 

@@ -14,9 +14,9 @@ from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.certificate.primal import evaluate
 from c2s_cvx.convex.certificate.projection import projection
-from c2s_cvx.convex.objective import SumOfTerms
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome, Solver
-from c2s_cvx.convex.terms import Point
 from c2s_cvx.losses import SmoothLoss
 
 _STEPS = 6

@@ -9,10 +9,10 @@ import numpy as np
 
 from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, float_array, frozen
-from c2s_cvx.convex.declaration import bind_terms, naming_term
-from c2s_cvx.convex.design import Design
-from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.terms import BoundTerm, Point, Term
+from c2s_cvx.convex.objective.declaration import bind_terms, naming_term
+from c2s_cvx.convex.objective.design import Design
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.terms import BoundTerm, Point, Term
 from c2s_cvx.losses import Loss, SmoothLoss, as_loss
 
 _STATE = ("rows", "column_names", "y", "sample_weight", "loss_function")

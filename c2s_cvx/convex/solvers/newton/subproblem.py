@@ -12,10 +12,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array
-from c2s_cvx.convex.newton.jacobian import Jacobian
-from c2s_cvx.convex.newton.system import NewtonSystem, design_matrix
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.solvers.newton.jacobian import Jacobian
+from c2s_cvx.convex.solvers.newton.system import NewtonSystem, design_matrix
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 
 MAX_STEPS = 30
 _INEXACTNESS = 0.05  # the subproblem's gap, relative to its proximal term

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.terms import BoundTerm
+from c2s_cvx.convex.objective.terms import BoundTerm
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 
 _CLOSED_FORMS = (L1, FeatureL2, GroupL2, BlockL2, FeatureMax)

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.terms import Point
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 
 _ROUNDING = 1e-13  # of the objective: a rise this small is no reason to refuse a step
 _BACKTRACK = 0.3

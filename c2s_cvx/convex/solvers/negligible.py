@@ -9,10 +9,10 @@ import numpy as np
 
 from c2s_cvx._support.validation import Mask
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.objective import SumOfTerms
-from c2s_cvx.convex.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.solution import Outcome
-from c2s_cvx.convex.terms import BoundTerm
 
 _NEGLIGIBLE = 1e-10  # a strength, relative to the largest correlation that a column could have
 _FREED = "\0"  # ends the name of the term that takes over another's huge columns

@@ -8,9 +8,9 @@ from scipy.linalg import lapack
 
 from c2s_cvx._support.threads import spread
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.newton.jacobian import Factor
-from c2s_cvx.convex.newton.unknowns import Unknowns
-from c2s_cvx.convex.rows.matrix import Rows
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.solvers.newton.jacobian import Factor
+from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
 
 _DENSE_WORK = 5e8  # operations in a QR factorisation: up to here its accuracy is worth its cost
 _NARROW = 100  # columns: up to here the more accurate of the two QR forms is also quick

@@ -8,16 +8,17 @@ import numpy as np
 
 from c2s_cvx._support import cluster, validation
 from c2s_cvx._support.validation import Array, Indices, frozen
-from c2s_cvx.convex import lipschitz, ragged
 from c2s_cvx.convex.certificate import Certificate
+from c2s_cvx.convex.objective import lipschitz
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
+from c2s_cvx.convex.paper import ragged
+from c2s_cvx.convex.paper.three_terms import checked_lambdas, three_groupings, three_terms
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import NumberReader
 from c2s_cvx.convex.partitioned.problem import Partitioned, Source, needs_memory, require_partitioned_loss
 from c2s_cvx.convex.partitioned.solver import certify_partitioned, zero_levels
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.convex.rows.matrix import Rows
-from c2s_cvx.convex.terms import BoundTerm, Point
-from c2s_cvx.convex.three_terms import checked_lambdas, three_groupings, three_terms
 from c2s_cvx.losses import Loss, as_loss
 
 Blocks = tuple[Array, Array, Array]

@@ -1,1 +1,0 @@
-"""How X is held, and its products with weights and with dual points."""
