@@ -67,3 +67,44 @@ def test_proof_mode_is_sharp_for_the_maximum_with_a_ridge(nonnegative):
     answer = 0.9 * c2s.solve(problem).coefficients["w"]
     proven, rounded = (c2s.check(problem, answer, exact=exact, explain=False) for exact in (True, False))
     assert proven.verdict == "suboptimal" and proven.optimum == pytest.approx(rounded.optimum, rel=1e-9)
+
+
+def test_check_fails_a_large_negative_weight_beside_a_column_of_small_units():
+    random = np.random.default_rng(0)
+    rate, income = random.uniform(0, 1e-4, 200), random.uniform(2e4, 1e5, 200)
+    target = 2e9 * rate - 0.5 * income + 1e3 * random.normal(size=200)
+    problem = c2s.Problem(np.c_[rate, income], target, {"w": c2s.Term(nonnegative=True)})
+    best = c2s.solve(problem)
+    wrong = np.array([best.coefficients["w"][0, 0], -10.0])
+    assert np.square(target - problem.X @ wrong).sum() > 100 * best.objective
+    assert not c2s.check(problem, wrong).passed
+    with pytest.raises(AssertionError, match="nonnegative"):
+        c2s.testing.assert_optimal(problem, wrong)
+    assert not c2s.crosscheck(lambda _: wrong, problems=[problem], catalogue=False, examples=0, max_shrinks=0)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("overshoot", [1, 2])  # at twice the free weight, the objective is that at 0
+def test_check_fails_a_solver_that_ignores_the_sign_constraint_when_y_has_an_offset(exact, overshoot):
+    X = np.random.default_rng(0).normal(size=(30, 3))
+    design = np.c_[np.ones(30), 5 * np.linalg.qr(X - X.mean(axis=0)).Q]
+    target = design @ [1.7e9, 1, -3, 2] + 0.1 * np.random.default_rng(1).normal(size=30)
+    terms = {"intercept": c2s.Term(features=[0]), "w": c2s.Term(features=[1, 2, 3], nonnegative=True)}
+    free = np.linalg.lstsq(design, target)[0]
+    assert free[2] < -2.9
+    answer = {"intercept": free[:1], "w": free[1:] * [1, overshoot, 1]}
+    assert c2s.check(c2s.Problem(design, target, terms), answer, exact=exact).verdict == "invalid"
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_repair_does_not_double_the_tolerance(exact):
+    problem = c2s.Problem([[1.0, 0], [0, 1], [0, 0]], [1e9, 0, 1], {"w": c2s.Term(nonnegative=True)})
+    step = 0.008  # each such error costs 6.4e-5 of the optimum
+    assert c2s.check(problem, [1e9, -step], tol=1e-4, exact=exact).passed
+    assert not c2s.check(problem, [1e9 + step, -step], tol=1e-4, exact=exact).passed
+
+
+def test_a_negative_view_weight_that_matters_is_invalid():
+    problem = c2s.SplitProblem([[[1.0, 0], [0, 1e12]]], [[4.0, 0.0]], [1, 1], 1, 1e-12, 1e-12, 1e-12)
+    report = c2s.check(problem, ([[2.0], [1.0]], [[2.0], [-1e-9]], [[2.0]]))
+    assert report.verdict == "invalid" and "nonnegative" in report.reason

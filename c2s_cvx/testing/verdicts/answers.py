@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, float_array
+from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.testing.cases.paper import argument_name
+from c2s_cvx.testing.verdicts.bounds import accuracy_for, objective_of
+from c2s_cvx.testing.verdicts.tolerance import Tolerance
 
 CONIC_ROUNDING = 1e-8  # how far a conic solver's weights may cross a bound, relative to their size
 
@@ -20,22 +23,41 @@ def read_point(problem: Problem, answer: Any) -> Point:
     return problem.point(answer, "the answer")
 
 
-def feasible_point(problem: Problem, point: Point) -> Point:
-    """The point with a conic solver's tiny negative weights at 0. Any other breach raises a ValueError."""
-    feasible = dict(point)
+def repaired(problem: Problem, given: Point, tolerance: Tolerance) -> tuple[Point, float]:
+    """The point with a conic solver's tiny negative weights at 0. Any other breach raises a ValueError.
+
+    The number bounds the objective before that repair, and is 0 if there was none.
+    """
+    point = {name: term.feasible(given[name]) for name, term in problem.terms.items()}
+    breach = None
     for name, term in problem.terms.items():
-        W = point[name]
+        W = given[name]
         if term.nonnegative and W.min() < 0:
-            slack = CONIC_ROUNDING * np.maximum(natural_sizes(problem, name), W.max())
-            for feature, group in np.argwhere(-slack > W)[:1]:
-                raise ValueError(
-                    f"{name} has {W[feature, group]} at row {feature}, column {group}, but is nonnegative"
-                )
-            feasible[name] = W = np.maximum(W, 0.0)
-        if not np.array_equal(term.feasible(W), W):
+            sizes = W / np.maximum(natural_sizes(problem, name), W.max()).clip(np.finfo(float).tiny)
+            feature, group = np.unravel_index(sizes.argmin(), W.shape)
+            breach = f"{name} has {W[feature, group]} at row {feature}, column {group}, but is nonnegative"
+            if sizes.min() < -CONIC_ROUNDING:
+                raise ValueError(breach)
+            W = np.maximum(W, 0.0)
+        if not np.array_equal(point[name], W):
             strength = argument_name(problem, name, "strength")
             raise ValueError(f"{name} is not zero, but {strength} is infinite, which removes it")
-    return feasible
+    if breach is None:
+        return point, 0.0
+
+    # The two ends could be level with a dip between them. A convex function level at three points is flat.
+    halfway = {name: (given[name] + point[name]) / 2 for name in point}
+    signed = problem.with_terms(
+        {name: term._replace(nonnegative=False) for name, term in problem.terms.items()}
+    )
+    accuracy = accuracy_for(tolerance.tol)
+    objectives = np.array(
+        [objective_of(certify_point(signed, each, None, accuracy)) for each in (given, halfway, point)]
+    )
+    change = objectives.max() - objectives.min()
+    if not change <= tolerance.allowed(objectives.min()):
+        raise ValueError(f"{breach}. Raising such weights to 0 changes the objective by {change:.3g}")
+    return point, float(objectives.max())
 
 
 def natural_sizes(problem: Problem, name: str) -> Array:

@@ -55,6 +55,12 @@ class Bounds:
         largest, least = (self.optimum.high, self.optimum.low) if self.scale is None else (self.scale,) * 2
         return Interval(_share(self.error.low, largest), _share(self.error.high, least))
 
+    def covering(self, objective: float) -> "Bounds":
+        """These bounds, for an answer whose objective may also be as high as this."""
+        if objective <= self.objective.high:
+            return self
+        return replace(self, objective=Interval(self.objective.low, type(self.objective.high)(objective)))
+
     def verdict(self, tolerance: Tolerance) -> Verdict:
         """What these bounds prove."""
         error, relative = self.error, self.relative

@@ -4,12 +4,14 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from c2s_cvx._support.validation import count
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_shapes, load_answer
 from c2s_cvx.files.problems import load_problem
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.verdicts.answers import feasible_point, precision_note, read_parts, read_point
+from c2s_cvx.testing.verdicts.answers import precision_note, read_parts, read_point
 from c2s_cvx.testing.verdicts.convex_check import check_convex
 from c2s_cvx.testing.verdicts.exact import require_provable
 from c2s_cvx.testing.verdicts.reference import Reference, check_against
@@ -118,9 +120,21 @@ class Judge:
 
     def _read(self, problem: Any, answer: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
         if isinstance(problem, Problem):
-            point = read_point(problem, answer)
-            return point if self.reference else feasible_point(problem, point)
+            return read_point(problem, answer)
         parts = dict(zip(shapes, read_parts(answer, shapes), strict=True))
         if isinstance(problem, SplitProblem):
-            return parts | {"B": feasible(problem, "B", parts["B"])}
+            return self._repaired_factors(problem, parts)
         return {"x": feasible(problem.problem, problem.block, parts["x"])} if problem.nonnegative else parts
+
+    def _repaired_factors(self, problem: SplitProblem, given: dict[str, Any]) -> dict[str, Any]:
+        """SPLIT's factors with B's tiny negative entries at 0, if that leaves the objective as it is."""
+        factors = given | {"B": feasible(problem, "B", given["B"])}
+        # The fit and the penalty stay the same when a sign moves from B into A.
+        signs = np.where(given["B"] < 0, -1.0, 1.0).repeat(problem.view_sizes, axis=0)
+        before = problem.objective(given | {"A": signs * given["A"], "B": np.abs(given["B"])})
+        after = problem.objective(factors)
+        if abs(before - after) > self.tolerance.allowed(after):
+            raise ValueError(
+                f"B has {given['B'].min()}, but is nonnegative. Raising it to 0 changes the objective"
+            )
+        return factors

@@ -6,6 +6,7 @@ from c2s_cvx.convex.certificate.separation import require_minimiser
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.testing.verdicts import exact as rational
+from c2s_cvx.testing.verdicts.answers import repaired
 from c2s_cvx.testing.verdicts.bounds import Bounds, Bracket, convex_bounds, objective_of
 from c2s_cvx.testing.verdicts.diagnosis import diagnose, in_users_form
 from c2s_cvx.testing.verdicts.report import Report, Verdict
@@ -16,13 +17,18 @@ _RESOLVED = 1e-11  # an objective that is known this well is as sharp as doubles
 _EXACT_FIT = 1e-24  # of the loss at zero: residuals of a few thousand ulps
 
 
-def check_convex(problem: Problem, point: Point, tolerance: Tolerance, exact: bool, explain: bool) -> Report:
-    """Judge a feasible point."""
+def check_convex(problem: Problem, given: Point, tolerance: Tolerance, exact: bool, explain: bool) -> Report:
+    """Judge a point. If its signs need a repair, it passes only if it does so both before and after."""
     require_minimiser(problem)
+    try:
+        point, unrepaired = repaired(problem, given, tolerance)
+    except ValueError as error:
+        return Report(Verdict.INVALID, tolerance.tol, reason=str(error))
     own, bracket = convex_bounds(problem, point, tolerance)
-    report = Bounds(objective_of(own), bracket.interval).report(own.objective, tolerance)
+    bounds = Bounds(objective_of(own), bracket.interval).covering(unrepaired)
+    report = bounds.report(own.objective, tolerance)
     if exact:
-        proven = rational.exact_bounds(problem, point, bracket.point, bracket.dual)
+        proven = rational.exact_bounds(problem, point, bracket.point, bracket.dual).covering(unrepaired)
         report = replace(
             report,
             verdict=proven.verdict(tolerance),

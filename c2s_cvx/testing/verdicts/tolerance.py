@@ -24,6 +24,10 @@ class Tolerance:
             value = number(name, getattr(self, name), zero=True, infinite=name == "max_excess")
             object.__setattr__(self, name, value)
 
+    def allowed(self, objective: float) -> float:
+        """The largest error that passes beside this objective."""
+        return max(self.tol * objective, self.atol)
+
     def confirming(self, error: float) -> float:
         """The tolerance at which a cause of this relative error counts as confirmed.
 
