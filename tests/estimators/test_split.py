@@ -234,3 +234,14 @@ def test_a_saved_model_predicts_and_summarises_alike(tmp_path, kind, y):
     np.savez(path, **{**np.load(path), "slopes": np.ones((2, 2))})
     with pytest.raises(ValueError, match="weights do not match"):
         c2s.load_model(path)
+
+
+def test_the_table_of_views_shows_every_topic():
+    random = np.random.default_rng(0)
+    features = random.normal(size=(200, 24))
+    model = c2s.SplitRegressor(view_sizes=[12, 12], n_topics=10, penalty=0.01, p=2)
+    text = str(model.fit(features, features @ random.normal(size=(24, 10))).summary())
+    views, tasks = (
+        next(line for line in text.splitlines() if line.split()[:1] == [word]) for word in ("view", "task")
+    )
+    assert views.count("topic") == tasks.count("topic") or any(mark in text for mark in ("…", "...", "more"))

@@ -63,4 +63,6 @@ def _printed(table: pd.DataFrame) -> str:
     text = shown.map(lambda cell: f"{cell:.3g}" if isinstance(cell, float) else printable(cell)).to_string(
         index=False
     )
+    if table.shape[1] > _PRINTED_TOPICS + 2:
+        text += f"\n… and {table.shape[1] - _PRINTED_TOPICS - 2} more topics"
     return text + (f"\n… and {len(table) - _PRINTED_ROWS} more" if len(table) > _PRINTED_ROWS else "")
