@@ -41,8 +41,10 @@ def same_examples_in_any_order():
 
 @pytest.fixture(scope="module")
 def workers():
-    """The client of a local Dask cluster of two processes."""
-    from c2s_cvx._support import cluster
+    """A user's own Dask cluster of two processes."""
+    import distributed
 
-    with cluster.client(n_workers=2, threads_per_worker=1) as client:
+    from tests.instances import LOOPBACK
+
+    with distributed.Client(**LOOPBACK | {"n_workers": 2}) as client:
         yield client

@@ -106,3 +106,15 @@ def ratings(seed=0, users=8, size=12):
     signal = 0.1 * frame.price + np.where(user < users, 1, -1) * frame.heel + (frame.colour == "red")
     y = signal + generator.normal(0, 1.5, 2 * users)[user] + generator.normal(0, 0.3, len(user))
     return frame, y.round(3).rename("rating")
+
+
+# For a `distributed.Client` that a test starts as a user would.
+LOOPBACK = {
+    "n_workers": 1,
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "protocol": "tcp://",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    "silence_logs": "CRITICAL",
+}

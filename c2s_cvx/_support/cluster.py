@@ -3,8 +3,11 @@
 import logging
 import operator
 import sys
+import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial, reduce
 from importlib.util import find_spec
 from typing import Any
@@ -14,6 +17,10 @@ from c2s_cvx._support.progress import track
 
 _LOOPBACK = "127.0.0.1"
 _BRANCHING = 4  # results merged by one task, which holds them all
+
+# A cluster that we start is not Dask's default, or another thread would use it until it was taken away.
+_OWN_CLIENT: ContextVar[Any] = ContextVar("client", default=None)
+_CONFIGURING = threading.Lock()  # Dask's configuration belongs to the whole process
 
 
 def is_dask(table: Any) -> bool:
@@ -29,45 +36,57 @@ def require_dask() -> None:
 
 
 def current_client() -> Any:
-    """The user's `distributed.Client`, or None."""
-    require_dask()
-    import distributed
-
+    """The client of the enclosing `client` block, or else the user's `distributed.Client`, or None."""
+    if "distributed" not in sys.modules:
+        return None
     try:
-        return distributed.default_client()
+        return _OWN_CLIENT.get() or sys.modules["distributed"].default_client()
     except ValueError:
         return None
 
 
 @contextmanager
-def client(address: str | None = None, **options: Any) -> Iterator[Any]:
-    """A client of the scheduler at `address`, or the current one, or that of a new `LocalCluster(**options)`.
-
-    A new cluster listens on loopback only, serves no dashboard, and ends with the block.
-    """
-    existing = current_client()
+def client(address: str | None = None) -> Iterator[Any]:
+    """A client of the scheduler at `address`, or the current one, or that of a cluster for this block."""
+    require_dask()
     import distributed
 
-    if address is not None:
-        with distributed.Client(address) as connected:
-            yield connected
-    elif existing is not None:
-        yield existing
-    else:
-        # Even without a dashboard, the scheduler and the workers each open a port for health checks.
-        private = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
-        with (
-            distributed.LocalCluster(
-                host=_LOOPBACK,
-                protocol="tcp://",
-                dashboard_address=None,
-                scheduler_kwargs=private,
-                silence_logs=logging.CRITICAL,
-                **options,
-            ) as cluster,
-            distributed.Client(cluster) as started,
-        ):
-            yield started
+    with ExitStack() as stack:
+        connected = current_client()
+        if address or not connected:
+            scheduler = address or _private_cluster(stack)
+            connected = stack.enter_context(distributed.Client(scheduler, set_as_default=False))
+        stack.callback(_OWN_CLIENT.reset, _OWN_CLIENT.set(connected))
+        yield connected
+
+
+def _private_cluster(stack: ExitStack) -> Any:
+    """Threads of this process, which nobody else can reach. They end with the stack.
+
+    Whoever can connect to a Dask scheduler can run code on it, so this one talks through queues in memory.
+    Workers import from their scratch folder and unpickle what they spill there, so only we may enter it.
+    Dask cannot do without its HTTP ports, but they serve no page.
+    """
+    import dask
+    import distributed
+    from distributed.comm.inproc import global_manager
+
+    # Only a label. Without one Dask looks up a route to the internet, and warns if there is none.
+    global_manager._ip = getattr(global_manager, "_ip", None) or _LOOPBACK
+    scratch = tempfile.TemporaryDirectory(dir=dask.config.get("temporary-directory"))
+    settings = {
+        "temporary-directory": stack.enter_context(scratch),
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+    }
+    options = {"protocol": "inproc://", "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+    with _CONFIGURING, dask.config.set(settings):
+        cluster = distributed.SpecCluster(
+            scheduler={"cls": distributed.Scheduler, "options": options},
+            workers={0: {"cls": distributed.Worker, "options": options}},
+            silence_logs=logging.CRITICAL,
+        )
+    return stack.enter_context(cluster)
 
 
 def partitions(frame: Any) -> list[Any]:
@@ -132,15 +151,20 @@ def _run(connected: Any, tasks: Sequence[Any], steps: list[Any], description: st
     import distributed
 
     # Ids and weights travel in the graph on purpose: scattered data would be lost with a worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
+    with _CONFIGURING, dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
         futures = connected.compute([*tasks, *steps])
     try:
         watched = futures[len(tasks) :] or futures
-        for future in track(distributed.as_completed(watched), len(watched), description):
+        for future in track(distributed.as_completed(watched, connected.loop), len(watched), description):
             if future.status == "error":
                 future.result()
-    except BaseException:
+    except BaseException as error:
         connected.cancel(futures)
+        if isinstance(error, distributed.KilledWorker):
+            raise MemoryError(
+                "a partition killed every worker that took it up, most likely by filling its memory. "
+                "Use smaller files or row groups, or give the workers more memory"
+            ) from error
         raise
     return futures[: len(tasks)]
 

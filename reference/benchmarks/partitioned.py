@@ -1,6 +1,7 @@
 """Rows that do not fit in memory: `python -m reference.benchmarks.partitioned FOLDER [--tasks 1000]`.
 
 It writes shuffled rows to FOLDER unless they are there, then times XᵀX and a certified solve on two workers.
+They are Dask's ordinary local cluster, which every user of the machine can reach.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import dask.dataframe as dd
+import distributed
 import numpy as np
 import pandas as pd
 
@@ -65,7 +67,7 @@ def main():
     write(options.folder, options.rows)
     files = sorted(map(str, options.folder.glob("*.parquet")))[: options.rows // FILE_ROWS]
     rows, frame = len(files) * FILE_ROWS, dd.read_parquet(files)
-    with cluster.client(n_workers=2, threads_per_worker=1, memory_limit="1.5GB"):
+    with distributed.Client(n_workers=2, threads_per_worker=1, memory_limit="1.5GB", dashboard_address=None):
         c2s.solve(problem_of(dd.read_parquet(files[:2]), TASK_COUNTS[0], 2 * FILE_ROWS, options.loss))  # warm
         began = time.perf_counter()
         read = frame[[*FEATURES, *(f"{name}{options.tasks}" for name in ("y", "attribute", "user"))]]

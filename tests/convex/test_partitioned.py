@@ -159,13 +159,3 @@ def test_killing_a_worker_changes_nothing(layout, workers, monkeypatch, tmp_path
     monkeypatch.setattr(cluster, "total", interrupted)
     assert_same_optimum(partitioned, in_memory)
     assert marker.exists()
-
-
-def test_a_local_cluster_listens_on_loopback_only(workers):
-    psutil = pytest.importorskip("psutil")
-    workers.wait_for_workers(2)
-    processes = map(psutil.Process, [os.getpid(), *workers.run(os.getpid).values()])
-    listening = [
-        each for process in processes for each in process.net_connections() if each.status == "LISTEN"
-    ]
-    assert {each.laddr.ip for each in listening} == {"127.0.0.1"}

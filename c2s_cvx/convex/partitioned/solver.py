@@ -65,7 +65,7 @@ def passes(problem: Partitioned) -> Iterator[Passes]:
     if has_few_cells(len(problem.source.cells.sizes), problem.n_features):
         yield Passes(problem, few_cells.FewCells(problem))
     else:
-        with cluster.client(processes=False):
+        with cluster.client():
             yield Passes(problem, Crossed(problem) if is_crossed(problem) else ManyCells(problem))
 
 

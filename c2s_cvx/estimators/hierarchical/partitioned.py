@@ -35,6 +35,10 @@ from c2s_cvx.tables.standardisation import Standardisation
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _TARGET, _WEIGHT = "(target)", "(sample weight)"
+_UNPAIRED = (
+    "X, y and sample_weight are paired by position, but their partitions do not hold the same rows in the "
+    "same order. Take them from one Dask frame, as in frame.drop(columns='y') and frame['y']"
+)
 _TRAINING_STATE = ("solution_", "cv_results_", "_training", "_search")
 
 
@@ -67,6 +71,29 @@ def _targets_and_weights(frame: pd.DataFrame, names: dict[str, Any]) -> tuple[pd
     return targets, np.array(columns.as_weights(frame[_WEIGHT].rename(names[_WEIGHT])))
 
 
+def _paired(X: Any, given: dict[str, Any]) -> Any:
+    """X with these series as further columns, by position. Dask's `assign` would join them by index."""
+    series = [
+        each.repartition(divisions=X.divisions, force=True)
+        if X.known_divisions and each.known_divisions
+        else each
+        for each in given.values()
+    ]
+    if any(each.npartitions != X.npartitions for each in series):
+        raise ValueError(_UNPAIRED)
+    return X.map_partitions(_paired_partition, *series, names=list(given), enforce_metadata=False)
+
+
+def _paired_partition(partition: pd.DataFrame, *series: pd.Series, names: list[str]) -> pd.DataFrame:
+    rows = partition.index
+    for each in series:
+        # Two runs of one shuffle give the same rows in different orders.
+        is_reordered = not each.index.equals(rows) and each.index.sort_values().equals(rows.sort_values())
+        if len(each) != len(rows) or is_reordered:
+            raise ValueError(_UNPAIRED)
+    return partition.assign(**{name: each.array for name, each in zip(names, series, strict=True)})
+
+
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     """Tune the estimator on a sample, then solve for all rows with the penalties that it chose."""
     require_partitioned_loss(as_loss(estimator.loss))
@@ -76,8 +103,8 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     if not all(cluster.is_dask(each) and each.ndim == 1 for each in given.values()):
         raise ValueError("with a Dask frame, y and sample_weight must be Dask series, such as frame['y']")
     require_columns(X, ids := estimator.id_columns())
-    frame = X.assign(**given)
-    cells = Cells(frame, ids)
+    frame = _paired(X, given)
+    cells = Cells(X, ids)
     if (n_rows := int(cells.sizes.sum())) <= sampling.SAMPLE_ROWS:
         sample = sampling.Sample(sampling.every_row(frame), 1.0)
     else:
@@ -91,16 +118,16 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     estimator._tune(rows, targets, numbers, weights, None)
     if n_rows <= sampling.SAMPLE_ROWS:
         return estimator._solve()
-    _fit_all_rows(estimator, frame, names, cells, n_rows / len(targets), sample.within)
+    _fit_all_rows(estimator, X, given, cells, n_rows / len(targets), sample.within)
     return estimator
 
 
 def _fit_all_rows(
-    estimator: Any, frame: Any, names: dict[str, Any], cells: Cells, growth: float, within: float
+    estimator: Any, X: Any, given: dict[str, Any], cells: Cells, growth: float, within: float
 ) -> None:
     training, chosen = copy.copy(estimator._training), estimator._chosen
     if training.categories:
-        cells = Cells(frame, [*cells.ids, *training.categories], optional=training.categories)
+        cells = Cells(X, [*cells.ids, *training.categories], optional=training.categories)
     if estimator.lambdas is None:
         # Chance correlations grow with the square root of the rows that they sum. Ridges are variances.
         factors = math.sqrt(growth), math.sqrt(growth), math.sqrt(1 / within)
@@ -117,11 +144,12 @@ def _fit_all_rows(
         for name, term in sampled.items()
     }
     classes = estimator.classes_.tolist() if hasattr(estimator, "classes_") else None
+    names = {key: each.name for key, each in given.items()}
     read = _Reader(
         estimator.encoding_, estimator.has_intercept_, training.scaling, training.offset, classes, names
     )
-    used = [*estimator.encoding_.names(), *cells.ids, *names]
-    source = Source(frame[list(dict.fromkeys(used))], cells, read, width)
+    used = [*estimator.encoding_.names(), *cells.ids]
+    source = Source(_paired(X[list(dict.fromkeys(used))], given), cells, read, width)
     problem = Partitioned(source, terms, as_loss(estimator.loss))
     solver = driver.solver_for(problem, "fast", {})
     solution = driver.run(solver, "fast", problem, (estimator.tol, None), None, EstimatorSolution)
@@ -165,9 +193,8 @@ def lazy_on_dask(*names: str) -> Callable[[Method], Method]:
             if method.__name__ == "predict_interval":
                 self.__dict__["_uncertainty"] = self._uncertainty  # it needs the training state
             is_label = method.__name__ == "predict" and hasattr(self, "classes_")
-            empty = _labelled(
-                np.empty((0, len(names)), self.classes_.dtype if is_label else float), None, names
-            )
+            example = self.classes_[:1] if is_label else np.zeros((1, len(names)))
+            empty = _labelled(example, None, names).iloc[:0]
             call = cluster.constant(
                 (_without_training_state(self), method.__name__, arguments, options, empty)
             )
@@ -180,6 +207,8 @@ def lazy_on_dask(*names: str) -> Callable[[Method], Method]:
 
 def _labelled(values: np.ndarray, index: Any, names: Any) -> Any:
     frame = pd.DataFrame(values, index, list(names))
+    if isinstance(values.flat[0], str):  # Dask cannot write a column of objects to Parquet
+        frame = frame.astype("string")
     return frame if len(names) > 1 else frame[names[0]]
 
 
