@@ -41,6 +41,9 @@ def command(
     items: Annotated[
         Path | None, typer.Option(help="A table of the items' features; its first column names them.")
     ] = None,
+    zero: Annotated[
+        str | None, typer.Option(help="loss or tie: what 0 means where pairs are labelled 0 and 1 alone.")
+    ] = None,
     loss: Annotated[
         str | None, typer.Option(help="squared, huber or poisson; for labels and pairs, logistic or squared.")
     ] = None,
@@ -107,6 +110,7 @@ def command(
             "group_by": group_by,
             "first": first,
             "second": second,
+            "zero": zero,
         }
         options.refuse("to --model split", items=items, lambdas=lambdas, kind=kind == Kind.RANKER, **unused)
         if scaling not in ("standard", "none"):
@@ -177,9 +181,9 @@ def command(
         "random_state": seed,
     }
     if kind == Kind.RANKER:
-        parameters |= {"first": first, "second": second, "items": catalogue}
+        parameters |= {"first": first, "second": second, "items": catalogue, "zero": zero}
     else:
-        options.refuse(f"to a {kind}", first=first, second=second, items=items)
+        options.refuse(f"to a {kind}", first=first, second=second, items=items, zero=zero)
     parameters |= {
         name: value for name, value in (("loss", loss), ("fit_intercept", intercept)) if value is not None
     }

@@ -17,6 +17,7 @@ from sklearn.model_selection import (
 )
 
 import c2s_cvx as c2s
+from c2s_cvx.cli import main
 
 
 def table(seed=0, n=600):
@@ -208,14 +209,38 @@ def test_false_is_a_loss_and_not_a_tie():
 def test_the_ranker_cross_validates_its_probabilities():
     ranker, X, wins = pairs()
     in_sample = log_loss(wins, ranker.fit(X, wins).predict_proba(X))
-    for y in (wins, 2 * wins - 1, np.where(X.left == X.right, 0, 2 * wins - 1)):
-        probabilities = cross_val_predict(ranker, X, y, cv=3, method="predict_proba")
+    for y in (wins, 2 * wins - 1):
+        probabilities = cross_val_predict(ranker.set_params(zero="loss"), X, y, cv=3, method="predict_proba")
         assert probabilities.shape == (900, 2) and log_loss(wins, probabilities) < 1.1 * in_sample
+    with pytest.raises(ValueError, match="y has 2"):
+        cross_val_predict(ranker, X, np.where(X.left == X.right, 0, y), cv=3, method="predict_proba")
+
+
+def test_cross_val_predict_does_not_turn_ties_into_losses():
+    X = pd.DataFrame({"difference": np.random.default_rng(0).normal(size=300)})
+    outcomes, folds = np.where(X.difference > 0, "win", "tie"), KFold(3)
+    ranker = c2s.HierarchicalRanker(lambdas=(1, 1, 1))
+    by_hand = [ranker.fit(X.iloc[a], outcomes[a]).predict_proba(X.iloc[b]) for a, b in folds.split(X)]
+    with pytest.raises(ValueError, match="zero='tie'"):
+        cross_val_predict(ranker, X, outcomes, cv=folds, method="predict_proba")
+    found = cross_val_predict(ranker.set_params(zero="tie"), X, outcomes, cv=folds, method="predict_proba")
+    np.testing.assert_allclose(found, np.vstack(by_hand), atol=1e-3)
+
+
+def test_a_file_of_pairs_won_and_lost_as_one_and_zero(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X = pd.DataFrame({"left": "p", "right": "q", "won": [1] * 700 + [0] * 300})
+    X.to_csv("pairs.csv", index=False)
+    words = ["fit", "pairs.csv", "--target", "won", "--first", "left", "--second", "right", "--out", "m.npz"]
+    assert main(words) == 2 and main([*words, "--zero", "loss"]) == 0
+    model = c2s.load_model("m.npz")
+    assert model.predict_proba(X[["left", "right"]])[0, 1] == pytest.approx(0.7, abs=0.01)
+    assert model.score(X[["left", "right"]], X.won) == 0.7
 
 
 def test_zero_and_one_are_ambiguous_and_words_are_not():
     ranker, X, wins = pairs()
-    with pytest.raises(ValueError, match=r"y == 1.*'tie'"):
+    with pytest.raises(ValueError, match=r"zero='loss'.*'tie'"):
         ranker.fit(X, wins.astype(int))
     assert same(
         ranker.fit(X, np.where(wins, "win", "loss")).predict_proba(X), ranker.fit(X, wins).predict_proba(X)

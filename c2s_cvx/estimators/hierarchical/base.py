@@ -129,10 +129,12 @@ class HierarchicalEstimator(BaseEstimator):
             Structure(self.attribute, self.user, self._groupings(), categories),
             loss=self.loss,
             standardise=self.scaling is not None,
+            frequencies=hasattr(self, "classes_"),
         )
         models = training.models
         folds = Folds(
             training.source,
+            models.copies,
             self._own_folds(table, targets, groups, kept),
             self._n_splits(),
             self.random_state,

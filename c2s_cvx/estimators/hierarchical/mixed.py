@@ -54,14 +54,17 @@ class MixedModel:
         blocks: Indices,
         units: Array,
         optional: list[str],
+        copies: Array,
         slopes: bool = True,
     ) -> None:
         assert isinstance(problem.loss_function, SmoothLoss)
         self.problem, self.loss, self.intercept = problem, problem.loss_function, intercept
         self.blocks, self.units, self.slopes = blocks, units, slopes
+        self.copies = copies
         self.weight, self.fitted = problem.weighted(np.ones(problem.n_rows)), np.zeros(problem.n_rows)
         self.dispersion, self._systems = 1.0, dict[str, Array]()
-        self._least_noise = EPSILON * float(np.mean(np.square(problem.y))) or EPSILON
+        self._typical = float(np.median(np.abs(problem.y[problem.y != 0]))) if problem.y.any() else 1.0
+        self._least_noise = EPSILON * self._typical**2
         self.root, *self.levels = (
             Level(name, term.grouping, term.columns.copy(), np.ones(term.shape[0]))
             for name, term in problem.terms.items()
@@ -71,6 +74,7 @@ class MixedModel:
         self._precision = float(np.average(self.working_weight / self.weight, weights=self.weight))
         if not (self.loss.of_residual or self.loss.binary):  # counts, which start far from their mean
             self._precision = float(np.average(problem.y, weights=self.weight)) / 2 or 1.0
+            self._precision *= float(self.weight.mean())
         for level in (self.root, *self.levels):
             is_slope = self._is_slope(level)
             varying = int(np.count_nonzero(problem.rows.column_norms[level.features[is_slope]]))
@@ -86,7 +90,10 @@ class MixedModel:
                 common = self.root.variances[level.features]
                 self.root.variances[level.features] = np.maximum(common, _COMMON_PREFERENCE * level.variances)
             self._sweep()
-            if np.mean(self.working_weight * np.square(self.fitted - before)) < _SETTLED**2 * self.dispersion:
+            if (
+                self.working_weight @ np.square(self.fitted - before)
+                < _SETTLED**2 * self.dispersion * copies.sum()
+            ):
                 break
         if any([self._prune(level) for level in list(self.levels) if level.name in optional]):  # noqa: C419
             self._sweep()
@@ -108,7 +115,7 @@ class MixedModel:
                 )
             else:
                 variance = (level.group_freedom / np.bincount(index, self.working_weight))[index]
-            free *= np.maximum(1 - variance * self.working_weight, 0.0)
+            free *= np.maximum(1 - variance * self.working_weight / self.copies, 0.0)
         return np.minimum(1 - free, _MAX_LEVERAGE)
 
     def left_out_loss(self, leverages: Array | float | None = None) -> float:
@@ -125,13 +132,14 @@ class MixedModel:
 
     def _linearise(self, freedom: float) -> None:
         """The weighted least squares that stands in for the loss at `fitted`, and the dispersion."""
-        y, rows = self.problem.y, self.problem.n_rows
+        y, rows = self.problem.y, float(self.copies.sum())
         inflation = rows / max(rows - freedom, 1.0)
         if isinstance(self.loss, Huber):
             sizes = np.abs(y - self.fitted)
             threshold = _HUBER_THRESHOLD * np.median(sizes) * np.sqrt(inflation)
             # Where most rows are fitted exactly, the median says nothing of the others.
-            self.loss = Huber(max(threshold, 0.1 * sizes.mean(), np.sqrt(self._least_noise)))
+            least = 0.1 * np.minimum(sizes, self._typical).mean()
+            self.loss = Huber(max(threshold, least, np.sqrt(self._least_noise)))
             curvature = self.loss.threshold / np.maximum(sizes, self.loss.threshold)
         else:
             curvature = np.maximum(self.loss.curvature(y, self.fitted) / 2, EPSILON)
@@ -223,16 +231,18 @@ class MixedModel:
 
 
 def fit_mixed_model(
-    problem: Problem, intercept: bool, blocks: Indices, units: Array, optional: list[str]
+    problem: Problem, intercept: bool, blocks: Indices, units: Array, optional: list[str], copies: Array
 ) -> MixedModel:
     """The mixed model, with slopes for the groups unless they predict worse than none.
 
     Where a feature has outliers, the likelihood favours slopes that each fit one of them.
     """
-    model = MixedModel(problem, intercept, blocks, units, optional)
+    model = MixedModel(problem, intercept, blocks, units, optional, copies)
     has_both = intercept and model.levels and problem.n_features > 1
-    if has_both and model.left_out_loss() > _UNEVEN * model.left_out_loss(float(model.leverages.mean())):
-        plain = MixedModel(problem, intercept, blocks, units, optional, slopes=False)
+    if has_both and model.left_out_loss() > _UNEVEN * model.left_out_loss(
+        float(np.average(model.leverages, weights=copies))
+    ):
+        plain = MixedModel(problem, intercept, blocks, units, optional, copies, slopes=False)
         return min(model, plain, key=MixedModel.left_out_loss)
     return model
 

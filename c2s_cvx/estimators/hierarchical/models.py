@@ -48,7 +48,8 @@ class Models:
 
     `base` has the rows, the loss, and a term without a penalty for each grouping: θ, P and U, then any
     others. `absent` are the terms that no model has, and `single` those with a group for each row, which the
-    mixed model lacks. `blocks` and `units` are as for `MixedModel`. `mean_weight` is that of an observation.
+    mixed model lacks. `blocks` and `units` are as for `MixedModel`. `mean_weight` is that of an observation,
+    and `copies` the number of observations that each row stands for.
     """
 
     base: Problem
@@ -59,6 +60,7 @@ class Models:
     blocks: Indices
     units: Array
     mean_weight: float
+    copies: Array
 
     @cached_property
     def wide(self) -> bool:
@@ -133,7 +135,7 @@ class Models:
         correlations = self.base.design.correlations(dual)[COMMON][:, 0]
         rank = np.abs(weights) * self.base.rows.column_norms + 1e-9 * np.abs(correlations) / chance
         rank[-1] += np.inf if self.intercept else 0.0
-        return np.sort(np.argsort(-rank)[: max(1, min(_WIDE_FEATURES, self.base.n_rows // 5))])
+        return np.sort(np.argsort(-rank)[: max(1, min(_WIDE_FEATURES, int(self.copies.sum()) // 5))])
 
     @cached_property
     def mixed(self) -> MixedModel:
@@ -147,7 +149,9 @@ class Models:
         sample = subset(base.with_terms(terms), rows, kept)
         sample = sample.replace(sample_weight=sample.weighted(np.ones(len(rows))) / self.mean_weight)
         optional = [name for name in terms if name not in BLOCKS]
-        return fit_mixed_model(sample, self.intercept, self.blocks[kept], self.units[kept], optional)
+        return fit_mixed_model(
+            sample, self.intercept, self.blocks[kept], self.units[kept], optional, self.copies[rows]
+        )
 
     @cached_property
     def variances(self) -> dict[str, Array]:

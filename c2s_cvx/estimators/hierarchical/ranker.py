@@ -7,8 +7,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from c2s_cvx._support.validation import choice, row_weights
-from c2s_cvx.estimators.hierarchical.outcomes import read_outcomes, renumbered_classes
+from c2s_cvx._support.validation import Array, choice, float_array, row_weights
 from c2s_cvx.estimators.hierarchical.pointwise import Probabilities
 from c2s_cvx.tables.columns import Kind
 from c2s_cvx.tables.encoding import Column, Encoding
@@ -16,6 +15,7 @@ from c2s_cvx.tables.frames import place, require_present, to_pandas
 from c2s_cvx.tables.labels import as_categories, look_up, positions
 
 ITEM = "item"  # the column of a table that has nothing but the items' names
+_OUTCOMES = {"win": 1.0, "loss": -1.0, "tie": 0.0, "true": 1.0, "false": -1.0}
 
 
 class HierarchicalRanker(Probabilities):
@@ -31,6 +31,8 @@ class HierarchicalRanker(Probabilities):
         A pair's items. The other columns of X are features of the pair, such as differences (first − second).
     items : data frame, optional
         The items' features, indexed by item. Without any, each item has a score of its own: Bradley–Terry.
+    zero : {"loss", "tie"}, optional
+        What 0 means where the outcomes are 0 and 1 alone. Without it, such outcomes are refused.
     fit_intercept : bool
         Whether to fit an advantage for coming first, `intercept_`.
 
@@ -51,6 +53,7 @@ class HierarchicalRanker(Probabilities):
         first: Any = None,
         second: Any = None,
         items: Any = None,
+        zero: str | None = None,
         group_by: Any = None,
         loss: str = "logistic",
         features: Any = None,
@@ -66,6 +69,7 @@ class HierarchicalRanker(Probabilities):
     ) -> None:
         self.attribute, self.user, self.group_by, self.features = attribute, user, group_by, features
         self.first, self.second, self.items = first, second, items
+        self.zero = zero
         self.loss, self.model, self.lambdas, self.ridges = loss, model, lambdas, ridges
         self.fit_intercept, self.scaling = fit_intercept, scaling
         self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
@@ -74,12 +78,11 @@ class HierarchicalRanker(Probabilities):
         """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
         choice("loss", self.loss, ("logistic", "squared"))
         frame = self._frame(X, fitting=True)
-        labels = self._targets(y, frame)
-        if (count := renumbered_classes()) in (2, 3):
-            self.classes_, outcomes = np.arange(count), np.linspace(-1.0, 1.0, count)[labels]
-        else:
-            outcomes = read_outcomes(labels)
-            self.classes_ = np.array([-1, 1] if outcomes.all() else [-1, 0, 1])
+        choice("zero", self.zero, ("loss", "tie", None))
+        outcomes = read_outcomes(self._targets(y, frame), self.zero)
+        self.classes_ = np.array([-1, 1] if outcomes.all() else [-1, 0, 1])
+        if self.zero == "tie" and outcomes.min() == 0:  # `cross_val_predict` counts the classes
+            self.classes_ = np.array([0, 1])
         self._tune(frame, y, outcomes, sample_weight, groups)
         return self._solve()
 
@@ -152,7 +155,8 @@ class HierarchicalRanker(Probabilities):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of pairs put in the right order, among those that are not ties."""
         predicted = self.predict(X)
-        outcomes = read_outcomes(self._targets(y, predicted), ties_expected=len(self.classes_) == 3)
+        zero = "tie" if 0 in self.classes_ else self.zero
+        outcomes = read_outcomes(self._targets(y, predicted), zero)
         weight = np.abs(outcomes) * (
             1.0 if sample_weight is None else row_weights(sample_weight, len(outcomes))
         )
@@ -188,3 +192,25 @@ class HierarchicalRanker(Probabilities):
                 weights[features] += rows[(groups.codes == codes).all(axis=1)].sum(axis=0)
         design = encoding.design(table, allow_sparse=True)
         return pd.Series(design @ weights[: design.shape[1]], table.index, name="score")
+
+
+def read_outcomes(y: np.ndarray, zero: str | None) -> Array:
+    """+1 (the first item wins), −1 and 0 (a tie), from those, booleans, or the words win, loss and tie."""
+    if y.dtype.kind == "b":
+        return np.where(y, 1.0, -1.0)
+    if y.dtype.kind in "OU" and str(y[0]).lower() in _OUTCOMES:
+        outcomes = np.array([_OUTCOMES.get(str(cell).lower(), np.nan) for cell in y])
+        for row in np.flatnonzero(np.isnan(outcomes)):
+            raise ValueError(f"y has {y[row]!r} at row {row}: not win, loss or tie")
+        return outcomes
+    outcomes = float_array("y", y, 1)
+    for row in np.flatnonzero(~np.isin(outcomes, (-1, 0, 1))):
+        raise ValueError(f"y has {outcomes[row]:g} at row {row}: pairs are labelled -1, 0 or +1")
+    if outcomes.min() != 0:
+        return outcomes
+    if zero is None:
+        raise ValueError(
+            "y has only 0 and 1, so 0 could be a loss or a tie. Say which, with zero='loss' or zero='tie' "
+            "(--zero). cross_val_predict turns any two outcomes into 0 and 1"
+        )
+    return np.where(outcomes == 0, _OUTCOMES[zero], outcomes)

@@ -146,7 +146,7 @@ def _variance_table(training: Training, parts: dict[str, Array]) -> pd.DataFrame
     elif mixed.loss.binary:
         noise = math.pi**2 / 3  # the variance of the logistic distribution
     else:
-        noise = math.log1p(2 * mixed.dispersion / float(weight @ base.y))
+        noise = math.log1p(2 * mixed.dispersion / float(np.mean(base.weighted(base.y))))
     rows["(noise)"] = (None, noise)
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="source"), ["groups", "variance"])
     total = table["variance"].sum() or 1.0

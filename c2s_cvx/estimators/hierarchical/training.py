@@ -46,7 +46,8 @@ class Training:
     """The training rows as `models`. Row i of their problems comes from row `source[i]` of the design.
 
     The design's last column is the intercept's if there is one, and `widths` gives
-    the number of its columns that each column of the frame became.
+    the number of its columns that each column of the frame became. With `frequencies`, a weight counts
+    observations. Otherwise it is an exposure for counts, and a relative precision for real targets.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Training:
         *,
         loss: str,
         standardise: bool,
+        frequencies: bool,
     ) -> None:
         intercept = design.shape[1] > sum(widths)
         if not design.shape[1]:
@@ -71,7 +73,15 @@ class Training:
             self.scaling.centres[-1], self.scaling.factors[-1] = 0.0, 1.0
         design = self.scaling.apply(design)
 
-        self.offset, self.source, mean_weight = 0.0, np.arange(len(y)), float(weight.mean())
+        self.offset = 0.0
+        self.source = np.arange(len(y))
+        copies = np.maximum(weight, 1.0) if frequencies else np.ones(len(y))
+        mean_weight = float(weight.mean()) if as_loss(loss).of_residual and not frequencies else 1.0
+        if intercept and loss == "poisson" and y.any():  # in the unit of exposure that has one event
+            rate = float(np.average(y, weights=weight))
+            self.offset = np.log(rate)
+            y = y / rate
+            weight = weight * rate
         if intercept and as_loss(loss).of_residual:
             self.offset = float(np.average(y, weights=weight) if as_loss(loss).quadratic else np.median(y))
             y = y - self.offset
@@ -101,11 +111,13 @@ class Training:
         single = {
             name
             for name, groups in self.groups.items()
-            if name != COMMON and len(groups.codes) == len(ids.frame)
+            if name != COMMON and len(groups.codes) == copies.sum()
         }
         blocks = np.repeat(np.arange(len(widths) + intercept), [*widths, *[1] * intercept])
         units, centred = self._units(base, blocks), standardise and intercept
-        self.models = Models(base, absent, single, intercept, centred, blocks, units, mean_weight)
+        self.models = Models(
+            base, absent, single, intercept, centred, blocks, units, mean_weight, copies[self.source]
+        )
 
     def _units(self, base: Problem, blocks: Indices) -> Array:
         """Variances that give each column of the frame the same say, and its categories equal raw effects."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_random_state
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve_path
@@ -49,34 +50,50 @@ class Start(NamedTuple):
     point: Point
 
 
+class Fold(NamedTuple):
+    """The rows to fit and the rows to hold out, each with the part of its weight that it has there."""
+
+    train: Indices
+    train_weight: Array
+    test: Indices
+    test_weight: Array
+
+
 class Folds(NamedTuple):
-    """How to fold the observations. Row i of a problem is, or is half of, observation `source[i]`.
+    """How to fold a problem, whose row i is `copies[i]` observations from row `source[i]` of the table.
 
     `given` are the folds of the user's splitter, which are always used, and on all rows.
     """
 
     source: Indices
+    copies: Array
     given: list[Split] | None
     n_splits: int
     random_state: Any
 
-    def of(self, sample: Problem, rows: Indices) -> list[Split]:
+    def of(self, sample: Problem, rows: Indices) -> list[Fold]:
         """The folds of a problem made of these rows. The halves of a tie stay together."""
         _, first, each = np.unique(self.source[rows], return_index=True, return_inverse=True)
         task = sample.terms[TASK].grouping.index[first]
-        folds = self.given or dealt_folds(
+        splits = self.given or dealt_folds(
             self.n_splits, sample.X[first], sample.y[first], task, self.random_state
         )
-        folds = [
-            (np.flatnonzero(np.isin(each, train)), np.flatnonzero(np.isin(each, test)))
-            for train, test in folds
-        ]
-        # With one class, or no counts, a fold's intercept would have no best value.
-        return [
-            (train, test)
-            for train, test in folds
-            if len(train) and len(test) and (sample.loss_function.of_residual or np.ptp(sample.y[train]))
-        ]
+        # A row of several observations is spread over our folds, as they would be.
+        copies = np.ceil(self.copies[rows][first]).astype(np.intp)
+        repeated = np.flatnonzero(copies > 1) if self.given is None else first[:0]
+        chances = np.full(len(splits), 1 / len(splits))
+        seed = check_random_state(self.random_state).randint(2**31)
+        spread = np.random.default_rng(seed).multinomial(copies[repeated], chances) / copies[repeated, None]
+        folds = []
+        for split, held_out in zip(splits, spread.T, strict=True):
+            parts = np.array([np.isin(np.arange(len(first)), part) for part in split], dtype=float)
+            parts[:, repeated] = 1 - held_out, held_out
+            weights = parts[:, each] * sample.weighted(np.ones(len(rows)))
+            train, test = map(np.flatnonzero, weights)
+            # With one class, or no counts, a fold's intercept would have no best value.
+            if len(train) and len(test) and (sample.loss_function.of_residual or np.ptp(sample.y[train])):
+                folds.append(Fold(train, weights[0, train], test, weights[1, test] / weights[1].sum()))
+        return folds
 
 
 class Search:
@@ -139,7 +156,7 @@ class Search:
     def held_out_fitted(self, candidate: Candidate) -> tuple[Indices, Array]:
         """The rows of `sample` that the folds hold out, and the candidate's predictions of them."""
         self._fit([candidate], len(self.folds))
-        return np.concatenate([test for _, test in self.folds]), np.concatenate(self._held_out[candidate])
+        return np.concatenate([fold.test for fold in self.folds]), np.concatenate(self._held_out[candidate])
 
     @cached_property
     def sample_rows(self) -> Indices:
@@ -154,7 +171,7 @@ class Search:
         return subset(self.models.base, self.sample_rows)
 
     @cached_property
-    def folds(self) -> list[Split]:
+    def folds(self) -> list[Fold]:
         """The folds of `sample`."""
         return self._folds.of(self.sample, self.sample_rows)
 
@@ -162,8 +179,8 @@ class Search:
         """Whether there are many features for the rows, or signs that few users deviate."""
         mixed = self.models.mixed
         # A loss lower by some share is a log-likelihood higher by half that share per row. Half will do.
-        needed = max(_LEAST_EVIDENCE, _SPARSE_MUST_GAIN / 4 * mixed.problem.n_rows)
-        return self.models.base.n_features > self.models.base.n_rows / 10 or any(
+        needed = max(_LEAST_EVIDENCE, _SPARSE_MUST_GAIN / 4 * mixed.copies.sum())
+        return self.models.base.n_features > self.models.copies.sum() / 10 or any(
             evidence_of_few_deviating(mixed, level) > needed for level in mixed.levels if level.name == TASK
         )
 
@@ -262,7 +279,7 @@ class Search:
     def _cross_validate(self, new: list[Candidate]) -> None:
         """Fill in `losses`. A candidate that drops out gets the leader's, plus its deficit until then."""
         count, best, behind = len(self.folds), sorted(self.losses, key=self._loss)[:1], {}
-        if not self.own_folds and len(self.folds[0][1]) >= _LEAST_HELD_OUT:
+        if not self.own_folds and len(self.folds[0].test) >= _LEAST_HELD_OUT:
             for done in range(1, min(_HEATS + 1, count)):
                 self._fit(new, done)
                 losses = {each: [self._row_losses(each, k) for k in range(done)] for each in (*best, *new)}
@@ -281,11 +298,10 @@ class Search:
 
     def _shares(self, fold: int) -> Array:
         """The weights of the rows that a fold holds out, adding up to 1."""
-        weight = self.sample.weighted(np.ones(self.sample.n_rows))[self.folds[fold][1]]
-        return weight / weight.sum()
+        return self.folds[fold].test_weight
 
     def _row_losses(self, candidate: Candidate, fold: int) -> Array:
-        return self.models.loss.values(self.sample.y[self.folds[fold][1]], self._held_out[candidate][fold])
+        return self.models.loss.values(self.sample.y[self.folds[fold].test], self._held_out[candidate][fold])
 
     def _fold_loss(self, candidate: Candidate, fold: int) -> float:
         return float(self._shares(fold) @ self._row_losses(candidate, fold))
@@ -293,7 +309,7 @@ class Search:
     def _fit(self, candidates: list[Candidate], count: int) -> None:
         """Fit the candidates to those of the first `count` folds that they have not been fitted to."""
         due, jobs = {}, []
-        for fold, (_, test) in enumerate(self.folds[:count]):
+        for fold, (_, _, test, _) in enumerate(self.folds[:count]):
             if missing := [each for each in candidates if len(self._held_out.setdefault(each, [])) <= fold]:
                 due[fold] = missing
                 jobs.append((self._paths(missing, fold), test, self._shares(fold), self._starts.get(fold)))
@@ -316,8 +332,8 @@ class Search:
     def _on_fold(self, candidate: Candidate, fold: int) -> Problem:
         """Its problem, at any strengths. Held-out rows get no weight, so X and the groups stay the same."""
         if (problem := self._problems.get(key := (fold, candidate.model, candidate.ridges))) is None:
-            weight = np.bincount(self.folds[fold][0], minlength=self.sample.n_rows).astype(float)
-            rows = self.sample.replace(sample_weight=self.sample.weighted(weight))
+            weight = np.bincount(*self.folds[fold][:2], minlength=self.sample.n_rows)
+            rows = self.sample.replace(sample_weight=weight)
             problem = self.models.problem(candidate, rows)
             if not self.own_folds:
                 self._problems[key] = problem
