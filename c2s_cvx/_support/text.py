@@ -33,3 +33,14 @@ def wrapped(value: Any, width: int = WIDTH, indent: int = 4) -> str:
         for line in text.split("\n")
     )
     return "\n".join(lines).replace(_TIE, " ")
+
+
+def printed_table(table: Any, most_rows: int, digits: int = 4) -> str:
+    """The top of a data frame, with its index. Empty cells are blank, and empty columns left out."""
+
+    def cell(value: Any) -> str:
+        return f"{value:.{digits}g}" if isinstance(value, float) else printable(value)
+
+    top = table.head(most_rows).astype(object).reset_index(allow_duplicates=True).dropna(axis=1, how="all")
+    text = top.map(cell, na_action="ignore").fillna("").rename(columns=printable).to_string(index=False)
+    return text + f"\n… and {len(table) - most_rows:,} more" * (len(table) > most_rows)

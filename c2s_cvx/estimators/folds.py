@@ -1,13 +1,15 @@
-"""The folds of cross-validation: ours, within tasks, or those of any scikit-learn splitter."""
+"""Cross-validation as all estimators do it: the folds, fitting them in parallel, and walking a grid."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.utils import check_random_state
 
 from c2s_cvx._support.labels import encode
+from c2s_cvx._support.progress import track
 from c2s_cvx._support.validation import Array, Indices, count, require_length
 from c2s_cvx.tables.frames import require_columns, to_pandas
 from c2s_cvx.tables.labels import as_ids
@@ -56,6 +58,48 @@ def takes_groups(cv: Any) -> bool:
     return not hasattr(cv, "get_metadata_routing") or bool(
         cv.get_metadata_routing().consumes("split", ["groups"])
     )
+
+
+def run_jobs(
+    function: Callable[..., Any],
+    argument_tuples: Sequence[tuple[Any, ...]],
+    n_jobs: int | None = None,
+    description: str = "",
+) -> list[Any]:
+    """`function(*arguments)` for each tuple, in order, on whichever joblib backend is active."""
+    try:
+        parallel = Parallel(n_jobs=n_jobs, return_as="generator")
+    except ValueError:  # this backend hands over all results at once, so there is no progress to show
+        parallel = Parallel(n_jobs=n_jobs)
+    results = parallel(delayed(function)(*job) for job in argument_tuples)
+    return list(track(results, len(argument_tuples), description))
+
+
+def walk(
+    losses_at: Callable[[range], Sequence[float]],
+    steps: range,
+    grid: range,
+    worthwhile: float,
+    flat_until: float = -np.inf,
+) -> int:
+    """The best step of a grid of penalties, found by widening `steps` while their best is at an end.
+
+    `losses_at` gives the held-out loss at each of some steps, and should remember those it has found. An
+    end must beat its neighbour by the share `worthwhile`. A curve can be flat where penalties are so large
+    that the model has not yet appeared, so a flat one is followed up to the step `flat_until`.
+    """
+    while True:
+        losses = np.array(losses_at(steps))
+        best = int(losses.argmin())
+        neighbour = losses[np.clip(best, 1, len(steps) - 2)]
+        is_flat = steps[-1] < flat_until and np.ptp(losses) <= worthwhile * losses[best]
+        is_clear = losses[best] < (1 - worthwhile) * neighbour and grid[0] < steps[best] < grid[-1]
+        if is_clear and best == 0:
+            steps = range(steps.start - 1, steps.stop)
+        elif is_clear or is_flat:
+            steps = range(steps.start, steps.stop + 1)
+        else:
+            return steps[best]
 
 
 class WithinTaskKFold(BaseCrossValidator):

@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from c2s_cvx import SplitRegressor
-from c2s_cvx.estimators.parallel import run_jobs
+from c2s_cvx.estimators.folds import run_jobs
 from reference.experiments import common
 
 DATA_SETS = ("emotions", "scene15", "mfeat")

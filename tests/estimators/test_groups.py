@@ -287,3 +287,16 @@ def test_a_sample_for_the_variances_holds_whole_users():
     task = np.arange(100_000) // 5
     rows = sample_rows([Grouping.of("ids", ids, len(task)) for ids in (task % 10, task, task // 10)], 0.2)
     assert np.unique(task[rows] // 10, return_counts=True)[1].tolist() == [50] * 400
+
+
+@pytest.mark.parametrize("name", ["regressor", "counts", "classifier", "ranker"])
+def test_model_files_of_format_2_predict_what_they_did(name, tmp_path):
+    folder = Path(__file__).parent
+    model, rows = c2s.load_model(folder / f"{name}-format-2.npz"), pd.read_csv(folder / "format-2-rows.csv")
+    c2s.save_model(tmp_path / "again.npz", model)
+    for each in (model, c2s.load_model(tmp_path / "again.npz")):
+        if hasattr(each, "predict_proba"):
+            np.testing.assert_allclose(each.predict_proba(rows)[:, 1], rows[name], rtol=1e-12)
+        else:
+            found = np.c_[each.predict(rows), each.predict_interval(rows)]
+            np.testing.assert_allclose(found, rows[[name, f"{name} lower", f"{name} upper"]], rtol=1e-12)

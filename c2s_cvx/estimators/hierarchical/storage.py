@@ -12,7 +12,14 @@ from c2s_cvx.estimators.hierarchical.intervals import Uncertainty
 from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, TASK
 from c2s_cvx.estimators.hierarchical.pointwise import HierarchicalClassifier, HierarchicalRegressor
 from c2s_cvx.estimators.hierarchical.ranker import HierarchicalRanker
-from c2s_cvx.estimators.stored import MISMATCH, stored_encoding, stored_labels, stored_numbers
+from c2s_cvx.estimators.stored import (
+    MISMATCH,
+    describe_columns,
+    restore_columns,
+    stored_encoding,
+    stored_labels,
+    stored_numbers,
+)
 from c2s_cvx.tables.columns import Kind
 
 KINDS = {
@@ -20,16 +27,14 @@ KINDS = {
     "classifier": HierarchicalClassifier,
     "ranker": HierarchicalRanker,
 }
-_FITTED = ("model_", "lambdas_", "has_intercept_", "columns_in_", "feature_names_in_", "classes_")
+_FITTED = ("model_", "lambdas_", "has_intercept_", "classes_")
 
 
 def describe(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The entries of the JSON description, beside the kind and the parameters, and the arrays."""
     effects, uncertainty = estimator.effects_, getattr(estimator, "_uncertainty", None)
-    description = {
-        "fitted": {name: getattr(estimator, name) for name in _FITTED if hasattr(estimator, name)},
+    description = describe_columns(estimator, _FITTED) | {
         "ridges": estimator.lambdas_.ridges,
-        "columns": estimator.encoding_.columns,
         "categories": effects.categories,
         "groupings": [(name, groups.columns, groups.labels) for name, groups in effects.groups.items()],
     }
@@ -98,13 +103,8 @@ def build(description: dict[str, Any], arrays: dict[str, Any]) -> Any:
         estimator.group_by = stored_labels(estimator.group_by)
     estimator.model_, estimator.lambdas_ = fitted["model_"], ChosenLambdas(fitted["lambdas_"])
     estimator.lambdas_.model, estimator.lambdas_.ridges = fitted["model_"], tuple(description["ridges"])
-    estimator.has_intercept_, estimator.columns_in_ = bool(fitted["has_intercept_"]), fitted["columns_in_"]
-    estimator.n_features_in_, estimator.encoding_ = (
-        len(fitted["columns_in_"]),
-        stored_encoding(description["columns"]),
-    )
-    if "feature_names_in_" in fitted:
-        estimator.feature_names_in_ = np.array(fitted["feature_names_in_"], dtype=object)
+    estimator.has_intercept_ = bool(fitted["has_intercept_"])
+    restore_columns(estimator, description)
     if description["kind"] != "regressor":
         estimator.classes_ = np.array(fitted["classes_"]).reshape(
             2 if description["kind"] == "classifier" else -1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from c2s_cvx._support.text import printable
+from c2s_cvx._support.text import printed_table
 from c2s_cvx._support.validation import Array
 from c2s_cvx.estimators.hierarchical.intervals import open_variances
 from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK
@@ -47,20 +47,11 @@ class Summary:
         variance = self.variance.assign(share=self.variance["share"].map("{:.1%}".format))
         spreads = [name for name in ("attribute_spread", "user_spread") if self.features[name].any()]
         features = self.features[["common", *spreads, *["shared"] * ("attribute_spread" in spreads)]]
-        parts = [self.heading, _text(variance), _text(features.head(_SHOWN_FEATURES))]
-        if len(features) > _SHOWN_FEATURES:
-            parts[-1] += f"\n… and {len(features) - _SHOWN_FEATURES:,} more features"
+        parts = [self.heading, *(printed_table(each, _SHOWN_FEATURES) for each in (variance, features))]
         if len(deviating := self.users[self.users["deviation"] > 0]):
             heading = f"{len(deviating):,} of {len(self.users):,} tasks deviate. Those that deviate most:"
-            parts.append(f"{heading}\n{_text(deviating.head(_SHOWN_USERS))}")
+            parts.append(f"{heading}\n{printed_table(deviating, _SHOWN_USERS)}")
         return "\n\n".join(parts)
-
-
-def _text(table: pd.DataFrame) -> str:
-    def cell(value: Any) -> str:
-        return "" if pd.isna(value) else f"{value:.4g}" if isinstance(value, float) else printable(value)
-
-    return table.astype(object).reset_index().dropna(axis=1, how="all").map(cell).to_string(index=False)
 
 
 def summarise(estimator: Any, training: Training) -> Summary:

@@ -14,7 +14,7 @@ from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve_path
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.folds import Split, dealt_folds
+from c2s_cvx.estimators.folds import Split, dealt_folds, run_jobs, walk
 from c2s_cvx.estimators.hierarchical.mixed import evidence_of_few_deviating
 from c2s_cvx.estimators.hierarchical.models import (
     ATTRIBUTE,
@@ -27,7 +27,6 @@ from c2s_cvx.estimators.hierarchical.models import (
     sample_rows,
     subset,
 )
-from c2s_cvx.estimators.parallel import run_jobs
 
 Path = tuple[Problem, Triple, list[dict[str, float]]]  # a problem, its ridges, and strengths to solve it at
 
@@ -238,15 +237,13 @@ class Search:
 
     def _walk(self, at: Callable[[int], Candidate], first: int) -> tuple[int, Candidate]:
         """Widen a line of candidates around `first` while its best is at an end, and clearly the best."""
-        low, high = first - 1, first + 1
-        while True:
-            line = {step: at(step) for step in range(low, high + 1)}
-            best = self._best(list(line.values()))
-            step = next(step for step, candidate in line.items() if candidate == best)
-            inner = line[min(max(step, low + 1), high - 1)]
-            if not self._loss(best) < (1 - _WORTH_A_STEP) * self._loss(inner) or abs(step) >= _MAX_STEPS:
-                return step, best
-            low, high = (low - 1, high) if step == low else (low, high + 1)
+
+        def losses_at(steps: range) -> list[float]:
+            self._best([at(step) for step in steps])
+            return [self._loss(at(step)) for step in steps]
+
+        step = walk(losses_at, range(first - 1, first + 2), range(-_MAX_STEPS, _MAX_STEPS + 1), _WORTH_A_STEP)
+        return step, at(step)
 
     @cached_property
     def _chance(self) -> tuple[float, Array]:

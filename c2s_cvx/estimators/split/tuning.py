@@ -9,8 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import entr
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.estimators.folds import Split
-from c2s_cvx.estimators.parallel import run_jobs
+from c2s_cvx.estimators.folds import Split, run_jobs
 from c2s_cvx.estimators.split.training import Data, Settings, Training
 from c2s_cvx.losses import sigmoid, softplus
 from c2s_cvx.split.fast.solver import FastSolver
