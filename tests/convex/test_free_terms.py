@@ -1,5 +1,6 @@
 """Weights without a penalty: their constraints on the dual point, and problems with no minimiser."""
 
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse
 import c2s_cvx as c2s
 from c2s_cvx import Term
 from c2s_cvx.convex import driver
-from c2s_cvx.convex.certificate import projection, separation
+from c2s_cvx.convex.certificate import cholesky, separation
 from c2s_cvx.convex.certificate.separation import _escape_direction, require_minimiser
 from c2s_cvx.penalties import L1, GroupL2
 
@@ -91,9 +92,54 @@ def test_crossed_free_terms_take_one_joint_projection(monkeypatch):
     best = c2s.certify(c2s.Problem(np.c_[ONES, Z], Y, terms), point)
     worse = c2s.certify(c2s.Problem(np.c_[ONES, Z], Y, terms), point | {"item": 0 * items})
     assert best.relative_gap < 1e-12 and worse.lower_bound == pytest.approx(best.objective, rel=1e-12)
-    monkeypatch.setattr(projection, "MAX_COMPONENT", 20)
+    monkeypatch.setattr(cholesky, "MAX_FILL", 20)
     refused = c2s.certify(c2s.Problem(np.c_[ONES, Z], Y, terms), point)
     assert refused.lower_bound == 0 and "21 unpenalised weights" in refused.obstacle
+
+
+def fixed_effects(persons):
+    random, n = np.random.default_rng(0), 10 * persons
+    design = np.c_[np.ones(n), random.normal(size=(n, 3))]
+    terms = {"slopes": Term(features=[1, 2, 3]), "person": Term(by=np.arange(n) % persons, features=[0])}
+    return c2s.Problem(design, design[:, 1] + random.normal(size=n), terms)
+
+
+def test_one_way_fixed_effects_take_memory_in_proportion():
+    c2s.solve(fixed_effects(100))
+    problem = fixed_effects(4000)  # X is 1.3 MB
+    tracemalloc.start()
+    try:
+        c2s.solve(problem)
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_one_way_fixed_effects_are_certified():
+    assert c2s.solve(fixed_effects(20_000)).status == "optimal"
+
+
+def test_fixed_effects_as_sparse_indicators_behind_an_intercept():
+    problem = fixed_effects(9000)
+    best = c2s.solve(problem).coefficients
+    X = scipy.sparse.hstack([problem.X, scipy.sparse.vstack([scipy.sparse.eye_array(9000)] * 10)])
+    weights = np.r_[0, best["slopes"].ravel(), best["person"].ravel()]
+    assert c2s.certify(c2s.Problem(X, problem.y, {"w": Term()}), weights).relative_gap < 1e-7
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_factorisation_bounds_the_least_singular_value_of_the_columns_it_keeps(seed):
+    random = np.random.default_rng(seed)
+    X = random.integers(-9, 9, (40, 25)) * (random.random((40, 25)) < random.uniform(0.05, 0.3))
+    X[:, 12] = X[:, 3] - X[:, 7]
+    X = X * 10.0 ** random.integers(0, 9, 25)
+    matrix = scipy.sparse.csr_array(X)
+    factor = cholesky.Cholesky(matrix.tocsc(), matrix, np.zeros(25, np.intp))
+    kept = X[:, factor.is_kept] / np.linalg.norm(X[:, factor.is_kept], axis=0)
+    assert not factor.is_kept[12] and kept.shape[1] == np.linalg.matrix_rank(X / (abs(X).max(axis=0) + 1))
+    assert factor.inverse_norms[0] == pytest.approx(2 * np.linalg.norm(np.linalg.pinv(kept)), rel=1e-9)
+    weights = factor.is_kept / (abs(X).max(axis=0) + 1)
+    assert factor.solve(X.T @ X @ weights) == pytest.approx(weights, rel=1e-6)
 
 
 def test_a_free_term_with_a_sign_constraint():

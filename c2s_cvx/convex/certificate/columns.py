@@ -1,10 +1,10 @@
-"""Some entries of some terms, as the columns of one sparse matrix in independent components."""
+"""The columns of a sparse matrix in independent components, and terms' entries as such columns."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.compiled import lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.rows import Rows
@@ -12,12 +12,46 @@ from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 
 
-class Columns:
-    """The columns that these entries multiply. Two components have no row and no column in common.
+class Components:
+    """A CSR matrix with its columns sorted into components, of which no two share a row.
 
-    Component c has the columns `bounds[c]:bounds[c + 1]` of `rows.matrix`, and the rows
-    `row_order[row_bounds[c]:row_bounds[c + 1]]`. Column j is entry (`entry[j]`, `group[j]`) of term
-    `names[term[j]]`, and acts on column `feature[j]` of X.
+    Within a component they ascend by `priority`. Column j of `rows.matrix` was column `order[j]`, and
+    component c has the columns `bounds[c]:bounds[c + 1]`. Rows that no column reaches go to one last
+    component, numbered `count`.
+    """
+
+    def __init__(self, matrix: Any, priority: Indices) -> None:
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import connected_components
+
+        height, width = matrix.shape
+        # A node for each column, then one for each row, with an edge for each entry.
+        edges = matrix.data, matrix.indices, np.pad(matrix.indptr, (width, 0))
+        labels = connected_components(csr_array(edges, (width + height,) * 2), directed=False)[1]
+        self.order = np.lexsort((priority, labels[:width]))
+        self.component = labels[self.order].astype(np.intp)
+        self.count = self.component[-1] + 1
+        self.bounds = self.component.searchsorted(np.arange(self.count + 1))
+        self.row_component = np.minimum(labels[width:], self.count)
+        self._row_order = self.row_component.argsort(kind="stable")
+        self._row_bounds = self.row_component[self._row_order].searchsorted(np.arange(self.count + 1))
+        permuted = matrix.data, self.order.argsort()[matrix.indices], matrix.indptr
+        self.rows = Rows(csr_array(permuted, matrix.shape).sorted_indices())
+        self.whole = Grouping.whole(height)
+
+    def rows_of(self, component: int) -> Indices:
+        """The numbers of one component's rows."""
+        return self._row_order[self._row_bounds[component] : self._row_bounds[component + 1]]
+
+    def block(self, component: int, rows: Indices) -> Rows:
+        """These rows of one component's columns."""
+        return Rows(self.rows.matrix[rows][:, self.bounds[component] : self.bounds[component + 1]])
+
+
+class Columns(Components):
+    """The columns that these entries multiply.
+
+    Column j is entry (`entry[j]`, `group[j]`) of term `names[term[j]]`, and acts on column `feature[j]` of X.
     """
 
     def __init__(self, problem: SumOfTerms, entries: Mapping[str, Mask]) -> None:
@@ -28,59 +62,30 @@ class Columns:
         self.names = sorted(entries, key=lambda name: -problem.terms[name].shape[1])
         blocks, labels = [], []
         for number, name in enumerate(self.names):
-            term, wanted = problem.terms[name], self._not_implied(entries, number)
+            term = problem.terms[name]
+            wanted = self._not_implied(entries, number)
             used = np.flatnonzero(wanted.any(axis=1))
             every = len(used) == term.shape[0]
             block = problem.design.term_rows[name].select(None if every else used).by_group(term.grouping)
             groups, places = np.nonzero(wanted[used].T)
             blocks.append(block if wanted[used].all() else block[:, groups * len(used) + places])
             labels.append((np.full(len(groups), number), used[places], groups, term.columns[used[places]]))
-        matrix = blocks[0] if len(blocks) == 1 else scipy.sparse.hstack(blocks, format="csr")
-        starts, columns = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
-
-        roots = np.arange(matrix.shape[1])
-        _join(starts, columns, roots)
-        order = roots.argsort(kind="stable")
-        self.term, self.entry, self.group, self.feature = (
-            np.concatenate(each)[order] for each in zip(*labels, strict=True)
-        )
-        _, self.component, sizes = np.unique(roots[order], return_inverse=True, return_counts=True)
-        self.count, self.bounds = len(sizes), np.concatenate([[0], sizes.cumsum()])
-        if self.count > 1:
-            columns = order.argsort()[columns]
-        self.rows = Rows(scipy.sparse.csr_array((matrix.data, columns, starts), matrix.shape))
-        self.whole = Grouping.whole(problem.n_rows)
-
-        # Rows that no column reaches go to one last component, which has no columns.
-        self.row_component = np.full(problem.n_rows, self.count)
-        reached = starts[:-1] < starts[1:]
-        self.row_component[reached] = self.component[columns[starts[:-1][reached]]]
-        self.row_order = self.row_component.argsort(kind="stable")
-        self.row_bounds = np.concatenate(
-            [[0], np.bincount(self.row_component, minlength=self.count).cumsum()]
-        )
+        matrix = scipy.sparse.hstack(blocks, format="csr")
+        table = np.hstack(labels)
+        # Within a term, sparsest first, for the same reason.
+        heights = np.bincount(matrix.indices, minlength=matrix.shape[1])
+        super().__init__(matrix, priority=table[0] * (problem.n_rows + 1) + heights)
+        self.term, self.entry, self.group, self.feature = table[:, self.order]
 
     def _not_implied(self, entries: Mapping[str, Mask], number: int) -> Mask:
         """A term's entries, less the features that a finer term has whole, whose columns span theirs."""
-        term, wanted = self.terms[self.names[number]], entries[self.names[number]]
+        term = self.terms[self.names[number]]
+        wanted = entries[self.names[number]]
         for name in self.names[:number]:
             if self.terms[name].grouping.parents(term.grouping) is not None:
                 covered = self.terms[name].columns[entries[name].all(axis=1)]
                 wanted = wanted & ~np.isin(term.columns, covered)[:, None]
         return wanted
-
-    def rows_of(self, component: int) -> Indices:
-        """The numbers of one component's rows."""
-        return self.row_order[self.row_bounds[component] : self.row_bounds[component + 1]]
-
-    def block(self, component: int, rows: Indices) -> Rows:
-        """These rows of one component's columns."""
-        import scipy.sparse
-
-        part, (first, last) = self.rows.matrix[rows], self.bounds[component : component + 2]
-        return Rows(
-            scipy.sparse.csr_array((part.data, part.indices - first, part.indptr), (len(rows), last - first))
-        )
 
     def as_point(self, coefficients: Array) -> Point:
         """One coefficient per column, as every term's weights."""
@@ -97,23 +102,3 @@ class Columns:
         return f"term {name!r}" + (
             f", group {grouping.labels[self.group[column]]!r}" if grouping.keys else ""
         )
-
-
-@lean_subroutine
-def _root(roots: Indices, column: int) -> int:
-    while roots[column] != column:
-        roots[column] = roots[roots[column]]
-        column = roots[column]
-    return column
-
-
-@lean_kernel
-def _join(starts: Indices, columns: Indices, roots: Indices) -> None:
-    """Union-find: give the columns that share a row the same root."""
-    for i in range(len(starts) - 1):
-        for k in range(starts[i] + 1, starts[i + 1]):
-            if roots[columns[k]] != roots[columns[k - 1]]:
-                one, other = _root(roots, columns[k]), _root(roots, columns[k - 1])
-                roots[max(one, other)] = min(one, other)
-    for column in range(len(roots)):
-        roots[column] = _root(roots, column)

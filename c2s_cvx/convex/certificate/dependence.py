@@ -4,46 +4,66 @@ No threshold on singular values is safe: columns that are dependent only up to r
 huge weight along their difference can lower the loss.
 """
 
+from typing import Any
+
 import numpy as np
 
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import Array, Mask
+from c2s_cvx.convex.certificate.cholesky import Cholesky
 from c2s_cvx.convex.objective import compensated
 from c2s_cvx.convex.objective.rows import Rows
 
 _SIGNIFICANT = 1e-9  # a coefficient between columns of unit length
-_GUESS_BITS = 20
+_GUESS_BITS = 20  # of a coefficient: few enough that its estimate has them right
+_SMALLEST_PRODUCT = 1e-250  # well above where a product's rounding error would underflow
 _MAX_ELIMINATED = 60  # columns: the integers grow with each one
-_MAX_DENSE_ENTRIES = 50_000_000
+_MAX_DENSE_ENTRIES = 50_000_000  # 400 MB
 _PRIME = 2**31 - 1  # the product of two residues fits in 64 bits
 
 
-def is_combination(block: Rows, column: int, basis: Indices, coefficients: Array, lengths: Array) -> bool:
-    """Whether a column of the sparse `block` is exactly in the span of the independent columns `basis`.
+def first_unproven(matrix: Any, factor: Cholesky, first: int = 0) -> int | None:
+    """The first column that `factor` left out and that is not proven to be in the span of those it kept.
 
-    `coefficients` estimates the combination, one per column of the block, and `lengths` are the columns'.
-    False means only that no proof was found.
+    The CSR `matrix` stores no zeros, and its columns are the factor's from `first` on.
     """
-    in_use = np.abs(coefficients) * lengths > _SIGNIFICANT * lengths[column]
-    mantissas, exponents = np.frexp(coefficients * in_use)
+    own = slice(first, first + matrix.shape[1])
+    is_kept = factor.is_kept[own]
+    for column in np.unique(matrix.indices[~is_kept[matrix.indices]]).tolist():
+        coefficients, lengths = factor.combination(first + column)[own], factor.lengths[own]
+        in_use = np.abs(coefficients) * lengths > _SIGNIFICANT * lengths[column]
+        if not (
+            _is_short_combination(matrix, column, coefficients * in_use)
+            or _is_any_combination(matrix, column, is_kept, in_use)
+        ):
+            return first + column
+    return None
+
+
+def _is_short_combination(matrix: Any, column: int, coefficients: Array) -> bool:
+    """Whether the coefficients, cut to a few bits, are exact: for copies, whole numbers and indicators."""
+    mantissas, exponents = np.frexp(coefficients)
     guess = np.ldexp(np.round(mantissas * 2.0**_GUESS_BITS), exponents - _GUESS_BITS)
     guess[column] = -1.0
-    matrix = block.matrix
     sums = np.zeros((3, matrix.shape[0]))
-    compensated.add_fitted(*block.layout, np.zeros(matrix.shape[0], np.intp), guess[None, :], sums)
-    if not sums.any() and np.abs(matrix.data).min() > 1e-100:  # copies, sums of whole numbers, indicators
-        return True
-    if matrix.shape[0] * matrix.shape[1] > _MAX_DENSE_ENTRIES:
-        return False
-    dense = matrix.toarray()
+    compensated.add_fitted(*Rows(matrix).layout, np.zeros(matrix.shape[0], np.intp), guess[None, :], sums)
+    return not sums.any() and np.abs(matrix.data).min() * np.abs(guess[guess != 0]).min() > _SMALLEST_PRODUCT
+
+
+def _is_any_combination(matrix: Any, column: int, is_kept: Mask, in_use: Mask) -> bool:
+    """Whether elimination finds the column in the span of those in use or, failing that, of all kept ones."""
     # Standardised indicators add up to a constant as small as rounding, which the estimate misses.
-    likely = basis[(in_use | (dense == dense[0]).all(axis=0))[basis]]
-    attempts = (likely, basis) if len(likely) < len(basis) else (basis,)
-    return any(_last_is_combination(dense[:, [*others, column]]) for others in attempts)
+    is_constant = (matrix.max(axis=0) - matrix.min(axis=0)).toarray().ravel() == 0
+    return any(
+        _last_is_combination(matrix[:, [*np.flatnonzero(others), column]].toarray())
+        for others in (is_kept & (in_use | is_constant), is_kept)
+        if matrix.shape[0] * others.sum() <= _MAX_DENSE_ENTRIES
+    )
 
 
 def _last_is_combination(matrix: Array) -> bool:
     """Whether the last column is in the span of the others, which are independent."""
-    rows, rank = np.ascontiguousarray(matrix[matrix.any(axis=1)] + 0.0), matrix.shape[1] - 1
+    rank = matrix.shape[1] - 1
+    rows = np.ascontiguousarray(matrix[matrix.any(axis=1)])
     as_bytes = rows.view(f"V{rows.itemsize * (rank + 1)}").ravel()
     rows = rows[np.unique(as_bytes, return_index=True)[1]]
     if len(rows) <= rank:  # the others already span every function of so few distinct rows
@@ -79,7 +99,9 @@ def _null_vector(integers: np.ndarray) -> np.ndarray:
     """Whole numbers that these k rows of k + 1 columns send to 0, by Bareiss's fraction-free elimination."""
     previous = 1
     for row in range(len(integers)):
-        pivot, kept = integers[row, row] or 1, integers[row]
+        kept = integers[row]
+        pivot = kept[row] or 1
         integers = (integers * pivot - np.outer(integers[:, row], kept)) // previous
-        integers[row], previous = kept, pivot
+        integers[row] = kept
+        previous = pivot
     return np.append(integers[:, -1], np.array([-previous], object))
