@@ -14,7 +14,7 @@ from .convex.certificate import Certificate as Certificate
 from .convex.certificate import certify as certify
 from .convex.objective.terms import Term as Term
 from .convex.paper.problem import HierarchicalProblem as HierarchicalProblem
-from .convex.paper.solution import HierarchicalSolution as HierarchicalSolution
+from .convex.paper.problem import HierarchicalSolution as HierarchicalSolution
 from .convex.paper.suggestion import suggest_lambdas as suggest_lambdas
 from .convex.problem import Problem as Problem
 from .convex.solution import Solution as Solution

@@ -8,9 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
-    from c2s_cvx.convex.paper.model import HierarchicalModel
-    from c2s_cvx.convex.paper.problem import HierarchicalProblem
-    from c2s_cvx.convex.paper.solution import HierarchicalSolution
+    from c2s_cvx.convex.paper.problem import HierarchicalProblem, HierarchicalSolution
     from c2s_cvx.convex.problem import Problem
     from c2s_cvx.convex.solution import Solution
     from c2s_cvx.convex.symbolic.model import CvxpyModel
@@ -110,7 +108,7 @@ def solve_path(problem: Any, lambda_grid: Iterable[Any], **options: Any) -> list
 
 
 @overload
-def cvxpy_model(problem: HierarchicalProblem) -> HierarchicalModel: ...
+def cvxpy_model(problem: HierarchicalProblem) -> Any: ...
 @overload
 def cvxpy_model(problem: Problem) -> CvxpyModel: ...
 @overload

@@ -43,8 +43,9 @@ class Loss(ABC):
         """Raise ValueError if the loss is not defined for these targets."""
         if self.binary and (wrong := np.abs(y) != 1).any():
             index = tuple(np.argwhere(wrong)[0])
+            place = "row " + ", column ".join(map(str, index))
             raise ValueError(
-                f"{name} has {y[index]:g} at row {index[0]}: the {self.name} loss needs labels -1 and +1"
+                f"{name} has {y[index]:g} at {place}: the {self.name} loss needs labels -1 and +1"
             )
 
     @abstractmethod

@@ -7,19 +7,46 @@ expression. Nothing else is needed of it, so a subclass of `Penalty` works every
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from c2s_cvx._support.labels import encode
-from c2s_cvx._support.sums import clip_rows, row_norms, sum_and_largest
+from c2s_cvx._support.sums import clip_rows, largest, row_norms
 from c2s_cvx._support.validation import Array, Indices, Mask, float_array, frozen, number, require_nonnegative
 from c2s_cvx.prox import soft_threshold
 
 __all__ = ["L1", "BlockL2", "FeatureL2", "FeatureMax", "GroupL2", "Nuclear", "Penalty"]
 
 Shape = tuple[int, int]
+
+# Ten standard normal numbers are all below 0.01 in size with a probability of 1e-21.
+_PROBES = 10
+_LEAST_DRAW = 0.01
+_LEAST_WEIGHT = 1e-100  # times a norm that has not underflowed, it does not underflow either
+
+
+def by_label(name: str, values: Any, labels: Sequence[Any]) -> Any:
+    """A dictionary's or a pandas series' values in the order of `labels`, if those are what it has.
+
+    Anything else goes by position, and so does a series whose index is 0, 1, 2, … or has none of the labels.
+    """
+    if not hasattr(values, "keys") or np.ndim(values) > 1:
+        return values
+    given = dict(values.items())
+    missing = [label for label in labels if label not in given]
+    is_unlabelled = len(missing) == len(labels) or list(given) == list(range(len(given)))
+    if is_unlabelled and not isinstance(values, Mapping):
+        return values
+    if missing or not labels:
+        raise ValueError(
+            f"{name} has labels, but " + (f"not {missing[0]!r}" if missing else "X has no names")
+        )
+    if len(given) < len(values):
+        raise ValueError(f"{name} has a label twice")
+    return [given[label] for label in labels]
 
 
 class Penalty(ABC):
@@ -74,13 +101,16 @@ class Penalty(ABC):
         """The entries of W that cost nothing, if there are any."""
         return None
 
-    def unit_dual_norms(self, shape: Shape) -> Array:
-        """The dual norm of each matrix with a single 1. They bound what rounding in G does to its norm."""
-        norms, unit = np.empty(shape), np.zeros(shape)
-        for entry in np.ndindex(shape):
-            unit[entry] = 1.0
-            norms[entry], unit[entry] = self.dual_norm(unit), 0.0
-        return norms
+    def dual_norm_within(self, sizes: Array) -> float:
+        """A bound on the dual norm of every G with |G| ≤ sizes: the most that rounding in G can do to it.
+
+        Nothing is known of this norm but its values, and a certain bound would take one for each entry. So
+        this one is drawn (Halko, Martinsson and Tropp 2011, Lemma 4.1). If W is the worst of norm 1 and Z is
+        Gaussian, dual_norm(Z ∘ sizes) is at least ‖W ∘ sizes‖₂ times the size of a standard normal number.
+        """
+        random = np.random.default_rng(0)
+        drawn = max(self.dual_norm(sizes * random.standard_normal(sizes.shape)) for _ in range(_PROBES))
+        return drawn * sizes.size**0.5 / _LEAST_DRAW
 
     def with_strength(self, strength: float) -> Self:
         """The same norm at another strength."""
@@ -104,7 +134,7 @@ class SumOfNorms(Penalty):
 
     def __init__(self, strength: float, weights: Any = None) -> None:
         self._strength = strength
-        self.weights: Array | None = weights
+        self.weights: Any = weights
 
     @abstractmethod
     def partition(self, shape: Shape) -> Indices:
@@ -123,13 +153,13 @@ class SumOfNorms(Penalty):
 
     def norm(self, W: Array) -> float:
         sizes = self.summands(W)
-        return sum_and_largest(sizes if self.weights is None else self.weights * sizes)[0]
+        return float(np.add.reduce(sizes if self.weights is None else self.weights * sizes))  # pairwise
 
     def dual_norm(self, G: Array) -> float:
         sizes = self.dual_summands(G)
         if self.weights is not None:
             sizes = np.divide(sizes, self.weights, out=np.where(sizes > 0, np.inf, 0), where=self.weights > 0)
-        return sum_and_largest(sizes)[1]
+        return largest(sizes)
 
     def prox(self, Z: Array, threshold: float) -> Array:
         sizes = self.summands(Z)
@@ -156,12 +186,25 @@ class SumOfNorms(Penalty):
         if self.weights is not None:
             other.weights = weights = float_array("weights", self._flat_weights(shape), 1)
             require_nonnegative("weights", weights)
+            if (least := weights.min(initial=1.0, where=weights > 0)) < _LEAST_WEIGHT:
+                raise ValueError(f"weights has {least:g}: each must be 0, or at least {_LEAST_WEIGHT:g}")
             if len(weights) != (count := self.partition(shape).max() + 1):
                 raise ValueError(
                     f"{type(self).__name__} takes one weight per {self.summand_name}: "
                     f"{count} of them, not {len(weights)}"
                 )
         return other
+
+    def in_order_of(self, features: Sequence[Any], grouping: Any) -> Self:
+        """With labelled weights put in the order of a term's features, by name, or of its groups."""
+        if not hasattr(self.weights, "keys"):
+            return self
+        other = copy.copy(self)
+        other.weights = self._ordered_weights(features, grouping.labels)
+        return other
+
+    def _ordered_weights(self, features: Sequence[Any], groups: Sequence[Any]) -> Any:
+        return by_label("weights", self.weights, features)
 
     def _flat_weights(self, shape: Shape) -> Any:
         return self.weights
@@ -199,6 +242,12 @@ class L1(SumOfNorms):
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.abs(cp.vec(W, order="C"))
+
+    def _ordered_weights(self, features: Sequence[Any], groups: Sequence[Any]) -> Any:
+        if np.ndim(self.weights) < 2:
+            return super()._ordered_weights(features, groups)
+        columns = self.weights.apply(lambda column: np.asarray(by_label("weights", column, features)))
+        return [by_label("weights", row, groups) for _, row in columns.iterrows()]
 
     def _flat_weights(self, shape: Shape) -> Any:
         given = np.asarray(self.weights)
@@ -241,7 +290,7 @@ class GroupL2(SumOfNorms):
     ----------
     strength : float
     weights : array of shape (groups,), optional
-        In the order of ``problem.groups[name]``.
+        In the order of ``problem.groups[name]``, or a series or dictionary with those labels.
 
     Examples
     --------
@@ -260,6 +309,9 @@ class GroupL2(SumOfNorms):
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.norm(W, 2, axis=0)
 
+    def _ordered_weights(self, features: Sequence[Any], groups: Sequence[Any]) -> Any:
+        return by_label("weights", self.weights, groups)
+
 
 class BlockL2(SumOfNorms):
     """The sum over blocks of features of their 2-norm, taken across all groups: the classical group lasso.
@@ -270,7 +322,8 @@ class BlockL2(SumOfNorms):
     blocks : array of shape (features,)
         The label of each of the term's features.
     weights : array of shape (blocks,), optional
-        In sorted label order. The square roots of the blocks' sizes are a common choice.
+        In sorted label order, or a series or dictionary with the blocks' labels. The square roots of the
+        blocks' sizes are a common choice.
 
     Examples
     --------
@@ -297,6 +350,13 @@ class BlockL2(SumOfNorms):
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         members = (np.flatnonzero(self._block_index == block) for block in np.unique(self._block_index))
         return cp.hstack([cp.norm(cp.vec(W[features], order="C"), 2) for features in members])
+
+    def in_order_of(self, features: Sequence[Any], grouping: Any) -> Self:
+        other = copy.copy(self)
+        labels, index = encode("blocks", by_label("blocks", self.blocks, features))
+        other._block_index = frozen(index)
+        other.weights = by_label("weights", self.weights, labels.tolist())
+        return other
 
     def for_shape(self, shape: Shape) -> Self:
         if len(self._block_index) != shape[0]:
@@ -372,8 +432,8 @@ class Nuclear(Penalty):
 
         return cp.normNuc(W)
 
-    def unit_dual_norms(self, shape: Shape) -> Array:
-        return np.ones(shape)
+    def dual_norm_within(self, sizes: Array) -> float:
+        return float(np.linalg.norm(sizes))
 
 
 BUILT_IN: dict[str, type[Penalty]] = {

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from c2s_cvx._support.validation import Array, count, float_array, number
-from c2s_cvx.convex.objective.batches import batches
+from c2s_cvx.convex.objective.grouping import batches
 from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
 __all__ = [
@@ -339,6 +339,7 @@ def _spectra(problem: HierarchicalProblem) -> Array:
 def _require_papers_model(problem: Any) -> None:
     if not isinstance(problem, HierarchicalProblem):
         raise ValueError(f"problem must be a HierarchicalProblem, not {type(problem).__name__}")
+    problem.require_plain_targets("the paper's theory")
     if not problem.loss_function.quadratic or problem.sample_weight is not None or problem.is_extended:
         raise ValueError(
             "problem must be the paper's model: the squared loss, with no sample weights, scales or ridges"

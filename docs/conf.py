@@ -40,10 +40,12 @@ _INTERNALS = {
     "counted", "curvature_at", "dual_at", "evaluate", "first_tasks", "fitted_by", "is_extended",
     "is_least_squares", "loss_and_gradient", "loss_at", "objective_at", "on_columns", "penalty_at",
     "reduced_value", "smooth_loss", "total", "total_loss", "unweighted", "unweighted_dual", "validated",
-    "validated_factors", "weighted", "zero_point",
+    "validated_factors", "weighted", "zero_point", "certify_partitions", "cvxpy_model", "data", "design",
+    "fitted_at", "from_parts", "predictor", "require_plain_targets", "residual_at", "rows", "shaped",
+    "solution_class", "source", "targets", "in_order_of",
     # of penalties and losses
     "admissible", "check_targets", "escape", "for_shape", "free", "mismatch", "mobility", "partition",
-    "steepest", "thresholds", "unit_dual_norms",
+    "steepest", "thresholds", "dual_norm_within",
     # of estimators and reports
     "basis", "explained", "id_columns", "record", "run",
 }  # fmt: skip

@@ -11,12 +11,24 @@ from c2s_cvx._support.validation import Array, Indices
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(1),)])
-def sum_and_largest(values: Array) -> tuple[float, float]:
-    """The sum and the largest of values that are not negative. A NaN spreads to both."""
-    total = largest = 0.0
+def largest(values: Array) -> float:
+    """The largest of values that are not negative, or NaN if there is one."""
+    total = 0.0
+    found = 0.0
     for value in values:
-        total, largest = total + value, max(largest, value)
-    return total, largest if total == total else total
+        total += value
+        found = max(found, value)
+    return found if total == total else total
+
+
+@partial(lean_kernel, signature_or_function=[(any_layout(2), types.float64)])
+def has_tiny(matrix: Array, limit: float) -> bool:
+    """Whether any entry is below `limit` in size without being zero."""
+    count = 0
+    for j in range(matrix.shape[1]):
+        for i in range(len(matrix)):
+            count += (matrix[i, j] != 0) & (abs(matrix[i, j]) < limit)
+    return count > 0
 
 
 def row_norms(matrix: Array) -> Array:

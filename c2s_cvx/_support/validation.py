@@ -45,7 +45,7 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
     Where a vector is wanted, a single row or column will do.
     """
     require_size(name, getattr(values, "shape", ()))
-    columns = getattr(values, "columns", None)
+    source = values
     if sparse := hasattr(values, "toarray"):
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
@@ -65,14 +65,21 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
     except (TypeError, ValueError):
         index = next(index for index, cell in np.ndenumerate(given) if not _is_number(cell))
         raise ValueError(
-            f"{name} has {given.item(index)!r} at {_place(index, columns)}: not a number"
+            f"{name} has {given.item(index)!r} at {_place(index, column_names(source))}: not a number"
         ) from None
     # NaN, infinity and huge entries all show in the sum of squares.
     if not _sum_of_squares(array.reshape(-1)) <= MAX_MAGNITUDE**2:
         for index in map(tuple, np.argwhere(~(np.abs(array) <= MAX_MAGNITUDE))[:1]):
             need = f"at most {MAX_MAGNITUDE:g} in size" if np.isfinite(array[index]) else "finite"
-            raise ValueError(f"{name} has {array[index]} at {_place(index, columns)}: values must be {need}")
+            place = _place(index, column_names(source))
+            raise ValueError(f"{name} has {array[index]} at {place}: values must be {need}")
     return frozen(array)
+
+
+def column_names(table: Any) -> tuple[Any, ...] | None:
+    """The names of a table's columns, or None for an array. Arrow's `columns` are the data themselves."""
+    names = getattr(table, "column_names" if hasattr(type(table), "column_names") else "columns", None)
+    return None if names is None else tuple(names)
 
 
 def _sum_of_squares(flat: Array) -> float:

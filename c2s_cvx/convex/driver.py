@@ -12,7 +12,7 @@ from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.convex.certificate.separation import may_be_separable, require_minimiser
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
-from c2s_cvx.convex.partitioned.problem import Partitioned, needs_memory
+from c2s_cvx.convex.partitioned.blocks import needs_memory
 from c2s_cvx.convex.partitioned.solver import solve_partitioned
 from c2s_cvx.convex.solution import Outcome, Solution, Solver
 from c2s_cvx.convex.solvers.apg import ProximalGradient
@@ -37,7 +37,7 @@ def solver_for(problem: SumOfTerms, method: str, options: dict[str, Any]) -> Sol
         validation.choice(
             f"an option of method {method!r}", name, ("tol", "max_iter", "start", *_OPTIONS[method])
         )
-    if isinstance(problem, Partitioned):
+    if problem.source:
         if method != "fast":
             needs_memory()
         return solve_partitioned
@@ -95,7 +95,7 @@ def run(
         time.perf_counter() - began,
         problem,
         {name: frozen(W) for name, W in point.items()},
-        frozen(certificate.dual),
+        frozen(problem.shaped(certificate.dual)),
         frozen(np.array([*history[:-1], certificate.objective])),
         stages,
     )
@@ -113,7 +113,7 @@ def optimal_dual(problem: SumOfTerms) -> Array:
 def _outcome(
     solver: Solver, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None
 ) -> Outcome:
-    if isinstance(problem, Partitioned):  # the rest needs the rows
+    if problem.source:  # the rest needs the rows
         return solver(problem, tol, max_iter, start)
     is_fast = isinstance(solver, WithoutOffset) and solver.make_solver is FastSolver
     if is_fast and not max_iter and problem.X.size > _LARGE and may_be_separable(problem):

@@ -1,21 +1,15 @@
 """The convex side of `solve`, `solve_path` and `cvxpy_model`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.certificate.separation import require_minimiser
-from c2s_cvx.convex.paper.problem import HierarchicalProblem
-from c2s_cvx.convex.paper.solution import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solution import PackedWeights, Solution
 
 _PACKED_SIZE = 10_000  # weights: a path keeps larger points without their zeros
-
-
-def _kind(problem: Problem) -> type[Solution]:
-    return HierarchicalSolution if isinstance(problem, HierarchicalProblem) else Solution
 
 
 def solve(
@@ -29,7 +23,12 @@ def solve(
 ) -> Solution:
     """See `c2s_cvx.solve`."""
     return driver.run(
-        driver.solver_for(problem, method, options), method, problem, (tol, max_iter), start, _kind(problem)
+        driver.solver_for(problem, method, options),
+        method,
+        problem,
+        (tol, max_iter),
+        start,
+        problem.solution_class,
     )
 
 
@@ -46,14 +45,13 @@ def solve_path(
     """See `c2s_cvx.solve_path`."""
     solver, problems, solutions = driver.solver_for(problem, method, options), [], []
     for index, strengths in enumerate(lambda_grid):
-        as_triple = isinstance(problem, HierarchicalProblem) and not isinstance(strengths, Mapping)
         try:
-            problems.append(problem.replace(**{"lambdas" if as_triple else "strengths": strengths}))
+            problems.append(problem.replace(strengths=strengths))
         except ValueError as error:
             raise ValueError(f"lambda_grid[{index}]: {error}") from None
     unpacked: dict[str, Any] = {}
     for each in problems:
-        start = driver.run(solver, method, each, (tol, max_iter), start, _kind(problem))
+        start = driver.run(solver, method, each, (tol, max_iter), start, problem.solution_class)
         is_large = sum(W.size for W in start.coefficients.values()) > _PACKED_SIZE
         solutions.append(
             replace(start, coefficients=PackedWeights(start.coefficients, unpacked)) if is_large else start
@@ -63,9 +61,6 @@ def solve_path(
 
 def cvxpy_model(problem: Problem) -> Any:
     """See `c2s_cvx.cvxpy_model`."""
-    from c2s_cvx.convex.paper.model import HierarchicalModel
-    from c2s_cvx.convex.symbolic.model import CvxpyModel
-
-    model = HierarchicalModel(problem) if isinstance(problem, HierarchicalProblem) else CvxpyModel(problem)
+    model = problem.cvxpy_model()
     require_minimiser(problem)
     return model

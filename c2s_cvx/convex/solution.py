@@ -38,7 +38,7 @@ class Solution:
         As in `Certificate`: the optimum is at least ``objective - gap``.
     coefficients : mapping from term names to arrays
         Each of shape (the term's features, its groups), with columns in the order of ``problem.groups``.
-    dual : array of shape (rows,)
+    dual : array of the shape of y
         The dual point that proves the gap.
     history : array
         The objective at the start and after each iteration.
@@ -70,8 +70,8 @@ class Solution:
 
     @property
     def fitted(self) -> Array:
-        """The fitted value of each row."""
-        return self.problem.design.fitted(self.coefficients)
+        """The fitted value of each row, offset included, in the shape of y."""
+        return self.problem.fitted_at(self.coefficients)
 
 
 class PackedWeights(Mapping[str, Array]):

@@ -79,6 +79,8 @@ def _model_of(variables: Variables) -> Any:
 
 def problem_variables(problem: AnyProblem) -> dict[str, Any]:
     """The variables of a problem's file. Those that are None are left out of it."""
+    if isinstance(problem, Problem):
+        problem.require_plain_targets("a problem's file")
     if isinstance(problem, HierarchicalProblem):
         return hierarchical.to_variables(problem)
     return terms.to_variables(problem) if isinstance(problem, Problem) else split.to_variables(problem)

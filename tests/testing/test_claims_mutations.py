@@ -10,7 +10,6 @@ from c2s_cvx.testing.claims import CLAIMS
 
 PROBLEM = "convex.paper.problem.HierarchicalProblem"
 TERM = "convex.objective.terms.BoundTerm"
-CONJUGATES = "convex.certificate.conjugates"
 GAP = "convex.certificate.gap"
 PENALTY = "split.penalty.SplitPenalty"
 
@@ -21,10 +20,10 @@ MUTANTS = [
     ("gradient", "losses.Logistic.dual", "-y * fitted", "-fitted"),
     ("lipschitz", f"{PROBLEM}.lipschitz", "3 *", "1.7 *"),
     ("lipschitz", f"{PROBLEM}.lipschitz", "** 0.5", "** -0.5"),
-    ("lipschitz-tight", "convex.objective.lipschitz.tight", "problem.terms", "list(problem.terms)[:2]"),
-    ("lipschitz-tight", "convex.objective.lipschitz.exact", "sqrt_weights * vector", "vector"),
+    ("lipschitz-tight", "convex.problem.Problem.lipschitz", "self.terms", "list(self.terms)[:2]"),
+    ("lipschitz-tight", "convex.problem.Problem._squared_norm", "sqrt_weights * vector", "vector"),
     ("lipschitz-tight", "losses.Logistic.curvature", "np.square(1.0 + tail)", "(1.0 + tail)"),
-    ("majorisation", "convex.objective.lipschitz.constant", "return ", "return 0.99 * "),
+    ("majorisation", "convex.problem.Problem._max_curvature", "return ", "return 0.99 * "),
     ("proximal-steps", "prox.soft_threshold", "-threshold", "-1.01 * threshold"),
     ("proximal-steps", "penalties.SumOfNorms.prox", "- self.thresholds", "- 0.99 * self.thresholds"),
     (
@@ -36,15 +35,15 @@ MUTANTS = [
     ("proximal-steps", "convex.solvers.apg.proximal_step", "1 / rho", "2 / rho"),
     ("rate", "convex.solvers.apg.ProximalGradient.iterates", "4 * momentum**2", "4 * momentum"),
     ("rate", "convex.solvers.apg.ProximalGradient.iterates", "rho / 2 *", "rho *"),
-    ("weak-duality", f"{GAP}.duality_gap", "1.0 / worst", "1.01 / worst"),
-    ("weak-duality", "convex.certificate.conjugates.ridge_conjugate", "4 * term", "4.1 * term"),
+    ("weak-duality", f"{GAP}.feasible_shrink", "1.0 / worst", "1.01 / worst"),
+    ("weak-duality", f"{GAP}.ridge_conjugate", "/ 4 *", "/ 4.1 *"),
     ("weak-duality", "losses.Squared.mismatch", "np.square", "0.99 * np.square"),
     ("weak-duality", "losses.Logistic.mismatch", "return wrong", "return 0.99 * wrong"),
-    ("weak-duality", f"{CONJUGATES}.worst_sizes", "term.unscaled(", "("),
-    ("weak-duality", f"{CONJUGATES}.overshoot", "+ float(margin)", "* 0.99"),
+    ("weak-duality", f"{GAP}.worst_sizes", "term.unscaled(", "("),
+    ("weak-duality", f"{GAP}.overshoot", "+ penalty.dual_norm_within(worst_sizes(term, 0 * G, E))", "* 0.99"),
     ("weak-duality", "losses.Huber.admissible", "2.0 * self._clipped(0.5 * dual)", "dual"),
-    ("strong-duality", f"{GAP}.duality_gap", "gap, values", "1e-3 * gap, values"),
-    ("gap-bounds-error", f"{GAP}.duality_gap", "gap, values", "0.99 * gap, values"),
+    ("strong-duality", f"{GAP}.settle", "gap, dual, error", "1e-3 * gap, dual, error"),
+    ("gap-bounds-error", f"{GAP}.settle", "gap, dual, error", "0.99 * gap, dual, error"),
     ("lambda-max", f"{TERM}.dual_norm", "return self.penalty", "return 1.00001 * self.penalty"),
     ("lambda-max", f"{TERM}.dual_norm", "return self.penalty", "return 0.99999 * self.penalty"),
     ("lambda-max", f"{TERM}.dual_norm", "self.unscaled(G)", "G"),
@@ -124,7 +123,7 @@ MUTANTS += [
     ("feature-max-prox", "penalties.FeatureMax.prox", "(threshold)", "(0.99 * threshold)"),
     ("nuclear-norm", "penalties.Nuclear.norm", ".sum()", ".max()"),
     ("nuclear-dual-norm", "penalties.Nuclear.dual_norm", "[0]", "[-1]"),
-    ("nuclear-dual-norm", "penalties.Nuclear.unit_dual_norms", "return ", "return 0.5 * "),
+    ("nuclear-dual-norm", "penalties.Nuclear.dual_norm_within", "return ", "return 0.5 * "),
     ("nuclear-prox", "penalties.Nuclear.prox", "- threshold", "- 0.99 * threshold"),
     ("nuclear-zero", "penalties.Nuclear.prox", "> threshold", "> 1.000001 * threshold"),
     ("nuclear-expression", "penalties.Nuclear.expression", "cp.normNuc(W)", 'cp.norm(W, "fro")'),
@@ -137,8 +136,8 @@ MUTANTS += [
         "self.shrink(Z, step)",
     ),
     ("block-l2-term", f"{TERM}.value", "self.ridge *", "1.001 * self.ridge *"),
-    ("feature-max-term", f"{CONJUGATES}.worst_sizes", "term.nonnegative", "False"),
-    ("nuclear-term", f"{CONJUGATES}.ridge_conjugate", "term.unscaled(G)", "G"),
+    ("feature-max-term", f"{GAP}.worst_sizes", "term.nonnegative", "False"),
+    ("nuclear-term", f"{GAP}.ridge_conjugate", "term.unscaled(G)", "G"),
     ("squared-value", "losses.Squared.values", "return ", "return 0.5 * "),
     ("squared-slope", "losses.Squared.dual", "2.0", "2.001"),
     ("squared-slope", "losses.Squared.steepest", "* radius", "* radius / 2"),

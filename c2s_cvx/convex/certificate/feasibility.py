@@ -9,9 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask
-from c2s_cvx.convex.certificate.conjugates import worst_sizes
-from c2s_cvx.convex.certificate.gap import DualPoint, uncertainty
-from c2s_cvx.convex.certificate.primal import Primal
+from c2s_cvx.convex.certificate.gap import DualPoint, uncertainty, worst_sizes
+from c2s_cvx.convex.certificate.primal import SMALLEST, Primal
 from c2s_cvx.convex.certificate.projection import Projection, projection
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 
@@ -35,7 +34,7 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
     """An admissible ν near the proposal (by default the point's own) that the free entries allow."""
     unweighted = primal.slopes
     if proposal is not None:
-        unweighted = problem.loss_function.admissible(problem.y, problem.unweighted(proposal))
+        unweighted = problem.loss_function.admissible(problem.targets, problem.unweighted(proposal))
     values, free = problem.weighted(unweighted), free_entries(problem)
     if not (free or precise):
         return DualPoint(values, *problem.design.bounded_correlations(values))
@@ -56,7 +55,7 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
 
 def _pin(problem: SumOfTerms, parts: Array, pinned: Entries, precise: bool) -> DualPoint:
     """ν moved to where its correlations are exactly 0 on these entries."""
-    loss, y, obstacle = problem.loss_function, problem.y, None
+    loss, y, obstacle = problem.loss_function, problem.targets, None
     if any(entries.any() for entries in pinned.values()):
         mover = _mover(problem, parts, pinned)
         parts = mover.project(parts, _PRECISE_ACCURACY if precise else _PLAIN_ACCURACY)
@@ -75,7 +74,7 @@ def _pin(problem: SumOfTerms, parts: Array, pinned: Entries, precise: bool) -> D
 
 
 def _mover(problem: SumOfTerms, parts: Array, entries: Entries) -> Projection:
-    mobility = problem.loss_function.mobility(problem.y, problem.unweighted(parts[0]))
+    mobility = problem.loss_function.mobility(problem.targets, problem.unweighted(parts[0]))
     return projection(problem, entries, problem.weighted(mobility))
 
 
@@ -85,9 +84,9 @@ def _union(first: Entries, second: Entries) -> Entries:
 
 def delicate_entries(problem: SumOfTerms, primal: Primal, dual: Array) -> list[Entries]:
     """Ever larger sets of delicate entries, or none."""
-    largest = problem.rows.column_norms * max(
-        np.linalg.norm(dual), np.linalg.norm(problem.weighted(primal.slopes))
-    )
+    length = max(np.linalg.norm(dual), np.linalg.norm(problem.weighted(primal.slopes)))
+    # No correlation counts as less than `SMALLEST`, so a strength near that is delicate on any column.
+    largest = problem.rows.column_norms * length + SMALLEST / _DELICATE[0]
     shares = {}
     for name, term in problem.terms.items():
         # A ridge resists like a strength: correlations below √(μ·objective) cost little under it.
@@ -130,5 +129,5 @@ def repairs(
         mover = _mover(problem, dual.parts, _union(dual.pinned, delicate[-1]))
         parts = mover.rescale(dual.parts, factors, _PRECISE_ACCURACY)
         moved = problem.unweighted(parts[0] / np.sqrt(INWARD))
-        if np.array_equal(problem.loss_function.admissible(problem.y, moved), moved):
+        if np.array_equal(problem.loss_function.admissible(problem.targets, moved), moved):
             yield _pin(problem, parts, dual.pinned, precise=True)

@@ -1,21 +1,25 @@
 """The duality gap between a point and a dual point, with every rounding error charged to it.
 
 It is a sum of parts that are never negative: the loss's mismatch with ν, and for each term
-value(W) + conjugate(G) − ⟨G, W⟩. So it does not cancel against the size of y.
+value(W) + conjugate(G) − ⟨G, W⟩. So it does not cancel against the size of y. A term's correlations G
+are known only to within errors E. Over partitions, the same shares are summed block by block.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
+from c2s_cvx._support.compiled import any_layout, lean_kernel
 from c2s_cvx._support.sums import absolute_dot
 from c2s_cvx._support.validation import EPSILON, Array, Mask
-from c2s_cvx.convex.certificate.conjugates import overshoot, pairing, ridge_conjugate
-from c2s_cvx.convex.certificate.primal import ROUNDING, Primal, relative_rounding
+from c2s_cvx.convex.certificate.primal import ROUNDING, SMALLEST, Primal, relative_rounding
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
-from c2s_cvx.convex.objective.terms import Point
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +32,7 @@ class Certificate:
         The answer's objective, correct to within `objective_error`.
     gap : float
         At least the answer's distance from the optimum, rounding errors included.
-    dual : array of shape (rows,)
+    dual : array of the shape of y
         The dual point that proves it, to the nearest doubles.
     exact_fit : bool
         Whether the answer pays no penalty and misses every target by rounding alone.
@@ -80,39 +84,124 @@ def duality_gap(
     problem: SumOfTerms, primal: Primal, dual: DualPoint, ridges_too: bool = False
 ) -> Certificate:
     """Shrink ν until it is feasible, and add up the gap. `ridges_too` shrinks for ridged terms as well."""
-    worst, paired, error = 1.0, 0.0, 0.0
-    for name, term in problem.terms.items():
-        G, E = dual.correlations[name], dual.errors[name]
-        factor = overshoot(term, G, E, ridges_too)
-        worst = worst if factor <= worst else factor  # unlike `max`, this keeps a NaN
-        total, size, uncertain = pairing(G, E, primal.point[name])
-        paired, error = paired + total, error + uncertain + relative_rounding(term) * size
-    if worst < inf:
-        shrink = 1.0 / worst
-        values = shrink * dual.values
-        mismatch, sizes = loss_share(problem, primal, values, dual.parts)
-        gap = (1 + ROUNDING) * mismatch + primal.penalty + primal.error + ROUNDING * primal.loss
-        gap += shrink * (error - paired) + absolute_dot(sizes, primal.radius)
-        for name, term in problem.terms.items():
-            if term.has_ridge:
-                gap += ridge_conjugate(term, shrink * dual.correlations[name], shrink * dual.errors[name])
-        if 0 <= gap < primal.objective:  # only a penalty that breaks its laws could make it negative
-            return Certificate(primal.objective, gap, values, primal.error, obstacle=dual.obstacle)
-    # ν = 0 proves that no objective is negative.
-    gap = primal.objective + primal.error
-    return Certificate(primal.objective, gap, np.zeros(problem.n_rows), primal.error, obstacle=dual.obstacle)
+    shrink = feasible_shrink(problem.terms, dual, ridges_too)
+    values = shrink * dual.values
+    gap = primal.penalty + loss_share(problem, primal, values, dual.parts)
+    gap += terms_share(problem.terms, primal.point, dual, shrink)
+    return settle(primal.objective, primal.error, gap if shrink else inf, values, dual.obstacle)
 
 
-def loss_share(
-    problem: SumOfTerms, primal: Primal, values: Array, parts: Array | None
-) -> tuple[float, Array]:
-    """The most that the loss's share of the gap can be, and a vector that is as large as ν on every row."""
-    loss, y, fitted = problem.loss_function, primal.targets, primal.fitted
+def settle(
+    objective: float, error: float, gap: float, dual: Array, obstacle: str | None = None
+) -> Certificate:
+    """The certificate of this gap, or of ν = 0 if that is better: it proves that no objective is negative."""
+    gap += error
+    if 0 <= gap < objective:  # only a penalty that breaks its laws could make it negative
+        return Certificate(objective, gap, dual, error, obstacle=obstacle)
+    return Certificate(objective, objective + error, np.zeros(len(dual)), error, obstacle=obstacle)
+
+
+def loss_share(problem: SumOfTerms, primal: Primal, values: Array, parts: Array | None) -> float:
+    """The most that the loss's mismatch with ν can be. ν is `values`, within the uncertainty of `parts`."""
+    loss = problem.loss_function
 
     def rows(dual: Array) -> Array:
-        return loss.mismatch(y, fitted, loss.admissible(problem.y, problem.unweighted(dual)))
+        admissible = loss.admissible(problem.targets, problem.unweighted(dual))
+        return loss.mismatch(primal.targets, primal.fitted, admissible)
 
     if parts is None:
-        return problem.total(rows(values)), values
-    spread = uncertainty(parts)  # the mismatch is convex in ν, so it is largest at an end
-    return problem.total(np.maximum(rows(values - spread), rows(values + spread))), np.abs(values) + spread
+        mismatches = rows(values)
+    else:
+        spread = uncertainty(parts)  # the mismatch is convex in ν, so it is largest at an end
+        mismatches = np.maximum(rows(values - spread), rows(values + spread))
+        values = np.abs(values) + spread
+    rounding = ROUNDING * primal.loss + absolute_dot(values, primal.radius)
+    return (1 + ROUNDING) * problem.total(mismatches) + rounding
+
+
+def terms_share(terms: Mapping[str, BoundTerm], point: Point, dual: DualPoint, shrink: float) -> float:
+    """The most that conjugate(G) − ⟨G, W⟩ can add up to over these terms, for a feasible shrink × ν."""
+    share = 0.0
+    for name, term in terms.items():
+        G, E = dual.correlations[name], dual.errors[name]
+        paired, size, error = _pairing(G, E, point[name])
+        share += shrink * (error + (relative_rounding(term) + len(terms) * EPSILON) * size - paired)
+        if term.has_ridge:
+            share += ridge_conjugate(term, shrink * G, shrink * E)
+    return share
+
+
+def feasible_shrink(terms: Mapping[str, BoundTerm], dual: DualPoint, ridges_too: bool = False) -> float:
+    """The factor, at most 1, that brings ν within these terms' strengths. It is 0 if no other will do."""
+    worst = 1.0
+    for name, term in terms.items():
+        factor = overshoot(term, dual.correlations[name], dual.errors[name], ridges_too)
+        if not factor < inf:
+            return 0.0
+        worst = max(worst, factor)
+    return 1.0 / worst
+
+
+def overshoot(term: BoundTerm, G: Array, E: Array, ridges_too: bool = False) -> float:
+    """The factor by which the dual norm may exceed the strength. Features with a ridge have no such limit."""
+    penalty = term.penalty if term.strength else None
+    has_ridge = term.has_ridge and not (ridges_too and penalty)
+    if (has_ridge and np.all(term.ridge)) or term.removed:
+        return 0.0
+    if penalty is None or penalty.absolute:
+        sizes = worst_sizes(term, G, E)
+        if has_ridge:
+            sizes *= term.ridge_column == 0
+        if penalty is None:
+            return inf if sizes.any() else 0.0
+        level = penalty.dual_norm(sizes)
+    else:
+        level = penalty.dual_norm(term.unscaled(G)) + penalty.dual_norm_within(worst_sizes(term, 0 * G, E))
+    return level * (1 + relative_rounding(term)) / term.strength
+
+
+def ridge_conjugate(term: BoundTerm, G: Array, E: Array) -> float:
+    """A bound on ‖prox(G)‖² / 4μ, summed over the features that have a ridge."""
+    rounding = relative_rounding(term)
+    if term.penalty is None or term.penalty.absolute:
+        excess = term.shrink(worst_sizes(term, G, E) * (1 + rounding), 1.0)
+        squares = np.vecdot(excess, excess)
+    else:  # a proximal operator moves no more than its argument
+        G, E = term.unscaled(G), worst_sizes(term, 0 * G, E)
+        moved = 0.0 if term.removed else np.linalg.norm(E) + rounding * np.linalg.norm(G)
+        squares = np.square(np.linalg.norm(term.shrink(G, 1.0)) + moved)
+    return float((squares / np.where(term.ridge == 0, inf, term.ridge)).sum()) / 4 * (1 + rounding)
+
+
+def worst_sizes(term: BoundTerm, G: Array, E: Array) -> Array:
+    """The largest that each entry's part in the dual norm can be, in the units of the penalty.
+
+    Each is 0 or at least `SMALLEST`, so that no norm loses it to underflow.
+    """
+    sizes = np.empty(G.shape[::-1])
+    _widen(G, E, term.nonnegative, sizes)
+    return sizes.T if term.scales is None else np.maximum(term.unscaled(sizes.T), SMALLEST * (sizes.T > 0))
+
+
+@partial(
+    lean_kernel, signature_or_function=[(any_layout(2), any_layout(2), types.boolean, types.float64[:, ::1])]
+)
+def _widen(G: Array, E: Array, one_sided: bool, sizes: Array) -> None:
+    for group in range(len(sizes)):
+        for j in range(len(G)):
+            size = E[j, group] + (G[j, group] if one_sided else abs(G[j, group]))
+            sizes[group, j] = 0.0 if size <= 0 else SMALLEST if size < SMALLEST else size
+
+
+@partial(lean_kernel, signature_or_function=[(any_layout(2),) * 3])
+def _pairing(G: Array, E: Array, W: Array) -> tuple[float, float, float]:
+    """⟨G, W⟩, ⟨|G|, |W|⟩ and ⟨E, |W|⟩, summed column by column so that rounding grows slowly."""
+    total = size = error = 0.0
+    for group in range(W.shape[1]):
+        column = 0.0
+        for j in range(len(W)):
+            column += G[j, group] * W[j, group]
+            size += abs(G[j, group] * W[j, group])
+            error += E[j, group] * abs(W[j, group])
+        total += column
+    return total, size, error

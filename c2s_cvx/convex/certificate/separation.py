@@ -36,7 +36,7 @@ class SeparableError(ValueError):
 
 def _open_question(problem: SumOfTerms) -> tuple[Array, Mask, dict[str, Mask]] | None:
     """Each row's direction of escape, the rows that count and the free entries, if there is any doubt."""
-    escape = problem.loss_function.escape(problem.y)
+    escape = problem.loss_function.escape(problem.targets)
     if escape is None or not (free := free_entries(problem)):
         return None
     counted, cleared = problem.weighted(np.ones(problem.n_rows)) > 0, _CLEARED.get(problem.design, (None,))

@@ -2,7 +2,7 @@
 
 from c2s_cvx._support.double_double import strict_kernel, two_product, two_sum
 from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.convex.objective.products import Layout
+from c2s_cvx.convex.objective.products import Layout, count_repeats, row_span
 
 
 @strict_kernel
@@ -11,8 +11,9 @@ def add_fitted(
 ) -> None:
     """Add ⟨x_i, weights[group[i]]⟩ to `fitted`, whose rows are high, low and a bound on the error."""
     width = weights.shape[1]
+    repeats = count_repeats(values, starts, width, group)
     for i in range(len(group)):
-        first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
+        first, last = row_span(starts, width, repeats, i)
         high, low, rounded = fitted[0, i], fitted[1, i], 0.0
         for k in range(last - first):
             j = k if columns is None else columns[first + k]
@@ -30,8 +31,9 @@ def add_correlations(
 ) -> None:
     """Add vector[i]·x_i to its group's sums. Both arrays hold high, low and a bound on the error, in turn."""
     width = sums.shape[2]
+    repeats = count_repeats(values, starts, width, group)
     for i in range(len(group)):
-        first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
+        first, last = row_span(starts, width, repeats, i)
         row, high, low, error = values[first:last], sums[0, group[i]], sums[1, group[i]], sums[2, group[i]]
         factor, factor_low = vector[0, i], vector[1, i]
         factor_error = vector[2, i] + EPSILON * abs(factor_low)

@@ -1,6 +1,9 @@
-"""Checking declared terms against the data. Every error names the term."""
+"""Checking declared terms against the data, and a user's own penalty against its laws.
 
-from collections.abc import Iterator, Mapping
+Every error names the term.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -10,9 +13,13 @@ import numpy as np
 from c2s_cvx._support import validation
 from c2s_cvx._support.validation import Array, Indices, frozen, nonnegative_vector
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.convex.objective.laws import require_laws
+from c2s_cvx.convex.objective.rows import Observations, Rows
 from c2s_cvx.convex.objective.terms import BoundTerm, Term
-from c2s_cvx.penalties import Penalty
+from c2s_cvx.penalties import BUILT_IN, Penalty, Shape, SumOfNorms, by_label
+
+# A dual norm that is too small by this share would put a lower bound too high by as much.
+_TOLERANCE = 1e-9
+_THRESHOLDS = (0.05, 0.6, 0.999)  # at which a prox is tried, as shares of the level at which it is zero
 
 
 @contextmanager
@@ -24,15 +31,13 @@ def naming_term(name: str) -> Iterator[None]:
         raise type(error)(f"term {name!r}: {error}") from None
 
 
-def bind_terms(
-    terms: Any, shape: tuple[int, int], column_names: tuple[Any, ...] | None
-) -> dict[str, BoundTerm]:
-    """The terms, checked against an X of this shape."""
+def bind_terms(terms: Any, data: Observations) -> dict[str, BoundTerm]:
+    """The terms, checked against the data."""
     if not isinstance(terms, Mapping):
         raise ValueError(f"terms must be a dictionary from names to Term objects, not {type(terms).__name__}")
     if not terms:
         raise ValueError('terms is empty: a problem needs at least one, such as {"weights": Term(L1(1.0))}')
-    groupings = _Groupings(shape[0])
+    groupings = _Groupings(data.rows)
     bound = {}
     for name, term in terms.items():
         if not isinstance(name, str) or not name:
@@ -41,19 +46,23 @@ def bind_terms(
             if not isinstance(term, Term | BoundTerm):
                 hint = f": write Term({term!r})" if isinstance(term, Penalty) else ""
                 raise ValueError(f"it must be a Term, not {type(term).__name__}{hint}")
-            features = _features(term.features, shape[1], column_names)
-            bound[name] = _bind(term, groupings.of(term.by), features, shape[1])
+            bound[name] = _bind(term, groupings.of(term.by), data)
     return bound
 
 
-def _bind(term: Term | BoundTerm, grouping: Grouping, features: Indices | None, width: int) -> BoundTerm:
-    shape = (width if features is None else len(features), grouping.count)
+def _bind(term: Term | BoundTerm, grouping: Grouping, data: Observations) -> BoundTerm:
+    features, names = _features(term.features, data.n_features, data.column_names), data.column_names or ()
+    shape = (data.n_features if features is None else len(features), grouping.count)
+    if names and features is not None:
+        names = tuple(names[column] for column in features)
     validation.require_size("its weights", shape)
-    ridge, penalty = checked_ridge("ridge", term.ridge, shape[0]), term.penalty
+    ridge, penalty = checked_ridge("ridge", term.ridge, shape[0], names), term.penalty
     validation.choice("nonnegative", term.nonnegative, (False, True))
     if penalty is not None:
         if not isinstance(penalty, Penalty):
             raise ValueError(f"penalty must be a Penalty, such as L1(1.0), not {penalty!r}")
+        if isinstance(penalty, SumOfNorms):
+            penalty = penalty.in_order_of(names, grouping)
         penalty, kind = penalty.for_shape(shape), type(penalty).__name__
         if term.nonnegative and not penalty.absolute:
             raise ValueError(f"nonnegative needs a penalty that depends on sizes alone, and {kind} does not")
@@ -63,23 +72,23 @@ def _bind(term: Term | BoundTerm, grouping: Grouping, features: Indices | None, 
             )
         require_laws(penalty, shape)
     strength = penalty.strength if penalty else 0.0
-    scales = checked_scales("scales", term.scales, shape[0])
+    scales = checked_scales("scales", term.scales, shape[0], names)
     return BoundTerm(grouping, shape, penalty, strength, features, ridge, scales, bool(term.nonnegative))
 
 
-def checked_ridge(name: str, ridge: Any, n_features: int) -> Array | float:
+def checked_ridge(name: str, ridge: Any, n_features: int, names: Sequence[Any]) -> Array | float:
     """A number, or one per feature where they differ."""
     if ridge is None or np.isscalar(ridge):
         return 0.0 if ridge is None else validation.number(name, ridge, zero=True)
-    ridges = _per_feature(name, ridge, n_features)
+    ridges = _per_feature(name, by_label(name, ridge, names), n_features)
     return ridges if ridges.min() < ridges.max() else ridges.item(0)
 
 
-def checked_scales(name: str, scales: Any, n_features: int) -> Array | None:
+def checked_scales(name: str, scales: Any, n_features: int, names: Sequence[Any]) -> Array | None:
     """A positive number per feature, or None."""
     if scales is None:
         return None
-    scales = _per_feature(name, scales, n_features)
+    scales = _per_feature(name, by_label(name, scales, names), n_features)
     if not scales.all():
         raise ValueError(f"{name} is 0 for feature {scales.argmin()}: scales must be positive")
     return scales
@@ -122,31 +131,114 @@ def _features(features: Any, width: int, column_names: tuple[Any, ...] | None) -
 class _Groupings:
     """The groupings of one declaration. A column that several terms name is encoded once."""
 
-    def __init__(self, n_rows: int) -> None:
-        self.n_rows = n_rows
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
         self.known: dict[tuple[int, ...], Grouping] = {}
 
     def of(self, by: Any) -> Grouping:
+        if isinstance(by, Grouping):  # a bound term's, which already tells the outputs apart
+            validation.require_length("by", by.index, self.rows.shape[0])
+            return by
         several = isinstance(by, tuple) and by and all(map(_is_column, by))
         columns = by if several else (by,)
         key = tuple(map(id, columns))
         if key not in self.known:
             names = [f"by[{place}]" for place in range(len(columns))] if several else ["by"]
-            self.known[key] = reduce(Grouping.split, map(self._column, names, columns))
+            self.known[key] = self._by_output(reduce(Grouping.split, map(self._column, names, columns)))
         return self.known[key]
 
     def _column(self, name: str, labels: Any) -> Grouping:
-        if (key := (id(labels),)) not in self.known:
-            if isinstance(labels, Grouping):
-                validation.require_length(name, labels.index, self.n_rows)
-                self.known[key] = labels
-            else:
-                whole = labels is None
-                self.known[key] = (
-                    Grouping.whole(self.n_rows) if whole else Grouping.of(name, labels, self.n_rows)
-                )
+        key, n_rows = (id(labels), 0), self.rows.stored.shape[0]
+        if key not in self.known:
+            self.known[key] = Grouping.whole(n_rows) if labels is None else Grouping.of(name, labels, n_rows)
         return self.known[key]
+
+    def _by_output(self, grouping: Grouping) -> Grouping:
+        """A grouping of the rows of X, divided by output."""
+        if (count := self.rows.repeats) == 1:
+            return grouping
+        outputs = Grouping(np.arange(self.rows.shape[0]) % count, (np.arange(count),))
+        return Grouping(grouping.index.repeat(count), grouping.keys).split(outputs)
 
 
 def _is_column(value: Any) -> bool:
-    return isinstance(value, Grouping) or (hasattr(value, "__len__") and not isinstance(value, str | bytes))
+    return hasattr(value, "__len__") and not isinstance(value, str | bytes)
+
+
+def require_laws(penalty: Penalty, shape: Shape) -> None:
+    """Raise `ValueError`, naming the law, unless the penalty obeys them all on weights of this shape.
+
+    A norm, its dual norm and its proximal operator determine one another, so a slip in one shows against the
+    other two. With W = prox(Z, t), the remainder Z − W has dual norm t and pairs with W to t·norm(W).
+    """
+    if type(penalty) in BUILT_IN.values():  # `verify` tests these
+        return
+    free = penalty.free(shape)
+    for Z in _trials(shape):
+        Z = Z if free is None else Z * ~free
+        for law, left, right, scale in _laws(penalty, Z) if Z.any() else ():
+            if not abs(left - right) <= _TOLERANCE * scale:
+                raise ValueError(
+                    f"{type(penalty).__name__} breaks a law that the certificate needs: {law}. "
+                    f"On weights of shape {shape} the two sides are {left:.12g} and {right:.12g}"
+                )
+
+
+def require_expression(penalty: Penalty, shape: Shape) -> None:
+    """Raise `ValueError` unless the penalty's CVXPY expression is its norm, on weights of this shape."""
+    if type(penalty) in BUILT_IN.values():
+        return
+    import cvxpy as cp
+
+    W, kind = cp.Variable(shape), type(penalty).__name__
+    expression = penalty.expression(W)
+    if not (isinstance(expression, cp.Expression) and expression.is_scalar() and expression.is_convex()):
+        raise ValueError(f"{kind}.expression must return a scalar expression that CVXPY knows to be convex")
+    for Z in _trials(shape):
+        W.value = Z
+        value, norm = np.asarray(expression.value).item(), penalty.norm(Z.copy())
+        if not abs(value - norm) <= _TOLERANCE * norm:
+            raise ValueError(
+                f"{kind}.expression disagrees with {kind}.norm. "
+                f"On weights of shape {shape} they give {value:.12g} and {norm:.12g}"
+            )
+
+
+def _trials(shape: Shape) -> Iterator[Array]:
+    """Dense, sparse, uneven, flat and single-entry matrices, at several sizes."""
+    random = np.random.default_rng(0)
+    yield random.standard_normal(shape)
+    yield 1e3 * random.standard_normal(shape) * (random.random(shape) < 0.3)
+    yield 1e-3 * random.standard_normal(shape) * np.exp(2 * random.standard_normal(shape))
+    yield -np.ones(shape)
+    yield 1.0 * (np.arange(shape[0] * shape[1]) == random.integers(shape[0] * shape[1])).reshape(shape)
+
+
+def _laws(penalty: Penalty, Z: Array) -> Iterator[tuple[str, float, float, float]]:
+    """Each law, its two sides, and the size that they are compared on."""
+    size, level, largest = penalty.norm(Z.copy()), penalty.dual_norm(Z.copy()), float(np.abs(Z).max())
+    yield "a norm and its dual norm are positive and finite", float(0 < size * level < np.inf), 1.0, 1.0
+    yield "norm(-3 W) = 3 norm(W)", penalty.norm(-3 * Z), 3 * size, size
+    yield "dual_norm(-3 G) = 3 dual_norm(G)", penalty.dual_norm(-3 * Z), 3 * level, level
+    beyond = penalty.prox(Z.copy(), level * (1 + _TOLERANCE))
+    yield "prox(Z, t) is zero from t = dual_norm(Z) on", float(np.abs(beyond).max()), 0.0, largest
+    for share in _THRESHOLDS:
+        given, threshold = Z.copy(), share * level
+        W = penalty.prox(given, threshold)
+        yield "prox leaves its argument as it was", float(np.abs(given - Z).max()), 0.0, 0.0
+        yield "prox keeps the shape of its argument", float(np.shape(W) == Z.shape), 1.0, 0.0
+        yield "dual_norm(Z - prox(Z, t)) = t", penalty.dual_norm(Z - W), threshold, level
+        pairing = float(((Z - W) * W).sum())
+        yield "<Z - W, W> = t norm(W) at W = prox(Z, t)", pairing, threshold * penalty.norm(W), level * size
+    if penalty.absolute:
+        yield "`absolute` is true, so norm(W) = norm(|W|)", size, penalty.norm(np.abs(Z)), size
+        yield (
+            "`absolute` is true, so dual_norm(G) = dual_norm(|G|)",
+            level,
+            penalty.dual_norm(np.abs(Z)),
+            level,
+        )
+    if penalty.separable:
+        for part in (np.arange(len(Z)) % 2 == 0, np.arange(len(Z)) < len(Z) // 2):
+            parts = penalty.norm(Z * part[:, None]) + penalty.norm(Z * ~part[:, None])
+            yield "`separable` is true, so the norm is a sum over features", size, parts, size

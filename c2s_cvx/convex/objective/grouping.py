@@ -1,12 +1,15 @@
 """Which rows share a weight vector."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from c2s_cvx._support.labels import encode, encode_pairs
-from c2s_cvx._support.validation import Indices, frozen, require_length
+from c2s_cvx._support.validation import Array, Indices, frozen, require_length
+
+_BATCH_ENTRIES = 1 << 20  # 8 MB at a time
 
 
 class Grouping:
@@ -70,8 +73,32 @@ class Grouping:
         keys = self.index.astype(np.uint16) if self.count <= 2**16 else self.index
         return keys.argsort(kind="stable")
 
+    @cached_property
+    def is_cyclic(self) -> bool:
+        """Whether the rows run through all the groups in turn, as they do through a matrix Y's outputs."""
+        return np.array_equal(self.index, np.arange(len(self.index)) % self.count)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Grouping, (self.index, self.keys)  # a plain copy would drop the read-only flag
 
     def __repr__(self) -> str:
         return f"Grouping({self.count} groups of {len(self.index)} rows)"
+
+
+def batches(X: Array, index: Indices, scale: Array | None = None) -> Iterator[tuple[Indices, Indices, Array]]:
+    """Groups of equal size, stacked for batched LAPACK calls.
+
+    Yields group numbers (g,), their row numbers (g, n), and those rows of X times `scale` (g, n, d).
+    """
+    order, sizes = np.argsort(index, kind="stable"), np.bincount(index)
+    starts = np.cumsum(sizes) - sizes
+    for size in np.unique(sizes):
+        alike = np.flatnonzero(sizes == size)
+        step = max(1, _BATCH_ENTRIES // (size * X.shape[1]))
+        for first in range(0, len(alike), step):
+            groups = alike[first : first + step]
+            rows = order[starts[groups, None] + np.arange(size)]
+            designs = X[rows]
+            if scale is not None:
+                designs *= scale[rows][..., None]
+            yield groups, rows, designs

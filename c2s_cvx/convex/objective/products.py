@@ -1,7 +1,8 @@
 """The products with the raw rows, with or without a bound on their rounding error.
 
 One kernel serves both layouts. `values` is X row by row; for a dense X, `starts` and `columns` are None, and
-numba compiles that case apart. Weights and correlations have one row per group.
+numba compiles that case apart. Weights and correlations have one row per group. If `group` is k times as long
+as X, each row of X serves k entries running: the outputs of a matrix Y.
 """
 
 from functools import partial
@@ -9,7 +10,7 @@ from functools import partial
 import numpy as np
 from numba import types
 
-from c2s_cvx._support.compiled import any_layout, lean_kernel
+from c2s_cvx._support.compiled import any_layout, lean_kernel, lean_subroutine
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 
 Layout = Indices | None
@@ -19,6 +20,22 @@ Layout = Indices | None
 _ERROR_PER_PARTIAL_SUM = 3 * EPSILON
 _PARENTS = types.Array(types.intp, 1, "C", readonly=True)
 _TABLE = types.float64[:, ::1]
+
+
+@lean_subroutine
+def count_repeats(values: Array, starts: Layout, width: int, group: Indices) -> int:
+    """How many entries of `group` each row of X serves."""
+    stored = len(values) // max(width, 1) if starts is None else len(starts) - 1
+    return len(group) // max(stored, 1)
+
+
+@lean_subroutine
+def row_span(starts: Layout, width: int, repeats: int, i: int) -> tuple[int, int]:
+    """Where in `values` the row that serves entry i begins and ends."""
+    row = i // repeats if repeats > 1 else i
+    if starts is None:
+        return row * width, (row + 1) * width
+    return starts[row], starts[row + 1]
 
 
 @lean_kernel
@@ -34,9 +51,12 @@ def add_fitted(
 ) -> None:
     """Add ⟨x_i, weights[group[i]]⟩ to `fitted`, and ⟨|x_i|, weight_sizes[group[i]]⟩ to `sizes`."""
     width = weights.shape[1]
+    repeats = count_repeats(values, starts, width, group)
     for i in range(len(group)):
-        first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
-        row, own, total, size = values[first:last], np.uintp(group[i]), 0.0, 0.0
+        first, last = row_span(starts, width, repeats, i)
+        row = values[first:last]
+        own = np.uintp(group[i])
+        total = size = 0.0
         for k in range(len(row)):
             j = np.uintp(k if columns is None else columns[np.uintp(first + k)])
             total += row[k] * weights[own, j]
@@ -59,9 +79,12 @@ def add_correlations(
 ) -> None:
     """Add vector[i]·x_i to sums[group[i]], and a running bound on the rounding to `errors`."""
     width = sums.shape[1]
+    repeats = count_repeats(values, starts, width, group)
     for i in range(len(group)):
-        first, last = (i * width, (i + 1) * width) if starts is None else (starts[i], starts[i + 1])
-        row, own, factor = values[first:last], np.uintp(group[i]), vector[i]
+        first, last = row_span(starts, width, repeats, i)
+        row = values[first:last]
+        own = np.uintp(group[i])
+        factor = vector[i]
         for k in range(len(row)):
             j = np.uintp(k if columns is None else columns[np.uintp(first + k)])
             sums[own, j] = total = sums[own, j] + factor * row[k]

@@ -1,37 +1,53 @@
-"""A loss and a sum of terms, validated once and immutable: what the solvers and the certificate work on."""
+"""A loss and a sum of terms, validated once and immutable: what the solvers and the certificate work on.
+
+Inside the package a problem has one *row* for each target. With a matrix Y that is one for each output of
+each row of X, in the order of `Y.ravel()`, and `shaped` turns a vector over them into Y's shape.
+
+`design.fitted` is linear in the weights, and knows nothing of the offset. The methods here that take
+`fitted` values add it.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 
 from c2s_cvx._support import validation
-from c2s_cvx._support.validation import Array, float_array, frozen
+from c2s_cvx._support.validation import Array, float_array
 from c2s_cvx.convex.objective.declaration import bind_terms, naming_term
 from c2s_cvx.convex.objective.design import Design
-from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.rows import Observations, Rows, dimensions
 from c2s_cvx.convex.objective.terms import BoundTerm, Point, Term
 from c2s_cvx.losses import Loss, SmoothLoss, as_loss
 
-_STATE = ("rows", "column_names", "y", "sample_weight", "loss_function")
+
+def _view(path: str) -> Any:
+    """A read-only attribute that shows another, such as "data.rows"."""
+    return property(attrgetter(path), doc="")
 
 
 class SumOfTerms:
-    """The data and the objective of a `Problem`, without the methods that need a solver."""
+    """The data and the objective of a `Problem`, without the methods that need a solver.
 
-    rows: Rows
-    design: Design
-    terms: Mapping[str, BoundTerm]
-    column_names: tuple[Any, ...] | None
-    X: Any
-    y: Array
-    sample_weight: Array | None
-    loss: str
-    loss_function: Loss
-    n_rows: int
-    n_features: int
+    `data` is `Observations`, or the `Source` of rows in Dask partitions, which is then also `source`.
+    """
+
+    data: Any = _view("_data")
+    terms: Mapping[str, BoundTerm] = _view("_terms")
+    loss_function: Loss = _view("_loss")
+    loss: str = _view("_loss.name")
+    rows: Rows = _view("_data.rows")
+    X: Any = _view("_data.rows.stored")
+    targets: Array = _view("_data.targets")
+    sample_weight: Array | None = _view("_data.sample_weight")
+    offset: Array | None = _view("_data.offset")
+    column_names: tuple[Any, ...] | None = _view("_data.column_names")
+    n_rows: int = _view("_data.n_rows")
+    n_features: int = _view("_data.n_features")
+    n_outputs: int = _view("_data.n_outputs")
 
     def __init__(
         self,
@@ -41,43 +57,40 @@ class SumOfTerms:
         *,
         loss: str | Loss = "squared",
         sample_weight: Any = None,
+        offset: Any = None,
     ) -> None:
-        self._set_rows(Rows.of(X), X)
-        self._set_targets(self._checked_y(y), self._checked_weights(sample_weight), as_loss(loss))
-        self._set_terms(bind_terms(terms, self.X.shape, self.column_names))
+        data = Observations.checked(X, y, sample_weight, offset)
+        self._hold(data, bind_terms(terms, data), as_loss(loss))
+        data.require_suited(self.terms, self.loss_function)
 
-    def _set_rows(self, rows: Rows, given: Any = None) -> None:
-        names = getattr(given, "columns", None)
-        n_rows, n_features = rows.matrix.shape
-        self.__dict__.update(
-            rows=rows,
-            X=rows.matrix,
-            n_rows=n_rows,
-            n_features=n_features,
-            column_names=None if names is None else tuple(names),
-        )
+    @classmethod
+    def from_parts(
+        cls, data: Any, terms: Mapping[str, BoundTerm], loss: Loss, design: Design | None = None
+    ) -> Self:
+        """A problem from parts that are known to fit together. Nothing is checked, and no array is copied.
 
-    def _set_targets(self, y: Array, sample_weight: Array | None, loss: Loss) -> None:
-        loss.check_targets("y", y)
-        self.__dict__.update(y=y, sample_weight=sample_weight, loss=loss.name, loss_function=loss)
+        Pass another problem's `design` if the rows, groupings and features are the same: what has been worked
+        out about them is then shared.
+        """
+        problem = cls.__new__(cls)
+        problem._hold(data, terms, loss, design)
+        return problem
 
-    def _set_terms(self, terms: dict[str, BoundTerm], design: Design | None = None) -> None:
-        self.__dict__.update(terms=MappingProxyType(terms), design=design or Design(self.rows, terms))
+    def _hold(
+        self, data: Any, terms: Mapping[str, BoundTerm], loss: Loss, design: Design | None = None
+    ) -> None:
+        self._data = data
+        self._terms = MappingProxyType(dict(terms))
+        self._loss = loss
+        self._design = design
 
-    def _checked_y(self, y: Any) -> Array:
-        y = float_array("y", y, 1)
-        validation.require_length("y", y, self.n_rows)
-        return y
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] != "_":
+            raise AttributeError(f"a {type(self).__name__} is immutable; use problem.replace({name}=...)")
+        super().__setattr__(name, value)
 
-    def _checked_weights(self, sample_weight: Any) -> Array | None:
-        return None if sample_weight is None else validation.row_weights(sample_weight, self.n_rows)
-
-    def _copy(self, kind: type[Any]) -> Any:
-        """An object of this kind with the same rows and targets, no terms yet, and nothing cached."""
-        other = object.__new__(kind)
-        other._set_rows(self.rows)
-        other.__dict__.update({name: self.__dict__[name] for name in (*_STATE, "loss")})
-        return other
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_parts, (self.data, dict(self.terms), self.loss_function)
 
     def replace(self, **changes: Any) -> Self:
         """A problem on the same X and groups, which are shared, with something else changed.
@@ -86,42 +99,52 @@ class SumOfTerms:
         ----------
         strengths : mapping from term names to numbers, optional
             New strengths for these terms' penalties.
-        y, sample_weight, loss : optional
+        y, sample_weight, offset, loss : optional
             As the constructor takes them.
         """
-        for name in changes:
-            validation.choice("the argument to replace", name, ("strengths", "y", "sample_weight", "loss"))
-        other = self._copy(type(self))
-        other._set_targets(
-            self._checked_y(changes["y"]) if "y" in changes else self.y,
-            self._checked_weights(changes["sample_weight"])
-            if "sample_weight" in changes
-            else self.sample_weight,
-            as_loss(changes.get("loss", self.loss_function)),
-        )
-        terms, strengths = dict(self.terms), changes.get("strengths", {})
+        return self._replaced(dict(self.terms), changes)
+
+    def _replaced(self, terms: dict[str, BoundTerm], changes: dict[str, Any], *others: str) -> Self:
+        """`replace`, from terms that already reflect the arguments named in `others`."""
+        data, known = self.data, ("strengths", "y", "sample_weight", "offset", "loss", *others)
+        for name, value in changes.items():
+            validation.choice("the argument to replace", name, known)
+            if name in ("y", "sample_weight", "offset"):
+                data = data.with_column(name, value)
+        strengths = changes.get("strengths", {})
         if not isinstance(strengths, Mapping):
             raise ValueError(f"strengths must be a dictionary from term names to numbers, not {strengths!r}")
         for name, strength in strengths.items():
             validation.choice("a term in strengths", name, terms)
             with naming_term(name):
                 terms[name] = terms[name].with_strength(strength)
-        other._set_terms(terms, self.design)
-        return other
+        loss = as_loss(changes.get("loss", self.loss_function))
+        data.require_suited(terms, loss)
+        return self.from_parts(data, terms, loss, None if self.source else self.design)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(f"a {type(self).__name__} is immutable; use problem.replace({name}=...)")
+    @cached_property
+    def design(self) -> Design:
+        """The linear map from the weights to the fitted values."""
+        return self._design or Design(self.rows, self.terms)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: self.__dict__[name] for name in _STATE} | {"terms": dict(self.terms)}
+    @property
+    def source(self) -> Any:
+        """Where the rows are, if they are in Dask partitions. Otherwise None."""
+        return None if isinstance(self.data, Observations) else self.data
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._set_rows(state["rows"])
-        self.__dict__["column_names"] = state["column_names"]
-        # Pickling and deep copies drop the read-only flag.
-        weights = None if state["sample_weight"] is None else frozen(state["sample_weight"])
-        self._set_targets(frozen(state["y"]), weights, state["loss_function"])
-        self._set_terms(state["terms"])
+    @property
+    def y(self) -> Array:
+        """The targets: a vector, or a matrix with a column for each output."""
+        return self.shaped(self.targets)
+
+    def shaped(self, rows: Array) -> Array:
+        """A vector over the rows, in the shape of y."""
+        return rows if self.n_outputs == 1 else self.rows.shaped(rows)
+
+    def require_plain_targets(self, what: str) -> None:
+        """Refuse an offset or a matrix Y, on behalf of something that would misread them."""
+        if self.offset is not None or self.n_outputs > 1:
+            raise ValueError(f"{what} takes neither an offset nor a matrix Y")
 
     @cached_property
     def groups(self) -> Mapping[str, tuple[Any, ...]]:
@@ -186,20 +209,34 @@ class SumOfTerms:
         """Fitted values with 0 on the rows of no weight, where the loss might otherwise overflow."""
         return fitted if self.sample_weight is None else np.where(self.sample_weight > 0, fitted, 0.0)
 
-    def dual_at(self, fitted: Array) -> Array:
-        """The weighted ν = −∂ℓ/∂f at these fitted values: twice the residual, for the squared loss."""
-        return self.weighted(self.loss_function.dual(self.y, self.counted(fitted)))
+    def predictor(self, fitted: Array) -> Array:
+        """What the loss is taken of: the design's fitted values plus the offset, on the rows that count."""
+        return self.counted(fitted if self.offset is None else fitted + self.offset)
 
     def loss_at(self, fitted: Array) -> float:
-        """The loss of these fitted values."""
-        return self.total(self.loss_function.values(self.y, self.counted(fitted)))
+        """The loss of the design's fitted values."""
+        return self.total(self.loss_function.values(self.targets, self.predictor(fitted)))
+
+    def dual_at(self, fitted: Array) -> Array:
+        """The weighted ν = −∂ℓ/∂f there: twice the residual, for the squared loss."""
+        return self.weighted(self.loss_function.dual(self.targets, self.predictor(fitted)))
+
+    def curvature_at(self, fitted: Array) -> Array:
+        """The weighted ∂²ℓ/∂f² there."""
+        return self.weighted(self.smooth_loss.curvature(self.targets, self.predictor(fitted)))
+
+    def residual_at(self, fitted: Array | float) -> Array:
+        """The targets less the offset and these fitted values, for a loss of the residual."""
+        return (self.targets if self.offset is None else self.targets - self.offset) - fitted
+
+    def fitted_at(self, point: Point) -> Array:
+        """The fitted values as users see them: with the offset, and in the shape of y."""
+        fitted = self.design.fitted(point)
+        return self.shaped(fitted if self.offset is None else fitted + self.offset)
 
     def penalty_at(self, point: Point) -> float:
         """The sum of the terms' penalties and ridges."""
-        total = 0.0
-        for name, term in self.terms.items():
-            total += term.value(point[name])
-        return total
+        return sum([term.value(point[name]) for name, term in self.terms.items()])
 
     def objective_at(self, point: Point) -> float:
         """Loss plus penalty, for arrays of the right shapes."""
@@ -207,10 +244,7 @@ class SumOfTerms:
 
 
 def _weights(name: str, values: Any, shape: tuple[int, int]) -> Array:
-    try:
-        as_vector = 1 in shape and np.ndim(values) < 2
-    except ValueError:  # ragged, which `float_array` puts into words
-        as_vector = False
+    as_vector = 1 in shape and dimensions(values) < 2
     array = float_array(name, np.atleast_1d(values), 1) if as_vector else float_array(name, values, 2)
     fits_as_vector = 1 in shape and 1 in (*array.shape, 1)[:2] and array.size == max(shape)
     if array.shape != shape and not fits_as_vector:

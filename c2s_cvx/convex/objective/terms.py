@@ -22,7 +22,8 @@ class Term:
     penalty : Penalty, optional
         Without a penalty or a ridge the term is free.
     by : array of shape (rows,), or a tuple of them, optional
-        Each row's group, as labels of any sortable kind. By default all rows are one group.
+        Each row's group, as labels of any sortable kind. By default all rows are one group. With a matrix Y,
+        each group is divided by output.
     features : sequence of int or str, optional
         The columns of X that the term uses, by position or, for a data frame, by name. By default all.
     ridge : float or array of shape (features,)

@@ -1,31 +1,61 @@
 """Eq. 5 of Yang et al. as a problem of three terms, under the paper's own names."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from c2s_cvx._support import cluster, validation
-from c2s_cvx._support.validation import Array, Indices, frozen
-from c2s_cvx.convex.certificate import Certificate
-from c2s_cvx.convex.objective import lipschitz
-from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx._support.validation import Array, Indices, frozen, number
+from c2s_cvx.convex.objective.declaration import checked_ridge, checked_scales
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.rows import Observations
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.paper import ragged
-from c2s_cvx.convex.paper.three_terms import checked_lambdas, three_groupings, three_terms
+from c2s_cvx.convex.partitioned.blocks import Source
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import NumberReader
-from c2s_cvx.convex.partitioned.problem import Partitioned, Source, needs_memory, require_partitioned_loss
-from c2s_cvx.convex.partitioned.solver import certify_partitioned, zero_levels
 from c2s_cvx.convex.problem import Problem
+from c2s_cvx.convex.solution import Solution
 from c2s_cvx.losses import Loss, as_loss
+from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 Blocks = tuple[Array, Array, Array]
 Lambdas = tuple[float, float, float]
 
 TERM_NAMES = ("theta", "P", "U")
 _PENALTY_OPTIONS = ("lambdas", "feature_scales", "user_ridge", "attribute_ridge")
+
+
+class HierarchicalSolution(Solution):
+    """A `Solution` of a `HierarchicalProblem`. θ, P and U need not be unique."""
+
+    problem: "HierarchicalProblem"
+
+    @property
+    def theta(self) -> Array:
+        """θ, of shape (features,)."""
+        return self.coefficients["theta"][:, 0]
+
+    @property
+    def P(self) -> Array:
+        """P, of shape (features, attributes)."""
+        return self.coefficients["P"]
+
+    @property
+    def U(self) -> Array:
+        """U, of shape (features, tasks)."""
+        return self.coefficients["U"]
+
+    @property
+    def weights(self) -> Array:
+        """θ + p_a + u_t, of shape (features, tasks)."""
+        return self.problem.task_weights(self.theta, self.P, self.U).T
+
+    @property
+    def nonzeros(self) -> tuple[int, int, int]:
+        """How many entries of θ, rows of P and columns of U are not zero."""
+        return int(np.count_nonzero(self.theta)), int(self.P.any(axis=1).sum()), int(self.U.any(axis=0).sum())
 
 
 class HierarchicalProblem(Problem):
@@ -45,7 +75,7 @@ class HierarchicalProblem(Problem):
         Labels of any sortable kind. The columns of P and U follow sorted label order.
     lambdas : three numbers
         Each may be 0 (no penalty) or infinite (no block).
-    sample_weight, loss
+    sample_weight, loss, offset
         As for `Problem`.
     feature_scales : array of shape (features,), optional
         s. U's penalty is taken of u_t / s.
@@ -63,15 +93,7 @@ class HierarchicalProblem(Problem):
     13.25
     """
 
-    attribute_index: Indices
-    task_index: Indices
-    task_attribute: Indices
-    lambdas: Lambdas
-    feature_scales: Array | None
-    user_ridge: float
-    attribute_ridge: Array | None
-    n_attributes: int
-    n_tasks: int
+    solution_class = HierarchicalSolution
 
     def __init__(
         self,
@@ -86,35 +108,15 @@ class HierarchicalProblem(Problem):
         feature_scales: Any = None,
         user_ridge: float = 0.0,
         attribute_ridge: Any = None,
+        offset: Any = None,
     ) -> None:
-        self._set_rows(Rows.of(X), X)
-        self._set_targets(self._checked_y(y), self._checked_weights(sample_weight), as_loss(loss))
-        groupings = three_groupings(attribute, user, self.n_rows)
-        penalties = lambdas, feature_scales, user_ridge, attribute_ridge
-        self._set_terms(three_terms(self.n_features, groupings, *penalties))
-
-    def _terms_with(self, changes: dict[str, Any]) -> dict[str, BoundTerm]:
-        """The three terms after any changes to `lambdas`, the scales and the ridges."""
-        options = [changes.get(name, getattr(self, name)) for name in _PENALTY_OPTIONS]
-        return three_terms(self.n_features, [term.grouping for term in self.terms.values()], *options)
-
-    def _set_terms(self, terms: dict[str, BoundTerm], design: Any = None) -> None:
-        super()._set_terms(terms, design)
-        self._name_terms()
-
-    def _name_terms(self) -> None:
-        theta, P, U = self.terms.values()
-        self.__dict__.update(
-            attribute_index=P.grouping.index,
-            task_index=U.grouping.index,
-            task_attribute=U.grouping.parents(P.grouping),
-            n_attributes=P.shape[1],
-            n_tasks=U.shape[1],
-            lambdas=(theta.strength, P.strength, U.strength),
-            feature_scales=U.scales,
-            user_ridge=U.ridge,
-            attribute_ridge=frozen(np.full(self.n_features, P.ridge)) if P.has_ridge else None,
-        )
+        data = Observations.checked(X, y, sample_weight, offset)
+        if data.n_outputs > 1:
+            raise ValueError(f"y has {data.n_outputs} columns, and this model has one output. Use a Problem")
+        groupings = _groupings(attribute, user, data.n_rows)
+        terms = _three_terms(data, groupings, lambdas, feature_scales, user_ridge, attribute_ridge)
+        self._hold(data, terms, as_loss(loss))
+        data.require_suited(terms, self.loss_function)
 
     @classmethod
     def from_tasks(
@@ -169,32 +171,39 @@ class HierarchicalProblem(Problem):
         (('a', 'ann'), ('a', 'bo'))
         """
         read = NumberReader.of(frame, features, target, sample_weight, [attribute, user], as_loss(loss))
-        problem: HierarchicalProblem
+        data: Any
         if cluster.is_dask(frame):
-            problem = PartitionedHierarchicalProblem(frame, read, attribute, user, lambdas, **options)
+            cells = Cells(frame, [attribute, user])
+            used = list(dict.fromkeys([*read.columns, *cells.ids]))
+            data = Source(frame[used], cells, read, len(read.features), tuple(read.features))
+            groupings = _groupings(cells.table[attribute], cells.table[user], len(cells.sizes))
         else:
-            (X, y, weights), ids = read(frame), (frame[attribute], frame[user])
-            problem = HierarchicalProblem(X, y, *ids, lambdas, sample_weight=weights, loss=loss, **options)
-        problem.__dict__["column_names"] = tuple(read.features)
-        return problem
+            data = Observations.checked(*read(frame), None)._replace(column_names=tuple(read.features))
+            groupings = _groupings(frame[attribute], frame[user], data.n_rows)
+        terms = _three_terms(data, groupings, lambdas, **options)
+        data.require_suited(terms, read.loss)
+        return HierarchicalProblem.from_parts(data, terms, read.loss)
 
     def replace(self, **changes: Any) -> Self:
         """A problem on the same X and labels, which are shared, with `y`, `lambdas` or any option changed.
 
-        `strengths`, a mapping from term names to numbers, changes some of `lambdas`.
+        `strengths` is another name for `lambdas`, or a mapping from term names that changes some of them.
         """
-        for name in changes:
-            validation.choice(
-                "the argument to replace",
-                name,
-                ("y", "sample_weight", "loss", "strengths", *_PENALTY_OPTIONS),
-            )
-        other = self
+        if not isinstance(changes.get("strengths", {}), Mapping):
+            changes["lambdas"] = changes.pop("strengths")
+        terms = dict(self.terms)
         if not changes.keys().isdisjoint(_PENALTY_OPTIONS):
-            other = self._copy(type(self))
-            other._set_terms(self._terms_with(changes), self.design)
-            changes = {name: value for name, value in changes.items() if name not in _PENALTY_OPTIONS}
-        return Problem.replace(other, **changes) if changes or other is self else other
+            options = [changes[name] if name in changes else getattr(self, name) for name in _PENALTY_OPTIONS]
+            terms = _three_terms(self.data, [term.grouping for term in terms.values()], *options)
+        return self._replaced(terms, changes, *_PENALTY_OPTIONS)
+
+    def cvxpy_model(self) -> Any:
+        """A `CvxpyModel` whose variables are also its attributes `theta`, `P` and `U`. θ is a vector."""
+        from c2s_cvx.convex.symbolic.model import CvxpyModel
+
+        model: Any = CvxpyModel(self, vectors=["theta"])
+        model.theta, model.P, model.U = model.variables.values()
+        return model
 
     def __repr__(self) -> str:
         return (
@@ -213,10 +222,55 @@ class HierarchicalProblem(Problem):
         """The (attribute, user) pair of each column of U."""
         return self.terms["U"].grouping.labels
 
-    @cached_property
+    @property
+    def n_attributes(self) -> int:
+        """The number of columns of P."""
+        return self.terms["P"].shape[1]
+
+    @property
+    def n_tasks(self) -> int:
+        """The number of columns of U."""
+        return self.terms["U"].shape[1]
+
+    @property
+    def attribute_index(self) -> Indices:
+        """Each row's column of P."""
+        return self.design.groupings["P"].index
+
+    @property
+    def task_index(self) -> Indices:
+        """Each row's column of U."""
+        return self.design.groupings["U"].index
+
+    @property
+    def task_attribute(self) -> Any:
+        """Each task's column of P."""
+        return self.terms["U"].grouping.parents(self.terms["P"].grouping)
+
+    @property
     def first_tasks(self) -> Indices:
         """Each attribute's first task; its tasks are consecutive."""
-        return frozen(self.task_attribute.searchsorted(np.arange(self.n_attributes)))
+        return self.task_attribute.searchsorted(np.arange(self.n_attributes))
+
+    @property
+    def lambdas(self) -> Any:
+        """(λ1, λ2, λ3)."""
+        return tuple(self.strengths.values())
+
+    @property
+    def feature_scales(self) -> Array | None:
+        """s, or None."""
+        return self.terms["U"].scales
+
+    @property
+    def user_ridge(self) -> Any:
+        """μ."""
+        return self.terms["U"].ridge
+
+    @property
+    def attribute_ridge(self) -> Array | None:
+        """μ_l for each feature, or None."""
+        return frozen(np.full(self.n_features, self.terms["P"].ridge)) if self.terms["P"].has_ridge else None
 
     @property
     def is_extended(self) -> bool:
@@ -275,63 +329,44 @@ class HierarchicalProblem(Problem):
         if kind != "paper":
             return super().lipschitz(kind)
         factor = 3 * self.n_tasks * (self.n_tasks + self.n_attributes + 1) ** 0.5
-        return lipschitz.constant(self, factor * lipschitz.of_term(self, "U"))
+        return self._max_curvature() * factor * self._term_squared_norm("U")
 
 
-class PartitionedHierarchicalProblem(Partitioned, HierarchicalProblem):
-    """What `from_frame` makes of a Dask frame. Whatever needs the rows in memory raises `ValueError`."""
+def _groupings(attribute: Any, user: Any, n_rows: int) -> tuple[Grouping, Grouping, Grouping]:
+    """All rows, the attributes and the tasks."""
+    attributes = Grouping.of("attribute", attribute, n_rows)
+    return Grouping.whole(n_rows), attributes, attributes.split(Grouping.of("user", user, n_rows))
 
-    attribute_index = task_index = property(needs_memory)
 
-    def __init__(
-        self,
-        frame: Any,
-        read: NumberReader,
-        attribute: Any,
-        user: Any,
-        lambdas: Sequence[float],
-        *,
-        feature_scales: Any = None,
-        user_ridge: float = 0.0,
-        attribute_ridge: Any = None,
-    ) -> None:
-        require_partitioned_loss(read.loss)
-        lambdas, cells = checked_lambdas(lambdas), Cells(frame, [attribute, user])
-        width = len(read.features)
-        groupings = three_groupings(cells.table[attribute], cells.table[user], len(cells.sizes))
-        terms = three_terms(width, groupings, lambdas, feature_scales, user_ridge, attribute_ridge)
-        source = Source(frame[list(dict.fromkeys([*read.columns, *cells.ids]))], cells, read, width)
-        self.__setstate__({"source": source, "terms": terms, "loss": read.loss})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._name_terms()
-
-    def replace(self, **changes: Any) -> Self:
-        """A problem on the same frame, with `lambdas`, `strengths`, the scales or the ridges changed."""
-        for name in changes:
-            validation.choice(
-                "over partitions, the argument to replace", name, ("strengths", *_PENALTY_OPTIONS)
-            )
-        terms = self._terms_with(changes)
-        for name, strength in changes.get("strengths", {}).items():
-            validation.choice("a term in strengths", name, terms)
-            terms[name] = terms[name].with_strength(strength)
-        (other := object.__new__(type(self))).__setstate__(self.__getstate__() | {"terms": terms})
-        other.__dict__["column_names"] = self.column_names
-        return other
-
-    def certify_partitions(self, answer: Any) -> Certificate:
-        """What `c2s_cvx.certify` does for this problem."""
-        return certify_partitioned(self, self.point(answer))
-
-    def objective(self, theta: Any, P: Any = None, U: Any = None) -> float:
-        """Loss plus penalty, from a pass over the rows."""
-        return self.certify_partitions(_given(theta, P, U)).objective
-
-    @cached_property
-    def _levels(self) -> dict[str, float]:
-        return zero_levels(self.replace(lambdas=(1, 1, 1)))
+def _three_terms(
+    data: Observations | Source,
+    groupings: Sequence[Grouping],
+    lambdas: Any,
+    feature_scales: Any = None,
+    user_ridge: Any = 0.0,
+    attribute_ridge: Any = None,
+) -> dict[str, BoundTerm]:
+    """The terms "theta", "P" and "U", from arguments that are checked here."""
+    try:
+        common, attribute, user = lambdas
+    except (TypeError, ValueError):
+        raise ValueError(f"lambdas must be three numbers, for theta, P and U, not {lambdas!r}") from None
+    common = number("lambdas[0]", common, zero=True, infinite=True)
+    attribute = number("lambdas[1]", attribute, zero=True, infinite=True)
+    user = number("lambdas[2]", user, zero=True, infinite=True)
+    width, names = data.n_features, data.column_names or ()
+    attribute_ridge = checked_ridge("attribute_ridge", attribute_ridge, width, names)
+    user_ridge = number("user_ridge", user_ridge, zero=True)
+    scales = checked_scales("feature_scales", feature_scales, width, names)
+    whole, attributes, tasks = groupings
+    validation.require_size("U", (width, tasks.count))
+    return {
+        "theta": BoundTerm(whole, (width, 1), L1(common), common),
+        "P": BoundTerm(
+            attributes, (width, attributes.count), FeatureL2(attribute), attribute, ridge=attribute_ridge
+        ),
+        "U": BoundTerm(tasks, (width, tasks.count), GroupL2(user), user, ridge=user_ridge, scales=scales),
+    }
 
 
 def as_blocks(point: Point) -> Blocks:

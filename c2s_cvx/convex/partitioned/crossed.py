@@ -12,10 +12,10 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
-from c2s_cvx.convex.partitioned.blocks import Block, BlockProblem
+from c2s_cvx.convex.partitioned.blocks import Block, block_problem
 from c2s_cvx.convex.partitioned.few_cells import MAX_GRAM_ENTRIES, group_grams, model_rows
-from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.shards import SHARD_ENTRIES, Shards
 from c2s_cvx.convex.partitioned.sums import Request
 
@@ -23,7 +23,7 @@ _MAX_PRODUCTS = 200
 _LARGEST_USER = 10 * SHARD_ENTRIES
 
 
-def is_crossed(problem: Partitioned) -> bool:
+def is_crossed(problem: SumOfTerms) -> bool:
     """Whether the terms are θ, P, U and the users' shared effect, in that order, and have no norms."""
     if len(problem.terms) != 4:
         return False
@@ -38,7 +38,7 @@ def is_crossed(problem: Partitioned) -> bool:
     )
 
 
-def _entries(problem: Partitioned) -> Array:
+def _entries(problem: SumOfTerms) -> Array:
     """How many numbers a worker holds for each cell: its rows and its Gram matrix."""
     return (problem.source.cells.sizes + problem.n_features) * float(problem.n_features)
 
@@ -58,7 +58,7 @@ class Crossed(Shards):
 
     stage = "conjugate gradients over shards"
 
-    def __init__(self, problem: Partitioned) -> None:
+    def __init__(self, problem: SumOfTerms) -> None:
         *_, task, user = problem.terms
         super().__init__(problem, (task, user), _entries(problem))
 
@@ -111,7 +111,7 @@ class _Eliminated:
 
     def __init__(self, block: Block, request: Request) -> None:
         _, attribute, task, user = terms = request.terms
-        problem = BlockProblem(block, terms, request.loss)
+        problem = block_problem(block, terms, request.loss)
         fitted = problem.design.fitted(block.own(request.point, request.local))
         sqrt_weights, residuals = model_rows(problem, fitted)
         tasks, cell_of_task = block.groups[task], np.unique(block.groups[task], return_index=True)[1]

@@ -14,7 +14,6 @@ from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
-from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
 from c2s_cvx.convex.solvers.fast import FastSolver
 
@@ -40,7 +39,7 @@ class FewCells:
     local = ()
     stage = "Gram matrices over partitions"
 
-    def __init__(self, problem: Partitioned) -> None:
+    def __init__(self, problem: SumOfTerms) -> None:
         self.problem, self.partitions = problem, cluster.partitions(problem.source.frame)
         self.modelled: tuple[Point, float, Array] | None = None
 

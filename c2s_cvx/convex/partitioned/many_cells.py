@@ -12,9 +12,8 @@ from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices, TooLargeError
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
-from c2s_cvx.convex.partitioned.blocks import Block, BlockProblem
+from c2s_cvx.convex.partitioned.blocks import Block, block_problem
 from c2s_cvx.convex.partitioned.few_cells import MAX_GRAM_ENTRIES, model_rows
-from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.shards import Shards
 from c2s_cvx.convex.partitioned.sums import Request
 from c2s_cvx.convex.solvers.three_level.descent import Descent
@@ -30,10 +29,8 @@ def _levels(problem: SumOfTerms) -> ThreeLevels | None:
     name = max(reversed(list(problem.terms)), key=lambda name: problem.terms[name].shape[1])
     if problem.terms[name].penalty is None:
         return None
-    penalised = object.__new__(SumOfTerms)
     terms = {**problem.terms, name: problem.terms[name].with_strength(1.0)}
-    penalised.__dict__.update(problem.__dict__, terms=terms)
-    levels = three_levels(penalised)
+    levels = three_levels(SumOfTerms.from_parts(problem.data, terms, problem.loss_function))
     return levels._replace(problem=problem) if levels and levels.attribute_name else None
 
 
@@ -42,7 +39,7 @@ class ManyCells(Shards):
 
     stage = "three-level over shards"
 
-    def __init__(self, problem: Partitioned) -> None:
+    def __init__(self, problem: SumOfTerms) -> None:
         levels, width = _levels(problem), problem.n_features
         if levels is None or levels.n_attributes * (width + 1) ** 2 > MAX_GRAM_ENTRIES:
             raise TooLargeError(
@@ -70,7 +67,7 @@ class _ReducedShard:
     """A shard's compressed rows, under the quadratic model at a point."""
 
     def __init__(self, block: Block, request: Request) -> None:
-        problem = BlockProblem(block, request.terms, request.loss)
+        problem = block_problem(block, request.terms, request.loss)
         levels = _levels(problem)
         assert levels is not None
         fitted = problem.design.fitted(block.own(request.point, request.local))

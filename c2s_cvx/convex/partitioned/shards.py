@@ -14,10 +14,10 @@ import numpy as np
 
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
 from c2s_cvx.convex.partitioned.frames import Numbers
-from c2s_cvx.convex.partitioned.problem import Partitioned
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
 
 SHARD_ENTRIES = 4_000_000  # numbers, on average
@@ -31,7 +31,7 @@ class Shards:
     changed, so Dask can spill it to disk, or redo it after a failure.
     """
 
-    def __init__(self, problem: Partitioned, local: tuple[str, ...], entries: Array) -> None:
+    def __init__(self, problem: SumOfTerms, local: tuple[str, ...], entries: Array) -> None:
         self.terms, self.local = problem.terms, local
         coarsest = problem.terms[local[-1]].grouping
         ends = np.bincount(coarsest.index, entries).cumsum()
@@ -81,7 +81,7 @@ def _sums(block: Block, request: Request) -> Sums:
     return block_sums(block, request)[0]
 
 
-def _shuffled(problem: Partitioned, shard: Indices, finest: str) -> list[Any]:
+def _shuffled(problem: SumOfTerms, shard: Indices, finest: str) -> list[Any]:
     """Each shard's `Block`, yet to be computed and sorted by the `finest` term. `shard` is each cell's."""
     source, shard_of_cell = problem.source, cluster.constant(shard)
     reading = cluster.constant((source.read, source.cells.steps, source.n_features))

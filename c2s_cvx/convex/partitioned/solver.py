@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from c2s_cvx._support import cluster
 from c2s_cvx.convex.certificate import Certificate
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned import few_cells
 from c2s_cvx.convex.partitioned.blocks import without_groupings
 from c2s_cvx.convex.partitioned.crossed import Crossed, is_crossed
 from c2s_cvx.convex.partitioned.many_cells import ManyCells
-from c2s_cvx.convex.partitioned.problem import Partitioned
-from c2s_cvx.convex.partitioned.sums import Request, Sums, certificate, find_move, term_shares
+from c2s_cvx.convex.partitioned.sums import Request, Sums, certificate, find_move, levels
 from c2s_cvx.convex.solution import Outcome
 
 _MAX_ITERATIONS = 50
@@ -35,7 +35,7 @@ def has_few_cells(n_cells: int, n_features: int) -> bool:
 class Passes:
     """Passes over a problem's rows, however they are laid out."""
 
-    def __init__(self, problem: Partitioned, layout: few_cells.FewCells | ManyCells | Crossed) -> None:
+    def __init__(self, problem: SumOfTerms, layout: few_cells.FewCells | ManyCells | Crossed) -> None:
         self.problem, self.layout, self.terms = problem, layout, without_groupings(problem.terms)
 
     def request(self, point: Point) -> Request:
@@ -60,7 +60,7 @@ class Passes:
 
 
 @contextmanager
-def passes(problem: Partitioned) -> Iterator[Passes]:
+def passes(problem: SumOfTerms) -> Iterator[Passes]:
     """Shards need workers that can spill them to disk, so without a client they get a cluster of threads."""
     if has_few_cells(len(problem.source.cells.sizes), problem.n_features):
         yield Passes(problem, few_cells.FewCells(problem))
@@ -69,20 +69,20 @@ def passes(problem: Partitioned) -> Iterator[Passes]:
             yield Passes(problem, Crossed(problem) if is_crossed(problem) else ManyCells(problem))
 
 
-def certify_partitioned(problem: Partitioned, point: Point) -> Certificate:
+def certify_partitioned(problem: SumOfTerms, point: Point) -> Certificate:
     """The certificate of any point, from its own residuals."""
     with passes(problem) as rows:
         return rows.prove(request := rows.request(point), rows.survey(request))
 
 
-def zero_levels(problem: Partitioned) -> dict[str, float]:
+def zero_levels(problem: SumOfTerms) -> dict[str, float]:
     """For each term, the dual norm of the correlations at zero."""
     with passes(problem) as rows:
         request = rows.request(problem.zero_point())
-        return {name: share.level for name, share in term_shares(rows.survey(request), request).items()}
+        return levels(rows.survey(request), request)
 
 
-def solve_partitioned(problem: Partitioned, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
+def solve_partitioned(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
     """Step until the certificate meets `tol`. Under the squared loss the first step is exact."""
     limit, quadratic = max_iter or _MAX_ITERATIONS, problem.loss_function.quadratic
     with passes(problem) as rows:

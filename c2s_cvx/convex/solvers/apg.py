@@ -11,7 +11,6 @@ from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.polish import polish
-from c2s_cvx.losses import SmoothLoss
 
 _MAX_ITERATIONS = 50_000
 _CHECK_EVERY = 10  # iterations between certificates, at first; later, 2% of those done
@@ -55,7 +54,7 @@ class ProximalGradient:
     def iterates(self, problem: SumOfTerms, point: Point) -> Iterator[tuple[Point, float]]:
         """Each iterate and its objective, without end."""
         loss, design = problem.smooth_loss, problem.design
-        rho = self.rho or _least_curvature_bound(problem, loss) or 1.0
+        rho = self.rho or _least_curvature_bound(problem) or 1.0
         reference, momentum = point, 1.0
         # Where the curvature has no bound, momentum can carry a step to where only tiny ones are possible.
         ceiling = 2 * problem.loss_at(np.zeros(problem.n_rows)) if loss.max_curvature == np.inf else 0.0
@@ -71,7 +70,7 @@ class ProximalGradient:
                     step = {name: candidate[name] - reference[name] for name in point}
                     change = problem.counted(design.fitted(step))
                     # Eq. 6 with the linear terms cancelled by hand, so that it still works near the optimum.
-                    rise = problem.total(loss.divergence(problem.y, fitted, change))
+                    rise = problem.total(loss.divergence(problem.targets, problem.predictor(fitted), change))
                     length = sum(np.square(problem.terms[name].scaled(W)).sum() for name, W in step.items())
                     if rise <= rho / 2 * length < np.inf or rho > _MAX_RHO:
                         break
@@ -91,9 +90,9 @@ def proximal_step(problem: SumOfTerms, point: Point, gradient: Point, rho: float
     }
 
 
-def _least_curvature_bound(problem: SumOfTerms, loss: SmoothLoss) -> float:
+def _least_curvature_bound(problem: SumOfTerms) -> float:
     """The loss's curvature along one weight, where it is steepest at zero: no step bound can be lower."""
-    at_zero = problem.weighted(loss.curvature(problem.y, np.zeros(problem.n_rows)))
+    at_zero = problem.curvature_at(np.zeros(problem.n_rows))
     squares = problem.rows.column_squares(
         at_zero if at_zero.any() else problem.weighted(np.ones(problem.n_rows))
     )

@@ -51,13 +51,16 @@ class FastSolver:
             return outcome
 
     def _stages(self, problem: SumOfTerms) -> Iterator[Stage]:
-        if is_dense(problem) and (levels := three_levels(problem)) is not None:
+        is_plain = problem.offset is None and problem.n_outputs == 1  # Newton's method takes the others
+        if is_plain and is_dense(problem) and (levels := three_levels(problem)) is not None:
             yield partial(self.tuned, levels)
             yield partial(self.careful, levels)
         if not (work := step_work(problem)):
             yield partial(_without_weights, problem)
             return
-        if work > _TINY_WORK or problem.n_rows > _TINY_ROWS:
+        if work == np.inf:
+            problem.require_plain_targets('at this size, method "fast"')
+        if is_plain and (work > _TINY_WORK or problem.n_rows > _TINY_ROWS):
             if is_dense(problem) and alternates(problem.terms, problem.X.shape):
                 yield partial(self.alternating, problem, budget=_ALTERNATIONS)
             yield partial(self.general, problem, budget=_BUDGET if work < np.inf else _LAST_BUDGET)

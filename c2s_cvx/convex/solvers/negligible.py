@@ -10,6 +10,7 @@ import numpy as np
 from c2s_cvx._support.validation import Mask
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.solution import Outcome
@@ -76,7 +77,8 @@ def _freed(problem: SumOfTerms, negligible: dict[str, Mask]) -> SumOfTerms:
     if width > problem.n_features:
         terms = {name: term._replace(features=term.columns) for name, term in terms.items()}
         if problem.rows.is_sparse:
-            X = scipy.sparse.csr_array((X.data, X.indices, X.indptr), (problem.n_rows, width))
+            X = scipy.sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
         else:
             X = np.pad(X, ((0, 0), (0, width - problem.n_features)))
-    return SumOfTerms(X, problem.y, terms, loss=problem.loss_function, sample_weight=problem.sample_weight)
+    data = problem.data._replace(rows=Rows(X, problem.n_outputs))
+    return SumOfTerms.from_parts(data, terms, problem.loss_function)

@@ -46,7 +46,7 @@ def _threshold(
     dual = problem.dual_at(fitted) if dual is None else dual
     curvature = np.full(problem.n_rows, 1 / _WIDTHS[0])
     if isinstance(loss, SmoothLoss):
-        curvature = np.maximum(loss.curvature(problem.y, problem.counted(fitted)), _LEAST_CURVATURE)
+        curvature = np.maximum(loss.curvature(problem.targets, problem.predictor(fitted)), _LEAST_CURVATURE)
     squares, unknowns = problem.rows.column_squares(problem.weighted(curvature)), Unknowns(problem.terms)
     diagonal = {
         name: np.outer(squares[term.columns], term.grouping.sizes / problem.n_rows)
@@ -90,8 +90,7 @@ def with_resolvable_penalties(problem: SumOfTerms, point: Point, dual: Array | N
             raised[name] = term._replace(scales=term.unscaled(1 / np.maximum(excess, 1.0)[:, None])[:, 0])
     if not raised:
         return []
-    terms, loss = {**problem.terms, **raised}, problem.loss_function
-    return [SumOfTerms(problem.X, problem.y, terms, loss=loss, sample_weight=problem.sample_weight)]
+    return [SumOfTerms.from_parts(problem.data, {**problem.terms, **raised}, problem.loss_function)]
 
 
 def _method_of_multipliers(
@@ -100,7 +99,7 @@ def _method_of_multipliers(
     """Newton's method on the hinge with its corner rounded, again and again around the latest dual point."""
     dual, options = problem.dual_at(problem.design.fitted(point)) if dual is None else dual, []
     for width in _WIDTHS:
-        centre = np.clip(problem.y * problem.unweighted(dual), 0.0, 1.0)
+        centre = np.clip(problem.targets * problem.unweighted(dual), 0.0, 1.0)
         rounded = SumOfTerms.replace(problem, loss=_RoundedHinge(centre, width))
         outcome = newton(rounded, tol / 100, _MAX_ITERATIONS, point, dual)
         point, dual = outcome.point, outcome.certificate.dual

@@ -36,7 +36,7 @@ class WithoutOffset:
     def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         if (offset := _large_offset(problem)) is None:
             return self.solver(problem, tol, max_iter, start)
-        rest = problem.replace(y=evaluate(problem, offset, precise=True).targets)
+        rest = problem.replace(y=evaluate(problem, offset, precise=True).targets, offset=None)
         start = start and {name: W - offset[name] for name, W in start.items()}
         outcome = self.make_solver()(rest, tol / 2, max_iter, start)  # a solver keeps the targets it has seen
         point = {name: W + offset[name] for name, W in outcome.point.items()}
@@ -50,11 +50,11 @@ def _large_offset(problem: SumOfTerms) -> Point | None:
         return None
     if not (free := {name: entries for name, entries in free.items() if not problem.terms[name].nonnegative}):
         return None
-    weights = problem.weighted(np.ones(problem.n_rows))
+    weights, y = problem.weighted(np.ones(problem.n_rows)), problem.residual_at(0.0)
     fit = projection(problem, free, weights)
-    coefficients = fit.solve((weights * problem.y) @ fit.columns.rows.matrix)
-    left = problem.total(np.square(problem.y - fit.columns.rows.matrix @ coefficients))
-    is_large = left * _LARGE_OFFSET**2 < problem.total(np.square(problem.y))
+    coefficients = fit.solve((weights * y) @ fit.columns.rows.matrix)
+    left = problem.total(np.square(y - fit.columns.rows.matrix @ coefficients))
+    is_large = left * _LARGE_OFFSET**2 < problem.total(np.square(y))
     return fit.columns.as_point(coefficients) if is_large else None
 
 

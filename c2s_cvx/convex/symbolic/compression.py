@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.objective.batches import batches
-from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.grouping import Grouping, batches
+from c2s_cvx.convex.objective.rows import Observations, Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.penalties import GroupL2
@@ -20,8 +19,8 @@ _SHORT = 0.6  # rows per feature, on average, below which a term's groups are re
 
 def cells(problem: SumOfTerms) -> Grouping | None:
     """The sets of rows that share a group in every term, if merging them would leave less to store."""
-    n_rows, width = problem.X.shape
-    stored = problem.X.nnz if problem.rows.is_sparse else n_rows * width
+    n_rows, width = problem.rows.shape
+    stored = problem.X.size * problem.n_outputs
     if not problem.loss_function.quadratic or stored < _NEARLY_DENSE * n_rows * width:
         return None
     common = reduce(Grouping.split, {chain.finest: None for chain in problem.design.chains})
@@ -42,12 +41,15 @@ def merge_rows(problem: SumOfTerms) -> SumOfTerms:
         name: term._replace(grouping=Grouping(term.grouping.index[origin], term.grouping.keys))
         for name, term in problem.terms.items()
     }
-    return SumOfTerms(merged[:, :-1], merged[:, -1], terms, loss=problem.loss_function)
+    data = Observations(Rows(merged[:, :-1].copy()), merged[:, -1].copy())
+    return SumOfTerms.from_parts(data, terms, problem.loss_function)
 
 
 def _stacked(problem: SumOfTerms, common: Grouping) -> Iterator[tuple[Indices, Indices, Array]]:
     sqrt_weights = None if problem.sample_weight is None else np.sqrt(problem.sample_weight)
-    return batches(np.column_stack([problem.rows.dense(), problem.y]), common.index, sqrt_weights)
+    return batches(
+        np.column_stack([problem.rows.dense(), problem.residual_at(0.0)]), common.index, sqrt_weights
+    )
 
 
 class Compressed:
@@ -63,16 +65,24 @@ class Compressed:
         self.unmerged = _without_vanishing_terms(original)
         self.problem = problem = merge_rows(self.unmerged)
         self.bases: dict[str, list[tuple[Indices, Array]]] = {}
-        columns, terms, width = [problem.X], {}, problem.n_features
+        columns, terms, width = [problem.rows.matrix], {}, problem.n_features
         for name, term in problem.terms.items():
             terms[name] = term._replace(features=term.columns)
             if not problem.rows.is_sparse and _gains_from_spans(term):
                 coordinates, self.bases[name] = _row_spans(problem.design.term_rows[name].matrix, term)
-                terms[name] = term._replace(features=width + np.arange(coordinates.shape[1]), scales=None)
+                shape = coordinates.shape[1], term.shape[1]
+                terms[name] = term._replace(
+                    penalty=term.penalty if term.strength else None,
+                    shape=shape,
+                    features=width + np.arange(shape[0]),
+                    scales=None,
+                )
                 columns.append(coordinates)
                 width += coordinates.shape[1]
         if self.bases:
-            self.problem = _like(problem, np.hstack(columns), terms)
+            self.problem = SumOfTerms.from_parts(
+                problem.data._replace(rows=Rows(np.hstack(columns))), terms, problem.loss_function
+            )
 
     def restore(self, point: Point) -> Point:
         """A point of `problem` as one of the original."""
@@ -97,10 +107,6 @@ class Compressed:
         return restored * np.sqrt(self.original.weighted(np.ones(len(restored))))
 
 
-def _like(problem: SumOfTerms, X: Any, terms: dict[str, BoundTerm]) -> SumOfTerms:
-    return SumOfTerms(X, problem.y, terms, loss=problem.loss_function, sample_weight=problem.sample_weight)
-
-
 def _without_vanishing_terms(problem: SumOfTerms) -> SumOfTerms:
     """A strength that no correlation can come near counts as infinite: it would only spoil the scaling."""
     dual = problem.dual_at(np.zeros(problem.n_rows))
@@ -111,9 +117,8 @@ def _without_vanishing_terms(problem: SumOfTerms) -> SumOfTerms:
         terms[name] = term
     if all(term.strength < np.inf for term in terms.values()):
         return problem
-    return _like(
-        problem, problem.X, {name: term for name, term in terms.items() if not term.removed} or terms
-    )
+    kept = {name: term for name, term in terms.items() if not term.removed}
+    return SumOfTerms.from_parts(problem.data, kept or terms, problem.loss_function)
 
 
 def _gains_from_spans(term: BoundTerm) -> bool:

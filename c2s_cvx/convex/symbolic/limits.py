@@ -22,7 +22,7 @@ def require_small(problem: SumOfTerms) -> None:
     require_within("variables", sum(term.shape[0] * term.shape[1] for term in terms), MAX_VARIABLES)
     if not problem.loss_function.quadratic:
         require_within(f"rows of the {problem.loss} loss", problem.n_rows, MAX_CONE_ROWS)
-    entries = problem.X.size  # of a sparse matrix, those that are stored
+    entries = problem.X.size * problem.n_outputs  # of a sparse matrix, those that are stored
     if (common := cells(problem)) is not None:
         entries = int(np.minimum(common.sizes, problem.n_features).sum()) * problem.n_features
     require_within("matrix entries", entries, MAX_ENTRIES)
@@ -49,7 +49,7 @@ def dense_blocks(problem: SumOfTerms) -> Iterator[tuple[Array, float]]:
     largest = max(terms.values(), key=lambda term: term.shape[0] * term.shape[1], default=None)
     crossed, crossed_width = 0, 0.0
     for name, term in terms.items():
-        row_width = problem.design.term_rows[name].matrix.size / problem.n_rows
+        row_width = problem.design.term_rows[name].stored.size / problem.X.shape[0]
         yield np.minimum(term.grouping.sizes, term.shape[0], dtype=float), row_width
         if largest and _cross(largest.grouping, term.grouping):
             crossed, crossed_width = crossed + term.shape[0] * term.shape[1], crossed_width + row_width

@@ -1,6 +1,6 @@
 """A loss and a sum of terms, declared symbolically: the one CVXPY model of every convex problem."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from c2s_cvx._support.validation import Indices
-from c2s_cvx.convex.objective.declaration import naming_term
-from c2s_cvx.convex.objective.laws import require_expression
+from c2s_cvx.convex.objective.declaration import naming_term, require_expression
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.symbolic.compression import merge_rows
@@ -29,7 +28,7 @@ class CvxpyModel:
     variables : mapping from term names to cvxpy.Variable
         Each is named after its term, and has the shape (the term's features, its groups).
     fitted : cvxpy.Expression
-        The fitted value of each row.
+        The fitted value of each row, offset included, in the shape of y.
     loss : cvxpy.Expression
         The weighted loss. The squared loss is written on fewer rows, which have the same value.
     penalties : mapping from term names to cvxpy.Expression
@@ -45,10 +44,13 @@ class CvxpyModel:
     (6.0, array([[1.]]))
     """
 
-    def __init__(self, problem: SumOfTerms, variables: Expressions | None = None) -> None:
+    def __init__(self, problem: SumOfTerms, vectors: Collection[str] = ()) -> None:
         require_small(problem)
         terms = problem.terms
-        self.variables = variables or {name: cp.Variable(terms[name].shape, name=name) for name in terms}
+        self.variables = {
+            name: cp.Variable(term.shape[0] if name in vectors else term.shape, name=name)
+            for name, term in terms.items()
+        }
         self._source = problem
         self._weights = {name: cp.reshape(W, terms[name].shape, "F") for name, W in self.variables.items()}
         merged = merge_rows(problem)
@@ -58,12 +60,15 @@ class CvxpyModel:
 
     @cached_property
     def fitted(self) -> Any:
-        return fitted(self._source, self._weights)
+        values = _with_offset(self._source, fitted(self._source, self._weights))
+        return cp.reshape(values, self._source.y.shape, "C")
 
 
 def declare(problem: SumOfTerms, weights: Expressions, fitted: Any) -> tuple[Any, Expressions, cp.Problem]:
     """The loss, the penalties and the whole problem, for any affine weights and their fitted values."""
-    loss = problem.loss_function.expression(problem.y, fitted, problem.sample_weight)
+    loss = problem.loss_function.expression(
+        problem.targets, _with_offset(problem, fitted), problem.sample_weight
+    )
     penalties, constraints = {}, []
     for name, term in problem.terms.items():
         with naming_term(name):
@@ -79,6 +84,10 @@ def fitted(problem: SumOfTerms, weights: Expressions) -> Any:
         summed = sum(inherited(weights[name], parents) for name, (_, parents) in members.items())
         total += rows.by_group(finest) @ cp.vec(summed, order="F")
     return total
+
+
+def _with_offset(problem: SumOfTerms, fitted: Any) -> Any:
+    return fitted if problem.offset is None else fitted + problem.offset
 
 
 def inherited(W: Any, parents: Indices) -> Any:

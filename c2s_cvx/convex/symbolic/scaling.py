@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from c2s_cvx.convex.objective.rows import Observations, Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.symbolic.program import ConicAnswer
 from c2s_cvx.losses import Huber
@@ -40,13 +41,14 @@ class Scaled:
             )
             terms[name] = term.with_strength(term.strength * unit / self.loss_unit) if term.strength else term
         weights = weights * (self.y_unit**2 / self.loss_unit)
-        self.problem = SumOfTerms(
-            problem.X / lengths,
-            problem.y / self.y_unit,
-            terms,
-            loss=loss,
-            sample_weight=None if np.allclose(weights, 1.0, rtol=1e-15, atol=0) else weights,
+        X = problem.X / lengths
+        data = Observations(
+            Rows(X.tocsr() if problem.rows.is_sparse else X, problem.n_outputs),
+            problem.targets / self.y_unit,
+            None if np.allclose(weights, 1.0, rtol=1e-15, atol=0) else weights,
+            None if problem.offset is None else problem.offset / self.y_unit,
         )
+        self.problem = SumOfTerms.from_parts(data, terms, loss)
 
     def restore(self, answer: ConicAnswer) -> ConicAnswer:
         """An answer to `problem` in the original units."""

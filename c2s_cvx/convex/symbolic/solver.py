@@ -2,6 +2,7 @@
 
 from c2s_cvx._support import conic, validation
 from c2s_cvx.convex.certificate import Certificate, certify_point
+from c2s_cvx.convex.certificate.primal import UNDERFLOW
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
@@ -14,7 +15,6 @@ from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import SolverError
 
 _ZERO_IS_OPTIMAL = 1e-13  # a relative gap at zero that only rounding explains
-_UNDERFLOW = 1e-280  # a smaller objective cannot serve as a unit
 _LEAST_SHARE = 1e-20  # of the objective at zero, for the same purpose
 _BEFORE_NEWTON = 1e-8  # the accuracy from which Newton's method needs a step or two
 _SHARP = 1e-12
@@ -37,7 +37,7 @@ class ConicSolver:
         require_small(problem)
         zero = certify_point(problem, problem.zero_point(), None, _ZERO_IS_OPTIMAL)
         has_weights = not all(term.removed for term in problem.terms.values())
-        if zero.relative_gap <= _ZERO_IS_OPTIMAL or zero.objective < _UNDERFLOW or not has_weights:
+        if zero.relative_gap <= _ZERO_IS_OPTIMAL or zero.objective < UNDERFLOW or not has_weights:
             return Outcome(problem.zero_point(), zero, [zero.objective])
         compressed, lowest = Compressed(problem), zero.objective
         stages = (self.solver, "polish") if self.polish else (self.solver,)

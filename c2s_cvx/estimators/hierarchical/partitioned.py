@@ -17,9 +17,10 @@ from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.partitioned.blocks import Source, require_partitioned_loss
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
-from c2s_cvx.convex.partitioned.problem import Partitioned, Source, require_partitioned_loss
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.hierarchical import sampling
 from c2s_cvx.estimators.hierarchical.groups import IdReader
 from c2s_cvx.estimators.hierarchical.intervals import Uncertainty
@@ -150,7 +151,8 @@ def _fit_all_rows(
     )
     used = [*estimator.encoding_.names(), *cells.ids]
     source = Source(_paired(X[list(dict.fromkeys(used))], given), cells, read, width)
-    problem = Partitioned(source, terms, as_loss(estimator.loss))
+    problem = Problem.from_parts(source, terms, as_loss(estimator.loss))
+    source.require_suited(terms, problem.loss_function)
     solver = driver.solver_for(problem, "fast", {})
     solution = driver.run(solver, "fast", problem, (estimator.tol, None), None, EstimatorSolution)
 

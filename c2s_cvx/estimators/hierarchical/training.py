@@ -9,7 +9,7 @@ import numpy as np
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import Term
-from c2s_cvx.convex.paper.solution import HierarchicalSolution
+from c2s_cvx.convex.paper.problem import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solution import Solution
 from c2s_cvx.estimators.hierarchical.effects import Effect, Effects

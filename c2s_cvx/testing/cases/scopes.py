@@ -115,6 +115,7 @@ def scope_like(example: Problem | None, switches: dict[str, Any]) -> ProblemScop
         return HierarchicalScope.of(switches)
     if not isinstance(example, Problem):
         raise ValueError(f"like must be a Problem, not {type(example).__name__}")
+    example.require_plain_targets("like")
     defaults = {"loss": example.loss_function, "sample_weights": example.sample_weight is not None}
     if isinstance(example, HierarchicalProblem):
         return HierarchicalScope.of(switches, extensions=example.is_extended, **defaults)

@@ -11,8 +11,7 @@ import numpy as np
 from c2s_cvx import theory
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem, as_point
-from c2s_cvx.convex.paper.solution import HierarchicalSolution
+from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem, HierarchicalSolution, as_point
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import PAPER, SQUARED, moved

@@ -13,7 +13,7 @@ import numpy as np
 
 from c2s_cvx._support import conic
 from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.certificate.conjugates import ridge_conjugate
+from c2s_cvx.convex.certificate.gap import ridge_conjugate
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BUILT_IN, BlockL2, Penalty, SumOfNorms
@@ -62,9 +62,8 @@ def _dual_norm(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
     yield Comparison("the dual norm", penalty.dual_norm(G), "=", largest, tolerance=_CONIC_VALUE)
     yield Comparison("the dual norm", penalty.dual_norm(tied), "=", textbook.dual_norm(penalty, tied))
     yield Comparison("⟨G, W⟩", float(np.vdot(tied, G)), "<=", penalty.dual_norm(tied) * penalty.norm(G))
-    single = np.arange(G.size).reshape(G.shape) == random.integers(G.size)
-    bound = penalty.unit_dual_norms(G.shape)[single].item()
-    yield Comparison("the dual norm of a single 1", bound, "=", textbook.dual_norm(penalty, 1.0 * single))
+    bound = penalty.dual_norm_within(np.abs(G))
+    yield Comparison("the dual norm and its bound from sizes", textbook.dual_norm(penalty, G), "<=", bound)
 
 
 def _is_minimiser(closed: Array, W: Any, objective: Any, *constraints: Any) -> Iterator[Comparison]:

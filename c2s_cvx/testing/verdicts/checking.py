@@ -98,6 +98,8 @@ class Judge:
             raise ValueError(
                 "reference must be a function of a Problem, and does not go with SPLIT or exact=True"
             )
+        if isinstance(problem, Problem):
+            problem.require_plain_targets("check")
         if self.exact:
             require_provable(problem)
         try:

@@ -58,10 +58,10 @@ class Iterate:
         keeps the model's minimum within reach. As in a trust region, it falls while steps succeed.
         """
         problem, loss = self.problem, self.problem.smooth_loss
-        curvature = problem.weighted(loss.curvature(problem.y, problem.counted(self.fitted)))
+        curvature = problem.curvature_at(self.fitted)
         if loss.quadratic:
             return curvature
-        reach = np.abs(problem.y - self.fitted) + _LEAST_REACH if loss.of_residual else 1.0
+        reach = np.abs(problem.residual_at(self.fitted)) + _LEAST_REACH if loss.of_residual else 1.0
         return np.maximum(curvature, self.damping * np.abs(self.slope) / reach)
 
     def advance(self, proposal: Point, reached: Array | None = None) -> float:

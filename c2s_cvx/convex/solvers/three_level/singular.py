@@ -3,7 +3,7 @@
 import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.convex.objective.batches import batches
+from c2s_cvx.convex.objective.grouping import batches
 from c2s_cvx.convex.solvers.compression import Source
 from c2s_cvx.convex.solvers.three_level.state import Tasks
 
