@@ -1,7 +1,7 @@
 """The `c2s-cvx` command.
 
-Each subcommand is the function `command` of the module with its name. Those modules import the numerical
-stack only inside functions, so that `--help` answers at once.
+The modules of the subcommands import the numerical stack
+only inside functions, so that `--help` answers at once.
 """
 
 import gc
@@ -10,12 +10,12 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from c2s_cvx.cli.options import repeat_list_options
+from c2s_cvx.cli import checks, fit, predict, solve, verify
+from c2s_cvx.cli.options import repeat_list_options, ungrouped
 from c2s_cvx.cli.output import end_stdout, say
 from c2s_cvx.status import ConvergenceWarning, SolverError
 
@@ -30,8 +30,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name in ("solve", "check", "crosscheck", "verify", "fit", "predict"):
-    app.command(_name)(import_module(f"c2s_cvx.cli.{_name}").command)
+app.command("solve")(ungrouped(solve.command))
+app.command()(ungrouped(checks.check))
+app.command()(ungrouped(checks.crosscheck))
+app.command("verify")(verify.command)
+app.command("fit")(ungrouped(fit.command))
+app.command("predict")(ungrouped(predict.command))
 
 
 def _print_version(wanted: bool) -> None:
@@ -72,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.excepthook = lambda *_: None
             raise KeyboardInterrupt from None
         return int(stop.code or 0)
-    except (ValueError, OSError, MemoryError, SolverError) as error:
+    except (ValueError, OSError, MemoryError, ImportError, SolverError) as error:  # some readers are optional
         say(f"error: {_describe(error)}", error=True)
         return 1 if isinstance(error, SolverError) else 2
     return 0

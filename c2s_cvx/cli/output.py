@@ -7,15 +7,33 @@ import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from c2s_cvx._support.text import WIDTH, printable, wrapped
+from c2s_cvx.status import Status
 
 _STDOUT, _STDERR = 1, 2  # file descriptors
 
-JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+CERTIFIED = (Status.OPTIMAL, Status.STATIONARY, Status.ZERO)
+CERTIFICATE = ("status", "objective", "relative_gap")  # what every report says of a solution
+
+
+def conclude(report: Any, passed: bool = True) -> None:
+    """Print a dictionary as JSON, or anything else as text. Exit with status 1 unless it passed."""
+    if isinstance(report, dict):
+        # Strict JSON has no infinity or NaN, so those become the strings "inf" and "nan".
+        print(json.dumps(_plain(report), indent=2, default=str, allow_nan=False))
+    else:
+        say(report)
+    if not passed:
+        raise typer.Exit(1)
+
+
+def fields_of(source: Any, *names: str) -> dict[str, Any]:
+    """These attributes, by name."""
+    return {name: getattr(source, name) for name in names}
 
 
 def say(message: Any, *, error: bool = False) -> None:
@@ -25,9 +43,9 @@ def say(message: Any, *, error: bool = False) -> None:
     print(printable(message), file=sys.stderr if error else sys.stdout)
 
 
-def say_wrapped(message: Any) -> None:
-    """Print prose within the terminal's width, or 80 columns in a pipe."""
-    print(wrapped(message, shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH))
+def prose(message: Any) -> str:
+    """Text within the terminal's width, or 80 columns in a pipe."""
+    return wrapped(message, shutil.get_terminal_size().columns if sys.stdout.isatty() else WIDTH)
 
 
 @contextmanager
@@ -65,11 +83,6 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console(width=None if sys.stdout.isatty() else WIDTH).print(table)
-
-
-def print_json(document: Any) -> None:
-    """Print strict JSON. It has no infinity or NaN, so those become the strings "inf" and "nan"."""
-    print(json.dumps(_plain(document), indent=2, default=str, allow_nan=False))
 
 
 def _plain(value: Any) -> Any:

@@ -2,129 +2,169 @@
 
 import io
 import sys
-from functools import partial
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-import typer
+from typer import Argument, Option
 
 from c2s_cvx.cli import options
-from c2s_cvx.cli.output import JsonOption, print_json, say
+from c2s_cvx.cli.output import conclude, say
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A file written by `fit`.")],
-    file: Annotated[
-        Path, typer.Argument(help="A table with the model's columns, or a folder of Parquet files.")
-    ],
+    model: Annotated[Path, Argument(help="A file written by `fit`.")],
+    file: Annotated[Path, Argument(help="A table with the model's columns, or a folder of Parquet files.")],
+    reading: options.Reading,
     out: Annotated[
-        Path | None,
-        typer.Option(help="A table to write, or for a folder a new folder; by default CSV is printed."),
+        Path | None, Option(help="A table to write, or for a folder a new folder; by default CSV is printed.")
     ] = None,
     interval: Annotated[
-        float | None,
-        typer.Option(metavar="LEVEL", help="Add a regressor's intervals at this level, such as 0.9."),
+        float | None, Option(metavar="LEVEL", help="Add a regressor's intervals at this level, such as 0.9.")
     ] = None,
     scheduler: options.Scheduler = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = ".",
-    encoding: options.TextEncoding = "utf-8-sig",
-    skip_rows: options.SkipRows = 0,
-    as_json: JsonOption = False,
+    as_json: options.Json = False,
 ) -> None:
     """Predict each row. A user, attribute or other group that was not seen in fitting has no effect."""
-    from c2s_cvx.cli import split_models
-    from c2s_cvx.estimators.split.base import SplitEstimator
-    from c2s_cvx.tables.reading import Dialect
-    from c2s_cvx.tables.writing import as_csv, require_table_path, write_table
+    from c2s_cvx.estimators.storage import load_model
+    from c2s_cvx.tables.formats import as_csv, require_table_path, write_table
 
+    estimator = load_model(model)
+    if not hasattr(estimator, "predict_interval"):
+        options.refuse("without a hierarchical regressor", interval=interval)
+    predictor = (HierarchicalPredictor if hasattr(estimator, "effects_") else SplitPredictor)(
+        estimator, interval
+    )
     if file.is_dir():
-        return _predict_folder(model, file, out, interval, scheduler, as_json)
-    options.refuse("without a folder of Parquet files", scheduler=scheduler)
-    options.require_writable(out, model, file)
-    if out is not None:
-        require_table_path(out)
-    estimator = _load(model, interval)
-    dialect = Dialect(separator, decimal, encoding, skip_rows)
-    if isinstance(estimator, SplitEstimator):
-        table, document = split_models.predict(estimator, file, dialect)
+        document = _predict_folder(predictor, file, out, scheduler)
     else:
-        table, document = _predict(estimator, file, dialect, interval)
-    _note_unseen(document)
-    if out is not None:
-        write_table(out, table)
-    if as_json:
-        print_json(document)
-    elif out is None:
+        options.refuse("without a folder of Parquet files", scheduler=scheduler)
+        if out:
+            options.require_writable(out, model, file)
+            require_table_path(out)
+        table, document = predictor.predict(reading.table(file, *predictor.columns()))
+        if out:
+            write_table(out, table)
+    for name, rows in document["unseen"].items():
+        say(
+            f"note: {rows:,} of {document['rows']:,} rows have a value of {name!r} not seen in fitting",
+            error=True,
+        )
+    if as_json or out:
+        conclude(document if as_json else f"Wrote {document['rows']:,} predictions to {out}")
+    else:
         if isinstance(sys.stdout, io.TextIOWrapper):  # what is piped to a file is read back as UTF-8
             sys.stdout.reconfigure(encoding="utf-8")
         sys.stdout.write(as_csv(table))
-    else:
-        say(f"Wrote {len(table):,} predictions to {out}")
 
 
-def _load(model: Path, interval: float | None) -> Any:
-    from c2s_cvx.estimators.storage import load_model
+class HierarchicalPredictor(NamedTuple):
+    """A row's ids, its prediction, and its probability or interval."""
 
-    estimator = load_model(model)
-    options.refuse(
-        "without a hierarchical regressor",
-        interval=interval is not None and not hasattr(estimator, "predict_interval"),
-    )
-    return estimator
+    estimator: Any
+    interval: float | None
 
+    def columns(self) -> tuple[list[Any], list[Any]]:
+        """The columns to read, and those of them that are text."""
+        encoding = self.estimator.encoding_
+        labels = [*self.estimator.id_columns(), *self.estimator.effects_.categories]
+        return labels + encoding.names(), labels + encoding.names("category")
 
-def _note_unseen(document: dict[str, Any]) -> None:
-    for name, rows in document["unseen"].items():
-        share = f"{rows:,} of {document['rows']:,} rows"
-        say(f"note: {share} have a value of {name!r} not seen in fitting", error=True)
+    def predict(self, frame: Any) -> tuple[Any, dict[str, Any]]:
+        """The predictions as a table, and for JSON."""
+        import pandas as pd
 
-
-def _predict_folder(
-    model: Path, folder: Path, out: Path | None, interval: float | None, scheduler: str | None, as_json: bool
-) -> None:
-    from c2s_cvx.cli import folders
-
-    out, estimator = folders.require_new_folder(out), _load(model, interval)
-    if not hasattr(estimator, "effects_"):
-        raise ValueError("a folder can be predicted only by a hierarchical model")
-    names = [*estimator.id_columns(), *estimator.encoding_.names(), *estimator.effects_.categories]
-    with folders.on_cluster(folder, scheduler, names, [], others=False) as frame:
-        document = folders.write_predictions(estimator, partial(_predictions, interval=interval), frame, out)
-    _note_unseen(document)
-    if as_json:
-        print_json(document)
-    else:
-        say(f"Wrote {document['rows']:,} predictions to {out}")
+        estimator = self.estimator
+        results = {"predictions": estimator.predict(frame)}
+        if hasattr(estimator, "predict_proba"):
+            results["probabilities"] = estimator.predict_proba(frame)[:, 1]
+        if self.interval is not None:
+            results["lower"], results["upper"] = estimator.predict_interval(frame, self.interval).T
+        unseen = {
+            ",".join(map(str, name)) if isinstance(name, tuple) else name: rows
+            for name, rows in estimator.count_unseen(frame).items()
+        }
+        singular = {"predictions": "prediction", "probabilities": "probability"}
+        parts = [frame[estimator.id_columns()], pd.DataFrame(results, frame.index).rename(columns=singular)]
+        return pd.concat(parts, axis=1), {"rows": len(frame), "unseen": unseen, **results}
 
 
-def _predict(estimator: Any, file: Path, dialect: Any, interval: float | None) -> tuple[Any, dict[str, Any]]:
-    """A hierarchical estimator's predictions as a table, and for JSON."""
-    from c2s_cvx.tables.columns import Kind
-    from c2s_cvx.tables.reading import read_table
+class SplitPredictor(NamedTuple):
+    """Each target's prediction, and each task's probability."""
 
-    ids, categories = estimator.id_columns(), estimator.effects_.categories
-    features = [*estimator.encoding_.names(), *categories]
-    text = [*ids, *estimator.encoding_.names(Kind.CATEGORY), *categories]
-    return _predictions(estimator, read_table(file, dialect, [*ids, *features], text), interval)
+    estimator: Any
+    interval: None
+
+    def columns(self) -> tuple[list[Any], list[Any]]:
+        """The columns to read, and those of them that are text."""
+        encoding = self.estimator.encoding_
+        return encoding.names("number", "time", "category"), encoding.names("category")
+
+    def predict(self, frame: Any) -> tuple[Any, dict[str, Any]]:
+        """The predictions as a table, and for JSON."""
+        import pandas as pd
+
+        from c2s_cvx.tables.labels import look_up
+
+        estimator = self.estimator
+        tasks = estimator.task_labels_
+        predictions = estimator.predict(frame)
+        unseen = Counter(
+            {
+                name: int((look_up(frame[name], levels) < 0).sum())
+                for name, _, levels in estimator.encoding_.columns
+                if levels
+            }
+        )
+        document = {"rows": len(frame), "unseen": +unseen, "tasks": tasks, "predictions": predictions}
+        table = pd.DataFrame(predictions, columns=["prediction"] if predictions.ndim == 1 else tasks)
+        if hasattr(estimator, "predict_proba"):
+            document["probabilities"] = estimator.predict_proba(frame)[:, -len(tasks) :]
+            table[[f"probability of {task}" for task in tasks]] = document["probabilities"]
+        return table, document
 
 
-def _predictions(estimator: Any, frame: Any, interval: float | None) -> tuple[Any, dict[str, Any]]:
-    import pandas as pd
+def _predict_folder(predictor: Any, path: Path, out: Path | None, scheduler: str | None) -> dict[str, Any]:
+    """Write a file in `out` for each partition. Returns the number of rows, and of those with unseen ids."""
+    from c2s_cvx._support import cluster
+    from c2s_cvx.cli.labelled import open_folder
 
-    results = {"prediction": estimator.predict(frame)}
-    if hasattr(estimator, "predict_proba"):
-        results["probability"] = estimator.predict_proba(frame)[:, 1]
-    if interval is not None:
-        results["lower"], results["upper"] = estimator.predict_interval(frame, interval).T
-    unseen = {
-        ",".join(map(str, name)) if isinstance(name, tuple) else name: rows
-        for name, rows in estimator.count_unseen(frame).items()
-    }
-    names = {"prediction": "predictions", "probability": "probabilities"}
-    document = {
-        "rows": len(frame),
-        "unseen": unseen,
-        **{names.get(name, name): each for name, each in results.items()},
-    }
-    return pd.concat([frame[estimator.id_columns()], pd.DataFrame(results, frame.index)], axis=1), document
+    if out is None or out.is_file() or any(out.glob("*")):
+        raise ValueError("for a folder of files, --out must name a new or empty folder for the predictions")
+    out = out.resolve()
+    if not out.exists():
+        options.require_writable(out)
+    with ExitStack() as stack:
+        folder, _ = open_folder(stack, path, scheduler, predictor.columns()[0], others=False)
+        partitions = cluster.partitions(folder.on_dask())
+        # Unless every partition succeeds, there is no output.
+        draft = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=out.parent, prefix=".")), "parts")
+        draft.mkdir()
+        shared = cluster.constant(predictor)
+        digits = len(str(len(partitions)))
+        parts = [
+            cluster.task(_write_part, shared, each, number, draft / f"part.{number:0{digits}}.parquet")
+            for number, each in enumerate(partitions)
+        ]
+        try:
+            rows, unseen = zip(*cluster.compute(parts, "Predicting"), strict=True)
+        except BaseException:
+            draft.rename(draft.with_name("abandoned"))  # or a task under way could write while it is removed
+            raise
+        if out.exists():
+            out.rmdir()
+        draft.rename(out)
+    return {"rows": sum(rows), "unseen": sum(unseen, Counter())}
+
+
+def _write_part(predictor: Any, partition: Any, number: int, path: Path) -> tuple[int, Counter[str]]:
+    from c2s_cvx.convex.partitioned.frames import naming_partition
+
+    if partition.empty:
+        return 0, Counter()
+    with naming_partition(number):
+        table, document = predictor.predict(partition)
+    table.to_parquet(path, index=False)
+    return len(table), Counter(document["unseen"])

@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from c2s_cvx.cli.output import JsonOption, print_json, print_table, say_wrapped
+from c2s_cvx.cli.options import Json
+from c2s_cvx.cli.output import conclude, fields_of, print_table, prose
 
 if TYPE_CHECKING:
     from c2s_cvx.testing.claims import Comparison, Result
@@ -15,16 +16,14 @@ if TYPE_CHECKING:
 def command(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="CLAIM", help="Names, or patterns such as 'split-*'. All by default."),
+        Argument(metavar="CLAIM", help="Names, or patterns such as 'split-*'. All by default."),
     ] = None,
     examples: Annotated[
-        int, typer.Option(help="Examples for each claim and loss. Slow claims take a share of them.")
+        int, Option(help="Examples for each claim and loss. Slow claims take a share of them.")
     ] = 20,
-    seed: Annotated[int, typer.Option(help="The same seed draws the same examples.")] = 0,
-    loss: Annotated[
-        str | None, typer.Option(help="Only the claims about this loss, such as logistic.")
-    ] = None,
-    as_json: JsonOption = False,
+    seed: Annotated[int, Option(help="The same seed draws the same examples.")] = 0,
+    loss: Annotated[str | None, Option(help="Only the claims about this loss, such as logistic.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Test what the papers and the package claim. Exits 0 if every claim behaves as catalogued.
 
@@ -37,18 +36,15 @@ def command(
     claims = select(names or (), loss)
     results = [claim.verify(examples, seed, loss) for claim in track(claims, len(claims), "Claims")]
     failed = [result for result in results if not result.passed]
+    report: Any
     if as_json:
         entries = [_entry(result) for result in results]
-        print_json(
-            {"passed": not failed, "examples": examples, "seed": seed, "loss": loss, "claims": entries}
-        )
+        report = {"passed": not failed, "examples": examples, "seed": seed, "loss": loss, "claims": entries}
     else:
         print_table(("claim", "examples", "worst margin", "verdict"), map(_row, results))
-        for result in results if names else failed:
-            say_wrapped(f"\n{result}")
-        say_wrapped(f"\n{_summary(results, seed, detailed=bool(names))}")
-    if failed:
-        raise typer.Exit(1)
+        paragraphs = [*(results if names else failed), _summary(results, seed, detailed=bool(names))]
+        report = "\n".join(prose(f"\n{each}") for each in paragraphs)
+    conclude(report, not failed)
 
 
 def _row(result: "Result") -> tuple[Any, ...]:
@@ -59,7 +55,8 @@ def _row(result: "Result") -> tuple[Any, ...]:
 def _summary(results: list["Result"], seed: int, detailed: bool) -> str:
     passed = [result.claim for result in results if result.passed]
     lines = [f"{len(passed)} of {len(results)} claims behave as catalogued (seed {seed})."]
-    if not detailed and (errata := [claim.erratum for claim in passed if claim.erratum]):
+    errata = [claim.erratum for claim in passed if claim.erratum]
+    if errata and not detailed:
         kinds = Counter(erratum.kind for erratum in errata)
         causes = {erratum.cause for erratum in errata if erratum.kind == "false"}
         lines += [
@@ -71,27 +68,17 @@ def _summary(results: list["Result"], seed: int, detailed: bool) -> str:
 
 
 def _entry(result: "Result") -> dict[str, Any]:
-    claim = result.claim
+    erratum = result.claim.erratum
     return {
-        "name": claim.name,
-        "source": claim.source,
-        "statement": claim.statement,
-        "losses": result.losses,
-        "verdict": result.verdict,
-        "passed": result.passed,
-        "examples": result.examples,
+        **fields_of(result.claim, "name", "source", "statement"),
+        **fields_of(result, "losses", "verdict", "passed", "examples", "failure", "seconds"),
         "worst": _comparison(result.worst),
-        "erratum": claim.erratum
+        "erratum": erratum
         and {
-            "kind": claim.erratum.kind,
-            "cause": claim.erratum.cause,
-            "printed": claim.erratum.printed,
-            "counterexample": claim.erratum.counterexample,
+            **fields_of(erratum, "kind", "cause", "printed", "counterexample"),
             "values": _comparison(result.counterexample),
         },
-        "failure": result.failure,
         "case": None if result.case is None else repr(result.case),
-        "seconds": result.seconds,
     }
 
 

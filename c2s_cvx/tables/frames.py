@@ -1,21 +1,28 @@
-"""Any table in memory as a pandas data frame, and the names of its cells."""
+"""Any table in memory as a pandas data frame, and the names of its columns and cells."""
 
-from collections.abc import Hashable, Iterable
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import narwhals.stable.v2 as narwhals
 import numpy as np
 import pandas as pd
+from scipy import sparse
+
+from c2s_cvx._support.validation import require_size
+
+MAX_COLUMNS = 100_000
 
 
 class SparseTable:
     """A sparse matrix that answers as a data frame does, as far as finding its ids and features needs."""
 
     def __init__(self, matrix: Any) -> None:
-        from scipy import sparse
-
-        self.matrix, self.shape = sparse.csr_array(matrix), matrix.shape
-        self.columns, self.dtypes = pd.RangeIndex(self.shape[1]), [matrix.dtype] * self.shape[1]
+        self.matrix = sparse.csr_array(matrix)
+        self.shape = matrix.shape
+        self.columns = pd.RangeIndex(self.shape[1])
+        self.dtypes = [matrix.dtype] * self.shape[1]
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -41,21 +48,17 @@ def is_frame(table: Any) -> bool:
 
 def to_pandas(table: Any) -> pd.DataFrame:
     """A pandas frame in this machine's byte order. Categories and dates of other libraries are kept."""
-    if not isinstance(table, pd.DataFrame) and is_frame(table):
-        foreign = narwhals.from_native(table)
-        table = (foreign.collect() if isinstance(foreign, narwhals.LazyFrame) else foreign).to_pandas()
-    frame = table if isinstance(table, pd.DataFrame) else pd.DataFrame(table, copy=False)
-    changes = {name: kind for name, dtype in frame.dtypes.items() if (kind := _usual_dtype(dtype))}
-    return frame.astype(changes) if changes else frame
-
-
-def _usual_dtype(dtype: Any) -> Any:
-    """The dtype to convert to, if pandas cannot work with this one as it does with its own."""
-    if isinstance(dtype, np.dtype):
-        return None if dtype.isnative else dtype.newbyteorder("=").name
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
-        return "category"
-    return None
+    if not is_frame(table):
+        table = pd.DataFrame(table, copy=False)
+    elif not isinstance(table, pd.DataFrame):
+        table = narwhals.from_native(table).lazy().collect().to_pandas()
+    changes = {}
+    for name, dtype in table.dtypes.items():
+        if isinstance(dtype, np.dtype) and not dtype.isnative:
+            changes[name] = dtype.name
+        elif isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+            changes[name] = "category"
+    return table.astype(changes) if changes else table
 
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
@@ -69,12 +72,64 @@ def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
             raise ValueError(f"X has more than one column {name!r}")
 
 
+def column_key(name: Any) -> str:
+    """A column's name without its case, its spacing, or the way its accents are stored."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", str(name))).casefold()
+
+
+def has_column(header: Iterable[Any], name: Any) -> bool:
+    """Whether `match_header` would find this column."""
+    return column_key(name) in map(column_key, header)
+
+
+def match_header(cells: Iterable[Any], names: Iterable[Any]) -> list[Any]:
+    """A file's header, with `names` in place of the cells that they match in any letter case or spacing."""
+    header = ["" if pd.isna(cell) else str(cell).strip() for cell in cells]
+    header = [cell or f"Unnamed: {index}" for index, cell in enumerate(header)]
+    require_size("the header", (len(header),), MAX_COLUMNS)
+    alike: dict[str, list[str]] = {}
+    for cell in header:
+        if cell in alike.setdefault(column_key(cell), []):
+            raise ValueError(f"the header has more than one column {cell!r}")
+        alike[column_key(cell)].append(cell)
+    spellings = {}
+    for name in names:
+        found = alike.get(column_key(name), [])
+        if len(found) > 1 and str(name) not in found:
+            raise ValueError(f"more than one column could be {name!r}: {found}")
+        spellings[found[0] if len(found) == 1 else str(name)] = name
+    return [spellings.get(cell, cell) for cell in header]
+
+
+def map_distinct(column: pd.Series, function: Callable[[Any], Any]) -> np.ndarray:
+    """The function of each cell, called once for each distinct one. Empty cells become None."""
+    codes, cells = pd.factorize(column)
+    return np.fromiter([*map(function, cells.tolist()), None], object)[codes]
+
+
+def without_padding(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame without spaces around its text. A cell of nothing else is empty."""
+    frame = frame.copy(deep=False)
+    for name, dtype in frame.dtypes.items():
+        if pd.api.types.is_string_dtype(dtype):
+            frame[name] = map_distinct(frame[name], _stripped)
+    return frame
+
+
+def _stripped(cell: Any) -> Any:
+    return (cell.strip() or None) if isinstance(cell, str) else cell
+
+
 def place(column: pd.Series, position: Any) -> str:
-    """A cell's name. Tables read from files are indexed by line."""
-    return f"column {column.name!r}, {column.index.name or 'row'} {column.index[position]}"
+    """A cell's name. Tables read from files are indexed by line, and folders by file and row."""
+    label = column.index[position]
+    if column.index.names == ["file", "row"]:
+        return f"column {column.name!r}, row {label[1]} of {label[0]}"
+    return f"column {column.name!r}, {column.index.name or 'row'} {label}"
 
 
 def require_present(column: pd.Series) -> None:
     """Refuse empty cells."""
-    if (missing := column.isna().to_numpy()).any():
+    missing = column.isna().to_numpy()
+    if missing.any():
         raise ValueError(f"{place(column, missing.argmax())} is empty (NaN). Fill it in or drop the row")

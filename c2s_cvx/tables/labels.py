@@ -100,6 +100,8 @@ def _meaning(label: Any) -> Any:
         return int(whole[1])
     if stamp := _TIMESTAMP.fullmatch(text):
         return f"{stamp[1]} {stamp[2]}".removesuffix(" 00:00:00")
+    if text.lower() in ("true", "false"):  # a folder's name spells booleans in lower case
+        return text.title()
     # Systems differ in how they store accents, and spreadsheets slip in no-break spaces.
     return unicodedata.normalize("NFC", text).replace("\xa0", " ")
 

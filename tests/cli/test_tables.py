@@ -10,7 +10,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx.cli import main
-from c2s_cvx.tables import reading as tables
+from c2s_cvx.tables import formats as tables
 from tests.instances import ratings
 
 FRAME, Y = ratings(users=4, size=6)

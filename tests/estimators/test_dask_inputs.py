@@ -13,6 +13,7 @@ import dask.dataframe as dd
 import distributed
 import numpy as np
 import pandas as pd
+import polars as pl
 import psutil
 import pytest
 
@@ -88,6 +89,21 @@ def test_persisted_features_and_target_are_paired_rightly_or_refused(tmp_path):
     assert model.common_coef_["price"] == pytest.approx(2, abs=0.1)
 
 
+@pytest.mark.parametrize("source", ["", "part.0.parquet"], ids=["folder", "one file"])
+def test_the_row_number_that_dask_writes_is_not_a_feature(source, client, tmp_path):
+    dd.from_pandas(ratings(), 2).to_parquet(tmp_path / "rows")
+    assert main(["fit", str(tmp_path / "rows" / source), *FIT, "--out", str(tmp_path / "model.npz")]) == 0
+    assert c2s.load_model(tmp_path / "model.npz").feature_labels_ == ["price", "heel", "(intercept)"]
+
+
+def test_predictions_come_in_the_order_in_which_dask_wrote_the_rows(client, tmp_path):
+    table, (model, rows, out) = ratings(), (str(tmp_path / name) for name in ("model.npz", "rows", "out"))
+    c2s.save_model(model, fitted := regressor().fit(table.drop(columns="y"), table.y))
+    dd.from_pandas(table, 12).to_parquet(rows, write_index=False)
+    assert main(["predict", model, rows, "--out", out]) == 0
+    np.testing.assert_allclose(dd.read_parquet(out).compute().prediction, fitted.predict(table))
+
+
 def test_a_solve_in_another_thread_does_not_take_its_cluster_away():
     """The second solve begins during the first, and is still reading when the first ends."""
     table = wide_table()
@@ -128,6 +144,20 @@ def test_lazy_text_predictions_can_be_written_to_parquet(tmp_path):
     model.fit(table.drop(columns="y"), np.where(table.y > 0, "good", "poor").astype(object))
     model.predict(dd.from_pandas(table, 2)).to_frame().to_parquet(tmp_path)
     assert set(pd.read_parquet(tmp_path).prediction) == {"good", "poor"}
+
+
+def test_a_boolean_in_a_folder_name_means_what_it_meant_in_the_table(client, tmp_path):
+    table = ratings().assign(sale=lambda rows: rows.heel > 0)
+    c2s.save_model(model := tmp_path / "model.npz", regressor().fit(table.drop(columns="y"), table.y))
+    table.to_parquet(tmp_path / "rows", partition_cols=["sale"])
+    assert main(["predict", str(model), str(tmp_path / "rows"), "--out", str(tmp_path / "out")]) == 0
+
+
+def test_a_polars_frame_is_read_or_refused_by_name():
+    try:
+        c2s.HierarchicalProblem.from_frame(pl.from_pandas(ratings()), **ROLES, lambdas=(1, 1, 1))
+    except ValueError as error:
+        assert "pandas" in str(error)
 
 
 @pytest.mark.parametrize("sample_rows", [500, 5000], ids=["sampled", "whole"])

@@ -13,8 +13,8 @@ from c2s_cvx.cli import main
 from c2s_cvx.convex.partitioned import solver
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.estimators.hierarchical import sampling
-from c2s_cvx.tables import folders
-from c2s_cvx.tables.reading import Dialect, read_table
+from c2s_cvx.tables import parquet
+from c2s_cvx.tables.formats import Dialect, read_table
 from tests.instances import ratings
 
 IDS = {"attribute": "topic", "user": "rater"}
@@ -148,7 +148,7 @@ def test_the_commands_take_folders(frames, workers, tmp_path, capsys):
 
 
 def test_a_folder_as_people_save_it_is_read_as_the_clean_table(frames, tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "_PARTITION_CELLS", 60)
+    monkeypatch.setattr(parquet, "_PARTITION_CELLS", 60)
     clean = (
         frames[0][:90].sort_values("topic", ignore_index=True).assign(price=lambda rows: rows.price.round())
     )
@@ -166,7 +166,7 @@ def test_a_folder_as_people_save_it_is_read_as_the_clean_table(frames, tmp_path,
         rows.to_parquet(tmp_path / name, row_group_size=10)
     for name, text in {"_SUCCESS": "", "empty.parquet": "", "README.md": "Ratings"}.items():
         (tmp_path / name).write_text(text)
-    frame = folders.Folder(tmp_path, list(clean), [], others=True).frame
+    frame = parquet.ParquetTable(tmp_path, list(clean)).on_dask()
     assert frame.npartitions > 3 and frame.compute().to_dict("list") == clean.to_dict("list")
     assert frame["topic"].compute().tolist() == clean.topic.tolist()
 
@@ -177,13 +177,13 @@ def test_a_folder_as_people_save_it_is_read_as_the_clean_table(frames, tmp_path,
     ):
         rows.to_parquet(tmp_path / "z.parquet")
         with pytest.raises(ValueError, match=message):
-            folders.Folder(tmp_path, [], [], others=True)
+            parquet.ParquetTable(tmp_path, [])
 
 
 def test_a_column_of_lists_is_left_out_unless_it_is_named(frames, tmp_path):
     frames[0][:9].assign(tags=[[1, 2]] * 9).to_parquet(path := tmp_path / "rows.parquet")
     for read in (
-        lambda names: folders.Folder(tmp_path, names, [], others=True).frame,
+        lambda names: parquet.ParquetTable(tmp_path, names).on_dask(),
         lambda names: read_table(path, Dialect(), names),
     ):
         with pytest.warns(UserWarning, match="'tags' holds lists"):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, require_nonnegative
+from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, require_nonnegative, type_name
 from c2s_cvx.losses import Loss
 
 
@@ -33,8 +33,8 @@ class NumberReader:
         cls, frame: Any, features: Any, target: Any, weight: Any, ids: list[Any], loss: Loss
     ) -> "NumberReader":
         """The reader of a frame that has these columns. By default, all others are the features."""
-        if not hasattr(frame, "dtypes") or not hasattr(frame, "columns"):
-            raise ValueError(f"frame must be a pandas or a Dask data frame, not {type(frame).__name__}")
+        if not hasattr(frame, "select_dtypes"):
+            raise ValueError(f"frame must be a pandas or a Dask data frame, not {type_name(frame)}")
         if isinstance(features, str):
             raise ValueError(f"features must be a list of column names, not the text {features!r}")
         names, roles = list(frame.columns), [target, *ids, *[weight] * (weight is not None)]
