@@ -201,3 +201,47 @@ def test_a_bad_term_is_named(term, message):
 def test_other_bad_input(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+def test_block_weights_with_labels_go_by_their_labels():
+    X, y = np.eye(2), np.array([1.0, 1.0])
+    penalty = BlockL2(1.0, ["size", "age"], weights=pd.Series({"size": 0.0, "age": 9.0}))
+    solution = c2s.solve(c2s.Problem(X, y, {"w": c2s.Term(penalty)}))
+    assert solution.coefficients["w"].ravel() == pytest.approx([1, 0], abs=1e-6)
+
+
+def test_a_problem_finds_an_arrow_tables_columns_by_name():
+    table = pytest.importorskip("pyarrow").table({"x": [1.0, 2.0], "z": [5.0, 3.0]})
+    solution = c2s.solve(c2s.Problem(table, [2.0, 4.0], {"w": c2s.Term(features=["x"])}))
+    assert solution.coefficients["w"].item() == pytest.approx(2)
+
+
+def test_every_labelled_argument_goes_by_its_labels():
+    random = np.random.default_rng(0)
+    frame, by = pd.DataFrame(random.normal(size=(6, 3)), columns=list("cab")), list("yxyxyx")
+    per_feature, per_group = pd.Series([1.0, 2, 3], list("abc")), pd.Series([5.0, 7], list("yx"))
+    both = pd.DataFrame(np.outer(per_feature, per_group), per_feature.index, per_group.index)
+
+    def bound(penalty=None, **options):
+        return c2s.Problem(frame, np.ones(6), {"w": c2s.Term(penalty, by=by, **options)}).terms["w"]
+
+    assert (
+        bound(scales=per_feature).scales.tolist()
+        == bound(ridge=dict(per_feature)).ridge.tolist()
+        == [3, 1, 2]
+    )
+    assert bound(FeatureL2(1, per_feature), features=["b", "a"]).penalty.weights.tolist() == [2, 1]
+    assert bound(GroupL2(1, per_group)).penalty.weights.tolist() == [7, 5]
+    assert bound(L1(1, both)).penalty.weights.tolist() == [21, 15, 7, 5, 14, 10]
+    assert bound(BlockL2(1, per_feature)).penalty.blocks.tolist() == [2, 0, 1]
+    assert bound(GroupL2(1, pd.Series([5.0, 7]))).penalty.weights.tolist() == [5, 7]
+    with pytest.raises(ValueError, match="term 'w': weights has labels, but not 'x'"):
+        bound(GroupL2(1, per_group.rename({"x": "z"})))
+    with pytest.raises(ValueError, match="term 'w': weights has 1e-200"):
+        bound(GroupL2(1, [1, 1e-200]))
+
+
+def test_a_bad_cell_of_an_arrow_table_is_named():
+    table = pytest.importorskip("pyarrow").table({"x": [1.0, 2.0], "z": [5.0, np.nan]})
+    with pytest.raises(ValueError, match="X has nan at row 1, column 'z':"):
+        c2s.Problem(table, [2.0, 4.0], {"w": c2s.Term()})

@@ -73,3 +73,24 @@ def test_subclasses_of_the_built_in_penalties_pass(kind):
     }
     penalty = type("Mine", (kind,), {})(1.0, *arguments.get(kind, ([1, 0, 2, 3],)))
     assert declare(penalty).objective(np.zeros((4, 3))) == pytest.approx(Y @ Y)
+
+
+def test_the_certificate_takes_no_more_dual_norms_for_more_weights(monkeypatch):
+    calls = []
+    original = RotatedL1.dual_norm
+    monkeypatch.setattr(RotatedL1, "dual_norm", lambda self, G: calls.append(G.size) or original(self, G))
+    design, y = RANDOM.normal(size=(2000, 4)), RANDOM.normal(size=2000)
+    groups = np.arange(2000) // 2
+    mine = c2s.Problem(design, y, {"w": c2s.Term(RotatedL1(3.0), by=groups)})
+    best = c2s.solve(
+        c2s.Problem(design @ ROTATION.T, y, {"w": c2s.Term(penalties.L1(3.0), by=groups)}), tol=1e-11
+    )
+    calls.clear()
+    assert c2s.certify(mine, ROTATION.T @ best.coefficients["w"], best.dual).relative_gap < 1e-9
+    assert len(calls) < 100
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_drawn_bound_covers_the_worst_signs(seed):
+    sizes = np.random.default_rng(seed).lognormal(0, 3, (4, 3))
+    assert RotatedL1(1.0).dual_norm_within(sizes) >= (np.abs(ROTATION) @ sizes).max()

@@ -159,3 +159,38 @@ def test_killing_a_worker_changes_nothing(layout, workers, monkeypatch, tmp_path
     monkeypatch.setattr(cluster, "total", interrupted)
     assert_same_optimum(partitioned, in_memory)
     assert marker.exists()
+
+
+def test_no_false_optimal_over_partitions_where_squares_underflow():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(30, 3))
+    y = X @ [1, 2, -1] + random.normal(size=30)
+
+    def solved(unit):
+        table = pd.DataFrame(unit * X, columns=list("abc")).assign(y=unit * y, t=0, u=np.arange(30) % 3)
+        options = {"lambdas": (np.inf, np.inf, 0), "user_ridge": unit**2}
+        frame = dd.from_pandas(table, npartitions=3)
+        return c2s.solve(
+            c2s.HierarchicalProblem.from_frame(frame, target="y", attribute="t", user="u", **options)
+        )
+
+    plain = solved(1.0)
+    with pytest.warns(c2s.ConvergenceWarning):
+        assert solved(1e-85).lower_bound * 1e170 <= plain.objective * (1 + 1e-12)
+
+
+def test_partitions_certify_a_free_intercept_beside_a_year_column():
+    random, n = np.random.default_rng(0), 20_000
+    table = pd.DataFrame(
+        {"one": 1.0, "age": random.integers(18, 80, n), "year": random.integers(2015, 2025, n)}
+    )
+    table = table.assign(income=np.round(np.exp(10.6 + 0.6 * random.normal(size=n))))
+    table = table.assign(a=random.integers(4, size=n), u=random.integers(30, size=n))
+    table["y"] = table.income / 3e4 + table.age / 20 + 0.3 * table.a + random.normal(size=n)
+    roles = {"target": "y", "attribute": "a", "user": "u"}
+    levels = c2s.HierarchicalProblem.from_frame(table, lambdas=(0, 1, 1), **roles).lambda_max()
+    for frame in (table, dd.from_pandas(table, npartitions=3)):
+        problem = c2s.HierarchicalProblem.from_frame(
+            frame, lambdas=(0, levels[1] / 1e3, levels[2] / 1e3), **roles
+        )
+        assert c2s.solve(problem).status == "optimal"

@@ -276,3 +276,10 @@ def test_the_hinge_is_polished_on_thousands_of_rows():
         c2s.Problem(X, labels, {"w": c2s.Term(c2s.penalties.L1(5.0))}, loss="hinge"), "cvxpy"
     )
     assert solution.status == "optimal" and solution.objective == pytest.approx(4734.257458, rel=1e-8)
+
+
+@pytest.mark.parametrize("penalty", [BlockL2(0.0, np.arange(8) // 2), L1(0.0, np.arange(8) + 1.0)], ids=repr)
+def test_cvxpy_takes_a_strength_of_zero_on_short_groups(penalty):
+    wide, y = np.random.default_rng(0).normal(size=(30, 8)), 3 * np.cos(np.arange(30))
+    terms = {"common": c2s.Term(L1(1.0)), "own": c2s.Term(penalty, by=np.arange(30) // 2, ridge=1.0)}
+    assert c2s.solve(c2s.Problem(wide, y, terms), "cvxpy").status == "optimal"
