@@ -33,9 +33,9 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def same_examples_in_any_order():
-    from c2s_cvx.testing.seeded import without_source_constants
+    from c2s_cvx.testing.seeded import isolated
 
-    with without_source_constants():
+    with isolated():
         yield
 
 

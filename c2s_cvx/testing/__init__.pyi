@@ -9,7 +9,7 @@ from .crosschecks.findings import CrosscheckResult as CrosscheckResult
 from .crosschecks.findings import Finding as Finding
 from .crosschecks.findings import Outcome as Outcome
 from .crosschecks.findings import UndecidedWarning as UndecidedWarning
-from .crosschecks.program import Program as Program
+from .crosschecks.running import Program as Program
 from .strategies import hierarchical_problems as hierarchical_problems
 from .strategies import points as points
 from .strategies import problems as problems

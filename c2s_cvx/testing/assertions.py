@@ -10,9 +10,9 @@ from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.crosschecks.crosschecking import crosscheck
 from c2s_cvx.testing.crosschecks.findings import CrosscheckResult
+from c2s_cvx.testing.verdicts.bounds import Tolerance
 from c2s_cvx.testing.verdicts.checking import check
 from c2s_cvx.testing.verdicts.report import Report
-from c2s_cvx.testing.verdicts.tolerance import Tolerance
 
 __tracebackhide__ = True  # pytest then points at the caller's line
 
@@ -86,10 +86,7 @@ def assert_solver_correct(solver: Any, tol: float = 1e-6, seed: int = 0, **optio
     >>> assert_solver_correct(c2s.solve, examples=3, catalogue=False).summary
     'passed: 3 right, 0 wrong, 0 undecided of 3 cases (tol = 1e-06, seed = 0)'
     """
-    result = crosscheck(solver, tol, seed, **options)
-    if not result.passed:
-        raise AssertionError(str(result))
-    return result
+    return _require(crosscheck(solver, tol, seed, **options))
 
 
 def assert_same_fit(
@@ -113,13 +110,13 @@ def assert_same_fit(
     >>> twins = c2s.Problem([[1.0, 1.0]], [3.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
     >>> assert_same_fit(twins, [2.0, 0.0], [0.5, 1.5])
     """
-    tolerance, points = Tolerance(tol, atol), (problem.point(first, "first"), problem.point(second, "second"))
+    points = problem.point(first, "first"), problem.point(second, "second")
     one, other = (certify_point(problem, point, None, tol).objective for point in points)
-    allowed = max(tolerance.tol * min(one, other), tolerance.atol)
+    allowed = Tolerance(tol, atol).allowed(min(one, other))
     if not abs(one - other) <= allowed:
         raise AssertionError(f"the objectives differ by more than tol = {tol:g}: {one:.12g} and {other:.12g}")
     if isinstance(loss := problem.loss_function, SmoothLoss):
-        fitted, others = (problem.counted(problem.design.fitted(point)) for point in points)
+        fitted, others = (problem.counted(problem.fitted(point)) for point in points)
         # For two answers within tol of the optimum, the loss is this close to linear between their fits.
         divergences = problem.weighted(loss.divergence(problem.y, fitted, others - fitted))
         if not divergences.sum() <= 4 * allowed:
@@ -129,7 +126,7 @@ def assert_same_fit(
             )
 
 
-def _require(report: Report) -> Report:
-    if not report.passed:
-        raise AssertionError(str(report))
-    return report
+def _require(result: Any) -> Any:
+    if not result.passed:
+        raise AssertionError(str(result))
+    return result

@@ -1,17 +1,16 @@
 """Running Hypothesis from a seed, with no files left behind and no settings changed."""
 
+import importlib
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 from unittest import mock
 
 import hypothesis
 from hypothesis import HealthCheck, Phase, Verbosity, configuration
-from hypothesis.control import _current_build_context
-from hypothesis.internal.conjecture import providers
-from hypothesis.internal.constants_ast import Constants
 from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx._support.validation import count
@@ -22,25 +21,25 @@ _HOME_LOCK = threading.RLock()
 
 
 @contextmanager
-def temporary_home() -> Iterator[None]:
-    """Send Hypothesis's caches to a folder that is then removed. It writes them even with no database."""
-    with _HOME_LOCK, tempfile.TemporaryDirectory(prefix="c2s-cvx-") as folder:
-        home: Any = configuration.storage_directory(intent_to_write=False)
-        configuration.set_hypothesis_home_dir(folder)
-        try:
-            yield
-        finally:
-            configuration.set_hypothesis_home_dir(
-                getattr(home, "path", home)
-            )  # a plain path in older releases
+def isolated() -> Iterator[None]:
+    """Keep Hypothesis from writing its caches here, and from drawing numbers that it finds in source files.
 
-
-def without_source_constants() -> AbstractContextManager[Any]:
-    """Keep Hypothesis from drawing numbers that it finds in the source of whatever happens to be imported.
-
-    With them, the same seed gives other examples after any edit or import.
+    It has no setting for either. Should a release lack the names used here, runs work all the same, but
+    leave a `.hypothesis` folder, or give other examples for a seed after an edit or an import.
     """
-    return mock.patch.multiple(providers, _get_local_constants=Constants, CONSTANTS_CACHE={})
+    with _HOME_LOCK, ExitStack() as stack:
+        with suppress(AttributeError, TypeError):
+            home: Any = configuration.storage_directory(intent_to_write=False)
+            stack.callback(configuration.set_hypothesis_home_dir, getattr(home, "path", home))
+            configuration.set_hypothesis_home_dir(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="c2s-cvx-"))
+            )
+        with suppress(AttributeError, ImportError):
+            providers = importlib.import_module("hypothesis.internal.conjecture.providers")
+            stack.enter_context(
+                mock.patch.multiple(providers, _get_local_constants=providers.Constants, CONSTANTS_CACHE={})
+            )
+        yield
 
 
 def run(
@@ -65,15 +64,17 @@ def run(
         suppress_health_check=list(HealthCheck),
         verbosity=Verbosity.quiet,
     )
-    # Nor has a property test that the caller is in: Hypothesis refuses to nest one in another.
-    with temporary_home(), without_source_constants(), _current_build_context.with_value(None):
+    # Nor has a property test that the caller is in: `given` refuses to nest, unless called in another thread.
+    with ThreadPoolExecutor(1) as thread:
+        given = thread.submit(hypothesis.given, strategy).result()
 
-        @hypothesis.seed(count("seed", seed, 0))
-        @settings
-        @hypothesis.given(strategy)
-        def drive(example: Example) -> None:
-            test(example)
+    @hypothesis.seed(count("seed", seed, 0))
+    @settings
+    @given
+    def drive(example: Example) -> None:
+        test(example)
 
+    with isolated():
         drive()
 
 

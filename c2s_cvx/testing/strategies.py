@@ -5,6 +5,7 @@ from a drawn seed, which keeps drawing fast and the data generic. `crosscheck` d
 """
 
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BlockL2, Penalty, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
-from c2s_cvx.testing.cases import data, layouts, recipes
+from c2s_cvx.testing.cases import data, recipes
 from c2s_cvx.testing.cases.models import FeatureSet, Level, Model, TermPattern
 from c2s_cvx.testing.cases.recipes import ProblemRecipe, SplitRecipe
 from c2s_cvx.testing.cases.scopes import (
@@ -32,18 +33,18 @@ __all__ = ["hierarchical_problems", "points", "problems", "seeds", "split_proble
 
 _ORDINARY_FRACTIONS = (0.1, 0.03, 0.3, 0.01, 0.05, 0.2, 0.6, 0.003)
 _LARGE_FRACTIONS = (0.999, 1.0, 1.001, 10.0)
-_FEATURE_SETS = (
-    (FeatureSet(),),
-    (FeatureSet(single=True, ones=True), FeatureSet()),
-    (FeatureSet(), FeatureSet()),
-    (FeatureSet(), FeatureSet(), FeatureSet(single=True, ones=True)),
+_FEATURE_SETS: tuple[tuple[FeatureSet, ...], ...] = (
+    ("columns",),
+    ("ones", "columns"),
+    ("columns", "columns"),
+    ("columns", "columns", "ones"),
 )
+_build = methodcaller("build")
 
 
 def seeds() -> st.SearchStrategy[int]:
     """Seeds for NumPy's generators."""
-    # Hypothesis mixes constants of 100 and more from whatever modules are loaded into its draws. Two
-    # digits at a time keep a seeded run the same in every program.
+    # Two digits at a time are spread evenly, where one wide range would favour small seeds.
     return st.builds(lambda high, low: 100 * high + low, st.integers(0, 99), st.integers(0, 99))
 
 
@@ -170,10 +171,6 @@ def points(problem: Problem | SplitProblem) -> st.SearchStrategy[Any]:
     return st.builds(recipes.random_point, st.just(problem), seeds(), st.sampled_from((0.0, 0.3, 0.7)))
 
 
-def _build(recipe: Any) -> Any:
-    return recipe.build()
-
-
 def _data(draw: st.DrawFn, scope: Scope) -> dict[str, Any]:
     designs = data.PLAIN_DESIGNS + (data.AWKWARD_DESIGNS if scope.condition_orders else ())
     targets = ("noisy",) * 6 + ("strong",) * 2 + data.UNUSUAL_TARGETS * 2 + ("zero",) * scope.exact_fits
@@ -199,7 +196,7 @@ def _sometimes(draw: st.DrawFn, allowed: bool = True) -> bool:
     return allowed and draw(st.sampled_from((False, False, False, True)))
 
 
-def _tree(draw: st.DrawFn, widths: list[int], max_rows: int) -> layouts.Tree:
+def _tree(draw: st.DrawFn, widths: list[int], max_rows: int) -> recipes.Tree:
     if not widths:
         return draw(_sizes(max_rows))
     return tuple(_tree(draw, widths[1:], max_rows) for _ in range(draw(_sizes(widths[0]))))
@@ -267,9 +264,8 @@ def _term(
         penalty,
         level,
         features,
-        weights=("some zero" if scope.free_terms and draw(st.booleans()) else "positive")
-        if weighted
-        else None,
+        weights=weighted,
+        zero_weights=weighted and scope.free_terms and draw(st.booleans()),
         scattered_blocks=isinstance(penalty, BlockL2) and draw(st.booleans()),
         ridge=ridge,
         ridge_per_feature=per_feature,

@@ -13,7 +13,7 @@ import c2s_cvx as c2s
 from c2s_cvx.testing import assert_optimal, assert_same_fit, assert_stationary, hierarchical_problems, points
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 from c2s_cvx.testing.verdicts import exact
-from c2s_cvx.testing.verdicts.violations import best_step
+from c2s_cvx.testing.verdicts.diagnosis import best_step
 from reference import hierarchical as oracle
 
 EVERYTHING = {"sample_weights": True, "extensions": True, "infinite_lambdas": True}
@@ -177,8 +177,9 @@ def test_exact_bounds_lie_within_the_floating_point_ones(problem, data):
 
 def test_an_infeasible_dual_vector_is_shrunk_exactly():
     rational = exact.ExactProblem(three_users())
-    assert rational.lower_bound(np.array([-1.0, 1.0, 1.0]), {}) == Fraction(53, 4)
-    assert rational.lower_bound(np.array([-3.0, 3.0, 3.0]), {}) == Fraction(53, 4)
+    zero = three_users().zero_point()
+    assert rational.lower_bound(np.array([-1.0, 1.0, 1.0]), zero) == Fraction(53, 4)
+    assert rational.lower_bound(np.array([-3.0, 3.0, 3.0]), zero) == Fraction(53, 4)
 
 
 def test_exact_mode_states_its_limits():

@@ -15,6 +15,8 @@ from c2s_cvx.testing import UndecidedWarning, assert_solver_correct
 from c2s_cvx.testing.cases import catalogue
 from c2s_cvx.testing.cases.scopes import HierarchicalScope
 
+JOINT = c2s.Problem(np.eye(4), np.ones(4), {"w": c2s.Term(c2s.penalties.FeatureL2(1.0), by=[0, 0, 1, 1])})
+
 
 def half_loss(problem):
     return c2s.solve(problem.replace(lambdas=2 * np.array(problem.lambdas)))
@@ -130,7 +132,7 @@ def test_a_solver_that_keeps_state_is_caught():
 
 
 def test_labels_stay_text_in_the_printed_code():
-    from c2s_cvx.testing.crosschecks.source import as_code
+    from c2s_cvx.testing.cases.declarations import as_code
 
     users = ["'); raise SystemExit('", "inf\n\u202e"]
     problem, names = c2s.HierarchicalProblem([[0.1], [1 / 3]], [1, 2], [5, 5], users, (np.inf, 0, 1e-300)), {}
@@ -252,3 +254,36 @@ def test_proximal_operators(target, right, wrong, says, tmp_path):
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         c2s.crosscheck(c2s.solve, **options)
+
+
+def test_one_factor_is_not_said_to_be_confirmed_on_cases_that_have_other_factors():
+    def solver(problem):  # as an ADMM that adapts rho and keeps the old threshold
+        factor = 0.3 + 0.5 * abs(np.sin(problem.y.sum()))
+        return c2s.solve(problem.replace(strengths={"w": factor * problem.strengths["w"]}))
+
+    result = c2s.crosscheck(solver, like=JOINT, max_failures=6, max_shrinks=0)
+    text = result.diagnosis.description
+    assert "varies between cases" in text
+    one_factor = "times the problem's" in text and "Confirmed on 6 of 6" in text
+    assert not one_factor or any(word in text for word in ("varies", "differ", "between", "range")), text
+
+
+def test_a_named_case_has_strength_zero_and_dependent_columns():
+    """An ADMM that balances its residuals diverges there."""
+
+    def solver(problem):
+        index = problem.terms["w"].grouping.index
+        ranks = [np.linalg.matrix_rank(problem.X[index == group]) for group in np.unique(index)]
+        return c2s.solve(problem).coefficients["w"] + (
+            problem.strengths["w"] == 0 and min(ranks) < problem.n_features
+        )
+
+    assert not c2s.crosscheck(solver, like=JOINT, examples=0, max_shrinks=0).passed
+
+
+def test_a_constant_factor_is_not_said_to_vary():
+    def solver(problem):
+        return c2s.solve(problem.replace(strengths={"w": 0.7 * problem.strengths["w"]}))
+
+    text = c2s.crosscheck(solver, like=JOINT, max_failures=3, max_shrinks=0).diagnosis.description
+    assert "0.7 times" in text and "varies" not in text

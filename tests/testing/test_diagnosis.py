@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import c2s_cvx as c2s
-from c2s_cvx.testing.cases.paper import PAPER
+from c2s_cvx.testing.cases.models import PAPER
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 from c2s_cvx.testing.verdicts import diagnosis
 from c2s_cvx.testing.verdicts.bounds import quiet_solve

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 from hypothesis import given, note, settings, strategies
 
 import c2s_cvx as c2s
@@ -20,3 +22,9 @@ def test_neither_disturbs_the_other(data):
     assert seeded.sample(strategies.integers(), 10, seed=1) == DRAWS
     note("this needs the user's property to be current again")
     data.draw(strategies.booleans())
+
+
+def test_a_run_needs_none_of_hypothesiss_internals(monkeypatch):
+    monkeypatch.setattr(seeded, "importlib", SimpleNamespace(import_module=lambda name: object()))
+    monkeypatch.setattr(seeded, "configuration", object())
+    assert sorted(seeded.sample(strategies.booleans(), 5)) == [False, True]

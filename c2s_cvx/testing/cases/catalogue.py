@@ -1,57 +1,82 @@
 """The named hard cases. Each differs from an ordinary problem in one way, so a failure names its cause."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
+import numpy as np
+
+from c2s_cvx._support.validation import Array
 from c2s_cvx.losses import as_loss
-from c2s_cvx.testing.cases import layouts
-from c2s_cvx.testing.cases.known_optima import KnownOptimumRecipe
-from c2s_cvx.testing.cases.recipes import ORDINARY_FRACTION, ProblemRecipe, SplitRecipe
+from c2s_cvx.prox import power_threshold
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.cases.recipes import ORDINARY_FRACTION, ProblemRecipe, SplitRecipe, Tree, cell_sizes
 from c2s_cvx.testing.cases.scopes import ProblemScope, Scope, SplitScope
 
-Changes = dict[str, dict[str, Any]]
+Settings = dict[str, dict[str, Any]]  # of each case, by its name
 
 _ORDINARY_ROWS = ((9, 7, 10), (8, 12), (7, 11, 6, 9))
+_ONE_OUTER_GROUP = ((8, 6, 9, 7),)
+_SMALLEST_SPLIT = 4  # rows; halves of fewer would be groups of one row
 _IDLE = 10.0  # times `lambda_max`
 _TUNED_FRACTION = 1e-4  # about what cross-validation picks where the signal is strong
+
+# Where SPLIT's optimum is known, the weakest topic explains as much as the noise, which is 1. Losing it
+# doubles the objective. The penalties are a tiny part of that, so every minimum with all topics is close.
+_PENALTY_PER_TOPIC = 1e-5
+_SPARE_ROWS = 3  # beyond the features: room for the noise
 
 
 def problem_cases(
     scope: ProblemScope, limits: dict[str, Any], seed: int
 ) -> Iterator[tuple[str, ProblemRecipe]]:
     """The cases in scope. Some are larger than drawn problems: only sizes given in `limits` cut them."""
-    depth, widths = len(scope.model.levels), [limits.get(name) for name in scope.width_switches]
-    ordinary = {"features": 5, "rows": _ORDINARY_ROWS, "fractions": _rising(scope, ORDINARY_FRACTION)}
-    cases = _data_cases(scope) | _size_cases(depth) | _strength_cases(scope) | _optional_cases(scope)
+    ordinary = scope.recipe(
+        model=scope.model,
+        rows=_ORDINARY_ROWS,
+        fractions=_rising(scope, ORDINARY_FRACTION),
+        features=5,
+        seed=seed,
+        loss=scope.loss,
+        exact_fits=scope.exact_fits,
+    )
+    widths = [limits.get(name) for name in scope.width_switches]
+    cases = _data_cases(scope) | _size_cases(len(widths)) | _strength_cases(scope) | _optional_cases(scope)
     for name, changes in cases.items():
-        settings: dict[str, Any] = ordinary | changes
-        settings["rows"] = layouts.pruned(
-            layouts.at_depth(settings["rows"], depth), widths, limits.get("max_rows")
-        )
-        settings["fractions"] = tuple(
-            each and max(each, scope.min_fraction) for each in settings["fractions"]
-        )
-        settings["features"] = min(settings["features"], limits.get("max_features", inf))
+        recipe = replace(ordinary, **changes)
         yield (
             name,
-            scope.recipe(
-                model=scope.model, seed=seed, loss=scope.loss, exact_fits=scope.exact_fits, **settings
+            replace(
+                recipe,
+                rows=_reshaped(recipe.rows, widths, limits.get("max_rows", inf)),
+                fractions=tuple(each and max(each, scope.min_fraction) for each in recipe.fractions),
+                features=min(recipe.features, limits.get("max_features", inf)),
             ),
         )
 
 
+def _reshaped(tree: Tree, widths: list[int | None], max_rows: Any) -> Tree:
+    """The tree within these limits, its levels merged or its cells halved until each width has a level."""
+    sizes = tuple(cell_sizes(tree).values())
+    if not widths:
+        return min(sum(sizes), max_rows)
+    if isinstance(tree, int):
+        tree = (tree // 2, tree - tree // 2) if tree >= _SMALLEST_SPLIT else sizes
+    elif len(widths) == 1:
+        tree = sizes
+    return tuple(_reshaped(branch, widths[1:], max_rows) for branch in tree[: widths[0]])
+
+
 def _rising(scope: ProblemScope, first: float, ratio: float = 2.0) -> tuple[float, ...]:
     """Fractions that rise from one penalised term to the next. Equal ones leave some terms idle."""
-    penalised = [term.name for term in scope.model.terms if term.penalty]
-    steps = {name: place * min(1, 2 / len(penalised[1:] or [0])) for place, name in enumerate(penalised)}
-    return tuple(first * ratio ** steps.get(term.name, 0) for term in scope.model.terms)
+    steps = np.cumsum([bool(term.penalty) for term in scope.model.terms]) - 1
+    return tuple((first * ratio ** (2 * steps.clip(0) / max(steps[-1], 2))).tolist())  # twice in all, at most
 
 
-def _data_cases(scope: Scope) -> Changes:
+def _data_cases(scope: Scope) -> Settings:
     loss = as_loss(scope.loss)
-    cases: Changes = {
+    cases: Settings = {
         "ordinary": {},
         "integer features": {"design": "integers"},
         "sparse features": {"design": "sparse"},
@@ -98,8 +123,8 @@ def _data_cases(scope: Scope) -> Changes:
     return cases
 
 
-def _size_cases(depth: int) -> Changes:
-    cases: Changes = {
+def _size_cases(depth: int) -> Settings:
+    cases: Settings = {
         "one feature": {"features": 1},
         "one row": {"rows": ((1,),)},
         "as many rows as features": {"rows": ((5,),)},
@@ -119,58 +144,62 @@ def _size_cases(depth: int) -> Changes:
         }
     if depth >= 2:
         cases |= {
-            "one outer group": {"rows": ((8, 6, 9, 7),)},
+            "one outer group": {"rows": _ONE_OUTER_GROUP},
             "one inner group in each outer one": {"rows": ((8,), (6,), (9,))},
             "many outer groups": {"features": 3, "rows": ((5, 4),) * 13},
         }
     return cases
 
 
-def _strength_cases(scope: ProblemScope) -> Changes:
+def _strength_cases(scope: ProblemScope) -> Settings:
     names = [term.name for term in scope.model.terms]
     penalised = [term.name for term in scope.model.terms if term.penalty]
-    moderate, weakest = _rising(scope, 0.05), _rising(scope, scope.min_fraction)
 
-    def with_one(name: str, fraction: float, others: tuple[float, ...] = moderate) -> dict[str, Any]:
-        pairs = zip(names, others, strict=True)
-        return {"fractions": tuple(fraction if each == name else other for each, other in pairs)}
+    def rising(first: float, ratio: float = 2.0, **others: Any) -> dict[str, Any]:
+        return {"fractions": _rising(scope, first, ratio), **others}
 
-    cases: Changes = {}
+    def with_one(name: str, fraction: float, first: float = 0.05, ratio: float = 2.0, **others: Any) -> Any:
+        fractions = list(_rising(scope, first, ratio))
+        fractions[names.index(name)] = fraction
+        return {"fractions": fractions, **others}
+
+    cases: Settings = {}
     if len(penalised) > 1:
-        cases["falling penalties"] = {"fractions": _rising(scope, 0.12, 0.5)}
-        cases["equal penalties"] = {"fractions": _rising(scope, 0.06, 1.0)}
+        cases = {"falling penalties": rising(0.12, 0.5), "equal penalties": rising(0.06, 1)}
         for name in penalised:
-            cases[f"only {name} in use"] = with_one(name, 0.1, (_IDLE,) * len(names))
+            cases[f"only {name} in use"] = with_one(name, 0.1, _IDLE, 1)
             cases[f"{name} idle"] = with_one(name, _IDLE)
             if scope.model.levels:  # terms that then overlap fully compete by their strengths alone
-                cases[f"one outer group, {name} cheap"] = with_one(name, 0.02) | {"rows": ((8, 6, 9, 7),)}
-    correlated = (
-        {"design": "correlated", "orders": scope.condition_orders / 3} if scope.condition_orders else {}
-    )
+                cases[f"one outer group, {name} cheap"] = with_one(name, 0.02, rows=_ONE_OUTER_GROUP)
+    orders = scope.condition_orders
     cases |= {
-        "strong penalties": {"fractions": _rising(scope, 0.4, 1.3)},
-        "weak penalties": {"fractions": _rising(scope, 1e-3)},
-        "weak penalties, correlated columns": {"fractions": _rising(scope, 1e-3), **correlated},
-        "strong signal, tuned penalties": {"fractions": _rising(scope, _TUNED_FRACTION), "targets": "strong"},
-        "strong signal, the weakest penalties": {"fractions": weakest, "targets": "strong"},
-        "the weakest penalties": {"fractions": weakest},
+        "strong penalties": rising(0.4, 1.3),
+        "weak penalties": rising(1e-3),
+        "weak penalties, correlated columns": rising(
+            1e-3, design="correlated" if orders else "gaussian", orders=orders / 3
+        ),
+        "strong signal, tuned penalties": rising(_TUNED_FRACTION, targets="strong"),
+        "strong signal, the weakest penalties": rising(scope.min_fraction, targets="strong"),
+        "the weakest penalties": rising(scope.min_fraction),
     }
     if not penalised:
         return cases
     for name, fraction in (("just below", 0.98), ("at", 1.0), ("above", 1.001)):
-        cases[f"{name} lambda_max"] = {"fractions": (fraction,) * len(names)}
-    for value, wanted in ((0, scope.zero_lambdas), (inf, scope.infinite_lambdas)):
-        if wanted:
-            cases |= {f"{name} at strength {value}": with_one(name, value) for name in penalised}
-        if wanted and len(penalised) > 1:
-            cases[f"every strength {value}"] = {"fractions": (value,) * len(names)}
-    if scope.exact_fits and scope.zero_lambdas:
-        cases["no noise and no penalty"] = {"fractions": (0,) * len(names), "targets": "noiseless"}
+        cases[f"{name} lambda_max"] = rising(fraction, 1)
+    for value in [0] * scope.zero_lambdas + [inf] * scope.infinite_lambdas:
+        cases |= {f"{name} at strength {value}": with_one(name, value) for name in penalised}
+        if len(penalised) > 1:
+            cases[f"every strength {value}"] = rising(value)
+    if scope.zero_lambdas and orders:
+        for name in penalised:
+            cases[f"{name} at strength 0, dependent columns"] = with_one(name, 0, design="duplicate column")
+    if scope.zero_lambdas and scope.exact_fits:
+        cases["no noise and no penalty"] = rising(0, targets="noiseless")
     return cases
 
 
-def _optional_cases(scope: ProblemScope) -> Changes:
-    cases: Changes = {}
+def _optional_cases(scope: ProblemScope) -> Settings:
+    cases: Settings = {}
     if scope.awkward_labels and scope.model.levels:
         cases["shuffled rows"] = {"labels": "shuffled"}
         cases["gapped ids"] = {"labels": "gapped"}
@@ -183,7 +212,7 @@ def _optional_cases(scope: ProblemScope) -> Changes:
     return cases
 
 
-def split_cases(scope: SplitScope, limits: dict[str, Any], seed: int) -> Iterator[tuple[str, SplitRecipe]]:
+def split_cases(scope: SplitScope, limits: dict[str, Any], seed: int) -> Iterator[tuple[str, Any]]:
     """Like `problem_cases`."""
     ordinary = SplitRecipe(seed=seed, loss=scope.loss, rows=(12, 9, 10), exponents=scope.exponents[0])
     cases = _data_cases(scope) | {f"p = {p}, q = {q}": {"exponents": (p, q)} for p, q in scope.exponents[1:]}
@@ -208,27 +237,77 @@ def split_cases(scope: SplitScope, limits: dict[str, Any], seed: int) -> Iterato
         views = recipe.view_sizes[: limits.get("max_views")][: limits.get("max_features")]
         if sum(views) > limits.get("max_features", inf):
             views = tuple(min(size, limits["max_features"] // len(views)) for size in views)
-        rows = tuple(
-            min(size, limits.get("max_rows", size)) for size in recipe.rows[: limits.get("max_tasks")]
-        )
-        topics = min(recipe.topics, limits.get("max_topics", recipe.topics))
+        rows: Any = _reshaped(recipe.rows, [limits.get("max_tasks")], limits.get("max_rows", inf))
+        topics = min(recipe.topics, limits.get("max_topics", inf))
         yield name, replace(recipe, view_sizes=views, rows=rows, topics=topics)
+    yield from known_optimum_cases(scope, limits, seed)
+
+
+@dataclass(frozen=True)
+class KnownOptimumRecipe:
+    """A planted SPLIT model whose global optimum has a closed form. Each topic needs a feature and a task.
+
+    Each X_t / V has orthonormal columns, so the loss is a constant plus ‖Θ − Θ*‖². A topic w·hᵀ costs at
+    least c·(‖w‖₂‖h‖₂)^e, with e = 1 / (1/p + 1/q + 1/2), and all topics together at least c·Σ σ(Θ)^e
+    (Rotfel'd's inequality). Thresholding the singular values of Θ* minimises that bound. It is attained
+    here, because each left singular vector of Θ* is a single feature.
+    """
+
+    seed: int
+    view_sizes: tuple[int, ...]
+    tasks: int
+    topics: int
+    p: int
+    q: int
+
+    @property
+    def power(self) -> float:
+        """e: a topic of size s costs c·s^e at best."""
+        return 1 / (1 / self.p + 1 / self.q + 1 / 2)
+
+    @property
+    def optimum(self) -> float:
+        """The least objective of `build()`."""
+        singular_values = np.linspace(1, 2, self.topics)
+        kept = power_threshold(singular_values, _PENALTY_PER_TOPIC / 2, self.power)
+        return 1 + float(np.sum((singular_values - kept) ** 2 + _PENALTY_PER_TOPIC * kept**self.power))
+
+    def build(self) -> SplitProblem:
+        random = np.random.default_rng(self.seed)
+        features = sum(self.view_sizes)
+
+        def orthonormal(*shape: int) -> Array:
+            return np.linalg.qr(random.standard_normal(shape)).Q
+
+        # The last column of each task's basis is the direction of its noise.
+        Theta = np.zeros((self.tasks, features + 1))
+        used = random.choice(features, self.topics, replace=False)
+        Theta[:, used] = np.linspace(1, 2, self.topics) * orthonormal(self.tasks, self.topics)
+        Theta[:, -1] = self.tasks**-0.5
+        bases = orthonormal(self.tasks, features + _SPARE_ROWS, features + 1)
+        unit = _PENALTY_PER_TOPIC * self.power  # p·λ1 = q·λ2 = 2η = c·e
+        return SplitProblem(
+            list(len(self.view_sizes) * bases[..., :-1]),
+            list(np.vecdot(bases, Theta[:, None])),
+            self.view_sizes,
+            self.topics,
+            lambda1=unit / self.p,
+            lambda2=unit / self.q,
+            eta=unit / 2,
+            p=self.p,
+            q=self.q,
+        )
 
 
 def known_optimum_cases(
     scope: SplitScope, limits: dict[str, Any], seed: int
 ) -> Iterator[tuple[str, KnownOptimumRecipe]]:
     """The cases in scope on which a poor local minimum fails."""
-    if not as_loss(scope.loss).quadratic:
-        return
-    for p, q in scope.exponents:
-        for view_sizes, tasks, topics in (((2,), 2, 2), ((2, 2), 4, 3), ((2, 1, 3), 6, 4)):
-            recipe = KnownOptimumRecipe(
-                seed=seed, view_sizes=view_sizes, tasks=tasks, topics=topics, exponents=(p, q)
-            )
-            sizes = {"features": sum(view_sizes), "views": len(view_sizes), "tasks": tasks, "topics": topics}
-            if all(
-                size <= limits.get(f"max_{name}", inf)
-                for name, size in (sizes | {"rows": recipe.rows}).items()
-            ):
-                yield f"a known optimum of {topics} topics, p = {p}, q = {q}", recipe
+    most = [limits.get(f"max_{name}", inf) for name in ("features", "rows", "views", "tasks", "topics")]
+    for p, q in scope.exponents if as_loss(scope.loss).quadratic else ():
+        for views, tasks, topics in (((2,), 2, 2), ((2, 2), 4, 3), ((2, 1, 3), 6, 4)):
+            if np.less_equal([sum(views), sum(views) + _SPARE_ROWS, len(views), tasks, topics], most).all():
+                yield (
+                    f"a known optimum of {topics} topics, p = {p}, q = {q}",
+                    KnownOptimumRecipe(seed, views, tasks, topics, p, q),
+                )

@@ -1,12 +1,16 @@
-"""Random designs, targets and labels, awkward in one chosen way. Both models' recipes draw from here."""
+"""Random designs, targets and weights, awkward in one chosen way, and whether they make a fair problem."""
 
 from dataclasses import dataclass
 from math import log2
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import Array, Indices, require_size
+from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber, Loss, as_loss
+from c2s_cvx.testing.cases.declarations import row_weights
+from c2s_cvx.testing.cases.models import places_in_cells
 
 PLAIN_DESIGNS = ("gaussian", "integers", "sparse", "positive")
 AWKWARD_DESIGNS = (
@@ -18,9 +22,14 @@ LABELS = ("sorted", "shuffled", "gapped", "text")
 SAMPLE_WEIGHTS = ("uneven", "counts", "some zero")
 
 # Beside a signal of size 1.
-_NOISE, _FAINT_NOISE, _OUTLIER, _OFFSET = 0.3, 0.003, 30.0, 5.0
+_NOISE = 0.3
+_FAINT_NOISE = 0.003
+_OUTLIER = 30.0
+_OFFSET = 5.0
 _HUBER_THRESHOLD = 0.25  # so that residuals lie on both sides of it
-_LARGEST_LOG_RATE = 7.0
+_LARGEST_LOG_RATE = 7.0  # counts of about a thousand
+_MAX_ENTRIES = 20_000_000  # of the free columns, which are held densely
+_CANCELLED = 1e-9  # a sum this far below its terms is rounding error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +51,10 @@ class Recipe:
         loss = as_loss(self.loss)
         return Huber(loss.threshold * unit(self.y_unit)) if isinstance(loss, Huber) else loss
 
-    def draw_design(self, random: np.random.Generator, task: Indices, features: int) -> Array:
-        """X, in ordinary units."""
-        X, spread = random.standard_normal((len(task), features)), 10.0**self.orders
+    def draw_design(self, random: np.random.Generator, task: Indices, features: int, shared: bool) -> Array:
+        """X, in ordinary units. If `shared`, every task has the same rows."""
+        X = random.standard_normal((len(task), features))
+        spread = 10.0**self.orders
         column = random.integers(features)
         match self.design:
             case "integers":
@@ -69,12 +79,13 @@ class Recipe:
                 X[:, column] = 0.0
             case "zero task":
                 X[task == random.choice(task)] = 0.0
-        return X
+        return X[places_in_cells(task)] if shared else X
 
     def draw_targets(self, random: np.random.Generator, task: Indices, signal: Array) -> Array:
         """y, of the kind that the loss takes, and in its final units."""
-        signal, noise = signal / (typical_size(signal) or 1.0), random.standard_normal(len(signal))
-        y, loss = signal + _NOISE * noise, self.loss_function
+        signal = signal / typical_size(signal)
+        noise = random.standard_normal(len(signal))
+        y = signal + _NOISE * noise
         match self.targets:
             case "strong":
                 y = signal + _FAINT_NOISE * noise
@@ -92,11 +103,23 @@ class Recipe:
                 y[task == random.choice(task)] = 0.0
             case "zero":
                 y[:] = 0.0
+        loss = self.loss_function
         if loss.binary:
             return np.where(y < 0, -1.0, 1.0)
         if not loss.of_residual:  # counts, whose logarithm follows the signal
             return np.round(np.exp(np.minimum(y, _LARGEST_LOG_RATE))) * ((y != 0) | (self.targets == "zero"))
         return y * (loss.threshold / _HUBER_THRESHOLD if isinstance(loss, Huber) else unit(self.y_unit))
+
+    def draw_sample_weights(self, random: np.random.Generator, rows: int) -> Array | None:
+        """Weights of the recipe's kind, not all zero."""
+        if self.weights is None:
+            return None
+        weights = (
+            1.0 * random.integers(1, 5, rows) if self.weights == "counts" else random.lognormal(size=rows)
+        )
+        if self.weights == "some zero":
+            weights[1:] *= random.random(rows - 1) < 0.7
+        return weights
 
 
 def unit(orders: float) -> float:
@@ -105,23 +128,56 @@ def unit(orders: float) -> float:
 
 
 def typical_size(values: Array) -> float:
-    """The root mean square."""
-    return float(np.sqrt(np.square(values).mean()))
+    """The root mean square, or 1 where that is 0."""
+    return float(np.sqrt(np.square(values).mean())) or 1.0
 
 
-def draw_labels(random: np.random.Generator, kind: str, codes: Indices) -> np.ndarray:
-    """A label of this kind for each code."""
-    if kind in ("sorted", "shuffled"):
-        return codes
-    gapped = random.permutation(np.cumsum(random.integers(2, 9, codes.max() + 1)))[codes]
-    return gapped if kind == "gapped" else np.char.add("id", gapped.astype(str))
+def strength_levels(problem: Problem) -> dict[str, float]:
+    """Each penalty's `lambda_max`: exactly so for the squared loss or a free intercept, and nearly otherwise.
+
+    Where that is 0, the level is of the size that it would have if nothing cancelled. No solver is used.
+    """
+    problem = problem.replace(strengths=dict.fromkeys(problem.strengths, 1.0))
+    dual = problem.loss_function.dual(problem.y, np.zeros(problem.n_rows))
+    correlations = problem.design.correlations(problem.weighted(_unexplained(problem, dual)))
+    levels = {}
+    for name in problem.strengths:
+        term = problem.terms[name]
+        size = typical_size(problem.rows.column_norms[term.columns]) * typical_size(problem.weighted(dual))
+        level = term.dual_norm(correlations[name])
+        levels[name] = level if level > _CANCELLED * size else size
+    return levels
 
 
-def draw_sample_weights(random: np.random.Generator, kind: str | None, rows: int) -> Array | None:
-    """Weights of this kind, not all zero."""
-    if kind is None:
-        return None
-    weights = random.integers(1, 5, rows) if kind == "counts" else random.lognormal(size=rows)
-    if kind == "some zero":
-        weights[1:] *= random.random(rows - 1) < 0.7
-    return weights.astype(np.float64)
+def is_fair(problem: Problem, exact_fits: bool) -> bool:
+    """Whether there is a minimiser and, unless `exact_fits` allows otherwise, an optimum above 0."""
+    loss = problem.loss_function
+    try:  # a margin loss reaches 0, if ever, on labels that can be separated
+        require_minimiser(problem.replace(loss="logistic") if loss.binary and not exact_fits else problem)
+    except SeparableError:
+        return False
+    counted = row_weights(problem) > 0
+    if exact_fits or loss.binary or not (loss.of_residual or problem.y[counted].all()):
+        return True
+    best_fit = problem.y if loss.of_residual else np.log(np.where(counted, problem.y, 1.0))
+    return bool(
+        np.linalg.norm(_unexplained(problem, best_fit)[counted])
+        > _CANCELLED * np.linalg.norm(best_fit[counted])
+    )
+
+
+def _unexplained(problem: Problem, vector: Array) -> Array:
+    """The residual of a weighted least-squares fit of a vector by the free weights."""
+    columns = [
+        problem.design.matrix(name).tocsc()[:, np.flatnonzero(free.ravel(order="F"))]
+        for name, term in problem.terms.items()
+        if (free := term.free_entries) is not None
+    ]
+    if not columns:
+        return vector
+    require_size("the free columns", (problem.n_rows, sum(part.shape[1] for part in columns)), _MAX_ENTRIES)
+    design = np.hstack([part.toarray() for part in columns])
+    sqrt_weights = np.sqrt(row_weights(problem))
+    lengths = np.linalg.norm(design, axis=0)
+    design = design / np.where(lengths > 0, lengths, 1.0)
+    return vector - design @ np.linalg.lstsq(design * sqrt_weights[:, None], vector * sqrt_weights)[0]

@@ -1,84 +1,67 @@
-"""A problem as its constructor's arguments, which can be edited, printed and built again."""
+"""A problem as its constructor's arguments, which can be edited, printed and built again.
+
+This is also the one place that knows `HierarchicalProblem`'s own words for its terms.
+"""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+import sys
+import textwrap
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm, Term
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
+from c2s_cvx.files.split import SETTINGS
 from c2s_cvx.losses import LOSSES, Loss
-from c2s_cvx.penalties import BlockL2, Penalty, SumOfNorms
+from c2s_cvx.penalties import L1, BlockL2, Penalty, SumOfNorms
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.subproblems import Subproblem
+
+PAPER_EXTENSIONS = {
+    ("U", "scales"): "feature_scales",
+    ("U", "ridge"): "user_ridge",
+    ("P", "ridge"): "attribute_ridge",
+}
+_PAPER_WORDS = PAPER_EXTENSIONS | {
+    ("theta", "strength"): "lambdas[0]",
+    ("P", "strength"): "lambdas[1]",
+    ("U", "strength"): "lambdas[2]",
+    ("P", "group"): "attribute",
+    ("U", "group"): "task",
+}
+_WIDTH = 64  # of one value in printed code, which leaves room for its name and its indent
 
 
-@dataclass(frozen=True, eq=False)
-class Declaration:
-    """What `Problem` takes. Each term's `by` is None, an array of labels or a tuple of such arrays."""
+def argument_name(problem: Problem, term: str, attribute: str) -> str:
+    """What the user calls a term's "strength", "ridge" or "scales", or one "group" of it."""
+    words = _PAPER_WORDS if isinstance(problem, HierarchicalProblem) else {}
+    return words.get((term, attribute), f"{term} group" if attribute == "group" else f"{term}'s {attribute}")
 
-    X: Any
-    y: Array
-    terms: dict[str, Term]
-    loss: Loss
-    sample_weight: Array | None = None
 
-    constructor: ClassVar[Callable[..., Problem]] = Problem
+def in_users_form(problem: Problem, strengths: dict[str, float]) -> Any:
+    """Strengths in the form of the problem's `lambda_max()`."""
+    return tuple(strengths.values()) if isinstance(problem, HierarchicalProblem) else strengths
 
-    @classmethod
-    def of(cls, problem: Problem) -> Self:
-        """The declaration that builds this problem again."""
-        terms = {name: _declared(term) for name, term in problem.terms.items()}
-        return cls(problem.X, problem.y, terms, problem.loss_function, problem.sample_weight)
 
-    def arguments(self) -> dict[str, Any]:
-        """The constructor's arguments, without those left at their defaults."""
-        arguments = {"X": self.X, "y": self.y, "terms": self.terms}
-        if self.loss != LOSSES["squared"]:
-            arguments["loss"] = self.loss.name if self.loss == LOSSES.get(self.loss.name) else self.loss
-        return arguments | ({} if self.sample_weight is None else {"sample_weight": self.sample_weight})
-
-    def build(self) -> Problem:
-        return type(self).constructor(**self.arguments())
-
-    def with_terms(self, change: Callable[[Term], Term]) -> Self:
-        """The declaration with each term changed."""
-        return replace(self, terms={name: change(term) for name, term in self.terms.items()})
-
-    def with_rows(self, rows: Indices) -> Self:
-        """Only these rows, in this order. Every group must keep a row, or have no weights of its own."""
-        weights = None if self.sample_weight is None else self.sample_weight[rows]
-        selected = replace(self, X=self.X[rows], y=self.y[rows], sample_weight=weights)
-        return selected.with_terms(lambda term: relabelled(term, lambda labels: labels[rows]))
+def row_weights(problem: Problem) -> Array:
+    """The sample weights, which are 1 where none were given."""
+    return problem.weighted(np.ones(problem.n_rows))
 
 
 def dense(X: Any) -> Array:
     """X as an array, whether or not it is sparse."""
-    return X if isinstance(X, np.ndarray) else X.toarray()
+    return X.toarray() if sparse.issparse(X) else X
 
 
-def relabelled(term: Term, change: Callable[[np.ndarray], np.ndarray]) -> Term:
-    """The term with each of its columns of labels changed."""
-    if term.by is None:
-        return term
-    return replace(term, by=tuple(map(change, term.by)) if isinstance(term.by, tuple) else change(term.by))
-
-
-def restricted(problem: Problem, kind: type[Declaration], rows: Indices, columns: Indices) -> Declaration:
-    """The problem on these rows and on these columns, in rising order. Every term must keep a column."""
-    whole, terms = kind.of(problem), {}
-    for name, term in problem.terms.items():
-        kept = np.flatnonzero(np.isin(term.columns, columns))
-        terms[name] = replace(
-            whole.terms[name],
-            penalty=_restricted_penalty(term, kept, np.unique(term.grouping.index[rows])),
-            features=None if term.features is None else np.searchsorted(columns, term.features[kept]),
-            ridge=term.ridge if isinstance(term.ridge, float) else term.ridge[kept],
-            scales=None if term.scales is None else term.scales[kept],
-        )
-    return replace(whole, X=whole.X[:, columns], terms=terms).with_rows(rows)
+def summand_of_entries(penalty: Penalty | None, shape: tuple[int, int]) -> Indices:
+    """The number of each entry's summand. With no penalty each entry is one; any other norm is one whole."""
+    penalty = penalty or L1(0.0)
+    return np.broadcast_to(penalty.partition(shape) if isinstance(penalty, SumOfNorms) else 0, shape)
 
 
 def with_weights(penalty: SumOfNorms, weights: Array | None) -> SumOfNorms:
@@ -88,27 +71,23 @@ def with_weights(penalty: SumOfNorms, weights: Array | None) -> SumOfNorms:
     return other
 
 
-def summand_of_entries(penalty: SumOfNorms, shape: tuple[int, int]) -> Indices:
-    """The number of each entry's summand, as an array of this shape."""
-    return np.broadcast_to(penalty.partition(shape), shape)
+def arguments_of(problem: Problem, rows: Any = slice(None)) -> dict[str, Any]:
+    """What `Problem` takes to build these rows of a problem again."""
+    return {
+        "X": problem.X[rows],
+        "y": problem.y[rows],
+        "terms": dict(problem.terms),
+        "loss": problem.loss_function,
+        "sample_weight": None if problem.sample_weight is None else problem.sample_weight[rows],
+    }
 
 
-def _restricted_penalty(term: BoundTerm, features: Indices, groups: Indices) -> Penalty | None:
-    penalty = smaller = term.penalty
-    if isinstance(penalty, BlockL2):
-        smaller = type(penalty)(penalty.strength, penalty.blocks[features])
-    if isinstance(penalty, SumOfNorms) and isinstance(smaller, SumOfNorms) and penalty.weights is not None:
-        summands = summand_of_entries(smaller, (len(features), len(groups)))
-        weights = np.empty(summands.max() + 1)
-        weights[summands] = penalty.weights[summand_of_entries(penalty, term.shape)][np.ix_(features, groups)]
-        return with_weights(smaller, weights)
-    return smaller
-
-
-def _declared(term: BoundTerm) -> Term:
+def declared(term: BoundTerm, rows: Any = slice(None)) -> Term:
+    """A term as it is declared for these rows, with its groups as labels."""
+    labels = tuple(key[term.grouping.index[rows]] for key in term.grouping.keys)
     return Term(
         term.penalty,
-        by=_labels(term.grouping),
+        by=labels[0] if len(labels) == 1 else labels or None,
         features=term.features,
         ridge=term.ridge,
         scales=term.scales,
@@ -116,6 +95,115 @@ def _declared(term: BoundTerm) -> Term:
     )
 
 
-def _labels(grouping: Grouping) -> Any:
-    columns = tuple(key[grouping.index] for key in grouping.keys)
-    return columns[0] if len(columns) == 1 else columns or None
+def paper_arguments(problem: Problem) -> dict[str, Any]:
+    """What `HierarchicalProblem` takes to build a problem that has the paper's three terms."""
+    arguments = arguments_of(problem)
+    terms = arguments.pop("terms")
+    arguments["attribute"], arguments["user"] = declared(terms["U"]).by
+    arguments["lambdas"] = tuple(problem.strengths.values())
+    return arguments | {word: getattr(terms[name], kind) for (name, kind), word in PAPER_EXTENSIONS.items()}
+
+
+def rebuilt(problem: Problem, **changes: Any) -> Problem:
+    """A problem of the same class, with some of `Problem`'s arguments changed."""
+    other = Problem(**arguments_of(problem) | changes)
+    return (
+        HierarchicalProblem(**paper_arguments(other)) if isinstance(problem, HierarchicalProblem) else other
+    )
+
+
+def restricted(problem: Problem, rows: Indices, columns: Indices) -> Problem:
+    """The problem on these rows, and on these columns in rising order. Every term must keep a column."""
+    terms = {}
+    for name, term in problem.terms.items():
+        kept = np.isin(term.columns, columns)
+        penalty: Any = term.penalty
+        if isinstance(penalty, BlockL2):
+            penalty = type(penalty)(penalty.strength, penalty.blocks[kept])
+        if (weights := getattr(term.penalty, "weights", None)) is not None and isinstance(
+            penalty, SumOfNorms
+        ):
+            summands = summand_of_entries(term.penalty, term.shape)[kept][
+                :, np.unique(term.grouping.index[rows])
+            ]
+            penalty = with_weights(penalty, weights[np.unique(summands)])  # they keep their order
+        terms[name] = replace(
+            declared(term, rows),
+            penalty=penalty,
+            features=np.searchsorted(columns, term.columns[kept]),
+            ridge=np.broadcast_to(term.ridge, len(kept))[kept],
+            scales=None if term.scales is None else term.scales[kept],
+        )
+    return rebuilt(
+        problem, **arguments_of(problem, rows) | {"X": problem.X[rows][:, columns], "terms": terms}
+    )
+
+
+def as_code(arguments: dict[str, Any]) -> str:
+    """Python that defines each of these names. Numbers keep every digit, and text is quoted."""
+    imports: set[str] = set()
+
+    def call(function: str, /, *positional: Any, **named: Any) -> str:
+        items = [written(value) for value in positional if value is not None]
+        items += [f"{name}={written(value)}" for name, value in named.items() if value is not None]
+        return _bracketed(f"{function}(", items, ")")
+
+    def written(value: Any) -> str:
+        match value:
+            case Subproblem():
+                return call(f"{written(value.problem)}.subproblem", value.block, **value.fixed)
+            case HierarchicalProblem():
+                return call("c2s.HierarchicalProblem", **_without_zeros(paper_arguments(value)))
+            case Problem():
+                return call("c2s.Problem", **arguments_of(value))
+            case SplitProblem():
+                return call("c2s.SplitProblem", **_split_arguments(value))
+            case BoundTerm():
+                options = _without_zeros(vars(declared(value)))
+                return call("c2s.Term", options.pop("penalty", None), **options)
+            case Loss() if value == LOSSES.get(value.name):
+                return ascii(value.name)
+            case Penalty() | Loss():  # its parameters are taken to be its strength and its public attributes
+                kind = type(value)
+                if kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__:
+                    imports.add(f"from {kind.__module__} import {kind.__name__}")
+                public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+                return call(kind.__name__, *[value.strength] if isinstance(value, Penalty) else [], **public)
+            case dict():
+                return _bracketed("{", [f"{key!a}: {written(item)}" for key, item in value.items()], "}")
+            case tuple() | list():
+                return _bracketed("(", [*map(written, value)], ",)" if len(value) == 1 else ")")
+            case sparse.sparray():
+                imports.add("from scipy.sparse import csr_array")
+                return call("csr_array", (value.tocoo().data, value.tocoo().coords), shape=value.shape)
+            case np.ndarray():
+                text = np.array2string(value, _WIDTH, separator=", ", prefix="np.array(")
+                return (
+                    f"np.array({text}, '{value.dtype}')" if value.dtype.kind in "mM" else f"np.array({text})"
+                )
+        return np.array2string(np.asarray(value))
+
+    with np.printoptions(
+        threshold=sys.maxsize, floatmode="unique", infstr="np.inf", formatter=None, legacy=False
+    ):
+        lines = [f"{name} = {written(value)}" for name, value in arguments.items()]
+    return "\n".join(["import numpy as np", "import c2s_cvx as c2s", *sorted(imports), "", *lines, ""])
+
+
+def _without_zeros(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if np.ndim(value) or value}
+
+
+def _bracketed(opening: str, items: list[str], closing: str) -> str:
+    line = opening + ", ".join(items) + closing
+    if len(line) <= _WIDTH and "\n" not in line:
+        return line
+    return "\n".join([opening, *(textwrap.indent(item, "    ") + "," for item in items), closing.lstrip(",")])
+
+
+def _split_arguments(problem: SplitProblem) -> dict[str, Any]:
+    arguments = {name: getattr(problem, name) for name in ("Xs", "ys", *SETTINGS, "loss", "sample_weight")}
+    if problem.rows.shared:  # one X, and a column for each task in the others
+        columns = {name: np.transpose(arguments[name]) for name in ("ys", "sample_weight") if arguments[name]}
+        return arguments | columns | {"Xs": problem.Xs[0]}
+    return arguments

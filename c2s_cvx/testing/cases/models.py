@@ -1,18 +1,20 @@
 """What problems of one model have in common: terms, nesting and features, without sizes or numbers."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Self
+from functools import reduce
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from c2s_cvx._support.validation import Indices
+from c2s_cvx._support.validation import Indices, Mask
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.penalties import BlockL2, Penalty
-from c2s_cvx.testing.cases.declarations import Declaration, dense
+from c2s_cvx.penalties import L1, BlockL2, FeatureL2, GroupL2, Penalty
+from c2s_cvx.testing.cases.declarations import PAPER_EXTENSIONS, dense
 
 Extension = tuple[str, str]  # a term's name, and "scales" or "ridge"
+FeatureSet = Literal["columns", "one column", "ones"]  # columns that every term treats alike
 
 
 class Level(NamedTuple):
@@ -25,13 +27,6 @@ class Level(NamedTuple):
     compound: bool = False
 
 
-class FeatureSet(NamedTuple):
-    """Columns that every term treats alike. A `single` set stays one column; `ones` is an intercept."""
-
-    single: bool = False
-    ones: bool = False
-
-
 @dataclass(frozen=True)
 class TermPattern:
     """A term without its numbers. `features`, `unpenalised` and `unridged` list feature sets."""
@@ -40,7 +35,8 @@ class TermPattern:
     penalty: Penalty | None = None  # only its kind matters
     level: int | None = None
     features: tuple[int, ...] = (0,)
-    weights: Literal["positive", "some zero"] | None = None
+    weights: bool = False  # on the summands
+    zero_weights: bool = False  # besides those of `unpenalised`
     unpenalised: tuple[int, ...] = ()
     scattered_blocks: bool = False
     ridge: bool = False
@@ -52,121 +48,130 @@ class TermPattern:
 
 @dataclass(frozen=True)
 class Model:
-    """`levels` run from coarse to fine. With `shared_rows`, every finest group has the same X."""
+    """`levels` run from coarse to fine. With `shared_rows`, every finest group has the same X.
+
+    `extensions` are the scales and ridges that ``extensions=True`` may add.
+    """
 
     terms: tuple[TermPattern, ...]
     levels: tuple[Level, ...] = ()
-    feature_sets: tuple[FeatureSet, ...] = (FeatureSet(),)
+    feature_sets: tuple[FeatureSet, ...] = ("columns",)
     shared_rows: bool = False
     sparse: bool = False
-
-    declaration: ClassVar[type[Declaration]] = Declaration
+    extensions: tuple[Extension, ...] = ()
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
         """The model that this problem is an example of."""
-        groupings, sets = distinct_groupings(problem), feature_set_of_columns(problem)
+        groupings: list[Grouping] = []
+        for term in sorted(problem.terms.values(), key=lambda term: term.shape[1]):
+            if term.grouping.keys and _level(term, groupings) is None:
+                groupings.append(term.grouping)
         levels = tuple(
             Level(
-                tuple(above for above in range(place) if grouping.parents(groupings[above]) is not None),
-                len(grouping.keys) > 1,
+                within=tuple(
+                    above for above in range(place) if grouping.parents(groupings[above]) is not None
+                ),
+                compound=len(grouping.keys) > 1,
             )
             for place, grouping in enumerate(groupings)
         )
-        sizes = np.bincount(sets)
-        feature_sets = []
-        for number, size in enumerate(sizes.tolist()):
-            ones = (
-                len(sizes) > 1 and size == 1 and (dense(problem.X[:, [np.argmax(sets == number)]]) == 1).all()
-            )
-            feature_sets.append(FeatureSet(bool(ones or size == 1 < sizes.max()), bool(ones)))
-        terms = tuple(_pattern(name, term, groupings, sets) for name, term in problem.terms.items())
-        sparse = not isinstance(problem.X, np.ndarray)
-        return cls(terms, levels, tuple(feature_sets), shares_rows(problem), sparse)
 
-    @property
-    def extensions(self) -> tuple[Extension, ...]:
-        """The scales and ridges that `extensions=True` may add."""
-        penalised = [term for term in self.terms if term.penalty]
-        return tuple(
-            (term.name, kind) for term in penalised for kind in ("scales", "ridge") if not getattr(term, kind)
+        sets = feature_set_of_columns(problem)
+        sizes = np.bincount(sets)
+        feature_sets: list[FeatureSet] = []
+        for number, size in enumerate(sizes):
+            if size == 1 < len(sizes) and (dense(problem.X[:, sets == number]) == 1).all():
+                feature_sets.append("ones")
+            else:
+                feature_sets.append("one column" if size == 1 < sizes.max() else "columns")
+
+        terms = tuple(
+            _pattern(name, term, groupings, sets[term.columns]) for name, term in problem.terms.items()
+        )
+        extensions = tuple(
+            (term.name, kind)
+            for term in terms
+            for kind in ("scales", "ridge")
+            if term.penalty and not getattr(term, kind)
+        )
+        return cls(
+            terms, levels, tuple(feature_sets), shares_rows(problem), problem.rows.is_sparse, extensions
         )
 
 
-def distinct_groupings(problem: Problem) -> list[Grouping]:
-    """The different ways in which the terms divide the rows, from coarse to fine."""
-    found: list[Grouping] = []
-    for term in sorted(problem.terms.values(), key=lambda term: term.shape[1]):
-        if term.grouping.keys and not any(_same(term.grouping, other) for other in found):
-            found.append(term.grouping)
-    return found
+PAPER = Model(
+    terms=(
+        TermPattern("theta", L1(1.0)),
+        TermPattern("P", FeatureL2(1.0), level=0, ridge_per_feature=True),
+        TermPattern("U", GroupL2(1.0), level=1),
+    ),
+    levels=(Level(), Level(within=(0,), compound=True)),
+    extensions=tuple(PAPER_EXTENSIONS),
+)
 
 
 def finest_cells(problem: Problem) -> Indices:
     """Each row's number in the grouping by all of the problem's groupings at once."""
-    cells = Grouping.whole(problem.n_rows)
-    for grouping in distinct_groupings(problem):
-        cells = cells.split(grouping)
-    return cells.index
+    return reduce(
+        Grouping.split,
+        sorted((term.grouping for term in problem.terms.values()), key=lambda each: each.count),
+    ).index
+
+
+def places_in_cells(cells: Indices) -> Indices:
+    """Each row's place among the rows of its cell, where all cells are of one size."""
+    return np.argsort(np.argsort(cells, kind="stable")) % np.bincount(cells).max()
 
 
 def shares_rows(problem: Problem) -> bool:
     """Whether there are several finest groups, and each has the same X: a matrix of targets, in effect."""
     cells = finest_cells(problem)
-    sizes = np.bincount(cells)
-    if len(sizes) == 1 or sizes.min() < sizes.max():
+    if not cells.any() or np.ptp(np.bincount(cells)):
         return False
-    rows = np.argsort(cells, kind="stable").reshape(len(sizes), -1)
-    return not any((problem.X[each] != problem.X[rows[0]]).sum() for each in rows[1:])
+    return not (problem.X[cells == 0][places_in_cells(cells)] != problem.X).sum()
 
 
 def feature_set_of_columns(problem: Problem) -> Indices:
     """Each column's feature set. The sets are numbered in order of appearance."""
-    roles = np.zeros((problem.n_features, len(problem.terms), 3), bool)
+    roles = np.zeros((problem.n_features, len(problem.terms)))
     for place, term in enumerate(problem.terms.values()):
-        roles[term.columns, place, 0] = True
-        roles[term.columns, place, 1] = _unpenalised(term)
-        roles[term.columns, place, 2] = _unridged(term)
-    _, first, inverse = np.unique(
-        roles.reshape(len(roles), -1), axis=0, return_index=True, return_inverse=True
-    )
-    return np.argsort(np.argsort(first))[inverse.ravel()]
+        roles[term.columns, place] = 1 + _free(term).all(axis=1) + 2 * _unridged(term)
+    numbers: dict[bytes, int] = {}
+    return np.array([numbers.setdefault(role.tobytes(), len(numbers)) for role in roles])
 
 
-def _same(one: Grouping, other: Grouping) -> bool:
-    return one.count == other.count and one.parents(other) is not None
+def _level(term: BoundTerm, groupings: list[Grouping]) -> int | None:
+    """The place of the grouping that divides the rows as this term does."""
+    for place, other in enumerate(groupings):
+        if term.grouping.keys and term.shape[1] == other.count and term.grouping.parents(other) is not None:
+            return place
+    return None
 
 
-def _unpenalised(term: BoundTerm) -> np.ndarray:
+def _free(term: BoundTerm) -> Mask:
     free = term.penalty.free(term.shape) if term.penalty else None
-    return np.zeros(term.shape[0], bool) if free is None else np.asarray(free.all(axis=1))
+    return np.zeros(term.shape, bool) if free is None else free
 
 
-def _unridged(term: BoundTerm) -> np.ndarray:
-    return np.broadcast_to(term.has_ridge & np.equal(term.ridge, 0), term.shape[:1])
+def _unridged(term: BoundTerm) -> Mask:
+    return term.has_ridge & (np.full(term.shape[0], term.ridge) == 0)
 
 
 def _pattern(name: str, term: BoundTerm, groupings: list[Grouping], sets: Indices) -> TermPattern:
-    def sets_of(columns: Indices) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(sets[columns].tolist()))
-
-    penalty, unpenalised = term.penalty, _unpenalised(term)
-    weights: Literal["positive", "some zero"] | None = None
-    if penalty and getattr(penalty, "weights", None) is not None:
-        free = penalty.free(term.shape)
-        weights = "positive" if free is None or not free[~unpenalised].any() else "some zero"
-    places = (place for place, other in enumerate(groupings) if _same(term.grouping, other))
+    unpenalised = _free(term).all(axis=1)
     return TermPattern(
         name,
-        penalty,
-        level=next(places) if term.grouping.keys else None,
-        features=sets_of(term.columns),
-        weights=weights,
-        unpenalised=sets_of(term.columns[unpenalised]),
-        scattered_blocks=isinstance(penalty, BlockL2) and bool((np.diff(penalty.blocks) < 0).any()),
+        term.penalty,
+        level=_level(term, groupings),
+        features=tuple(dict.fromkeys(sets)),
+        weights=getattr(term.penalty, "weights", None) is not None,
+        zero_weights=bool(_free(term)[~unpenalised].any()),
+        unpenalised=tuple(set(sets[unpenalised])),
+        scattered_blocks=isinstance(term.penalty, BlockL2) and bool((np.diff(term.penalty.blocks) < 0).any()),
         ridge=term.has_ridge,
-        ridge_per_feature=np.ndim(term.ridge) == 1 and np.ptp(np.asarray(term.ridge)[~_unridged(term)]) > 0,
-        unridged=sets_of(term.columns[_unridged(term)]),
+        ridge_per_feature=len(np.setdiff1d(term.ridge, 0)) > 1,
+        unridged=tuple(set(sets[_unridged(term)])),
         scales=term.scales is not None,
         nonnegative=term.nonnegative,
     )

@@ -3,24 +3,27 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from statistics import mode
 from typing import Any
 
 from c2s_cvx._support.progress import track
-from c2s_cvx._support.validation import choice, count, number
+from c2s_cvx._support.validation import count, number
 from c2s_cvx.convex.problem import Problem
+from c2s_cvx.penalties import BUILT_IN
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.cases.scopes import scope_like
-from c2s_cvx.testing.crosschecks.examination import Examiner
+from c2s_cvx.testing.cases.shrinking import shrink
 from c2s_cvx.testing.crosschecks.findings import CrosscheckResult, Finding, Outcome, UndecidedWarning
-from c2s_cvx.testing.crosschecks.program import Program
-from c2s_cvx.testing.crosschecks.prox_targets import SplitProx, TermProx
-from c2s_cvx.testing.crosschecks.suites import Case, ConvexSuite, SplitSuite
-from c2s_cvx.testing.crosschecks.targets import BlockUpdate, Gradient, Solver, Target
+from c2s_cvx.testing.crosschecks.running import Program, run
+from c2s_cvx.testing.crosschecks.targets import Case, Prox, Target, target_named
+from c2s_cvx.testing.verdicts.bounds import DEFAULT_MAX_EXCESS, Tolerance
 from c2s_cvx.testing.verdicts.checking import Judge
 from c2s_cvx.testing.verdicts.reference import Reference
-from c2s_cvx.testing.verdicts.tolerance import DEFAULT_MAX_EXCESS, Tolerance
+from c2s_cvx.testing.verdicts.report import Diagnosis
 
 _MAX_EXPLAINED = 10  # failures; diagnosing one costs far more than judging it
+_ZERO_PROBES = 3  # cases that were answered by zero, to run again with weaker penalties
+_AT_EXAMPLES_SHAPE = ", at the example's shape"
 
 
 def crosscheck(
@@ -102,78 +105,190 @@ def crosscheck(
         raise ValueError(f"problems must be a list of problems, not {type(problems).__name__}")
     count("max_failures", max_failures)
     count("examples", examples, 0)
-    judge, problems = (
-        Judge(Tolerance(number("tol", tol), atol, max_excess), reference=reference),
-        list(problems),
-    )
+    count("seed", seed, 0)
+    count("max_shrinks", max_shrinks, 0)
+    judge = Judge(Tolerance(number("tol", tol), atol, max_excess), reference=reference)
     if switches.get("exact_fits") and not atol:
         raise ValueError("exact_fits=True needs an atol: no error is small beside an optimum of 0")
     if atol or reference is not None:
         switches.setdefault("unit_orders", 0)
-    chosen = _target(target, next(iter(problems), None) if like is None else like, switches)
-    if reference is not None and type(chosen) is not Solver:
+
+    cases = [Case(f"problems[{place}]", problem) for place, problem in enumerate(problems)]
+    example = cases[0].subject if like is None and cases else like
+    chosen = target_named(target, example, switches, judge)
+    if reference is not None and type(chosen) is not Target:
         raise ValueError(f"reference applies to whole solvers, not to target {target!r}")
-    examiner = Examiner(solver, chosen, judge, count("seed", seed, 0), count("max_shrinks", max_shrinks, 0))
-    cases = [
-        *(chosen.own_case(f"problems[{place}]", problem) for place, problem in enumerate(problems)),
-        *(chosen.named_cases(seed) if catalogue else ()),
-        *chosen.drawn_cases(examples, seed),
-    ]
+    kind = SplitProblem if isinstance(example, SplitProblem) or target.startswith("split") else Problem
+    for case in cases:
+        if isinstance(chosen, Prox):
+            raise ValueError("problems does not apply to a proximal operator, which takes none")
+        if not isinstance(case.subject, kind):
+            raise ValueError(f"{case.name} must be a {kind.__name__}, not {type(case.subject).__name__}")
+    suite = chosen.suite
+    recipes = [*(suite.named(seed) if catalogue else ()), *suite.drawn(examples, seed)]
+    cases += [_case(chosen, name, recipe, example) for name, recipe in recipes]
     if not cases:
         raise ValueError("there is nothing to run: examples is 0 and catalogue is off")
-    findings, failures = _search(examiner, cases, max_failures)
+
+    findings: list[Finding] = []
+    failures: list[tuple[Case, Finding]] = []
+    for case in track(cases, len(cases), "Cross-checking"):
+        finding = _attempt(solver, chosen, case, explain=len(failures) < _MAX_EXPLAINED)
+        findings.append(finding)
+        if finding.failed:
+            failures.append((case, finding))
+        if len(failures) == max_failures or finding.outcome == Outcome.TIMEOUT:
+            break
+
     remarks = Counter(finding.report.reason for finding in findings if finding.report is not None)
+    is_local = type(chosen) is Target and kind is SplitProblem
+    gaps = {
+        _beyond(chosen, cases): True,
+        "shapes that the model does not fit": any(case.name.endswith(_AT_EXAMPLES_SHAPE) for case in cases),
+        "poor local minima": is_local and all(case.optimum is None for case in cases),
+        "the named cases": not catalogue,
+    } | suite.gaps
     result = CrosscheckResult(
         tuple(findings),
         len(cases),
         judge.tolerance.tol,
         seed,
         notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings)),
-        untested=(*_beyond(chosen, cases), *["the named cases"] * (not catalogue), *chosen.untested()),
+        untested=tuple(filter(gaps.get, gaps)),
         atol=judge.tolerance.atol,
     )
     if failures:
-        return examiner.examine(result, failures)
+        probes = [_attempt(solver, chosen, _weakened(case), explain=True) for case in _zero_answers(failures)]
+        result = replace(result, diagnosis=_likeliest([*result.failures, *probes]))
+        return _with_smallest(result, solver, chosen, failures, max_shrinks)
     if result.undecided:
         warnings.warn(result.summary, UndecidedWarning, stacklevel=2)
     return result
 
 
-def _target(name: str, example: Any, switches: dict[str, Any]) -> Target:
-    split_targets = ("split", "split-gradient", "split-A", "split-B", "split-H")
-    if name in split_targets or isinstance(example, SplitProblem):
-        choice("target", name, ("solver", "gradient", "prox-split", *split_targets))
-        if name == "prox-split":
-            return SplitProx({"p": example.p, "q": example.q} | switches)
-        suite = SplitSuite(example, switches)
-        if name in ("solver", "split"):
-            return Solver(suite)
-        return Gradient(suite) if name.endswith("gradient") else BlockUpdate(suite, name[-1])
-    proxes = {f"prox-{term.name}": term for term in scope_like(example, {}).model.terms if term.penalty}
-    choice("target", name, ("solver", "hierarchical", "gradient", *proxes, *split_targets, "prox-split"))
-    if name.startswith("prox-"):
-        return TermProx(proxes[name], switches) if name in proxes else SplitProx(switches)
-    return (Gradient if name == "gradient" else Solver)(ConvexSuite(example, switches))
+def _case(target: Target, name: str, recipe: Any, example: Any) -> Case:
+    """The recipe's case, at the example's shape if the user's own penalty or reference fits no other."""
+    try:
+        case = Case(name, recipe.build(), recipe.seed, getattr(recipe, "optimum", None))
+        target.require(case)
+    except Exception:
+        if not isinstance(example, Problem):
+            raise
+        own_penalties = {type(term.penalty) for term in example.terms.values() if term.penalty} - {
+            *BUILT_IN.values()
+        }
+        if not (own_penalties or target.judge.reference):
+            raise
+        shape = example.terms[target.term.name].shape if isinstance(target, Prox) and target.term else example
+        return Case(name + _AT_EXAMPLES_SHAPE, replace(recipe, shape=shape).build(), recipe.seed)
+    return case
 
 
-def _search(
-    examiner: Examiner, cases: list[Case], max_failures: int
-) -> tuple[list[Finding], list[tuple[Case, Finding]]]:
-    findings: list[Finding] = []
-    failures: list[tuple[Case, Finding]] = []
-    for case in track(cases, len(cases), "Cross-checking"):
-        findings.append(finding := examiner.attempt(case, explain=len(failures) < _MAX_EXPLAINED))
-        if finding.failed:
-            failures.append((case, finding))
-        if len(failures) == max_failures or finding.outcome == Outcome.TIMEOUT:
-            break
-    return findings, failures
+def _attempt(solver: Any, target: Target, case: Case, explain: bool = False) -> Finding:
+    """Run and judge one case."""
+    arguments = target.arguments(case)
+    answer = run(solver, arguments, target.shapes(arguments))
+    finding = answer if isinstance(answer, Finding) else target.finding(case, arguments, answer, explain)
+    return replace(finding, case=case.name, arguments=arguments)
 
 
-def _beyond(target: Target, cases: list[Case]) -> list[str]:
-    """The sizes that no case exceeds, and the local minima that none can judge."""
-    sizes = [target.reducer(case).sizes(case.subject) for case in cases]
-    largest = {name: max(each.get(name, 0) for each in sizes) for name in ("features", "rows")}
-    beyond = ["more than " + " or ".join(f"{size:,} {name}" for name, size in largest.items() if size)]
-    is_local = type(target) is Solver and isinstance(cases[0].subject, SplitProblem)
-    return beyond + ["poor local minima"] * (is_local and all(case.optimum is None for case in cases))
+def _beyond(target: Target, cases: list[Case]) -> str:
+    """The sizes that no case exceeds."""
+    sizes = [target.suite.reducer.sizes(case.subject) for case in cases]
+    largest = [
+        f"{max(each[name] for each in sizes):,} {name}" for name in ("features", "rows") if name in sizes[0]
+    ]
+    return f"more than {' or '.join(largest)}"
+
+
+def _is_zero(finding: Finding) -> bool:
+    report = finding.report
+    return report is not None and (report.trivial or any(one.cause == "all zero" for one in report.diagnoses))
+
+
+def _zero_answers(failures: list[tuple[Case, Finding]]) -> list[Case]:
+    return [case for case, finding in failures if _is_zero(finding)][:_ZERO_PROBES]
+
+
+def _weakened(case: Case) -> Case:
+    """The case with penalties so weak that a solver which averages the loss does not answer zero."""
+    problem = case.subject
+    if isinstance(problem, Problem):
+        rows, strengths = problem.n_rows, problem.strengths
+    else:
+        rows, strengths = len(problem.rows.y), {"A": problem.lambda1, "B": problem.lambda2, "H": problem.eta}
+    weaker = problem.replace(strengths={name: each / (2 * rows) for name, each in strengths.items()})
+    return Case(f"{case.name}, with weaker penalties", weaker, case.seed)
+
+
+def _likeliest(findings: list[Finding]) -> Diagnosis | None:
+    """The cause that is confirmed on most of the suboptimal answers."""
+    wrong: Any = [
+        each for each in findings if each.failed and each.report is not None and each.report.diagnosis
+    ]
+    # Answers of zero say little, so they count only if there is nothing else.
+    wrong = [finding for finding in wrong if not _is_zero(finding)] or wrong
+    if not wrong:
+        return None
+    by_cause: dict[str, dict[str, Diagnosis]] = {}
+    for finding in wrong:
+        for diagnosis in finding.report.diagnoses:
+            by_cause.setdefault(diagnosis.cause, {})[finding.case] = diagnosis
+    confirmed = max(by_cause.values(), key=len, default={})
+    if 2 * len(confirmed) <= len(wrong):
+        return Diagnosis(
+            "unconverged",
+            "No nearby problem fits most of its wrong answers. It looks unconverged, or it mishandles "
+            "what the failing cases have in common.",
+        )
+
+    case, first = next(iter(confirmed.items()))
+    text = f"{first.description} Confirmed on {len(confirmed)} of {len(wrong)} cases, such as {case!r}."
+    factors = [diagnosis.factors for diagnosis in confirmed.values() if diagnosis.factors]
+    for name in sorted(set().union(*factors)):
+        values = [each.get(name, 1.0) for each in factors]
+        if f"{min(values):.3g}" != f"{max(values):.3g}":
+            text += (
+                f" The factor on {name} varies between cases, from {min(values):.3g} to {max(values):.3g}."
+            )
+    return replace(first, description=text)
+
+
+def _with_smallest(
+    result: CrosscheckResult, solver: Any, target: Target, failures: list[tuple[Case, Finding]], budget: int
+) -> CrosscheckResult:
+    """Shrink the commonest kind of failure in at most `budget` runs, from its first case, the plainest."""
+    outcome = mode(finding.outcome for _, finding in failures)
+    case, original = next(pair for pair in failures if pair[1].outcome == outcome)
+    # A local minimum cannot be shrunk: a part of its problem has no known optimum.
+    if outcome in (Outcome.TIMEOUT, Outcome.LOCAL_MINIMUM) or not budget:
+        return replace(result, smallest=original)
+    least = min(original.error / 2, 10 * result.tol)  # stay clear of the tolerance
+    latest = original
+
+    def fails(subject: Any) -> bool | None:
+        nonlocal budget, latest
+        smaller = Case(case.name, subject, case.seed)
+        try:
+            if not (budget and target.suite.reducer.admits(subject)):
+                return None
+            target.require(smaller)
+            finding = _attempt(solver, target, smaller)
+        except Exception:  # the user's penalty or reference does not fit it, or it is too large to judge
+            return None
+        budget = 0 if finding.outcome == Outcome.TIMEOUT else budget - 1
+        # An exception must stay of its type, which its message names.
+        is_alike = (
+            outcome != Outcome.EXCEPTION or finding.message.split(":")[1] == original.message.split(":")[1]
+        )
+        if finding.outcome == outcome and is_alike and finding.error >= least:
+            latest = finding
+            return True
+        return False if finding.outcome == Outcome.PASSED else None
+
+    subject, needs = shrink(case.subject, target.suite.reducer, fails)
+    again = _attempt(solver, target, Case(case.name, subject, case.seed), explain=True)
+    if again.failed:
+        return replace(result, smallest=again, needs=tuple(needs))
+    note = "The smallest failure passed when run again: the solver is random, or keeps state."
+    return replace(result, smallest=latest, needs=tuple(needs), notes=(*result.notes, note))

@@ -10,7 +10,7 @@ from c2s_cvx.files import layout
 from c2s_cvx.files.answers import answer_variables
 from c2s_cvx.files.arrays import FilePath
 from c2s_cvx.files.problems import problem_variables
-from c2s_cvx.testing.crosschecks.source import as_code
+from c2s_cvx.testing.cases.declarations import as_code
 from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, labelled
 
 Arguments = dict[str, Any]

@@ -1,34 +1,145 @@
-"""One run of someone's function, on a copy of its inputs. Whatever goes wrong becomes a finding."""
+"""One run of someone's function or program, on a copy of its inputs. Whatever goes wrong is a finding."""
 
 import copy
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome
-from c2s_cvx.testing.crosschecks.program import Program, ProgramFailure
-from c2s_cvx.testing.crosschecks.targets import Target
+from c2s_cvx._support.validation import choice, number
+from c2s_cvx.files import layout
+from c2s_cvx.files.answers import Shapes, read_parts
+from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome, file_variables
 
-_FRAMES = 4
+_FRAMES = 4  # of a traceback, which end in the user's own code
 _DERIVED = ("design", "layout", "groups", "labels")  # other views of the same arrays
+_OUTPUT_BYTES = 1500  # enough for the end of a traceback
+_IDS = re.compile(r"attribute|user|term\d+_by\d*")
+# Reads a process group's id, and kills the group when its input closes, as it does however we die.
+_WATCHDOG = ("/bin/sh", "-c", 'read group && { read never; kill -s KILL -- "-$group"; }')
 
 
-def run(solver: Any, target: Target, arguments: Arguments) -> Any:
+class Program:
+    """A command for `crosscheck`, such as "octave solve.m {problem} {answer}".
+
+    Parameters
+    ----------
+    command : str or sequence of str
+        A string is split into words as a shell would, but no shell runs it, and a backslash escapes only a
+        space or a quote, so that Windows paths keep theirs. `{problem}` and `{answer}` become paths in a
+        temporary folder.
+    timeout : float
+        Seconds per run. A program that is out of time is killed, with the processes that it started.
+    format : {"mat", "npz"}
+        The format of both files.
+
+    Examples
+    --------
+    >>> import sys
+    >>> Program([sys.executable, "solve.py", "{problem}", "{answer}"], format="npz").words[1:]
+    ['solve.py', '{problem}', '{answer}']
+    """
+
+    def __init__(self, command: str | Sequence[str], *, timeout: float = 60.0, format: str = "mat") -> None:
+        choice("format", format, ("mat", "npz"))
+        self.timeout = number("timeout", timeout)
+        self.format = format
+        try:
+            self.words = _split(command) if isinstance(command, str) else [*map(os.fspath, command)]
+        except ValueError as error:
+            raise ValueError(f"command cannot be split into words: {error}") from None
+        for marker in ("{problem}", "{answer}"):
+            if not any(marker in word for word in self.words):
+                raise ValueError(f"command must contain {marker}, as in 'prog {{problem}} {{answer}}'")
+        if shutil.which(self.words[0]) is None:
+            raise ValueError(f"command starts with {self.words[0]!r}, which is not a program that can be run")
+
+    def run(self, arguments: Arguments, shapes: Shapes) -> dict[str, np.ndarray] | Finding:
+        """The variables named in `shapes` as the program wrote them, or the `Finding` that it did not."""
+        with tempfile.TemporaryDirectory(prefix="c2s-cvx-", ignore_cleanup_errors=True) as folder:
+            problem, answer = (
+                os.path.join(folder, f"{name}.{self.format}") for name in ("problem", "answer")
+            )
+            layout.write(problem, _numbered(file_variables(arguments)))
+            words = [word.replace("{problem}", problem).replace("{answer}", answer) for word in self.words]
+            status, output = _execute(words, self.timeout)
+
+            def failure(outcome: Outcome, reason: str) -> Finding:
+                return Finding(outcome, f"{outcome}: {reason}", details=output)
+
+            if status is None:
+                return failure(Outcome.TIMEOUT, f"it did not finish within {self.timeout:g} s")
+            if status:
+                return failure(Outcome.EXCEPTION, f"it exited with status {status}")
+            if not os.path.isfile(answer):
+                return failure(
+                    Outcome.INVALID, f"it wrote nothing to {{answer}}, which is a .{self.format} file"
+                )
+            try:
+                return read_parts(answer, shapes)
+            except ValueError as error:
+                return failure(Outcome.INVALID, str(error).replace(folder + os.sep, ""))
+
+
+def _split(command: str) -> list[str]:
+    hidden = re.sub(r"""\\(?![\s"'])""", "\0", command)  # no argument can hold a NUL
+    return [word.replace("\0", "\\") for word in shlex.split(hidden)]
+
+
+def _execute(words: list[str], timeout: float) -> tuple[int | None, str]:
+    """A program's exit status, or None if it ran out of time, and the end of what it printed."""
+    # Output goes to a file: a pipe would be held open by any process that the program leaves behind.
+    with tempfile.TemporaryFile() as log, ExitStack() as stack:
+        start = partial(subprocess.Popen, stdout=log, stderr=log, start_new_session=True)
+        if os.name == "posix":
+            watchdog: Any = stack.enter_context(start(_WATCHDOG, stdin=subprocess.PIPE, bufsize=0))
+            stack.callback(watchdog.kill)
+        process = stack.enter_context(start(words, stdin=subprocess.DEVNULL))
+        try:
+            if os.name == "posix":
+                watchdog.stdin.write(b"%d\n" % process.pid)
+            status = process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            if process.poll() is None:  # out of time, or interrupted: stop its children too
+                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+        log.seek(max(log.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
+        return status, log.read(_OUTPUT_BYTES).decode(errors="replace").strip()
+
+
+def _numbered(variables: dict[str, Any]) -> dict[str, Any]:
+    """Text ids as their ranks, so that a program need not read text."""
+    return variables | {
+        name: np.unique(variables[name], return_inverse=True)[1]
+        for name in variables
+        if _IDS.fullmatch(name) and np.asarray(variables[name]).dtype.kind == "U"
+    }
+
+
+def run(solver: Any, arguments: Arguments, shapes: Shapes) -> Any:
     """The solver's answer, or the `Finding` that there is none to judge."""
     if isinstance(solver, Program):
-        try:
-            return solver.run(arguments, target.shapes(arguments))
-        except ProgramFailure as failure:
-            return Finding(failure.outcome, f"{failure.outcome}: {failure}", details=failure.output)
+        return solver.run(arguments, shapes)
+
     given = copy.deepcopy(arguments)
-    originals, before = dict(_leaves(arguments)), {}
+    originals = dict(_leaves(arguments))
+    before = {}
     for name, value in _leaves(given):
         before[name] = originals.get(name, copy.copy(value))
-        if isinstance(value, np.ndarray) and name in originals and not originals[name].flags.writeable:
-            value.setflags(write=False)  # a deep copy drops the flag
+        if isinstance(value, np.ndarray):  # a deep copy drops the read-only flag
+            value.flags.writeable &= before[name].flags.writeable
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):  # only the answer is judged
             warnings.simplefilter("ignore")
@@ -46,9 +157,7 @@ def _exception(error: BaseException) -> Finding:
     frames = traceback.extract_tb(error.__traceback__)[1:][-_FRAMES:]
     message = f"{type(error).__name__}: {error}".splitlines()[0][:300]
     details = "".join(traceback.format_list(frames)).rstrip()
-    if "read-only" in message and any(
-        word in message for word in ("output array", "destination", "sort array")
-    ):
+    if re.search("(output array|destination|sort array).*read-only", message):
         message = f"changed inputs: it writes to a read-only array, as the problem's are ({message})"
         return Finding(Outcome.CHANGED_INPUTS, message, details=details)
     if "read-only" in message:
@@ -60,12 +169,16 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Every public array, number and string inside a value, by its path."""
     if isinstance(value, np.ndarray | np.generic | int | float | str):
         yield name, value
-    elif hasattr(value, "_asdict"):
-        yield from _leaves(value._asdict(), name)
+        return
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
     elif isinstance(value, tuple | list):
-        for index, item in enumerate(value):
-            yield from _leaves(item, f"{name}[{index}]")
-    else:
-        for key, item in (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).items():
-            if isinstance(value, Mapping) or not (key.startswith("_") or key in _DERIVED):
-                yield from _leaves(item, f"{name}.{key}" if name else key)
+        value = dict(enumerate(value))
+    elif not isinstance(value, Mapping):
+        value = {
+            key: item
+            for key, item in getattr(value, "__dict__", {}).items()
+            if key[0] != "_" and key not in _DERIVED
+        }
+    for key, item in value.items():
+        yield from _leaves(item, f"{name}.{key}" if name else key)

@@ -1,140 +1,160 @@
-"""Where a cross-check's problems come from: the named cases and the drawn ones of one model."""
+"""Where a cross-check's cases come from: the named ones and the drawn ones of one model."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
+from hypothesis import strategies as st
 
+from c2s_cvx._support.validation import choice
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import as_loss
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import seeded, strategies
 from c2s_cvx.testing.cases import catalogue
-from c2s_cvx.testing.cases.models import Model
-from c2s_cvx.testing.cases.reducers import ProblemReducer, SplitReducer
-from c2s_cvx.testing.cases.scopes import ProblemScope, Scope, SplitScope, scope_like
-from c2s_cvx.testing.cases.shrinking import Reducer
-from c2s_cvx.testing.verdicts.split_diagnosis import penalties_of
+from c2s_cvx.testing.cases.scopes import Scope, SplitScope, scope_like
+from c2s_cvx.testing.cases.shrinking import ProblemReducer, ProxReducer, Reducer, SplitReducer
 
 _STRIDE = 3  # Hypothesis follows a draw with several near copies, which would waste a slow solver's time
-_SMALL = {"max_features": 3, "max_groups": 2, "max_attributes": 2, "max_users": 2}
+_PATTERNS = ("ordinary", "some zero entries", "a zero row and column", "all zero", "ties", "mixed sizes")
 
 
 @dataclass(frozen=True)
-class Case:
-    """The `subject` is what shrinks. Any other argument is drawn from it and the seed.
+class Suite:
+    """Recipes for the cases of one model, and how a failing case is cut down.
 
-    `optimum` is set where the global optimum of a SPLIT problem is known.
+    `named` takes a seed, and `strategy` the scope. `gaps` says of each trait whether the cases lack it.
     """
 
-    name: str
-    subject: Any
-    seed: int = 0
-    optimum: float | None = None
-    is_own: bool = False  # one of the user's own problems
-
-
-class Suite(ABC):
-    """The problems of one model. `limits` are the switches that the user gave."""
-
-    kind: type
-    scope: Scope
+    scope: Any
+    named: Callable[[int], Iterator[tuple[str, Any]]]
+    strategy: Callable[[Any], st.SearchStrategy[Any]]
     reducer: Reducer
+    gaps: dict[str, bool]
 
-    @abstractmethod
-    def named_cases(self, seed: int) -> Iterator[Case]: ...
-
-    def drawn_cases(self, examples: int, seed: int, small: bool = False) -> Iterator[Case]:
-        names = _SMALL.keys() & self.scope.names() if small else ()
-        sizes: Any = {name: min(_SMALL[name], getattr(self.scope, name)) for name in names}
-        for number, recipe in enumerate(_recipes(replace(self.scope, **sizes), examples, seed), 1):
-            yield Case(f"drawn {number}", recipe.build(), recipe.seed)
-
-    def reducer_for(self, subject: Any) -> Reducer:
-        """The reducer for one of the user's own problems."""
-        return self.reducer
-
-    @abstractmethod
-    def weakened(self, problem: Any) -> Any:
-        """The problem with penalties so weak that a solver which averages the loss does not answer zero."""
-
-    def untested(self) -> list[str]:
-        """What lies outside the scope."""
-        scope = self.scope
-        absent = {
-            "exact fits": not scope.exact_fits,
-            "sample weights": not scope.sample_weights,
-            "units far from 1": not scope.unit_orders,
-            "badly conditioned columns": not scope.condition_orders,
-        }
-        return [f"losses other than {as_loss(scope.loss).name}", *(name for name in absent if absent[name])]
+    def drawn(self, examples: int, seed: int) -> Iterator[tuple[str, Any]]:
+        for number, recipe in enumerate(_sample(self.strategy, self.scope, examples, seed), 1):
+            yield f"drawn {number}", recipe
 
 
 @lru_cache(16)  # a test suite checks many solvers on the same draws
-def _recipes(scope: Scope, examples: int, seed: int) -> list[Any]:
-    strategy: Any = strategies.split_recipes if isinstance(scope, SplitScope) else strategies.problem_recipes
+def _sample(strategy: Any, scope: Scope, examples: int, seed: int) -> list[Any]:
     return seeded.sample(strategy(scope), _STRIDE * examples, seed)[::_STRIDE]
 
 
-class ConvexSuite(Suite):
+def _gaps(scope: Scope) -> dict[str, bool]:
+    return {
+        f"losses other than {as_loss(scope.loss).name}": True,
+        "exact fits": not scope.exact_fits,
+        "sample weights": not scope.sample_weights,
+        "units far from 1": not scope.unit_orders,
+        "badly conditioned columns": not scope.condition_orders,
+    }
+
+
+def convex_suite(example: Problem | None, switches: dict[str, Any]) -> Suite:
     """Problems like an example, or else the paper's."""
-
-    kind = Problem
-    scope: ProblemScope
-
-    def __init__(self, example: Problem | None, limits: dict[str, Any]) -> None:
-        self.limits, self.scope = limits, scope_like(example, limits)
-        self.reducer = ProblemReducer(self.scope.model, self.scope.exact_fits)
-
-    def named_cases(self, seed: int) -> Iterator[Case]:
-        for name, recipe in catalogue.problem_cases(self.scope, self.limits, seed):
-            yield Case(name, recipe.build(), seed)
-
-    def reducer_for(self, subject: Problem) -> Reducer:
-        return ProblemReducer(
-            replace(self.scope.model, shared_rows=Model.of(subject).shared_rows), self.scope.exact_fits
-        )
-
-    def weakened(self, problem: Problem) -> Problem:
-        return problem.replace(
-            strengths={name: each / (2 * problem.n_rows) for name, each in problem.strengths.items()}
-        )
-
-    def untested(self) -> list[str]:
-        scope, model = self.scope, self.scope.model
-        absent = {
-            f"strengths below {scope.min_fraction:g} of lambda_max": True,
-            "strengths of 0": not scope.zero_lambdas,
-            "infinite strengths": not scope.infinite_lambdas,
-            "added scales and ridges": bool(model.extensions) and not scope.extensions,
-            "shuffled rows and awkward ids": bool(model.levels) and not scope.awkward_labels,
-            "groups with rows of their own": model.shared_rows,
-            "dense X" if model.sparse else "sparse X": True,
-        }
-        return [*super().untested(), *(name for name in absent if absent[name])]
+    scope = scope_like(example, switches)
+    model = scope.model
+    gaps = _gaps(scope) | {
+        f"strengths below {scope.min_fraction:g} of lambda_max": True,
+        "strengths of 0": not scope.zero_lambdas,
+        "infinite strengths": not scope.infinite_lambdas,
+        "added scales and ridges": bool(model.extensions) and not scope.extensions,
+        "shuffled rows and awkward ids": bool(model.levels) and not scope.awkward_labels,
+        "groups with rows of their own": model.shared_rows,
+        "dense X" if model.sparse else "sparse X": True,
+    }
+    named = partial(catalogue.problem_cases, scope, switches)
+    return Suite(scope, named, strategies.problem_recipes, ProblemReducer(model, scope.exact_fits), gaps)
 
 
-class SplitSuite(Suite):
+def split_suite(example: SplitProblem | None, switches: dict[str, Any]) -> Suite:
     """SPLIT problems, with the loss and the exponents of an example if there is one."""
+    defaults = {}
+    if isinstance(example, SplitProblem):
+        is_weighted = example.sample_weight is not None
+        defaults = {"loss": example.loss, "p": example.p, "q": example.q, "sample_weights": is_weighted}
+    elif example is not None:
+        raise ValueError(f"like must be a SplitProblem for this target, not {type(example).__name__}")
+    scope = SplitScope.of(switches, **defaults)
+    named = partial(catalogue.split_cases, scope, switches)
+    return Suite(scope, named, strategies.split_recipes, SplitReducer(), _gaps(scope))
 
-    kind, reducer = SplitProblem, SplitReducer()
-    scope: SplitScope
 
-    def __init__(self, example: SplitProblem | None, limits: dict[str, Any]) -> None:
-        if not isinstance(example, SplitProblem | None):
-            raise ValueError(f"like must be a SplitProblem for this target, not {type(example).__name__}")
-        defaults = {} if example is None else {name: getattr(example, name) for name in ("loss", "p", "q")}
-        is_weighted = example is not None and example.sample_weight is not None
-        self.limits, self.scope = limits, SplitScope.of(limits, sample_weights=is_weighted, **defaults)
+@dataclass(frozen=True)
+class ProxRecipe:
+    """The arguments of a proximal operator: a matrix z of this `size`, a threshold, and any of SPLIT's."""
 
-    def named_cases(self, seed: int) -> Iterator[Case]:
-        for name, recipe in catalogue.split_cases(self.scope, self.limits, seed):
-            yield Case(name, recipe.build(), seed)
-        for name, known in catalogue.known_optimum_cases(self.scope, self.limits, seed):
-            yield Case(name, known.build(), seed, known.optimum)
+    seed: int
+    exponents: tuple[int, int] | None
+    shape: tuple[int, int] = (5, 4)
+    pattern: str = "ordinary"
+    level: float = 0.5
+    size: float = 1.0
 
-    def weakened(self, problem: SplitProblem) -> SplitProblem:
-        return problem.with_penalties(*np.divide(penalties_of(problem), 2 * len(problem.rows.y)))
+    def build(self) -> dict[str, Any]:
+        random = np.random.default_rng(self.seed)
+        z = random.standard_normal(self.shape)
+        match self.pattern:
+            case "some zero entries":
+                z *= random.random(z.shape) < 0.6
+            case "a zero row and column":
+                z[-1] = z[:, -1] = 0.0
+            case "all zero":
+                z *= 0.0
+            case "ties":
+                z = np.round(z)
+            case "mixed sizes":
+                z *= 10.0 ** random.integers(-3, 3, z.shape)
+        if self.exponents is None:
+            return {"z": self.size * z, "threshold": self.level * self.size}
+        p, q = self.exponents
+        r = p * q / (p + q)
+        return {"z": self.size * z, "threshold": self.level * self.size ** (2 - r), "p": p, "r": r}
+
+
+def prox_suite(kind: type[Scope], switches: dict[str, Any]) -> Suite:
+    """Arguments for a term's proximal operator or, given `SplitScope`, for SPLIT's."""
+    for name in switches:
+        choice(
+            "a switch for a proximal operator",
+            name,
+            ("max_features", "unit_orders", *"pq" * (kind is SplitScope)),
+        )
+    scope = kind.of(switches)
+    gaps = {"infinite thresholds": True, "units far from 1": not scope.unit_orders}
+    return Suite(scope, partial(_prox_cases, scope), _prox_recipes, ProxReducer(), gaps)
+
+
+def _prox_cases(scope: Scope, seed: int) -> Iterator[tuple[str, ProxRecipe]]:
+    rows = min(5, scope.max_features)
+    cases: dict[str, Any] = {pattern: {"pattern": pattern, "level": 1.0} for pattern in _PATTERNS} | {
+        "threshold 0": {"level": 0.0},
+        "a small threshold": {"level": 0.01},
+        "a large threshold": {"level": 100.0},
+        "zeros at threshold 0": {"pattern": "a zero row and column", "level": 0.0},
+        "one feature": {"shape": (1, 4)},
+        "one column": {"shape": (rows, 1)},
+        "square": {"shape": (rows, rows)},
+    }
+    if scope.unit_orders:
+        cases |= {"tiny z": {"size": 0.1**scope.unit_orders}, "huge z": {"size": 10.0**scope.unit_orders}}
+    for exponents, name in product(getattr(scope, "exponents", [None]), cases):
+        ending = ", p = {}, q = {}".format(*exponents) if exponents else ""
+        yield name + ending, replace(ProxRecipe(seed, exponents, (rows, 4)), **cases[name])
+
+
+def _prox_recipes(scope: Scope) -> st.SearchStrategy[ProxRecipe]:
+    return st.builds(
+        ProxRecipe,
+        strategies.seeds(),
+        st.sampled_from(getattr(scope, "exponents", [None])),
+        shape=st.tuples(st.integers(1, scope.max_features), st.integers(1, 4)),
+        pattern=st.sampled_from(_PATTERNS[:1] * 4 + _PATTERNS),
+        level=st.integers(0, 25).map(lambda tenths: tenths / 10),
+        size=st.sampled_from([10.0 ** (share * scope.unit_orders) for share in (0, 0, 0.5, -0.5, 1, -1)]),
+    )

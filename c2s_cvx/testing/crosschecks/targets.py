@@ -1,137 +1,98 @@
 """What `crosscheck` can test: how a function is called, and how its result is judged."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array
-from c2s_cvx.convex.problem import Problem
+from c2s_cvx import prox
+from c2s_cvx._support.validation import EPSILON, Array, choice
 from c2s_cvx.files.answers import answer_shapes
 from c2s_cvx.losses import SmoothLoss, as_loss
+from c2s_cvx.penalties import L1, SumOfNorms
+from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases import recipes
-from c2s_cvx.testing.cases.shrinking import Reducer
+from c2s_cvx.testing.cases.models import TermPattern
+from c2s_cvx.testing.cases.scopes import Scope, SplitScope, scope_like
 from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome
-from c2s_cvx.testing.crosschecks.suites import Case, Suite
-from c2s_cvx.testing.verdicts.answers import read_parts, read_point
-from c2s_cvx.testing.verdicts.checking import Judge
-from c2s_cvx.testing.verdicts.report import Report, Verdict
+from c2s_cvx.testing.crosschecks.suites import Suite, convex_suite, prox_suite, split_suite
+from c2s_cvx.testing.verdicts.checking import Judge, read_answer, read_parts
+from c2s_cvx.testing.verdicts.report import Verdict
 from c2s_cvx.testing.verdicts.split_check import compared
 
-_POINT_ZEROS = 0.15  # the share of a random point that is zero
+_POINT_ZEROS = 0.15  # the share of a random point that is zero: enough to meet a norm's kink
 _GRADIENT_ROUNDING = 1e-13  # of the terms that a gradient is the sum of
+_SPLIT_TARGETS = ("split", "split-gradient", "split-A", "split-B", "split-H", "prox-split")
 
 
-class Target(ABC):
-    """One kind of function."""
+@dataclass(frozen=True)
+class Case:
+    """The `subject` is what shrinks. Any other argument is drawn from it and the seed.
 
-    @abstractmethod
-    def named_cases(self, seed: int) -> Iterator[Case]: ...
+    `optimum` is set where the global optimum of a SPLIT problem is known.
+    """
 
-    @abstractmethod
-    def drawn_cases(self, examples: int, seed: int, small: bool = False) -> Iterator[Case]: ...
+    name: str
+    subject: Any
+    seed: int = 0
+    optimum: float | None = None
 
-    @abstractmethod
-    def reducer(self, case: Case) -> Reducer: ...
 
-    @abstractmethod
+@dataclass
+class Target:
+    """A whole solver, solver(problem), on the cases of a suite. Subclasses test its parts."""
+
+    suite: Suite
+    judge: Judge
+
     def arguments(self, case: Case) -> Arguments:
         """What the function is called with, in order."""
-
-    @abstractmethod
-    def shapes(self, arguments: Arguments) -> dict[str, tuple[int, ...]]:
-        """The name and shape of each part of its result."""
-
-    @abstractmethod
-    def judge(
-        self, case: Case, arguments: Arguments, answer: Any, judge: Judge, explain: bool
-    ) -> Finding: ...
-
-    @abstractmethod
-    def untested(self) -> list[str]:
-        """What the cases leave out."""
-
-    def own_case(self, name: str, problem: Any) -> Case:
-        """One of the user's own problems as a case."""
-        raise ValueError("problems does not apply to a proximal operator, which takes none")
-
-    def weakened(self, case: Case) -> Case:
-        """The case with penalties so weak that a solver which averages the loss does not answer zero."""
-        return case
-
-
-class Solver(Target):
-    """solver(problem), for the problems of a suite."""
-
-    def __init__(self, suite: Suite) -> None:
-        self.suite = suite
-
-    def named_cases(self, seed: int) -> Iterator[Case]:
-        return self.suite.named_cases(seed)
-
-    def drawn_cases(self, examples: int, seed: int, small: bool = False) -> Iterator[Case]:
-        return self.suite.drawn_cases(examples, seed, small)
-
-    def own_case(self, name: str, problem: Any) -> Case:
-        if not isinstance(problem, self.suite.kind):
-            raise ValueError(f"{name} must be a {self.suite.kind.__name__}, not {type(problem).__name__}")
-        return Case(name, problem, is_own=True)
-
-    def reducer(self, case: Case) -> Reducer:
-        return self.suite.reducer_for(case.subject) if case.is_own else self.suite.reducer
-
-    def arguments(self, case: Case) -> Arguments:
         return {"problem": case.subject}
 
     def shapes(self, arguments: Arguments) -> dict[str, tuple[int, ...]]:
+        """The name and shape of each part of its result."""
         return answer_shapes(arguments["problem"])
 
-    def judge(self, case: Case, arguments: Arguments, answer: Any, judge: Judge, explain: bool) -> Finding:
-        report = judge.report(arguments["problem"], answer, explain)
+    def require(self, case: Case) -> None:
+        """Raise if the user's model does not fit the case's shape. A problem has tried its own penalties."""
+        if self.judge.reference:
+            sizes = {name: W.size for name, W in case.subject.zero_point().items()}
+            for variable in self.judge.reference(case.subject).variables():
+                if sizes.get(variable.name(), variable.size) != variable.size:
+                    raise ValueError(
+                        f"reference: variable {variable.name()!r} does not have its term's shape"
+                    )
+
+    def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
+        """How good the answer is."""
+        report = self.judge.report(arguments["problem"], answer, explain)
+        outcome, error = report.verdict.value, report.suboptimality[0]
         if report.verdict == Verdict.STATIONARY:
             # Sound local solvers land in different minima, so the excess fails only where all are close.
             report = (
                 replace(report, max_excess=inf) if case.optimum is None else compared(report, case.optimum)
             )
-        return _finding(report)
-
-    def untested(self) -> list[str]:
-        return self.suite.untested()
-
-    def weakened(self, case: Case) -> Case:
-        return Case(f"{case.name}, with weaker penalties", self.suite.weakened(case.subject), case.seed)
+            if not report.passed:
+                outcome = Outcome.ZERO if report.trivial else Outcome.LOCAL_MINIMUM
+                error = report.excess or 0.0
+        return Finding(Outcome.PASSED if report.passed else Outcome(outcome), report.summary, error, report)
 
 
-def _finding(report: Report) -> Finding:
-    if report.passed:
-        return Finding(Outcome.PASSED, report.summary, report.suboptimality[0], report)
-    if report.verdict == Verdict.STATIONARY:
-        outcome = Outcome.ZERO if report.trivial else Outcome.LOCAL_MINIMUM
-        return Finding(outcome, report.summary, report.excess or 0.0, report)
-    return Finding(Outcome(report.verdict), report.summary, report.suboptimality[0], report)
-
-
-class BlockUpdate(Solver):
+@dataclass
+class BlockUpdate(Target):
     """update(subproblem) for one of SPLIT's blocks, the other two being held at a random point."""
 
-    def __init__(self, suite: Suite, block: str) -> None:
-        super().__init__(suite)
-        self.block = block
+    block: str
 
     def arguments(self, case: Case) -> Arguments:
         return {"problem": recipes.random_subproblem(case.subject, self.block, case.seed)}
 
 
-class Gradient(Solver):
+class Gradient(Target):
     """gradient(problem, point): the loss's, in each term. A triple comes as three arguments."""
-
-    def __init__(self, suite: Suite) -> None:
-        super().__init__(suite)
-        if not isinstance(loss := as_loss(suite.scope.loss), SmoothLoss):
-            raise ValueError(f"the {loss.name} loss has no gradient to check")
 
     def arguments(self, case: Case) -> Arguments:
         point = recipes.random_point(case.subject, case.seed, _POINT_ZEROS)
@@ -139,35 +100,124 @@ class Gradient(Solver):
             return {"problem": case.subject, "point": point}
         return {"problem": case.subject, **dict(zip(answer_shapes(case.subject), point, strict=True))}
 
-    def judge(self, case: Case, arguments: Arguments, answer: Any, judge: Judge, explain: bool) -> Finding:
-        problem, *parts = arguments.values()
-        point = arguments.get("point", parts)
+    def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
+        problem = case.subject
+        point = read_answer(problem, arguments.get("point", arguments))
         try:
-            if isinstance(problem, Problem):
-                point, given = problem.point(point), read_point(problem, answer)
-            else:
-                point = dict(zip("ABH", point, strict=True))
-                given = dict(zip("ABH", read_parts(answer, self.shapes(arguments)), strict=True))
+            given = read_answer(problem, answer)
         except ValueError as error:
             return Finding(Outcome.INVALID, f"invalid: {error}")
         # A gradient that cancels to nothing is still known only to the rounding of its terms.
         objectives = problem.objective(problem.zeros()) + problem.objective(point)
-        noise = (
-            _GRADIENT_ROUNDING * objectives / (max(np.abs(part).max() for part in point.values()) or np.inf)
-        )
-        return compare(given, problem.gradient(point), judge.tolerance.tol, noise)
+        noise = _GRADIENT_ROUNDING * objectives / (max(np.abs(part).max() for part in point.values()) or inf)
+        return _compare(given, problem.gradient(point), self.judge.tolerance.tol, noise)
 
 
-def compare(answer: dict[str, Array], expected: dict[str, Array], tol: float, noise: float) -> Finding:
+@dataclass
+class Prox(Target):
+    """prox(z, threshold): argmin over x of ½‖x − z‖² + threshold·penalty(x).
+
+    A term's also takes any `blocks` and `weights`. With no term it is SPLIT's ‖x‖_p^r, and takes p and r.
+    """
+
+    term: TermPattern | None
+
+    def arguments(self, case: Case) -> Arguments:
+        arguments, z = dict(case.subject), case.subject["z"]
+        if self.term is None or self.term.level is None:
+            arguments["z"] = z = z[:, 0]
+        if self.term and isinstance(self.term.penalty, SumOfNorms):
+            random = np.random.default_rng(case.seed)
+            penalty = recipes.draw_penalty(random, self.term, np.zeros(len(z), bool), z.size // len(z))
+            for name in ("blocks", "weights"):
+                if (value := getattr(penalty, name, None)) is not None:
+                    arguments[name] = value.reshape(z.shape) if isinstance(penalty, L1) else value
+        return arguments
+
+    def shapes(self, arguments: Arguments) -> dict[str, tuple[int, ...]]:
+        return {"x": arguments["z"].shape}
+
+    def require(self, case: Case) -> None:
+        self._right(**self.arguments(case))
+
+    def _right(self, z: Array, threshold: float, **others: Any) -> Array:
+        if self.term is None:
+            return prox.norm_power_threshold(z, threshold, **others)
+        penalty: Any = self.term.penalty
+        Z = z.reshape(len(z), -1)
+        if others:
+            penalty = type(penalty)(1.0, **others).for_shape(Z.shape)
+        return penalty.prox(np.maximum(Z, 0.0) if self.term.nonnegative else Z, threshold).reshape(z.shape)
+
+    def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
+        try:
+            x = read_parts(answer, self.shapes(arguments))["x"]
+        except ValueError as error:
+            return Finding(Outcome.INVALID, f"invalid: {error}")
+        z, threshold, *others = arguments.values()
+        tol = self.judge.tolerance.tol
+        noise = (tol + 8 * EPSILON) * np.abs(z).max() or tol * threshold
+        right = self._right(**arguments)
+        if self.term is None:  # the penalty is not convex, so two points far apart can both be best
+            p, r = others
+            given, best = (
+                np.square(each - z).sum() / 2 + threshold * np.linalg.norm(each, p) ** r
+                for each in (x, right)
+            )
+            if given <= best * (1 + max(tol**2, 16 * EPSILON)):
+                right = x
+        finding = _compare({"x": x}, {"x": right}, 0.0, noise)
+        for cause, other in self._misreadings(**arguments) if finding.failed else ():
+            if other.any() and np.abs(x - other).max() <= noise:
+                return replace(finding, message=f"{finding.message}. It would be right if {cause}")
+        return finding
+
+    def _misreadings(self, z: Array, threshold: float, **others: Any) -> Iterator[tuple[str, Array]]:
+        """What the usual mistakes would give."""
+        yield "the threshold were halved", self._right(z, threshold / 2, **others)
+        yield "the threshold were doubled", self._right(z, 2 * threshold, **others)
+        if z.ndim == 2 and not others:
+            with suppress(Exception):  # a user's penalty may raise anything for another shape
+                yield "the groups lay along the other axis", self._right(z.T, threshold).T
+        if "weights" in others:
+            yield "the weights were all 1", self._right(z, threshold, **others | {"weights": None})
+        yield "each entry were a group", prox.soft_threshold(z, threshold)
+
+
+def _compare(answer: dict[str, Array], expected: dict[str, Array], tol: float, noise: float) -> Finding:
     """Judge arrays that have one right value, each relative to its largest entry."""
     for name, right in expected.items():
         given = answer[name]
-        errors, size = np.abs(given - right), float(np.abs(right).max())
+        errors = np.abs(given - right)
+        size = np.abs(right).max()
         if errors.max() > tol * size + noise:
             index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
             message = f"wrong: {name}{list(index)} is {given[index]:.9g}, but should be {right[index]:.9g}"
-            ratio = float((given * right).sum() / (np.square(right).sum() or np.inf))
+            ratio = np.vdot(given, right) / (np.vdot(right, right) or inf)
             if np.count_nonzero(right) > 1 and np.abs(given - ratio * right).max() <= tol * abs(ratio) * size:
                 message += f". All of {name} is {ratio:.6g} times the right value"
-            return Finding(Outcome.WRONG, message, float(errors.max()) / size if size else np.inf)
+            return Finding(Outcome.WRONG, message, float(errors.max() / size) if size else inf)
     return Finding(Outcome.PASSED, "right")
+
+
+def target_named(name: str, example: Any, switches: dict[str, Any], judge: Judge) -> Target:
+    """What `crosscheck`'s `target` stands for, on cases like the example."""
+    is_split = isinstance(example, SplitProblem)
+    terms = () if is_split else scope_like(example, {}).model.terms
+    proxes = {f"prox-{term.name}": term for term in terms if term.penalty}
+    choice(
+        "target", name, ("solver", *["hierarchical"] * (not is_split), "gradient", *proxes, *_SPLIT_TARGETS)
+    )
+    if name in proxes:
+        return Prox(prox_suite(Scope, switches), judge, proxes[name])
+    if name == "prox-split":
+        exponents = {"p": example.p, "q": example.q} if is_split else {}
+        return Prox(prox_suite(SplitScope, exponents | switches), judge, None)
+
+    suite = (split_suite if is_split or name in _SPLIT_TARGETS else convex_suite)(example, switches)
+    if name.endswith("gradient"):
+        loss = as_loss(suite.scope.loss)
+        if not isinstance(loss, SmoothLoss):
+            raise ValueError(f"the {loss.name} loss has no gradient to check")
+        return Gradient(suite, judge)
+    return BlockUpdate(suite, judge, name[-1]) if name.startswith("split-") else Target(suite, judge)

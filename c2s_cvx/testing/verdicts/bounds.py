@@ -6,7 +6,6 @@ whoever proposed them.
 """
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import inf
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, TooLargeError
+from c2s_cvx._support.validation import Array, TooLargeError, number
 from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import Certificate, certify_point
 from c2s_cvx.convex.objective.terms import Point
@@ -22,11 +21,40 @@ from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import ConvergenceWarning, SolverError
 from c2s_cvx.testing.verdicts.report import Report, Verdict
-from c2s_cvx.testing.verdicts.tolerance import Tolerance
 
+DEFAULT_MAX_EXCESS = 0.1  # sound SPLIT solvers end within 2% of a known optimum, and a lost topic doubles it
+_CONFIRMING_SHARE = 1 / 30  # of an error, which a confirmed cause may leave unexplained
 _SIZE_ACCURACY = 1.01  # how well the error of a wrong answer is to be known
-_SHARPEST = 1e-14
+_SHARPEST = 1e-14  # the smallest gap that doubles can certify
 _BLUR_SHARE = 1e-3  # of the rounding in an answer's own objective: a narrower bracket decides no more
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An error passes if it is at most `tol` times the optimum, or at most `atol`. There is no other floor.
+
+    A stationary SPLIT answer must also be within `max_excess` of the best known point.
+    """
+
+    tol: float
+    atol: float = 0.0
+    max_excess: float = DEFAULT_MAX_EXCESS
+
+    def __post_init__(self) -> None:
+        for name in ("tol", "atol", "max_excess"):
+            value = number(name, getattr(self, name), zero=True, infinite=name == "max_excess")
+            object.__setattr__(self, name, value)
+
+    def allowed(self, objective: float) -> float:
+        """The largest error that passes beside this objective."""
+        return max(self.tol * objective, self.atol)
+
+    def confirming(self, error: float) -> float:
+        """The tolerance at which a cause of this relative error counts as confirmed.
+
+        A borderline answer nearly solves anything nearby, so a cause must explain most of its error.
+        """
+        return min(self.tol, _CONFIRMING_SHARE * error)
 
 
 class Interval(NamedTuple):
@@ -158,16 +186,6 @@ def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple
     if bounds.relative.high <= min(accuracy, tolerance.tol) or bounds.error.high <= tolerance.atol:
         return own, bracket
     blur = own.objective_error if own.objective < inf else 0.0
-    for _ in _tightenings(problem, bracket, accuracy):
-        width = bracket.upper - bracket.lower
-        is_closed = width <= max(10 * _SHARPEST * bracket.upper, _BLUR_SHARE * blur)
-        if is_closed or Bounds(objective_of(own), bracket.interval).settles(tolerance):
-            break
-    return own, bracket
-
-
-def _tightenings(problem: Problem, bracket: Bracket, accuracy: float) -> Iterator[None]:
-    """Add one solve after another to the bracket, the quickest first."""
     for method in methods_for(problem):
         for goal in (accuracy, _SHARPEST):
             start = {"start": bracket.point} if method == "fast" and goal == _SHARPEST else {}
@@ -177,6 +195,11 @@ def _tightenings(problem: Problem, bracket: Bracket, accuracy: float) -> Iterato
                 break
             found = dict(solution.coefficients)
             bracket.add_certified(found, certify_point(problem, found, solution.dual, goal))
-            yield
+            is_closed = bracket.upper - bracket.lower <= max(
+                10 * _SHARPEST * bracket.upper, _BLUR_SHARE * blur
+            )
+            if is_closed or Bounds(bounds.objective, bracket.interval).settles(tolerance):
+                return own, bracket
             if method == "cvxpy" and solution.relative_gap > goal:  # it has already tried all that it knows
                 break
+    return own, bracket

@@ -1,23 +1,23 @@
 """Judging one answer."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import count
+from c2s_cvx._support.validation import Array, count, float_array
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_shapes, load_answer
-from c2s_cvx.files.problems import load_problem
+from c2s_cvx.files.problems import load_problem, require_problem
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.verdicts.answers import precision_note, read_parts, read_point
+from c2s_cvx.testing.verdicts.bounds import DEFAULT_MAX_EXCESS, Tolerance
 from c2s_cvx.testing.verdicts.convex_check import check_convex
 from c2s_cvx.testing.verdicts.exact import require_provable
 from c2s_cvx.testing.verdicts.reference import Reference, check_against
 from c2s_cvx.testing.verdicts.report import Report, Verdict
 from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible
-from c2s_cvx.testing.verdicts.tolerance import DEFAULT_MAX_EXCESS, Tolerance
 
 DEFAULT_RESTARTS = 8
 
@@ -93,8 +93,8 @@ class Judge:
 
     def report(self, problem: Any, answer: Any, explain: bool) -> Report:
         """The verdict on whatever a solver returned."""
-        shapes = {} if isinstance(problem, Problem) else answer_shapes(problem)
-        if self.reference is not None and (shapes or self.exact or not callable(self.reference)):
+        is_convex = isinstance(problem, Problem)
+        if self.reference is not None and (self.exact or not (is_convex and callable(self.reference))):
             raise ValueError(
                 "reference must be a function of a Problem, and does not go with SPLIT or exact=True"
             )
@@ -102,13 +102,14 @@ class Judge:
             problem.require_plain_targets("check")
         if self.exact:
             require_provable(problem)
+        require_problem(problem)
         try:
-            point = self._read(problem, answer, shapes)
+            point = self._read(problem, answer)
         except ValueError as error:
             return Report(Verdict.INVALID, self.tolerance.tol, reason=str(error))
         if self.reference is not None:
             report = check_against(problem, point, self.reference, self.tolerance)
-        elif isinstance(problem, Problem):
+        elif is_convex:
             report = check_convex(problem, point, self.tolerance, self.exact, explain)
         elif isinstance(problem, SplitProblem):
             report = check_split(problem, point, self.tolerance, self.restarts, explain)
@@ -118,12 +119,12 @@ class Judge:
             return replace(
                 report, reason="The bounds lie on both sides of tol. A larger tol would settle it."
             )
-        return replace(report, reason=report.reason or precision_note(point.values()))
+        return replace(report, reason=report.reason or _precision_note(point.values()))
 
-    def _read(self, problem: Any, answer: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
+    def _read(self, problem: Any, answer: Any) -> dict[str, Any]:
+        parts = read_answer(problem, answer)
         if isinstance(problem, Problem):
-            return read_point(problem, answer)
-        parts = dict(zip(shapes, read_parts(answer, shapes), strict=True))
+            return parts
         if isinstance(problem, SplitProblem):
             return self._repaired_factors(problem, parts)
         return {"x": feasible(problem.problem, problem.block, parts["x"])} if problem.nonnegative else parts
@@ -140,3 +141,44 @@ class Judge:
                 f"B has {given['B'].min()}, but is nonnegative. Raising it to 0 changes the objective"
             )
         return factors
+
+
+def read_answer(problem: Any, answer: Any) -> dict[str, Array]:
+    """Each part of any form of answer, by name. Other entries of a dictionary are ignored."""
+    if not isinstance(problem, Problem):
+        return read_parts(answer, answer_shapes(problem))
+    if isinstance(answer, Mapping) and answer.keys() >= problem.terms.keys():
+        answer = {name: answer[name] for name in problem.terms}
+    return problem.point(answer, "the answer")
+
+
+def read_parts(answer: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
+    """Finite arrays of these shapes, from a tuple, a dict or an object. A ValueError says what is wrong."""
+    if all(hasattr(answer, name) for name in shapes):
+        answer = [getattr(answer, name) for name in shapes]
+    elif isinstance(answer, Mapping) and answer.keys() >= shapes.keys():
+        answer = [answer[name] for name in shapes]
+    elif len(shapes) == 1 and answer is not None:
+        answer = [answer]
+    is_sequence = isinstance(answer, tuple | list)
+    if not is_sequence or len(answer) != len(shapes):
+        size = f" of length {len(answer)}" if is_sequence else ""
+        raise ValueError(f"the answer must be ({', '.join(shapes)}), not a {type(answer).__name__}{size}")
+
+    arrays = {}
+    for part, (name, shape) in zip(answer, shapes.items(), strict=True):
+        arrays[name] = array = float_array(name, part, len(shape))
+        if array.shape != shape:
+            hint = ": it looks transposed" if array.shape[::-1] == shape else ""
+            raise ValueError(f"{name} has shape {array.shape}, but must have {shape}{hint}")
+    return arrays
+
+
+def _precision_note(parts: Iterable[Array]) -> str | None:
+    """A note if the numbers have evidently passed through single precision."""
+    values = np.concatenate([part.ravel() for part in parts])
+    spare_bits = np.frexp(values[values != 0])[0] * 2.0**24
+    # Round numbers fit in single precision too, but leave its last bits unused.
+    if (spare_bits % 1 == 0).all() and (spare_bits % 16 != 0).sum() >= 2:
+        return "Every entry is a single-precision number, so the solver seems to work in float32."
+    return None

@@ -5,18 +5,18 @@ rounded in the direction that weakens the claim. The best point and the dual vec
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, Mask, TooLargeError
+from c2s_cvx._support.validation import Array, Indices, Mask, TooLargeError
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2
-from c2s_cvx.testing.cases.declarations import summand_of_entries
+from c2s_cvx.testing.cases.declarations import row_weights, summand_of_entries
 from c2s_cvx.testing.verdicts.bounds import Bounds, Interval
 
 MAX_ENTRIES = 200_000  # of X
@@ -38,10 +38,9 @@ def require_provable(problem: object) -> None:
                 f"term {name!r}: exact=True cannot evaluate {type(term.penalty).__name__} in fractions. "
                 f"It takes {', '.join(kind.__name__ for kind in _RATIONAL_NORMS)}"
             )
-    free = sum(int(mask.sum()) for term in problem.terms.values() if (mask := term.free_entries) is not None)
-    entries = problem.n_rows * problem.n_features
+    free = sum(np.count_nonzero(term.free_entries) for term in problem.terms.values())
     for size, limit, what in (
-        (entries, MAX_ENTRIES, "entries of X"),
+        (problem.n_rows * problem.n_features, MAX_ENTRIES, "entries of X"),
         (free, MAX_FREE_WEIGHTS, "free weights"),
     ):
         if size > limit:
@@ -82,140 +81,116 @@ def outward(interval: Interval) -> tuple[float, float]:
 
 
 class _Summand(NamedTuple):
-    """threshold·norm(entries) + ridge·‖entries‖². The threshold is None where it is infinite."""
+    """threshold·(the largest 2-norm among some parts of the weights) + ridge·‖those weights‖².
 
-    entries: np.ndarray
-    threshold: Fraction | None
+    Each row of `parts` lists one part's weights. Only `FeatureMax` has several parts.
+    """
+
+    parts: Indices
+    threshold: Fraction
     ridge: Fraction
-    is_maximum: bool  # the ∞-norm, and not the 2-norm
 
-    def norm(self) -> Interval:
-        return (
-            Interval(*[abs(self.entries).max()] * 2) if self.is_maximum else root(self.entries @ self.entries)
-        )
+    def sizes(self, values: np.ndarray) -> Interval:
+        """Bounds on each part's 2-norm."""
+        return Interval(*np.transpose([root(part @ part) for part in values[self.parts]]))
 
-    def dual_norm(self) -> Fraction:
-        """An upper bound on it."""
-        return abs(self.entries).sum() if self.is_maximum else self.norm().high
-
-    def conjugate(self, factor: Fraction) -> Fraction:
-        """With a ridge, an upper bound on ‖prox(factor·entries)‖² / (4·ridge)."""
-        if self.threshold is None:
-            return _ZERO
-        if not self.is_maximum:
-            return max(factor * self.dual_norm() - self.threshold, _ZERO) ** 2 / (4 * self.ridge)
-        sizes = sorted((factor * abs(entry) for entry in self.entries), reverse=True)
-        level = max((total - self.threshold) / count for count, total in enumerate(accumulate(sizes), 1))
-        return sum(min(size, max(level, _ZERO)) ** 2 for size in sizes) / (4 * self.ridge)
-
-
-def _summands(term: BoundTerm, values: np.ndarray) -> Iterator[_Summand]:
-    """The summands on which these values, in the shape of the term's weights, are not all zero."""
-    penalty: Any = term.penalty or L1(0.0)
-    numbers = summand_of_entries(penalty, term.shape).ravel()
-    ridges, values = np.broadcast_to(term.ridge_column, term.shape).ravel(), values.ravel()
-    members = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
-    for number, entries in enumerate(members):
-        if any(values[entries]):
-            weight = Fraction(1 if penalty.weights is None else penalty.weights[number])
-            threshold = (
-                Fraction(term.strength) * weight if term.strength < math.inf else None if weight else _ZERO
-            )
-            yield _Summand(
-                values[entries], threshold, Fraction(ridges[entries[0]]), isinstance(penalty, FeatureMax)
-            )
+    def conjugate(self, sizes: np.ndarray) -> Fraction:
+        """With a ridge, an upper bound on ‖prox‖² / (4·ridge) at parts of these sizes."""
+        totals = accumulate(sorted(sizes, reverse=True))
+        level = max(_ZERO, *((total - self.threshold) / count for count, total in enumerate(totals, 1)))
+        clipped = np.minimum(sizes, level)
+        return root(clipped @ clipped / (4 * self.ridge)).high ** 2  # rounded up, so that sums stay short
 
 
 class ExactProblem:
-    """A problem's rows as fractions."""
+    """A problem in fractions, with all weights in one vector. X[i, j] acts on weight `index[i, j]`."""
 
     def __init__(self, problem: Problem) -> None:
-        self.terms, self.X, self.y = problem.terms, _fractions(problem.rows.dense()), _fractions(problem.y)
-        self.weights = _fractions(problem.weighted(np.ones(problem.n_rows)))
-        self.scales = {
-            name: _fractions(term.unscaled(np.ones((term.shape[0], 1)))) for name, term in self.terms.items()
-        }
+        self.terms = problem.terms
+        self.y = _fractions(problem.y)
+        self.weights = _fractions(row_weights(problem))
+        self.floats = np.hstack([problem.rows.dense()[:, term.columns] for term in self.terms.values()])
+        self.X = _fractions(self.floats)
+        self.scales = _fractions(self._vector(lambda _, term: term.unscaled(np.ones(term.shape))))
+        self.free = self._vector(lambda _, term: term.free_entries).astype(bool)
+        self.signed = self._vector(lambda _, term: not term.nonnegative)
+
+        self.summands: list[_Summand] = []
+        start, indices = 0, []
+        for term in self.terms.values():
+            numbers = start + np.arange(math.prod(term.shape)).reshape(term.shape)
+            start += numbers.size
+            indices.append(numbers.T[term.grouping.index])
+            self.summands += _summands(term, numbers.ravel())
+        self.index = np.hstack(indices)
+
+    def _vector(self, values: Callable[[str, BoundTerm], Any]) -> np.ndarray:
+        return np.concatenate(
+            [np.broadcast_to(values(name, term), term.shape).ravel() for name, term in self.terms.items()]
+        )
 
     def objective(self, point: Point) -> Interval:
         """An interval that holds the objective of a feasible point."""
-        residual, low, high = self.y, _ZERO, _ZERO
-        for name, term in self.terms.items():
-            W = _fractions(point[name])
-            residual = residual - (self.X[:, term.columns] * W.T[term.grouping.index]).sum(axis=1)
-            for summand in _summands(term, W / self.scales[name]):
-                ridge, norm = summand.ridge * (summand.entries @ summand.entries), summand.norm()
-                low, high = (
-                    low + ridge + summand.threshold * norm.low,
-                    high + ridge + summand.threshold * norm.high,
-                )
-        loss = self.weights @ (residual * residual)
-        return Interval(loss + low, loss + high)
+        vector = _fractions(self._vector(lambda name, _: point[name]))
+        residual = self.y - (self.X * vector[self.index]).sum(axis=1)
+        total = np.full(2, self.weights @ residual**2)
+        vector /= self.scales
+        for summand in self.summands:
+            total += summand.threshold * np.max(summand.sizes(vector), axis=1)
+            total += summand.ridge * (vector[summand.parts] ** 2).sum()
+        return Interval(*total)
 
     def lower_bound(self, proposal: Array, best: Point) -> Fraction:
-        """The dual objective at the proposal, moved off the free columns and shrunk until it is feasible."""
-        dual, factor, correlations = self._projected(_fractions(proposal) * (self.weights > 0), best)
-        summands = [
-            summand
-            for name, term in self.terms.items()
-            for summand in _summands(term, self.scales[name] * _binding(term, correlations[name]))
-        ]
-        for summand in summands:
-            if not summand.ridge and summand.threshold is not None:
-                factor = min(factor, summand.threshold / summand.dual_norm())
-        counted = self.weights > 0
-        value = factor * (dual @ self.y) - factor**2 * (dual[counted] ** 2 / self.weights[counted]).sum() / 4
-        conjugates = (_rounded_up(summand.conjugate(factor)) for summand in summands if summand.ridge)
-        return max(value - sum(conjugates), _ZERO)
-
-    def _correlations(self, dual: np.ndarray) -> dict[str, np.ndarray]:
-        correlations = {}
-        for name, term in self.terms.items():
-            sums = _fractions(np.zeros(term.shape[::-1]))
-            np.add.at(sums, term.grouping.index, self.X[:, term.columns] * dual[:, None])
-            correlations[name] = sums.T
-        return correlations
-
-    def _projected(
-        self, proposal: np.ndarray, best: Point
-    ) -> tuple[np.ndarray, Fraction, dict[str, np.ndarray]]:
-        """A ν that meets the free weights' constraints, as a vector and a factor, and its correlations.
+        """The dual objective at the proposal, moved off the free columns and shrunk until it is feasible.
 
         A nonnegative free weight needs Xᵀν ≤ 0. That is pinned to 0 if the weight is in use or in violation.
         """
-        free = {name: mask for name, term in self.terms.items() if (mask := term.free_entries) is not None}
-        pinned = {
-            name: mask & ((best[name] > 0) | (not self.terms[name].nonnegative))
-            for name, mask in free.items()
-        }
+        counted = self.weights > 0
+        pinned = self.free & (self.signed | self._vector(lambda name, _: best[name] > 0))
         while True:
-            dual, factor = self._orthogonal(proposal, pinned)
-            correlations = self._correlations(dual)
-            violated = {name: mask & (correlations[name] > 0) for name, mask in free.items()}
-            if not any(mask.any() for mask in violated.values()):
-                return dual, factor, correlations
-            pinned = {name: pinned[name] | violated[name] for name in free}
+            dual, factor = self._orthogonal(_fractions(proposal * counted), pinned)
+            correlations = 0 * self.scales
+            np.add.at(correlations, self.index, self.X * dual[:, None])
+            violated = self.free & (correlations > 0)
+            if not violated.any():
+                break
+            pinned |= violated
 
-    def _orthogonal(self, dual: np.ndarray, pinned: dict[str, Mask]) -> tuple[np.ndarray, Fraction]:
-        columns = np.array([
-            self.X[:, self.terms[name].columns[feature]] * (self.terms[name].grouping.index == group)
-            for name, mask in pinned.items()
-            for feature, group in np.argwhere(mask)
-        ])  # fmt: skip
-        if not len(columns):
-            return dual, Fraction(1)
-        weighted = columns * self.weights
-        shift, denominator = _solve_semidefinite(_product(weighted, columns.T), columns @ dual)
-        # Keeping the one large denominator apart spares every later sum a long division.
-        return denominator * dual - shift @ weighted, Fraction(1, denominator)
+        binding = self.scales * correlations * (self.signed | (correlations > 0))
+        sizes = [(summand, summand.sizes(binding).high) for summand in self.summands]
+        for summand, size in sizes:
+            if not summand.ridge and size.any():
+                factor = min(factor, summand.threshold / size.sum())
+        value = factor * (dual @ self.y) - factor**2 * (dual[counted] ** 2 / self.weights[counted]).sum() / 4
+        return max(value - sum(each.conjugate(factor * size) for each, size in sizes if each.ridge), _ZERO)
+
+    def _orthogonal(self, proposal: np.ndarray, pinned: Mask) -> tuple[np.ndarray, Fraction]:
+        """The nearest ν that is orthogonal to the pinned weights' columns, as whole numbers and a factor.
+
+        Whole numbers multiply far faster than fractions, each of whose sums takes a long division.
+        """
+        dual, denominator = _whole(proposal)
+        if pinned.any():
+            floats = [(self.floats * (self.index == weight)).sum(axis=1) for weight in np.flatnonzero(pinned)]
+            columns = _whole(_fractions(floats))[0]
+            weighted = columns * _whole(self.weights)[0]
+            shift, determinant = _solve_semidefinite(np.column_stack([weighted @ columns.T, columns @ dual]))
+            dual = determinant * dual - shift @ weighted
+            denominator *= determinant
+        return dual, Fraction(1, denominator)
 
 
-def _binding(term: BoundTerm, correlations: np.ndarray) -> np.ndarray:
-    return correlations * (correlations > 0) if term.nonnegative else correlations
-
-
-def _rounded_up(value: Fraction) -> Fraction:
-    """A short fraction just above this one, so that sums of many stay short."""
-    return root(value).high ** 2
+def _summands(term: BoundTerm, numbers: Indices) -> Iterator[_Summand]:
+    """A term's summands, given its weights' numbers. Those of infinite threshold are zero, and bind no ν."""
+    penalty: Any = term.penalty or L1(0.0)
+    summands = summand_of_entries(penalty, term.shape).ravel()
+    ridges = np.broadcast_to(term.ridge_column, term.shape).ravel()
+    for number, entries in enumerate(np.split(np.argsort(summands), np.cumsum(np.bincount(summands))[:-1])):
+        weight = 1 if penalty.weights is None else penalty.weights[number]
+        strength = term.strength if weight else 0
+        if strength < math.inf:
+            parts = numbers[entries].reshape((-1, 1) if isinstance(penalty, FeatureMax) else (1, -1))
+            yield _Summand(parts, Fraction(strength) * Fraction(weight), Fraction(ridges[entries[0]]))
 
 
 def _whole(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -224,15 +199,9 @@ def _whole(values: np.ndarray) -> tuple[np.ndarray, int]:
     return np.frompyfunc(int, 1, 1)(values * denominator), denominator
 
 
-def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """left @ right, through whole numbers, which multiply far faster than fractions."""
-    (left, first), (right, second) = _whole(left), _whole(right)
-    return (left @ right) * Fraction(1, first * second)
-
-
-def _solve_semidefinite(matrix: np.ndarray, vector: np.ndarray) -> tuple[np.ndarray, int]:
-    """A solution of a consistent system, as whole numbers and their denominator (Bareiss's elimination)."""
-    system, previous = _whole(np.column_stack([matrix, vector]))[0], 1
+def _solve_semidefinite(system: np.ndarray) -> tuple[np.ndarray, int]:
+    """A solution of a consistent system [A | b] of whole numbers, and its denominator, after Bareiss."""
+    previous = 1
     pivots = []
     for row in range(len(system)):
         if pivot := system[row, row]:  # otherwise the column depends on earlier ones, and its row is all zero

@@ -13,10 +13,9 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.status import SolverError
-from c2s_cvx.testing.verdicts.answers import CONIC_ROUNDING, natural_sizes
-from c2s_cvx.testing.verdicts.bounds import accuracy_for
+from c2s_cvx.testing.verdicts.bounds import Tolerance, accuracy_for
+from c2s_cvx.testing.verdicts.convex_check import CONIC_ROUNDING, natural_sizes
 from c2s_cvx.testing.verdicts.report import Basis, Report, Verdict
-from c2s_cvx.testing.verdicts.tolerance import Tolerance
 
 Reference = Callable[[Problem], Any]
 

@@ -53,12 +53,14 @@ class Diagnosis:
     """A mistake that explains an answer: a certificate shows it optimal for the problem so changed.
 
     `cause` is a short, stable name. `lambdas` is set if the strengths are all that changed, in the form
-    of the problem's `lambda_max()`.
+    of the problem's `lambda_max()`. Where no named mistake accounts for them, `factors` holds the ratio of
+    each changed one to the problem's.
     """
 
     cause: str
     description: str
     lambdas: Strengths | None = None
+    factors: dict[str, float] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, repr=False)

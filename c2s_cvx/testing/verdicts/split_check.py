@@ -11,11 +11,18 @@ from c2s_cvx._support.validation import EPSILON, Array, TooLargeError
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, Subproblem, block_subproblems
 from c2s_cvx.status import SolverError
-from c2s_cvx.testing.verdicts.answers import CONIC_ROUNDING
-from c2s_cvx.testing.verdicts.bounds import Bounds, Bracket, accuracy_for, around, methods_for, quiet_solve
+from c2s_cvx.testing.verdicts.bounds import (
+    Bounds,
+    Bracket,
+    Tolerance,
+    accuracy_for,
+    around,
+    methods_for,
+    quiet_solve,
+)
+from c2s_cvx.testing.verdicts.convex_check import CONIC_ROUNDING
 from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, Violation
 from c2s_cvx.testing.verdicts.split_diagnosis import diagnose, implied_weight, penalties_of
-from c2s_cvx.testing.verdicts.tolerance import Tolerance
 
 Factors = dict[str, Array]
 

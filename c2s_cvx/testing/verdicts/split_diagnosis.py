@@ -10,7 +10,7 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem
 from c2s_cvx.testing.verdicts.diagnosis import other_strengths
-from c2s_cvx.testing.verdicts.mistakes.in_loss import loss_factors
+from c2s_cvx.testing.verdicts.mistakes import loss_factors
 from c2s_cvx.testing.verdicts.report import Diagnosis, listed
 
 

@@ -1,0 +1,407 @@
+"""The mistakes that people make, derived from a problem's terms. Each is a nearby problem, or a repair."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, combinations, permutations, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import Point, Term
+from c2s_cvx.convex.problem import Problem
+from c2s_cvx.losses import Huber
+from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Penalty, SumOfNorms
+from c2s_cvx.testing.cases.declarations import (
+    argument_name,
+    arguments_of,
+    dense,
+    rebuilt,
+    row_weights,
+    summand_of_entries,
+    with_weights,
+)
+
+Changes = Iterator[tuple[str, str, dict[str, Any]]]  # a cause, its clause, and what it changes
+
+_MAX_PERMUTED = 4  # terms; with more, only pairs are exchanged
+_MAX_MATCHED = 1000  # beyond the largest columns, matching by size alone bounds the time and the memory
+_BISECTIONS = 52  # one for each bit of a double
+_LARGEST_LINK = 40.0  # beyond it, a logit or a log rate changes no loss
+_INTERCEPT = "\0intercept"  # a name that no term of the user's has
+_ROOT_OF_SIZE = "if each group of {} is weighted by the square root of its size"
+
+
+class Mistake(NamedTuple):
+    """If the solver made this mistake, `point` is optimal for `problem`.
+
+    `clause` completes "It is optimal …". `strengths` is set if they are all that the mistake changes.
+    """
+
+    cause: str
+    clause: str
+    problem: Problem
+    point: Point
+    strengths: dict[str, float] | None = None
+
+
+def mistakes(problem: Problem, point: Point, best: Point) -> Iterator[Mistake]:
+    """The likeliest first. `best` is a good point, which shows where each row and column belongs."""
+    weights = row_weights(problem)
+    tasks = max(W.shape[1] for W in point.values())
+    has_ridge = any(term.has_ridge for term in problem.terms.values())
+    for rows in dict.fromkeys((problem.n_rows, float(weights.sum()))):
+        for cause, description, factor in loss_factors(rows, tasks):
+            strengths = {name: factor * strength for name, strength in problem.strengths.items()}
+            other = problem.replace(sample_weight=weights / factor)
+            yield Mistake(cause, f"if {description}", other, point, None if has_ridge else strengths)
+    for cause, clause, changes in _other_strengths(problem):
+        other = problem.replace(strengths=changes)
+        yield Mistake(cause, clause, other, point, other.strengths)
+    for cause, clause, changes in _other_losses(problem, weights):
+        yield Mistake(cause, clause, problem.replace(**changes), point)
+    yield from _other_columns(problem, point)
+    for cause, clause, changes in _repairs(problem, point, best):
+        yield Mistake(cause, clause, problem, point | changes)
+    for cause, clause, changes in chain(_other_options(problem), _other_norms(problem)):
+        with suppress(ValueError):  # no problem can have such terms
+            yield Mistake(cause, clause, _with_changed_terms(problem, changes), point)
+
+
+def loss_factors(rows: float, tasks: int) -> Iterator[tuple[str, str, float]]:
+    """The usual constants in front of the loss, each with the factor that it puts on every penalty."""
+    yield "half loss", "the loss has a factor of 1/2", 2.0
+    yield "mean loss", "the loss is averaged over the rows", rows
+    yield "half mean loss", "the loss is divided by twice the number of rows, as in scikit-learn", 2.0 * rows
+    yield "loss over tasks", "the loss is divided by the number of tasks", tasks
+    yield "double loss", "the loss counts twice, so that it fits half the penalties", 0.5
+
+
+def _each_and_all(cause: str, clause: str, changes: dict[str, Any]) -> Changes:
+    """The change to each term alone, and then to all together. Their names take the place of any {}."""
+    subsets = {name: {name: change} for name, change in changes.items()}
+    if changes:
+        subsets[" and ".join(changes)] = changes
+    for names, subset in subsets.items():
+        yield cause.format(names), clause.format(names), subset
+
+
+def _with_changed_terms(problem: Problem, changes: dict[str, Any]) -> Problem:
+    return problem.with_terms(
+        {name: term._replace(**changes.get(name, {})) for name, term in problem.terms.items()}
+    )
+
+
+def _groupings(problem: Problem) -> dict[Grouping, str]:
+    """What the user calls a group of each grouping that has several, the finest first."""
+    names: dict[Grouping, str] = {}
+    for name, term in sorted(problem.terms.items(), key=lambda item: -item[1].shape[1]):
+        if term.shape[1] > 1:
+            names.setdefault(term.grouping, argument_name(problem, name, "group"))
+    return names
+
+
+def _summand_sizes(problem: Problem) -> Iterator[tuple[str, SumOfNorms, Indices]]:
+    """Each term whose penalty is a sum, with that penalty and the number of entries in each summand."""
+    for name, term in problem.terms.items():
+        if isinstance(term.penalty, SumOfNorms):
+            yield name, term.penalty, np.bincount(summand_of_entries(term.penalty, term.shape).ravel())
+
+
+def _other_strengths(problem: Problem) -> Changes:
+    """The right strengths on the wrong terms, or times the root of their summands' common size."""
+    names = list(problem.strengths)
+    for moved in combinations(names, len(names) if len(names) <= _MAX_PERMUTED else 2):
+        for places in list(permutations(moved))[1:]:
+            order = [dict(zip(moved, places, strict=True)).get(name, name) for name in names]
+            clause = f"if the penalties are read in the order ({', '.join(order)}), not ({', '.join(names)})"
+            yield "penalty order", clause, dict(zip(order, problem.strengths.values(), strict=True))
+    weighted = {
+        name: penalty.strength * sizes[0] ** 0.5
+        for name, penalty, sizes in _summand_sizes(problem)
+        if 1 < sizes.min() == sizes.max()
+    }
+    yield from _each_and_all("group weights", _ROOT_OF_SIZE, weighted)
+
+
+def _other_losses(problem: Problem, weights: Array) -> Changes:
+    """Rows that get the wrong weight, other targets, or another loss."""
+    for grouping, group in _groupings(problem).items():
+        sizes = grouping.sizes[grouping.index]
+        outer_means = {"": 1, f", then over {group}s": grouping.count}
+        for (half, two), (outer, count) in product(
+            [("", 1), (", with a factor of 1/2", 2)], outer_means.items()
+        ):
+            clause = f"if the loss is averaged within each {group}{outer}{half}"
+            yield f"mean per {group}", clause, {"sample_weight": weights / (two * count * sizes)}
+        kept = weights * (sizes > 1)
+        if sizes.min() == 1 and kept.any():
+            yield f"one-row {group}s dropped", f"if {group}s of one row are left out", {"sample_weight": kept}
+    if problem.sample_weight is not None:
+        for verb, power in (("ignored", 0), ("squared", 2), ("square-rooted", 0.5)):
+            yield f"weights {verb}", f"if the sample weights are {verb}", {"sample_weight": weights**power}
+        clause = "if the sample weights are scaled to a mean of 1"
+        yield "weights normalised", clause, {"sample_weight": weights / weights.mean()}
+
+    loss = problem.loss_function
+    if loss.of_residual:
+        yield "centred y", "if y is centred first", {"y": problem.y - problem.y.mean()}
+    if not loss.quadratic:
+        yield "other loss", "if the loss is squared", {"loss": "squared"}
+    if isinstance(loss, Huber):
+        for verb, factor in (("halved", 0.5), ("doubled", 2.0)):
+            other = Huber(factor * loss.threshold)
+            yield f"threshold {verb}", f"if the Huber threshold is {verb}", {"loss": other}
+
+
+def _repairs(problem: Problem, point: Point, best: Point) -> Changes:
+    """Mistakes in how a right answer was written down, each with the weights put right."""
+    for one, other in combinations(point, 2):
+        if point[one].shape == point[other].shape:
+            swapped = {one: point[other], other: point[one]}
+            yield "swapped terms", f"once {one} and {other} change places", swapped
+
+    grouped = {name: W for name, W in point.items() if W.shape[1] > 1}
+    ordered = {name: W[:, _matching(W, best[name])] for name, W in grouped.items()}
+    yield from _each_and_all(
+        "permuted columns", "once the columns of {} are put in sorted label order", ordered
+    )
+    by_column = {name: W.ravel().reshape(W.shape, order="F") for name, W in grouped.items()}
+    by_row = {name: W.T.reshape(W.shape) for name, W in grouped.items()}
+    for way, changes in (("column by column", by_column), ("row by row", by_row)):
+        clause = f"once the entries of {{}} are read {way}, undoing a transposition"
+        yield from _each_and_all("transposed", clause, changes)
+    yield "sign", "once every sign is flipped", {name: -W for name, W in point.items()}
+
+    for name, term in problem.terms.items():
+        peers = {
+            peer: each for peer, each in problem.terms.items() if np.array_equal(each.columns, term.columns)
+        }
+        rows = _matching(*(np.hstack([side[peer] for peer in peers]).T for side in (point, best)))
+        clause = "once the features are put back in the order of X"
+        yield "permuted features", clause, {peer: point[peer][rows] for peer in peers}
+
+        parents = {peer: term.grouping.parents(each.grouping) for peer, each in peers.items() if peer != name}
+        inherited = {peer: point[peer][:, groups] for peer, groups in parents.items() if groups is not None}
+        clause = f"once {' + '.join(inherited)} is taken out of {name}"
+        yield "blocks summed", clause, {name: point[name] - sum(inherited.values())}
+
+        clause = f"once {name} is multiplied by {argument_name(problem, name, 'scales')}"
+        yield "scales not undone", clause, {name: term.unscaled(point[name])}
+
+
+def _matching(given: Array, wanted: Array) -> Indices:
+    """The order of `given`'s columns that comes closest to `wanted`. Zero columns fill what is left."""
+    from scipy.optimize import linear_sum_assignment
+
+    sources, places = (np.argsort(-np.square(side).sum(axis=0), kind="stable") for side in (given, wanted))
+    count = min(wanted.any(axis=0).sum(), _MAX_MATCHED)
+    closest = linear_sum_assignment(wanted[:, places[:count]].T @ given[:, sources[:count]], maximize=True)[1]
+    sources[:count] = sources[closest]
+    return sources[np.argsort(places)]
+
+
+def _other_options(problem: Problem) -> Changes:
+    """Groups, summand weights, ridges, scales and sign constraints that are ignored or misread."""
+    groupings = _groupings(problem)
+    if any((np.diff(grouping.index) < 0).any() for grouping in groupings):
+        order = np.lexsort([grouping.index for grouping in groupings])
+        in_order = {
+            name: {"grouping": Grouping(term.grouping.index[order], term.grouping.keys)}
+            for name, term in problem.terms.items()
+        }
+        clause = f"if the rows are taken to be sorted by {next(iter(groupings.values()))}, which they are not"
+        yield "rows assumed sorted", clause, in_order
+
+    weighted, unweighted = {}, {}
+    for name, penalty, sizes in _summand_sizes(problem):
+        if sizes.max() > 1:
+            weighted[name] = {"penalty": with_weights(penalty, penalty.thresholds(1.0) * np.sqrt(sizes))}
+        if penalty.weights is not None:
+            unweighted[name] = {"penalty": with_weights(penalty, None)}
+    yield from _each_and_all("group weights", _ROOT_OF_SIZE, weighted)
+    clause = "if the weights in the penalty of {} are ignored"
+    yield from _each_and_all("penalty weights ignored", clause, unweighted)
+
+    extensions = 0
+    for name, term in problem.terms.items():
+        readings: dict[str, dict[str, Any]] = {}
+        if term.has_ridge:
+            readings["ridge"] = {"ignored": 0.0, "halved": term.ridge / 2, "doubled": 2 * term.ridge}
+        if term.scales is not None:
+            readings["scales"] = {"ignored": None, "inverted": 1 / term.scales}
+        extensions += len(readings)
+        for attribute, values in readings.items():
+            option = argument_name(problem, name, attribute)
+            for verb, value in values.items():
+                yield f"{option} {verb}", f"if {option} is {verb}", {name: {attribute: value}}
+        yield "sign constraint", f"if {name} is kept from being negative", {name: {"nonnegative": True}}
+    if extensions > 1:
+        plain = {name: {"ridge": 0.0, "scales": None} for name in problem.terms}
+        yield "extensions ignored", "if scales and ridges are ignored", plain
+
+
+class _GroupMax(Penalty):
+    """`FeatureMax` along the other axis."""
+
+    absolute = True
+    _upright = FeatureMax(1.0)
+
+    def norm(self, W: Array) -> float:
+        return self._upright.norm(W.T)
+
+    def dual_norm(self, G: Array) -> float:
+        return self._upright.dual_norm(G.T)
+
+    def prox(self, Z: Array, threshold: float) -> Array:
+        return self._upright.prox(Z.T, threshold).T
+
+    def expression(self, W: Any) -> Any:
+        return self._upright.expression(W.T)
+
+
+def _other_norms(problem: Problem) -> Changes:
+    """A norm that is taken along the wrong axis, over the wrong entries, squared, or on the wrong term."""
+    terms: Any = {name: term for name, term in problem.terms.items() if 0 < term.strength < np.inf}
+    grouped = {name: term for name, term in terms.items() if term.shape[1] > 1}
+
+    def substituted(kinds: dict[type, type]) -> dict[str, Any]:
+        return {
+            name: {"penalty": kinds[type(term.penalty)](term.strength)}
+            for name, term in grouped.items()
+            if type(term.penalty) in kinds
+        }
+
+    yield from _each_and_all(
+        "{} on the wrong axis",
+        "if the norms of {} are taken along the other axis, with features and groups exchanged",
+        substituted({FeatureL2: GroupL2, GroupL2: FeatureL2, FeatureMax: _GroupMax}),
+    )
+    yield from _each_and_all(
+        "{} not grouped",
+        "if the penalty of {} is the 1-norm of the entries",
+        {
+            name: {"penalty": L1(term.strength)}
+            for name, term in terms.items()
+            if type(term.penalty) is not L1
+        },
+    )
+    for name, term in terms.items():
+        frobenius = BlockL2(term.strength, [0] * term.shape[0])
+        yield (
+            f"{name} as one group",
+            f"if {name} has one 2-norm over all its entries",
+            {name: {"penalty": frobenius}},
+        )
+    yield from _each_and_all(
+        "{} with another norm",
+        "if FeatureL2 and FeatureMax are exchanged in the penalty of {}",
+        substituted({FeatureL2: FeatureMax, FeatureMax: FeatureL2}),
+    )
+    for subset in (terms, grouped):
+        squared = {
+            name: {"penalty": None, "ridge": term.strength}
+            for name, term in subset.items()
+            if not term.has_ridge
+        }
+        yield from _each_and_all("squared norms", "if the norms of {} are squared", squared)
+
+    penalties = {name: term.penalty for name, term in problem.terms.items() if term.penalty}
+    for (name, own), (other_name, other) in combinations(penalties.items(), 2):
+        if type(own) is not type(other):
+            for words, first, second in (("penalties", other, own), ("norms", own, other)):
+                changes = {
+                    name: {"penalty": other.with_strength(first.strength)},
+                    other_name: {"penalty": own.with_strength(second.strength)},
+                }
+                yield "swapped terms", f"if {name} and {other_name} have each other's {words}", changes
+
+
+def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
+    """What libraries do to the columns unasked: fit an intercept, mistreat one, or standardise."""
+    X, rows = problem.X, problem.n_rows
+    means = X.mean(axis=0)
+    varies = dense(X.max(axis=0) - X.min(axis=0)) > 0
+
+    # The same problem, with a last column of ones that no term uses.
+    terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
+    stack = sparse.hstack if problem.rows.is_sparse else np.hstack
+    widened = Problem(**arguments_of(problem) | {"X": stack([X, np.ones((rows, 1))]), "terms": terms})
+    whole = Grouping.whole(rows)
+
+    intercepts = [
+        (name, row)
+        for name, term in terms.items()
+        if term.free_entries is not None
+        for row in np.flatnonzero(term.free_entries.all(axis=1) & (~varies & (means != 0))[term.columns])
+    ]
+    for name, row in intercepts:
+        yield from _own_intercept(problem, point, name, row, means)
+    if not intercepts:
+        for grouping, group in {whole: "", **_groupings(problem)}.items():
+            scope = group and f" for each {group}"
+            clause = f"if an intercept is fitted{scope} as well, which the problem does not have"
+            yield Mistake("fitted intercept", clause, *_with_intercept(widened, point, grouping))
+
+    lengths = problem.rows.column_norms
+    centred = np.sqrt(np.square(lengths) - rows * np.square(means))
+    divisors = {
+        "unit variance": centred / np.sqrt(rows),
+        "unit sample variance": centred / np.sqrt(rows - 1),
+        "unit length": lengths,
+        "unit length after centring": centred,
+    }
+    for size, divisor in divisors.items():
+        factors = 1 / np.where(varies & (divisor > 0), divisor, 1.0)
+        changes = {
+            name: {"scales": term.unscaled(factors[term.columns, None]).ravel()}
+            for name, term in terms.items()
+        }
+        scaled = _with_changed_terms(widened, changes)
+        unmapped = {name: point[name] * factors[term.columns, None] for name, term in terms.items()}
+        for weights, ending in ((point, ""), (unmapped, ", and the weights are not scaled back")):
+            yield Mistake(
+                "standardised columns", f"if the columns are scaled to {size}{ending}", scaled, weights
+            )
+            clause = f"if the columns are centred and scaled to {size}, with an intercept{ending}"
+            yield Mistake("standardised columns", clause, *_with_intercept(scaled, weights, whole))
+
+
+def _own_intercept(problem: Problem, point: Point, name: str, row: int, means: Array) -> Iterator[Mistake]:
+    """The problem's own intercept, which is this row of this term, left out, penalised or miscalculated."""
+    term = problem.terms[name]
+    column = term.columns[row]
+    if not point[name][row].any():
+        without = rebuilt(problem, X=problem.X * (np.arange(len(means)) != column))
+        clause = f"if there is no intercept: feature {column} is left out"
+        yield Mistake("missing intercept", clause, without, point)
+    for other, strength in problem.strengths.items() if term.penalty is None else ():
+        penalised = _with_changed_terms(problem, {name: {"penalty": L1(strength)}})
+        clause = f"if the intercept is penalised, at the strength of {other}"
+        yield Mistake("penalised intercept", clause, penalised, point)
+    refitted = point[name].copy()
+    refitted[row] += _best_shifts(problem, point, term.grouping) / means[column]
+    clause = "once its intercept is put right; it may be that of centred columns, or never returned"
+    yield Mistake("wrong intercept", clause, problem, point | {name: refitted})
+
+
+def _with_intercept(widened: Problem, point: Point, grouping: Grouping) -> tuple[Problem, Point]:
+    """The problem with a free intercept per group, and the point with the best such intercepts."""
+    intercept = Term(by=grouping, features=[widened.n_features - 1])
+    shifts = _best_shifts(widened, point, grouping)
+    return widened.with_terms({**widened.terms, _INTERCEPT: intercept}), point | {_INTERCEPT: shifts[None]}
+
+
+def _best_shifts(problem: Problem, point: Point, grouping: Grouping) -> Array:
+    """For each group, the constant that it is best to add to its fitted values, by bisection."""
+    fitted = problem.fitted(point)
+    of_residual = problem.loss_function.of_residual
+    reach = np.abs(problem.y - fitted).max() if of_residual else np.abs(fitted).max() + _LARGEST_LINK
+    shifts = np.zeros(grouping.count)
+    for _ in range(_BISECTIONS):
+        reach /= 2
+        descent = np.bincount(grouping.index, problem.dual_at(fitted + shifts[grouping.index]))
+        shifts += reach * np.sign(descent)
+    return shifts
