@@ -13,16 +13,19 @@ from c2s_cvx.convex.certificate.gap import DualPoint, uncertainty, worst_sizes
 from c2s_cvx.convex.certificate.primal import SMALLEST, Primal
 from c2s_cvx.convex.certificate.projection import Projection, projection
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import Point
 
 Entries = dict[str, Mask]
 
 INWARD = 1 - 2.0**-44  # takes ν off the ends of its range, where it could not move
-_PLAIN_ACCURACY, _PRECISE_ACCURACY = 1e-16, 1e-28  # of a projection, relative to ν
+# Of a projection, relative to ν: about what doubles and double-doubles can hold.
+_PLAIN_ACCURACY = 1e-16
+_PRECISE_ACCURACY = 1e-28
 # Strengths, relative to the largest correlation that a column could have with ν. Below the last an entry is
 # delicate. The earlier ones single out the entries whose penalty costs least to ignore.
 _DELICATE = (1e-14, 1e-10, 1e-6)
-_SIGN_ROUNDS = 8
-_CLIP_MARGIN = 1 - 1e-9
+_SIGN_ROUNDS = 8  # each takes a factorisation, and near an optimum the second finds nothing more to pin
+_CLIP_MARGIN = 1 - 1e-9  # room below a strength for the rounding of the move that gets there
 
 
 def free_entries(problem: SumOfTerms) -> Entries:
@@ -40,14 +43,31 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
         return DualPoint(values, *problem.design.bounded_correlations(values))
     parts = np.zeros((3, problem.n_rows))
     parts[0] = values if problem.loss_function.quadratic else INWARD * values
-    # Under W ≥ 0 a free entry needs only G ≤ 0, so it is pinned only if it is in violation or, where ν is
-    # the point's own, in use. A proposal may be the optimal ν, which knows better which entries to use.
-    signed = [name for name in free if problem.terms[name].nonnegative]
-    pinned = free | {name: free[name] & (primal.point[name] > 0) & (proposal is None) for name in signed}
+    # A proposal may be the optimal ν, which knows better than the point which signed entries to use.
+    pinned = _in_use(problem, free, primal.point if proposal is None else problem.zero_point())
+    return _meet(problem, parts, free, pinned, precise)
+
+
+def _in_use(problem: SumOfTerms, entries: Entries, point: Point) -> Entries:
+    """These entries, less those that sit at a sign constraint."""
+    return {
+        name: mask & (point[name] > 0) if problem.terms[name].nonnegative else mask
+        for name, mask in entries.items()
+    }
+
+
+def _meet(problem: SumOfTerms, parts: Array, entries: Entries, pinned: Entries, precise: bool) -> DualPoint:
+    """ν moved to where these entries would allow it without any penalty.
+
+    Under W ≥ 0 an entry needs only G ≤ 0, so it joins the pinned ones only once it is in violation.
+    """
+    signed = [name for name in entries if problem.terms[name].nonnegative]
     for _ in range(_SIGN_ROUNDS):
         dual = _pin(problem, parts, pinned, precise)
-        violated = {name: free[name] & (dual.correlations[name] + dual.errors[name] > 0) for name in signed}
-        if not any(entries.any() for entries in violated.values()):
+        violated = {
+            name: entries[name] & (dual.correlations[name] + dual.errors[name] > 0) for name in signed
+        }
+        if not any(mask.any() for mask in violated.values()):
             break
         pinned = _union(pinned, violated)
     return dual
@@ -95,7 +115,8 @@ def delicate_entries(problem: SumOfTerms, primal: Primal, dual: Array) -> list[E
     sets, count = [], 0
     for level in _DELICATE:
         found = {name: share < level for name, share in shares.items() if share.min() < level}
-        if count < (count := sum(map(np.count_nonzero, found.values()))):
+        previous, count = count, sum(map(np.count_nonzero, found.values()))
+        if count > previous:
             sets.append(
                 {name: np.broadcast_to(each, problem.terms[name].shape) for name, each in found.items()}
             )
@@ -112,8 +133,10 @@ def repairs(
     """
     assert dual.parts is not None and dual.pinned is not None
     # Ignoring a penalty adds it to the gap, but the weights of a huge column are usually tiny.
+    free = free_entries(problem)
     for entries in delicate:
-        yield _pin(problem, dual.parts, _union(dual.pinned, entries), precise=True)
+        pinned = _union(dual.pinned, _in_use(problem, entries, primal.point))
+        yield _meet(problem, dual.parts, _union(free, entries), pinned, precise=True)
     # Otherwise scale each feature's correlations down to its strength.
     factors = np.ones(problem.n_features)
     for name, mask in delicate[-1].items():
@@ -130,4 +153,4 @@ def repairs(
         parts = mover.rescale(dual.parts, factors, _PRECISE_ACCURACY)
         moved = problem.unweighted(parts[0] / np.sqrt(INWARD))
         if np.array_equal(problem.loss_function.admissible(problem.targets, moved), moved):
-            yield _pin(problem, parts, dual.pinned, precise=True)
+            yield _meet(problem, parts, free, dual.pinned, precise=True)
