@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import c2s_cvx as c2s
+from c2s_cvx._support import threads
 from tests.instances import at_fraction, rows
 
 LARGE = at_fraction(*rows(0, 40, (20, 150), 4, 60))  # enough to be split over threads
@@ -177,3 +179,15 @@ except KeyboardInterrupt:
 def test_an_interrupt_does_not_wait_for_a_long_kernel_and_exit_is_safe(how, status, output):
     done = subprocess.run([sys.executable, "-c", LONG_PIECE, how], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (status, output), done.stderr
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("", 3), ("2", 2)])
+def test_without_a_blas_to_ask_every_core_is_used(monkeypatch, limit, expected):
+    monkeypatch.setattr(threads, "_libraries", list)
+    monkeypatch.setattr(threads, "_cores", threads._cores.__wrapped__)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 3)
+    monkeypatch.setenv("VECLIB_MAXIMUM_THREADS", limit)
+    together = threading.Barrier(expected, timeout=10)
+    with threads.own_threads():
+        used = threads.spread(lambda *_: (together.wait(), threading.get_ident())[1], [(0, 1)] * 6)
+    assert len(set(used)) == expected

@@ -21,6 +21,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_READY = b"c2s_cvx is serving\n"  # what comes before it was printed while Python started
 _INTERRUPTED = (128 + signal.SIGINT, -signal.SIGINT)  # exit statuses, once serving and while starting
 
 # Appending and popping are atomic, so there is no lock for a fork to copy while it is held.
@@ -47,7 +48,8 @@ def call(
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             status = child.stop()
             if status not in _INTERRUPTED:
-                raise CrashError(f"its process ended with {_describe(status)}") from error
+                cause = f"signal {-status}" if status < 0 else f"status {status}"
+                raise CrashError(f"its process ended with {cause}") from error
             # Ctrl-C in a terminal reaches the child too, which is how threads other than the main one hear
             # of it. A program that handles the signal for itself still gets its result.
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -72,9 +74,11 @@ class _Child:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
+        self.is_ready = False
         _children.add(self)
 
     def exchange(self, request: Any) -> tuple[bool, Any]:
+        self.is_ready = self.is_ready or any(line.endswith(_READY) for line in self.process.stdout)
         _send(self.process.stdin, request)
         return pickle.load(self.process.stdout)
 
@@ -93,14 +97,12 @@ class _Child:
 
 def _take_child() -> _Child:
     with suppress(IndexError):
-        while (child := _idle.pop()).process.poll() is not None:
+        while True:
+            child = _idle.pop()
+            if child.process.poll() is None:
+                return child
             child.stop()
-        return child
     return _Child()
-
-
-def _describe(status: int) -> str:
-    return f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"status {status}"
 
 
 def _send(stream: BinaryIO, message: Any) -> None:
@@ -128,8 +130,14 @@ if hasattr(os, "register_at_fork"):
 
 def serve() -> None:
     """The child's side: answer calls until the parent's end of the pipe closes."""
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a library prints must not mix with the replies
+    # The pipes leave the standard streams. What a library prints must not mix with the replies, and on
+    # Windows a library that looks at standard input as it loads, as SCS does, hangs while a thread reads it.
+    incoming = open(os.dup(0), "rb")  # noqa: SIM115
+    replies = open(os.dup(1), "wb")  # noqa: SIM115
+    os.write(1, _READY)
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
     if hasattr(signal, "sigwait"):
         # Blocked in every thread, the signal never reaches a handler that a library installs.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
@@ -137,7 +145,7 @@ def serve() -> None:
     else:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_receive, args=(requests,), daemon=True).start()
+    threading.Thread(target=_receive, args=(incoming, requests), daemon=True).start()
     try:
         while True:
             _send(replies, _answer(*requests.get()))
@@ -152,11 +160,11 @@ def _answer(function: Callable[..., Any], arguments: Any, options: Any) -> tuple
         return True, error
 
 
-def _receive(requests: queue.SimpleQueue[Any]) -> None:
+def _receive(incoming: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
     """Reading in a thread of its own notices the parent's death in the middle of a call."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(incoming))
     finally:
         os._exit(1)
 

@@ -1,5 +1,8 @@
 """How kernels are compiled, and how they reach BLAS and LAPACK."""
 
+import sys
+import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -7,50 +10,102 @@ from typing import Any
 
 import numba
 from llvmlite import binding, ir
-from numba.core import cgutils, types
+from numba.core import cgutils, event, types
 from numba.extending import get_cython_function_address, intrinsic, is_jitted
 
-from c2s_cvx._support.kernel_cache import KernelCache
+from c2s_cvx._support.progress import is_terminal
+
+# numba has no public way to give a kernel our cache, or the options below that are `_optional`. Where a
+# release lacks one of these names, kernels compile or run more slowly, and nothing else changes.
+_TargetOptions: Any = None
+with suppress(ImportError):
+    from numba.core.cpu import CPUTargetOptions as _TargetOptions  # type: ignore[no-redef]
+
+_QUIET_SECONDS = 2.0  # of compiling, before a terminal is told why it waits
+
+
+def _optional(**options: bool) -> dict[str, bool]:
+    return {name: value for name, value in options.items() if hasattr(_TargetOptions, name)}
+
 
 # Sums may be reordered so that loops vectorise; infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz"},
-    "no_cfunc_wrapper": True,
+    **_optional(no_cfunc_wrapper=True),
 }
 
 # A named tuple as a plain one, whose type numba finds far sooner on each call. The kernel names it again.
 Fields = tuple[Any, ...]
 
 # The one-letter options of BLAS and LAPACK.
-LOWER, UPPER, PLAIN, TRANSPOSED, WHOLE = (ord(letter) for letter in "LUNTA")
+LOWER, UPPER, PLAIN, TRANSPOSED, WHOLE = b"LUNTA"
+
+
+class _Notice(event.Listener):
+    """Says once, on a terminal, that our kernels are compiling. numba compiles one thing at a time."""
+
+    seconds_left = _QUIET_SECONDS
+    outermost = None
+
+    def on_start(self, compilation: Any) -> None:
+        is_ours = compilation.data["dispatcher"].py_func.__module__.startswith("c2s_cvx.")
+        if is_ours and not self.outermost and self.seconds_left > 0 and is_terminal():
+            self.outermost = compilation.data
+            self.began = time.monotonic()
+            self.timer = threading.Timer(self.seconds_left, self.announce)
+            self.timer.start()
+
+    def on_end(self, compilation: Any) -> None:
+        if compilation.data is self.outermost:
+            self.outermost = None
+            self.timer.cancel()
+            self.seconds_left -= time.monotonic() - self.began
+
+    def announce(self) -> None:
+        print("c2s_cvx is compiling its kernels, and keeps them for later runs", file=sys.stderr)
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: Callable[..., Any], signature_or_function: Sequence[Any] = (), **options: Any) -> Any:
     """Compile scalar loops, cached on disk wherever there is somewhere to write.
 
     A kernel may use the kernels, subroutines and constants of any file, by name. Given a list of
-    signatures, as `numba.njit` would take it, it is compiled at once, and for no others.
+    signatures, as `numba.njit` would take it, it is compiled for those and no others, when first used.
     """
     dispatcher = numba.njit(**_OPTIONS | options)(function)
     if not is_jitted(dispatcher):  # under NUMBA_DISABLE_JIT
         return dispatcher
-    with suppress(RuntimeError):  # a read-only install with no writable home
+    with suppress(Exception):  # such as on a read-only install with no writable home
+        from c2s_cvx._support.kernel_cache import KernelCache
+
         dispatcher._cache = KernelCache(dispatcher)
-    for signature in signature_or_function:
-        dispatcher.compile(signature)
-    dispatcher.disable_compile(bool(signature_or_function))
+    compile_one = dispatcher.compile
+
+    def compile_declared(_: Any) -> Any:
+        """numba asks for the types of the first call, and then calls what this returns."""
+        with suppress(RuntimeError):  # another thread got there first, and has disabled compiling
+            for signature in signature_or_function:
+                compile_one(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    if signature_or_function:
+        dispatcher.compile = compile_declared
     return dispatcher
 
 
 def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call. It is cached as part of them."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS | options)(function)
+    return numba.njit(**_optional(no_cpython_wrapper=True) | _OPTIONS | options)(function)
 
 
 # For code that allocates nothing: without reference counts, a view of a row costs no atomic operation.
-lean_kernel, lean_subroutine = partial(kernel, _nrt=False), partial(subroutine, _nrt=False)
+lean_kernel = partial(kernel, **_optional(_nrt=False))
+lean_subroutine = partial(subroutine, **_optional(_nrt=False))
 
 
 def any_layout(dimensions: int, writable: bool = False) -> Any:

@@ -33,42 +33,34 @@ class KernelCache(caching.FunctionCache):
 
     def __init__(self, dispatcher: Any) -> None:
         super().__init__(dispatcher.py_func)
-        self._dispatcher = dispatcher
-        self._cache_file = _Entries(Path(self.cache_path))
+        self.dispatcher = dispatcher
+
+    # There is a file for each compilation, and no index for two processes to race over. Whatever goes wrong,
+    # be it a full disk or a change in numba's private names, costs a compilation and no more.
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):
+            path = self.entry(signature, context.codegen())
+            stored = path.read_bytes()
+            payload = stored[_CHECKSUM_BYTES:]
+            if stored.startswith(_checksum(path.name, payload)):
+                context.refresh()
+                return self._impl.rebuild(context, pickle.loads(payload))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # a full disk costs the next process a compilation, and no more
-            super().save_overload(signature, compiled)
+        with suppress(Exception):
+            if self._impl.check_cachable(compiled):
+                path = self.entry(signature, compiled.codegen)
+                payload = serialize.dumps(self._impl.reduce(compiled))
+                with replacing(path) as stream:
+                    stream.write(_checksum(path.name, payload) + payload)
 
-    def _index_key(self, signature: Any, codegen: Any) -> str:
+    def entry(self, signature: Any, codegen: Any) -> Path:
         settings = (_VERSIONS, codegen.magic_tuple(), numba.config.BOUNDSCHECK, repr(numba.config.OPT))
-        facts = [settings, *_describe((self._dispatcher, signature), set())]
-        function = self._dispatcher.py_func
-        module = function.__module__.rpartition(".")[2]
-        return f"{module}.{function.__name__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}.nbc"
-
-
-class _Entries:
-    """One file per compilation, with no index for two processes to race over."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def load(self, name: str) -> Any:
-        try:
-            stored = (self.folder / name).read_bytes()
-        except OSError:
-            return None
-        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-        return pickle.loads(payload) if checksum == _checksum(name, payload) else None
-
-    def save(self, name: str, compiled: Any) -> None:
-        payload = serialize.dumps(compiled)
-        with replacing(self.folder / name) as stream:
-            stream.write(_checksum(name, payload) + payload)
-
-    def flush(self) -> None:
-        """numba asks for this before recompiling. An entry is never stale, so none has to go."""
+        facts = [settings, *_describe((self.dispatcher, signature), set())]
+        digest = hashlib.sha256(repr(facts).encode()).hexdigest()
+        module = self.dispatcher.py_func.__module__.rpartition(".")[2]
+        return Path(self.cache_path, f"{module}.{self.dispatcher.__name__}-{digest[:24]}.nbc")
 
 
 def _checksum(name: str, payload: bytes) -> bytes:
@@ -82,8 +74,8 @@ def _describe(value: Any, seen: set[Any]) -> Iterator[Any]:
         yield from _describe_function(value.py_func, seen)
     elif isinstance(value, FunctionType) and str(value.__module__).partition(".")[0] not in _LIBRARIES:
         yield from _describe_function(value, seen)
-    elif hasattr(value, "_defn"):  # an intrinsic
-        yield from _describe_function(value._defn, seen)
+    elif hasattr(value, "__wrapped__"):  # an intrinsic
+        yield from _describe(value.__wrapped__, seen)
     elif isinstance(value, CodeType):  # without its line numbers: moving a kernel does not change it
         yield value.co_code, value.co_names, value.co_varnames, value.co_argcount, value.co_exceptiontable
         yield from _describe(value.co_consts, seen)
@@ -116,7 +108,8 @@ def _describe_function(function: Any, seen: set[Any]) -> Iterator[Any]:
     enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
     yield from _describe((function.__code__, function.__defaults__, enclosed), seen)
     names = sorted(_names(function.__code__))
-    namespaces, modules = [function.__globals__], set()
+    namespaces = [function.__globals__]
+    modules = set()
     for namespace in namespaces:
         for name in filter(namespace.__contains__, names):
             value = namespace[name]

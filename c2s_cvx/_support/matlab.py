@@ -16,27 +16,26 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat, matlab, savemat, whosmat
 
-from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx._support.variables import MAX_COMPRESSION, MAX_MAT_BYTES, Budget, Refusal, Stored, Wanted
+from c2s_cvx._support.validation import MAX_COMPRESSION, EntryCount, Refusal, TooLargeError, require_size
 
-_NUMERIC_CLASSES = re.compile(r"double|single|u?int\d+")
-_OTHER_CLASSES = ("logical", "char", "cell", "sparse")
-_HEADER_BYTES, _TAG_BYTES = 128, 8
+MAX_BYTES = 2**31  # per variable, in the version that MATLAB calls -v7
+_CLASSES = re.compile(r"double|single|u?int\d+|logical|char|cell|sparse")
+_HEADER_BYTES = 128
+_TAG_BYTES = 8
 # The format's codes for kinds of element, and for classes of array.
 _INT8, _INT32, _UINT32, _MATRIX, _UTF8, _UTF16 = 1, 5, 6, 14, 16, 17
 _CELL, _CHAR = 1, 4
-_OBJECT = "None"  # what SciPy calls every string, table, date and other object of a MATLAB class
 
 
-def read(path: str, names: Wanted) -> dict[str, Stored]:
-    """The variables among `names`. One that cannot be used is given as the error that says why."""
-    variables: dict[str, Stored] = {}
-    budget = Budget()
+def read(path: str, wanted: str) -> dict[str, Any]:
+    """The variables whose names match. One that cannot be used is given as the error that says why."""
+    variables: dict[str, Any] = {}
+    budget = EntryCount()
     with open(path, "rb") as stream, warnings.catch_warnings(action="error", category=matlab.MatReadWarning):
         for name, shape, kind, source in _list(stream):
             if not name.isprintable():  # it may have been an optional variable, whose loss would go unseen
                 raise EOFError(f"a variable is named {name!r}")
-            if name.startswith("__") or name not in names:
+            if name.startswith("__") or not re.fullmatch(wanted, name):
                 continue
             if name in variables:
                 raise EOFError(f"{name!r} is there twice")
@@ -61,10 +60,13 @@ def _list(stream: BinaryIO) -> Iterator[tuple[str, tuple[int, ...], str, BinaryI
     # One variable at a time, because SciPy cannot list a file that holds an object.
     for name, source in matlab.varmats_from_mat(stream):
         _require_whole(source)
-        if name == _OBJECT and isinstance(value := loadmat(source)[name], matlab.MatlabOpaque):
-            yield value[0][0].decode(), (), value[0][2].decode(), source
-        else:
-            yield *whosmat(source, chars_as_strings=False)[0], source
+        try:
+            listing = whosmat(source, chars_as_strings=False)[0]
+        except TypeError:  # a string, a table, a date or another object of a MATLAB class
+            fields = loadmat(source)[name].item()
+            # Before version 1.18, SciPy calls every object "None", and has its name as the first field.
+            listing = fields[0].decode() if name == "None" else name, (), np.array(fields[-2], str).item()
+        yield *listing, source
 
 
 def _require_whole(source: BinaryIO) -> None:
@@ -76,8 +78,8 @@ def _require_whole(source: BinaryIO) -> None:
         raise EOFError("its last variable is incomplete")
 
 
-def _load(name: str, shape: tuple[int, ...], kind: str, source: BinaryIO, budget: Budget) -> Any:
-    if not _NUMERIC_CLASSES.fullmatch(kind) and kind not in _OTHER_CLASSES:
+def _load(name: str, shape: tuple[int, ...], kind: str, source: BinaryIO, budget: EntryCount) -> Any:
+    if not _CLASSES.fullmatch(kind):
         raise Refusal(f"{name!r} is a MATLAB {kind}. Save numbers, chars or a cell array of chars")
     if kind not in ("sparse", "logical"):  # the listing does not say whether a logical array is sparse
         require_size(repr(name), shape)
@@ -102,7 +104,7 @@ def _load(name: str, shape: tuple[int, ...], kind: str, source: BinaryIO, budget
     return value.astype(bool if kind == "logical" else kind, copy=False)
 
 
-def _cell_text(name: str, value: np.ndarray, budget: Budget) -> np.ndarray:
+def _cell_text(name: str, value: np.ndarray, budget: EntryCount) -> np.ndarray:
     if not all(
         isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size < 2 for cell in value.flat
     ):
@@ -115,15 +117,24 @@ def _cell_text(name: str, value: np.ndarray, budget: Budget) -> np.ndarray:
 
 def write(stream: BinaryIO, arrays: dict[str, Any]) -> None:
     """Write the arrays. Several strings go in a cell array, since a char matrix would pad them."""
+    for name, array in arrays.items():
+        is_sparse = sparse.issparse(array)
+        _require_room(
+            name, array.data.nbytes + 4 * (array.nnz + array.shape[1]) if is_sparse else array.nbytes
+        )
     texts = {name: array for name, array in arrays.items() if array.dtype.kind == "U" and array.ndim}
     savemat(stream, {name: arrays[name] for name in arrays if name not in texts}, oned_as="column")
 
     cell = cache(_string)  # SciPy takes 0.1 ms a cell, or a minute for the labels of a large problem
     for name, array in texts.items():
         cells = b"".join(map(cell, array.ravel(order="F").tolist()))
-        if len(cells) >= MAX_MAT_BYTES:
-            raise TooLargeError(f"{name} has {len(cells) / 1e9:.1f} GB, too much for .mat; use .npz")
+        _require_room(name, len(cells))
         stream.write(_matrix(_CELL, (*array.shape, 1)[: max(array.ndim, 2)], name, cells))
+
+
+def _require_room(name: str, size: int) -> None:
+    if size >= MAX_BYTES:
+        raise TooLargeError(f"{name} has {size / 1e9:.1f} GB, too much for .mat; use .npz")
 
 
 def _string(text: str) -> bytes:

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 PIECE_WORK = 4e7  # operations: worth a thread's start-up, and over soon enough for Ctrl-C
 LONG_WORK = 2e9  # operations: from here on, one piece may keep Ctrl-C waiting
 _POLL_SECONDS = 0.1  # on Windows, Ctrl-C cannot cut a wait short
-_UNFINISHED: set[Future[None]] = set()
+_UNFINISHED: set[Future[Any]] = set()
 
 
 class _Budget:
@@ -34,20 +34,21 @@ class _Budget:
     def __init__(self) -> None:
         self.originals: dict[Any, int] = {}
         self.holders: list[int] = []
-        self.reset()
+        self.lock = threading.Lock()
+        self.workers = 1
 
-    def reset(self) -> None:
+    def after_fork(self) -> None:
+        """The threads that held it, and their pieces, are gone."""
         if self.holders:
             _set_threads(self.originals)
+        self.holders.clear()
         self.lock = threading.Lock()
-        self.holders = []
-        self.workers = 1
+        _UNFINISHED.clear()
 
 
 _BUDGET = _Budget()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_BUDGET.reset)
-    os.register_at_fork(after_in_child=_UNFINISHED.clear)
+    os.register_at_fork(after_in_child=_BUDGET.after_fork)
 
 
 @cache
@@ -67,7 +68,8 @@ def _layer(library: Any) -> str | None:
 def _set_threads(counts: dict[Any, int]) -> None:
     for library, count in counts.items():
         # threadpoolctl 3.8 ignores every thread but the one that last set OpenBLAS's count, which would
-        # leave BLAS on one thread whenever the last solve out is not the first one in.
+        # leave BLAS on one thread whenever the last solve out is not the first one in. Without this name,
+        # that loss of speed is all that happens.
         getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
@@ -76,13 +78,23 @@ def _counts_per_thread(library: Any) -> bool:
     return library.internal_api == "mkl" or _layer(library) == "openmp"
 
 
+@cache
+def _cores() -> int:
+    """The threads to use where no BLAS says, as with Apple's Accelerate. Parallel jobs set its variable."""
+    from joblib import cpu_count
+
+    limit = os.environ.get("VECLIB_MAXIMUM_THREADS", "")
+    return max(int(limit), 1) if limit.isdecimal() else cpu_count()
+
+
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Inside, BLAS uses one thread and `spread` uses the rest."""
     with _BUDGET.lock:
         found = {library: library.num_threads for library in _libraries()}
         if not _BUDGET.holders:
-            _BUDGET.originals, _BUDGET.workers = found, min(found.values(), default=1)
+            _BUDGET.originals = found
+            _BUDGET.workers = min(found.values()) if found else _cores()
         _BUDGET.holders.append(threading.get_ident())
     try:
         _set_threads(dict.fromkeys(found, 1))
@@ -118,37 +130,28 @@ def spread(
     workers = min(_BUDGET.workers, len(pieces)) if len(set(_BUDGET.holders)) == 1 else 1
     if workers == 1 and not long:
         return [function(first, last, *arguments) for first, last in pieces]
-    waiting = deque(enumerate(pieces))
-    results: list[Any] = [None] * len(pieces)
+    results: list[Future[Result]] = [Future() for _ in pieces]
+    waiting = deque(zip(pieces, results, strict=True))
 
-    def work(done: Future[None]) -> None:
-        _UNFINISHED.add(done)
-        try:
-            while (entry := _next_piece(waiting)) is not None:
-                results[entry[0]] = function(*entry[1], *arguments)
-            done.set_result(None)
-        except BaseException as error:
-            waiting.clear()
-            done.set_exception(error)
-        finally:
-            _UNFINISHED.discard(done)
+    def work() -> None:
+        with suppress(IndexError):  # no piece is left
+            while True:
+                piece, result = waiting.popleft()
+                _UNFINISHED.add(result)
+                try:
+                    result.set_result(function(*piece, *arguments))
+                except BaseException as error:
+                    result.set_exception(error)
+                _UNFINISHED.discard(result)
 
-    futures: list[Future[None]] = [Future() for _ in range(workers)]
     try:
-        for future in futures:
-            threading.Thread(target=work, args=(future,), daemon=True).start()
-        while wait(futures, _POLL_SECONDS).not_done:
+        for _ in range(workers):
+            threading.Thread(target=work, daemon=True).start()
+        while wait(results, _POLL_SECONDS).not_done:
             pass
     finally:
         waiting.clear()
-    for future in futures:
-        future.result()
-    return results
-
-
-def _next_piece(waiting: deque[Any]) -> Any:
-    with suppress(IndexError):
-        return waiting.popleft()
+    return [result.result() for result in results]
 
 
 @atexit.register

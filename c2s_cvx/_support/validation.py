@@ -15,12 +15,16 @@ AnyArray = TypeVar("AnyArray", bound=np.ndarray)
 EPSILON = float(np.finfo(np.float64).eps)
 MAX_ENTRIES = 1_000_000_000  # 8 GB of float64 in one array
 MAX_MAGNITUDE = 1e50  # the solvers form sixth powers, which must not overflow
-_RUN = 4096
+MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
 _REAL = (float, int, np.floating, np.integer)
 
 
 class TooLargeError(ValueError):
     """The input is past a stated limit."""
+
+
+class Refusal(ValueError):
+    """A file is whole, but holds something that is not read."""
 
 
 def require_size(name: str, shape: tuple[int, ...], limit: int = MAX_ENTRIES) -> None:
@@ -31,6 +35,19 @@ def require_size(name: str, shape: tuple[int, ...], limit: int = MAX_ENTRIES) ->
             f"{name} would have shape {shape} and need {8 * entries / 1e9:,.1f} GB; "
             f"the limit is {limit:,} entries ({8 * limit / 1e9:,.1f} GB)"
         )
+
+
+class EntryCount:
+    """The running count of the entries that a file's arrays take."""
+
+    entries = 0
+
+    def admit(self, name: str, shape: tuple[int, ...], item_bytes: int = 8) -> None:
+        """Count an array before it is read, or raise `TooLargeError`."""
+        require_size(repr(name), shape)
+        total = self.entries + math.prod(shape) * max(item_bytes, 8) // 8
+        require_size("its arrays together", (total,))
+        self.entries = total
 
 
 def frozen(array: AnyArray) -> AnyArray:
@@ -46,7 +63,8 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
     """
     require_size(name, getattr(values, "shape", ()))
     source = values
-    if sparse := hasattr(values, "toarray"):
+    sparse = hasattr(values, "toarray")
+    if sparse:
         values = values.toarray()
     if isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(np.float64), np.nan)
@@ -67,8 +85,10 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
         raise ValueError(
             f"{name} has {given.item(index)!r} at {_place(index, column_names(source))}: not a number"
         ) from None
-    # NaN, infinity and huge entries all show in the sum of squares.
-    if not _sum_of_squares(array.reshape(-1)) <= MAX_MAGNITUDE**2:
+    # NaN, infinity and huge entries all show in the sum of squares. For a dot product BLAS would start
+    # threads, which then spin against the solver's.
+    flat = array.reshape(-1)
+    if not np.einsum("i,i", flat, flat) <= MAX_MAGNITUDE**2:
         for index in map(tuple, np.argwhere(~(np.abs(array) <= MAX_MAGNITUDE))[:1]):
             need = f"at most {MAX_MAGNITUDE:g} in size" if np.isfinite(array[index]) else "finite"
             place = _place(index, column_names(source))
@@ -80,16 +100,6 @@ def column_names(table: Any) -> tuple[Any, ...] | None:
     """The names of a table's columns, or None for an array. Arrow's `columns` are the data themselves."""
     names = getattr(table, "column_names" if hasattr(type(table), "column_names") else "columns", None)
     return None if names is None else tuple(names)
-
-
-def _sum_of_squares(flat: Array) -> float:
-    """In short runs: on a long one BLAS would start threads, which then spin against the solver's."""
-    rest = flat[len(flat) - len(flat) % _RUN :]
-    if len(flat) < _RUN:
-        return float(np.vdot(rest, rest))
-    runs = flat[: len(flat) - len(rest)].reshape(-1, _RUN)
-    with np.errstate(all="ignore"):
-        return float(np.vecdot(runs, runs).sum() + np.vdot(rest, rest))
 
 
 def _is_number(cell: Any) -> bool:
@@ -153,7 +163,8 @@ def count(name: str, value: Any, least: int = 1) -> int:
 
 def choice(name: str, value: Any, options: Iterable[Any]) -> None:
     """Require one of the options."""
-    if value not in (options := tuple(options)):
+    options = tuple(options)
+    if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
 
 

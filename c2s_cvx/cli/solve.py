@@ -69,7 +69,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Solve a problem and certify the answer. For SPLIT, --lambdas are lambda1, lambda2 and eta."""
-    from c2s_cvx import files
+    import c2s_cvx as c2s
     from c2s_cvx.cli import problems
 
     if out:
@@ -83,7 +83,7 @@ def command(
             raise ValueError(f"{file} is not .npz or .mat. For a table, use `c2s-cvx fit --model split`")
     else:
         options.refuse("without a table", **vars(roles))
-        if file and not model and files.read_arrays(file, ["view_sizes"]):
+        if file and not model and c2s.files.read_arrays(file, ["view_sizes"]):
             model = "split"
     if model == "split":
         setup = problems.split(file, changes, shape, standardize)
@@ -104,7 +104,7 @@ def command(
     if _is_table(out):
         write_table(out, setup.table(best))
     elif out:
-        files.save_answer(out, best)
+        c2s.save_answer(out, best)
     report: Any
     if as_json:
         report = setup.facts | (rows[0] if len(methods) == 1 else {"methods": rows})

@@ -11,13 +11,13 @@ from c2s_cvx.convex.paper.problem import TERM_NAMES, HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files import layout
 from c2s_cvx.files.arrays import VARIABLE_NAME, FilePath, Variables
-from c2s_cvx.files.problems import AnyProblem, require_problem
-from c2s_cvx.files.terms import term_names
+from c2s_cvx.files.problems import AnyProblem, require_problem, term_names
 from c2s_cvx.split.problem import SplitProblem
 
 Shapes = dict[str, tuple[int, ...]]
 
-_FACTORS, _SINGLE = ("A", "B", "H"), ("x",)
+_FACTORS = ("A", "B", "H")
+_SINGLE = ("x",)
 _FIXED_LAYOUTS = (TERM_NAMES, _FACTORS, _SINGLE)
 _NUMBERED = r"term[1-9]\d*"
 _RESERVED = rf"terms|format_version|{_NUMBERED}"
@@ -58,7 +58,8 @@ def answer_variables(answer: Any) -> dict[str, Any]:
     for names in _FIXED_LAYOUTS:
         if all(hasattr(answer, name) for name in names):
             return {name: getattr(answer, name) for name in names}
-    if isinstance(point := getattr(answer, "coefficients", answer), Mapping):
+    point = getattr(answer, "coefficients", answer)
+    if isinstance(point, Mapping):
         parts = {_variable(name, number): part for number, (name, part) in enumerate(point.items(), 1)}
         return {"terms": list(point), **parts}
     if isinstance(answer, np.ndarray):

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import zipfile
+from collections import UserDict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,44 +15,33 @@ from numpy.lib import format as npy
 
 from c2s_cvx._support import child
 from c2s_cvx._support.atomic import replacing
-from c2s_cvx._support.validation import TooLargeError, require_size
-from c2s_cvx._support.variables import MAX_COMPRESSION, MAX_MAT_BYTES, Budget, Refusal, Stored, Wanted
+from c2s_cvx._support.validation import MAX_COMPRESSION, EntryCount, Refusal, TooLargeError, require_size
 
 FilePath = str | os.PathLike[str]
 
 VARIABLE_NAME = re.compile(r"[A-Za-z]\w{0,62}", re.ASCII)  # as MATLAB has it
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")  # of a CSR matrix X in .npz: X.data, and so on
+_DIRECTORY_ENTRY = b"PK\x01\x02"  # how each member's entry begins, in the directory of a ZIP archive
 _ADVICE = {
     ".npz": "Copy it again, or write it again with numpy.savez",
     ".mat": "Copy it again, or write it again with save('-v7', ...); Octave's default is a text format",
 }
 
 
-class Variables(Mapping[str, np.ndarray]):
-    """A file's arrays. One that cannot be used is an error only to whoever asks for it."""
-
-    def __init__(self, stored: dict[str, Stored]) -> None:
-        self._stored = stored
+class Variables(UserDict[str, Any]):
+    """A file's arrays. One that cannot be used is stored as an error, for whoever asks for it."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         value = self.as_stored(name)
-        if isinstance(value, np.ndarray):
+        if not is_sparse(value):
             return value
         require_size(repr(name), value.shape)
         return value.toarray()
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._stored
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._stored)
-
-    def __len__(self) -> int:
-        return len(self._stored)
-
     def as_stored(self, name: str) -> Any:
         """Like indexing, but a sparse matrix stays sparse."""
-        if isinstance(value := self._stored[name], Exception):
+        value = self.data[name]
+        if isinstance(value, Exception):
             raise value
         return value
 
@@ -59,13 +49,13 @@ class Variables(Mapping[str, np.ndarray]):
         """Whether an optional variable is given. MATLAB's [] means that it is not."""
         return name in self and 0 not in self.as_stored(name).shape
 
-    def require(self, what: str, *names: str) -> list[Any]:
-        """These variables as stored, or an error that lists what `what` needs."""
-        if missing := [name for name in names if name not in self]:
+    def require(self, what: str, *names: str) -> None:
+        """Require these variables, with an error that lists what `what` needs."""
+        missing = [name for name in names if name not in self]
+        if missing:
             raise ValueError(
                 f"no variable named {' or '.join(missing)}. Save {what} with the variables {', '.join(names)}"
             )
-        return [self.as_stored(name) for name in names]
 
     def scalar(self, name: str) -> Any:
         """One number or word. MATLAB has only floats, so a whole number comes back as an int."""
@@ -77,7 +67,8 @@ class Variables(Mapping[str, np.ndarray]):
 
 def suffix_of(path: FilePath) -> str:
     """ ".npz" or ".mat", or a ValueError."""
-    if (suffix := Path(path).suffix.lower()) not in _ADVICE:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _ADVICE:
         raise ValueError(f"{path}: the file's name must end in .npz or .mat")
     return suffix
 
@@ -110,17 +101,21 @@ def read_arrays(path: FilePath, names: Collection[str] | None = None) -> dict[st
 @contextmanager
 def opened(path: FilePath, names: Collection[str] | None, pattern: str = "") -> Iterator[Variables]:
     """The variables that are among `names` or match `pattern`, or all. Errors gain the file's name."""
-    wanted = Wanted(pattern=".*") if names is None else Wanted(frozenset(names), pattern)
+    wanted = ".+" if names is None else "|".join([*map(re.escape, names), pattern])
     suffix = suffix_of(path)
     with open(path, "rb") as stream:
         try:
-            stored = _read_npz(stream, wanted) if suffix == ".npz" else _read_mat(path, wanted)
+            if suffix == ".npz":
+                stored = _read_npz(stream, wanted)
+            else:
+                from c2s_cvx._support import matlab  # imports scipy.io
+
+                stored = child.call(matlab.read, os.path.abspath(path), wanted)
         except Refusal as error:
             raise ValueError(f"{path}: {error}") from None
         except Exception as error:  # the readers raise a dozen kinds on damaged bytes, or crash
-            cause = f"reading it crashed: {error}" if isinstance(error, child.CrashError) else error
             raise ValueError(
-                f"{path} is cut short, damaged or not a {suffix} file ({cause}). {_ADVICE[suffix]}"
+                f"{path} is cut short, damaged or not a {suffix} file ({error}). {_ADVICE[suffix]}"
             ) from None
     try:
         yield Variables(stored)
@@ -157,39 +152,40 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
             raise ValueError(f"{name!r} cannot name a variable: use a letter, then letters, digits or _")
         if array.dtype.kind not in "biufU":
             raise ValueError(f"{name} must hold real numbers or text, not {array.dtype}")
-        size = array.data.nbytes + 4 * (array.nnz + array.shape[1]) if is_sparse(array) else array.nbytes
-        if suffix == ".mat" and size >= MAX_MAT_BYTES:
-            raise TooLargeError(f"{name} has {size / 1e9:.1f} GB, too much for .mat; use .npz")
     with replacing(path) as stream:
-        (_write_npz if suffix == ".npz" else _write_mat)(stream, plain)
+        if suffix == ".npz":
+            _write_npz(stream, plain)
+        else:
+            from c2s_cvx._support import matlab  # imports scipy.io
+
+            matlab.write(stream, plain)
 
 
-def _read_npz(stream: BinaryIO, names: Wanted) -> dict[str, Stored]:
-    stored: dict[str, Stored] = {}
-    budget, most_bytes = Budget(), MAX_COMPRESSION * os.fstat(stream.fileno()).st_size
+def _read_npz(stream: BinaryIO, wanted: str) -> dict[str, Any]:
+    stored: dict[str, Any] = {}
+    budget = EntryCount()
+    most_bytes = MAX_COMPRESSION * os.fstat(stream.fileno()).st_size
     with zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():
-            name = member.filename.removesuffix(".npy")
-            if name == member.filename or (name not in names and _sparse_owner(name) not in names):
-                continue
-            with archive.open(member) as entry:
+            # The directory has no checksum, and damage to it would hide a variable. Opening a member compares
+            # its name there with that in its own header. A wrong length swallows the entries that follow.
+            archive.open(member).close()
+            if _DIRECTORY_ENTRY in member.extra + member.comment:
+                raise EOFError("its directory is damaged")
+            if re.fullmatch(rf"({wanted})(\.({'|'.join(_SPARSE_PARTS)}))?\.npy", member.filename):
+                name = member.filename.removesuffix(".npy")
                 try:
-                    stored[name] = _read_npy(name, entry, min(member.file_size, most_bytes), budget)
+                    stored[name] = _read_npy(name, archive, member, min(member.file_size, most_bytes), budget)
                 except (Refusal, TooLargeError) as error:
                     stored[name] = error
-    for name in set(map(_sparse_owner, stored)) - {"", *stored}:
-        if all(f"{name}.{part}" in stored for part in _SPARSE_PARTS):
-            stored[name] = _sparse_matrix(name, *(stored.pop(f"{name}.{part}") for part in _SPARSE_PARTS))
+    for name in {name.rpartition(".")[0] for name in stored} - stored.keys():
+        parts = [f"{name}.{part}" for part in _SPARSE_PARTS]
+        if stored.keys() >= set(parts):
+            stored[name] = _sparse_matrix(name, *map(stored.pop, parts))
     return stored
 
 
-def _sparse_owner(name: str) -> str:
-    """The matrix that this array of an .npz file is a part of, or ""."""
-    owner, _, part = name.rpartition(".")
-    return owner if part in _SPARSE_PARTS else ""
-
-
-def _sparse_matrix(name: str, *parts: Stored) -> Stored:
+def _sparse_matrix(name: str, *parts: Any) -> Any:
     from scipy.sparse import csr_array
 
     data, indices, indptr, shape = parts
@@ -206,9 +202,10 @@ def _sparse_matrix(name: str, *parts: Stored) -> Stored:
     return matrix
 
 
-def _read_npy(name: str, entry: Any, most_bytes: int, budget: Budget) -> np.ndarray:
-    old = npy.read_magic(entry) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(entry)
+def _read_npy(name: str, archive: Any, member: Any, most_bytes: int, budget: EntryCount) -> np.ndarray:
+    with archive.open(member) as entry:
+        old = npy.read_magic(entry) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(entry)
     if dtype.hasobject:
         raise Refusal(
             f"{name!r} holds pickled Python objects, which are never loaded. "
@@ -217,30 +214,20 @@ def _read_npy(name: str, entry: Any, most_bytes: int, budget: Budget) -> np.ndar
     budget.admit(name, shape, dtype.itemsize)
     if math.prod(shape) * dtype.itemsize > most_bytes:
         raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
-    entry.seek(0)
-    return npy.read_array(entry, allow_pickle=False)
-
-
-def _read_mat(path: FilePath, names: Wanted) -> dict[str, Stored]:
-    from c2s_cvx._support import matlab  # imports scipy.io
-
-    return child.call(matlab.read, os.path.abspath(path), names)
+    # The checksum is compared only at the end of an entry, and only if nothing has sought in it.
+    with archive.open(member) as entry:
+        array = npy.read_array(entry, allow_pickle=False)
+        if entry.read(1):
+            raise EOFError(f"{name!r} is longer than its header says")
+    return array
 
 
 def _write_npz(stream: BinaryIO, arrays: dict[str, np.ndarray]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:  # `np.savez` reserves some names for its own arguments
         for name, array in arrays.items():
-            parts = (
-                {f".{part}": getattr(array, part) for part in _SPARSE_PARTS}
-                if is_sparse(array)
-                else {"": array}
-            )
-            for ending, part in parts.items():
-                with archive.open(f"{name}{ending}.npy", "w", force_zip64=True) as entry:
-                    npy.write_array(entry, np.asarray(part), allow_pickle=False)
-
-
-def _write_mat(stream: BinaryIO, arrays: dict[str, Any]) -> None:
-    from c2s_cvx._support import matlab  # imports scipy.io
-
-    matlab.write(stream, arrays)
+            members = {name: array}
+            if is_sparse(array):
+                members = {f"{name}.{part}": np.asarray(getattr(array, part)) for part in _SPARSE_PARTS}
+            for member, values in members.items():
+                with archive.open(f"{member}.npy", "w", force_zip64=True) as entry:
+                    npy.write_array(entry, values, allow_pickle=False)

@@ -45,3 +45,8 @@ def oriented(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The array in this shape, if the two differ only as a row does from a column."""
     long = [size for size in shape if size != 1]
     return array.reshape(shape) if len(long) < 2 and list(array.squeeze().shape) == long else array
+
+
+def oriented_design(X: np.ndarray, n_rows: int) -> np.ndarray:
+    """A design of one row or one feature, whichever way round it was saved."""
+    return oriented(X, (1, X.size) if n_rows == 1 else (n_rows, 1))

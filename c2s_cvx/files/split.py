@@ -8,7 +8,6 @@ from c2s_cvx._support.labels import encode
 from c2s_cvx._support.validation import float_array, require_length
 from c2s_cvx.files import layout
 from c2s_cvx.files.arrays import Variables
-from c2s_cvx.files.rows import oriented_design
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 
@@ -66,7 +65,7 @@ def _shared_rows(variables: Variables) -> tuple[Any, Any, Any]:
 
 def _rows_by_task(variables: Variables) -> tuple[Any, Any, Any]:
     X, y, task = np.atleast_1d(variables["X"], variables["y"], variables["task"])
-    X, task = float_array("X", oriented_design(X, y.size), 2), encode("task", task)[1]
+    X, task = float_array("X", layout.oriented_design(X, y.size), 2), encode("task", task)[1]
     require_length("task", task, len(X))
     groups = np.split(np.argsort(task, kind="stable"), np.cumsum(np.bincount(task))[:-1])
 

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import lzma
 
 import numpy as np
 import pandas as pd
@@ -52,9 +53,9 @@ def with_header(header):
     return header + CLEAN[CLEAN.index("\n") :]
 
 
-def saved_by(method):
+def saved_by(method, **options):
     stream = io.BytesIO()
-    getattr(TABLE, method)(stream, index=False)
+    getattr(TABLE, method)(stream, index=False, **options)
     return stream.getvalue()
 
 
@@ -73,6 +74,9 @@ SAME = {
     "accents.csv": CLEAN.replace("ë", "e\u0308"),
     "index.csv": TABLE.to_csv(),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.csv.xz": lzma.compress(CLEAN.encode()),
+    "packed.zip": saved_by("to_csv", compression="zip"),
+    "packed.tar": saved_by("to_csv", compression="tar"),
     "table.parquet": saved_by("to_parquet"),
     "table.xlsx": saved_by("to_excel"),
 }

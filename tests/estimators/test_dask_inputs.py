@@ -1,5 +1,6 @@
 """Dask frames and folders whose rows must stay with their rows, and the cluster that we start."""
 
+import json
 import os
 import stat
 import threading
@@ -20,6 +21,7 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx._support import cluster
 from c2s_cvx.cli import main
+from c2s_cvx.tables import parquet
 from tests.instances import LOOPBACK
 
 ROLES = {"target": "y", "attribute": "topic", "user": "rater"}
@@ -205,3 +207,31 @@ def test_a_cluster_that_we_start_is_closed_to_other_users():
         (scratch,) = {Path(server.local_directory).parents[1] for server in servers}
         assert stat.S_IMODE(scratch.stat().st_mode) == 0o700
     assert not scratch.exists() and listening() <= before
+
+
+def test_a_small_folder_starts_no_cluster_and_gives_what_one_file_does(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cluster, "client", lambda *_: pytest.fail("a cluster"))
+    table = ratings().rename_axis("visit").set_index("rater", append=True)
+    table.to_parquet(tmp_path / "rows.parquet")
+    (tmp_path / "rows").mkdir()
+    table[:600].to_parquet(tmp_path / "rows" / "2.parquet")
+    table[600:].to_parquet(tmp_path / "rows" / "10.parquet")
+    reports, model = [], str(tmp_path / "model.npz")
+    for source in ("rows.parquet", "rows"):
+        assert main(["fit", str(tmp_path / source), *FIT, "--out", model, "--json"]) == 0
+        reports.append(json.loads(capsys.readouterr().out))
+    assert reports[0] == reports[1] and reports[0]["features"] == ["price", "heel", "(intercept)"]
+    assert main(["predict", model, str(tmp_path / "rows"), "--out", str(tmp_path / "out")]) == 0
+
+    table[:5].assign(heel=[1, 2, None, 4, 5]).to_parquet(tmp_path / "rows" / "3.parquet")
+    assert main(["fit", str(tmp_path / "rows"), *FIT, "--out", model]) == 2
+    assert f"'heel', row 3 of {tmp_path / 'rows' / '3.parquet'}" in capsys.readouterr().err
+
+
+def test_empty_rows_and_a_range_as_index_do_not_depend_on_the_columns_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_PARTITION_CELLS", 4)
+    table = pd.DataFrame({"a": [1, None, None, 4], "b": [1, 2, None, 4]}, pd.RangeIndex(10, 18, 2, name="id"))
+    table.to_parquet(tmp_path / "0.parquet", row_group_size=2)
+    frame = parquet.ParquetTable(tmp_path, []).on_dask()
+    assert list(frame.columns) == ["a", "b"] and len(frame["a"].compute()) == len(frame.compute()) == 3
+    assert parquet.ParquetTable(tmp_path, ["ID"]).on_dask()["ID"].compute().tolist() == [10, 12, 14, 16]

@@ -116,3 +116,8 @@ def test_solvers_of_linear_programs_are_not_offered(name):
     with pytest.raises(ValueError, match="conic solver") as error:
         conic.solver_name(name.lower())
     assert name not in str(error.value)
+
+
+def test_no_thread_of_the_child_waits_on_standard_input():
+    """On Windows, a library that looks at it as it loads would hang."""
+    assert os.path.samestat(child.call(os.fstat, 0), os.stat(os.devnull))

@@ -4,8 +4,10 @@ import importlib
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -117,3 +119,38 @@ def test_another_process_finds_every_kernel_of_a_solve():
         environment = os.environ | {"PYTHONHASHSEED": seed}
         done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.stdout.split() == ["True", "False"], done.stderr
+
+
+def test_a_kernel_with_signatures_compiles_when_first_used_and_only_for_them():
+    @partial(compiled.lean_kernel, signature_or_function=[(compiled.any_layout(1),)])
+    def last(x):
+        return x[-1]
+
+    assert not last.signatures
+    assert [last(x) for x in (np.arange(4.0), np.arange(4.0)[::2])] == [3, 2]
+    assert last.signatures == [(compiled.any_layout(1),)]
+
+
+@pytest.mark.parametrize("missing", ["caching.FunctionCache", "caching.CompileResultCacheImpl.rebuild"])
+def test_a_name_that_numba_drops_costs_only_a_compilation(folder, monkeypatch, missing):
+    monkeypatch.delitem(sys.modules, "c2s_cvx._support.kernel_cache")
+    monkeypatch.delattr(f"numba.core.{missing}")
+    assert load() == (112.0, "compiled")
+
+
+@pytest.mark.parametrize(
+    ("terminal", "seconds", "notices"), [(True, 1e-3, 1), (True, 60, 0), (False, 1e-3, 0)]
+)
+def test_long_compiling_is_announced_once_on_a_terminal(terminal, seconds, notices, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setattr(compiled._Notice, "seconds_left", 0)  # of the one that is always listening
+    notice = compiled._Notice()
+    notice.seconds_left = seconds
+
+    def double(x):
+        return 2 * x
+
+    double.__module__ = compiled.__name__
+    with numba.core.event.install_listener("numba:compile", notice):
+        assert [numba.njit(double)(x) for x in (1, 1.5)] == [2, 3]
+    assert capsys.readouterr().err.count("is compiling") == notices
