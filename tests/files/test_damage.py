@@ -17,7 +17,6 @@ import c2s_cvx as c2s
 from c2s_cvx import Problem, Term
 from c2s_cvx.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore")
 _random = np.random.default_rng(0)
 X = _random.normal(size=(30, 3))
 y = X @ [1, 2, -1] + _random.normal(size=30)
@@ -62,7 +61,6 @@ def test_a_flipped_bit_does_not_drop_a_models_term(tmp_path):
         c2s.load_model(path)
 
 
-@pytest.mark.filterwarnings("default::UserWarning")
 @pytest.mark.parametrize("memory_rows", [100, 10], ids=["in memory", "over Dask"])
 @pytest.mark.parametrize("form", ["upper case", "bytes"])
 def test_a_folder_does_not_split_ids_silently(tmp_path, form, memory_rows, monkeypatch, capsys):
