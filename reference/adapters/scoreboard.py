@@ -2,9 +2,9 @@
 
     python -m reference.adapters.scoreboard --adelie-python PATH
 
-A failure counts only if it also shows in the library's own terms: the objective that its documentation states
-must be higher at its answer than at a known point. The smallest one is written as a script that needs the
-library and NumPy alone, and is run again in a new process.
+An answer is wrong only in the library's own terms: the objective that its documentation states must be higher
+there than at a known point, and the answer must break the library's stopping rule. The smallest such failure
+is written as a script that needs the library and NumPy alone, and is run again in a new process.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import c2s_cvx as c2s
-from reference.adapters import libraries
+from reference.adapters import libraries, rules
 from reference.adapters.translations import ELASTIC_NET, LASSO, LOGISTIC, MULTI_TASK, Translation
 
 TOLERANCES = {"default": 1e-3, "tight": 1e-6}  # the relative error that counts as right
@@ -28,6 +28,7 @@ _HEADER = (
     "Solver",
     "Setting",
     "Right",
+    "Within its rule",
     "Wrong (warned)",
     "Raised",
     "Refused",
@@ -38,11 +39,16 @@ _HEADER = (
 
 @dataclass(frozen=True)
 class Entry:
-    """`any_units` says that the library documents a stopping rule that scales with the data."""
+    """The library stops once `rule` is below its tolerance, of which `limits` has the default and the tight.
+
+    `any_units` says that the library documents a rule that scales with the data.
+    """
 
     name: str
     function: Callable
     translation: Translation
+    rule: Callable = rules.duality_gap
+    limits: tuple[float, float] = (1e-4, 1e-13)
     any_units: bool = False
 
 
@@ -50,11 +56,23 @@ ENTRIES = (
     Entry("scikit-learn `Lasso`", libraries.sklearn_lasso, LASSO, any_units=True),
     Entry("scikit-learn `ElasticNet`", libraries.sklearn_elastic_net, ELASTIC_NET, any_units=True),
     Entry("scikit-learn `MultiTaskLasso`", libraries.sklearn_multi_task_lasso, MULTI_TASK, any_units=True),
-    Entry("scikit-learn `LogisticRegression`", libraries.sklearn_logistic, LOGISTIC),
+    Entry(
+        "scikit-learn `LogisticRegression`",
+        libraries.sklearn_logistic,
+        LOGISTIC,
+        rules.relative_subgradient,
+        (1e-4, 1e-10),
+    ),
     Entry("celer `Lasso`", libraries.celer_lasso, LASSO, any_units=True),
-    Entry("skglm `Lasso`", libraries.skglm_lasso, LASSO),
-    Entry("adelie `grpnet`", libraries.adelie_lasso, LASSO),
-    Entry("glum `GeneralizedLinearRegressor`", libraries.glum_lasso, LASSO),
+    Entry("skglm `Lasso`", libraries.skglm_lasso, LASSO, rules.largest_subgradient, (1e-4, 1e-10)),
+    Entry("adelie `grpnet`", libraries.adelie_lasso, LASSO, rules.largest_step, (1e-7, 1e-20)),
+    Entry(
+        "glum `GeneralizedLinearRegressor`",
+        libraries.glum_lasso,
+        LASSO,
+        rules.summed_subgradient,
+        (1e-4, 1e-12),
+    ),
 )
 
 
@@ -73,6 +91,9 @@ class Adapter:
             return c2s.solve(problem)
         if "error" in reply:
             raise RuntimeError(f"{reply['error']}: {reply['message']}")
+        error, keeps_rule = self.own_verdict(problem)
+        if keeps_rule and error > TOLERANCES["tight" if self.tight else "default"]:
+            return c2s.solve(problem)  # counted apart, and no failure to shrink
         return self.entry.translation.point(*reply["answer"])
 
     def reply(self, problem):
@@ -86,17 +107,16 @@ class Adapter:
             self.replies[request] = json.loads(self.worker.stdout.readline())
         return self.replies[request]
 
-    def own_error(self, problem):
-        """The relative error of the library's answer, by its own objective and against our point."""
+    def own_verdict(self, problem):
+        """The answer's relative error by the library's objective, and whether it meets the library's rule."""
         translation = self.entry.translation
-        known = translation.answer(problem, c2s.solve(problem).coefficients)
-        theirs, ours = (
-            translation.objective(
-                weights=np.array(weights), intercept=np.array(intercept), **translation.arguments(problem)
-            )
-            for weights, intercept in (self.reply(problem)["answer"], known)
-        )
-        return theirs / ours - 1
+        arguments = translation.arguments(problem)
+        weights, intercept = map(np.array, self.reply(problem)["answer"])
+        better_weights, better_intercept = translation.answer(problem, c2s.solve(problem).coefficients)
+        theirs = translation.objective(weights=weights, intercept=intercept, **arguments)
+        ours = translation.objective(weights=better_weights, intercept=better_intercept, **arguments)
+        measure = self.entry.rule(weights=weights, intercept=intercept, excess=theirs - ours, **arguments)
+        return theirs / ours - 1, measure <= self.entry.limits[self.tight]
 
 
 def is_refusal(reply):
@@ -167,22 +187,26 @@ def rows(entry, python, folder, **options):
 
 def counts(adapter, result):
     """The cells from "Right" to "Worst error"."""
-    tally, errors = Counter(), []
+    tally = Counter()
+    errors = []
     for finding in result.findings:
-        reply = adapter.reply(problem := finding.arguments["problem"])
+        problem = finding.arguments["problem"]
+        reply = adapter.reply(problem)
         if "error" in reply:
             tally["refused" if is_refusal(reply) else "raised"] += 1
-        elif finding.outcome == "passed":
-            tally["right"] += 1
-        elif finding.failed and not (error := adapter.own_error(problem)) <= result.tol:
-            errors.append(error)
-            tally["warned"] += reply["warned"]
+            continue
+        error, keeps_rule = adapter.own_verdict(problem)
+        if error <= result.tol:
+            tally["right" if finding.outcome == "passed" else "unconfirmed"] += 1
         else:
-            tally["unconfirmed"] += 1
+            errors.append(error)
+            tally["within" if keeps_rule else "wrong"] += 1
+            tally["warned"] += reply["warned"] and not keeps_rule
     right = f"{tally['right']} of {len(result.findings) - tally['refused']}"
     right += f" ({tally['unconfirmed']} not confirmed)" * bool(tally["unconfirmed"])
+    wrong = f"{tally['wrong']} ({tally['warned']})"
     worst = f"{np.max(errors):.1e}" if errors else ""
-    return right, f"{len(errors)} ({tally['warned']})", tally["raised"], tally["refused"], worst
+    return right, tally["within"], wrong, tally["raised"], tally["refused"], worst
 
 
 def main():
