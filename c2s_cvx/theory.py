@@ -49,8 +49,7 @@ def column_norms(problem: HierarchicalProblem) -> Array:
     """
     _require_papers_model(problem)
     squares = np.zeros((problem.n_tasks, problem.n_features))
-    for tasks, _, designs in batches(problem.rows.dense(), problem.task_index):
-        squares[tasks] = np.square(designs).sum(axis=1)
+    np.add.at(squares, problem.task_index, np.square(problem.rows.dense()))
     return np.sqrt(squares).T
 
 
@@ -73,7 +72,7 @@ def unit_columns(problem: HierarchicalProblem) -> HierarchicalProblem:
     """
     norms = column_norms(problem).T
     X = problem.rows.dense() / np.where(norms > 0, norms, 1.0)[problem.task_index]
-    attribute, user = (np.array(labels)[problem.task_index] for labels in zip(*problem.tasks, strict=True))
+    attribute, user = (labels[problem.task_index] for labels in problem.terms["U"].grouping.keys)
     return HierarchicalProblem(X, problem.y, attribute, user, problem.lambdas)
 
 
@@ -94,7 +93,8 @@ def chi_square_tail(degrees: int, t: float) -> float:
     >>> round(chi_square_tail(2, 10.0), 5)
     0.00637
     """
-    degrees, t = count("degrees", degrees), number("t", t)
+    degrees = count("degrees", degrees)
+    t = number("t", t)
     Z = t - degrees * math.log1p(t / degrees)
     return math.exp(-Z / 2) / math.sqrt(2 * math.pi * Z) if Z > 0 else math.inf
 
@@ -117,8 +117,7 @@ def paper_confidence(problem: HierarchicalProblem, t: float) -> float:
     >>> round(paper_confidence(problem, 10.0), 4)
     0.9968
     """
-    _require_papers_model(problem)
-    return 1 - chi_square_tail(problem.n_features * problem.n_tasks, t)
+    return 1 - chi_square_tail(_degrees(problem), t)
 
 
 def paper_deviation(problem: HierarchicalProblem, failure: float = 0.05) -> float:
@@ -142,8 +141,8 @@ def paper_deviation(problem: HierarchicalProblem, failure: float = 0.05) -> floa
     """
     from scipy.optimize import brentq
 
-    _require_papers_model(problem)
-    degrees, failure = problem.n_features * problem.n_tasks, _probability(failure)
+    degrees = _degrees(problem)
+    failure = _probability(failure)
     high = 1.0
     while chi_square_tail(degrees, high) > failure:
         high *= 2
@@ -235,7 +234,8 @@ def corrected_lambdas(problem: HierarchicalProblem, sigma: float, failure: float
     >>> np.round(corrected_lambdas(problem, sigma=1.0), 1)
     array([6.2, 7.3, 7.3])
     """
-    sigma, share = number("sigma", sigma), _probability(failure) / 3  # a third for each block
+    sigma = number("sigma", sigma)
+    share = _probability(failure) / 3  # a third for each block
     variances = np.add.reduceat(np.square(column_norms(problem)), problem.first_tasks, axis=1)
     common = 2 * variances.sum(axis=1).max() * math.log(2 * problem.n_features / share)
     attribute = _quadratic_level(variances, share / problem.n_features).max()
@@ -299,11 +299,9 @@ def paper_bounds(
     ErrorBounds(prediction=4.0, theta=8.0, P=0.0, U=0.0)
     """
     _require_papers_model(problem)
-    sqrt_counts, kappa, beta = (
-        np.sqrt(_triple("sparsity", sparsity)),
-        _triple("kappas", kappas),
-        _triple("betas", betas),
-    )
+    sqrt_counts = np.sqrt(_triple("sparsity", sparsity))
+    kappa = _triple("kappas", kappas)
+    beta = _triple("betas", betas)
     used = sqrt_counts > 0
     lambdas = np.array(problem.lambdas)[[0, 1, 1] if as_printed else [0, 1, 2]]
     if not kappa[used].all() or np.isinf(lambdas[used]).any():
@@ -344,6 +342,12 @@ def _require_papers_model(problem: Any) -> None:
         raise ValueError(
             "problem must be the paper's model: the squared loss, with no sample weights, scales or ridges"
         )
+
+
+def _degrees(problem: HierarchicalProblem) -> int:
+    """The degrees of freedom of Lemma 3's χ²: one for each entry of U."""
+    _require_papers_model(problem)
+    return problem.n_features * problem.n_tasks
 
 
 def _probability(failure: Any) -> float:

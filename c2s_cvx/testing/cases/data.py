@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import log2
+from typing import Any
 
 import numpy as np
 
@@ -110,7 +111,7 @@ class Recipe:
             return np.round(np.exp(np.minimum(y, _LARGEST_LOG_RATE))) * ((y != 0) | (self.targets == "zero"))
         return y * (loss.threshold / _HUBER_THRESHOLD if isinstance(loss, Huber) else unit(self.y_unit))
 
-    def draw_sample_weights(self, random: np.random.Generator, rows: int) -> Array | None:
+    def draw_sample_weights(self, random: np.random.Generator, rows: int) -> Any:
         """Weights of the recipe's kind, not all zero."""
         if self.weights is None:
             return None

@@ -121,7 +121,8 @@ class ProblemRecipe(Recipe):
         sets = np.sort([*range(len(kinds)), *growing * self.features][: max(self.features, len(kinds))])
 
         cells = cell_sizes(self.rows)
-        places, sizes = np.array(list(cells)), list(cells.values())
+        places = np.array(list(cells))
+        sizes = list(cells.values())
         cell = np.arange(len(sizes)).repeat(sizes[0] if self.model.shared_rows else sizes)
         if self.labels != "sorted":
             random.shuffle(cell)
@@ -185,7 +186,8 @@ def draw_penalty(
     random: np.random.Generator, term: TermPattern, unpenalised: Mask, groups: int
 ) -> Penalty | None:
     """The term's penalty, with blocks and weights for this many features and groups."""
-    penalty, shape = term.penalty, (len(unpenalised), groups)
+    penalty = term.penalty
+    shape = (len(unpenalised), groups)
     if isinstance(penalty, BlockL2):
         blocks = np.cumsum((random.random(shape[0]) < 0.4) | np.diff(unpenalised, prepend=unpenalised[0]))
         if term.scattered_blocks:
@@ -203,7 +205,8 @@ def draw_penalty(
 
 def _contradicted(problem: Problem, random: np.random.Generator) -> Problem:
     """Each row again with another target. No weights can then fit the rows exactly, or separate them."""
-    y, loss = problem.y, problem.loss_function
+    y = problem.y
+    loss = problem.loss_function
     if loss.binary:
         targets = np.r_[y, y, -y]
     else:
@@ -226,7 +229,8 @@ class SplitRecipe(Recipe):
 
     def build(self) -> SplitProblem:
         random = np.random.default_rng(self.seed)
-        features, tasks = sum(self.view_sizes), len(self.rows)
+        features = sum(self.view_sizes)
+        tasks = len(self.rows)
         task = np.arange(tasks).repeat(self.rows[0] if self.shared else self.rows)
         X = self.draw_design(random, task, features, self.shared)
         Theta = random.standard_normal((tasks, self.topics)) @ random.standard_normal((self.topics, features))

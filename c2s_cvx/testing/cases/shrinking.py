@@ -116,7 +116,9 @@ class ProblemReducer:
 
     def plainer(self, subject: Problem) -> Iterator[tuple[str, Problem]]:
         """Each unusual trait of the input, with the input that lacks it."""
-        X, loss, terms = subject.X, subject.loss_function, dict(subject.terms)
+        X = subject.X
+        loss = subject.loss_function
+        terms = dict(subject.terms)
         is_intercept = ((X == 1).sum(axis=0) == subject.n_rows) & ("ones" in self.model.feature_sets)
         x_unit = _unit_of(X * ~is_intercept)
         y_unit = _unit_of(subject.y) if loss.of_residual else 1.0

@@ -15,9 +15,7 @@ from c2s_cvx.losses import LOSSES
 from c2s_cvx.testing.claims import (
     bounds,
     duality,
-    loss_laws,
-    noise,
-    penalty_laws,
+    laws,
     smoothness,
     split_blocks,
     split_forms,
@@ -29,10 +27,10 @@ __all__ = ["CLAIMS", "EXAMPLES", "Claim", "Comparison", "Erratum", "Result", "se
 
 CLAIMS: dict[str, Claim] = {
     entry.name: entry
-    for module in (smoothness, duality, noise, bounds, split_forms, split_theorems, split_blocks)
+    for module in (smoothness, duality, bounds, split_forms, split_theorems, split_blocks)
     for entry in vars(module).values()
     if isinstance(entry, Claim)
-} | {entry.name: entry for entry in (*penalty_laws.LAWS, *loss_laws.LAWS)}
+} | {entry.name: entry for entry in laws.LAWS}
 
 
 def select(names: Iterable[str] = (), loss: str | None = None) -> list[Claim]:

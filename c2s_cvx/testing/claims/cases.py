@@ -18,8 +18,11 @@ from c2s_cvx.testing.cases.scopes import HierarchicalScope, SplitScope
 from c2s_cvx.testing.claims.claim import Cases
 from c2s_cvx.testing.verdicts.bounds import methods_for
 
-SQUARED, SQUARED_AND_LOGISTIC = ("squared",), ("squared", "logistic")
-ALL_LOSSES, ALL_SMOOTH, ALL_OF_SPLIT = tuple(LOSSES), tuple(SMOOTH_LOSSES), tuple(SPLIT_LOSSES)
+SQUARED = ("squared",)
+SQUARED_AND_LOGISTIC = ("squared", "logistic")
+ALL_LOSSES = tuple(LOSSES)
+ALL_SMOOTH = tuple(SMOOTH_LOSSES)
+ALL_OF_SPLIT = tuple(SPLIT_LOSSES)
 
 
 def hierarchical(**switches: Any) -> Cases:

@@ -15,7 +15,7 @@ from c2s_cvx._support.validation import choice, count
 from c2s_cvx.status import ConvergenceWarning
 from c2s_cvx.testing import seeded
 
-EXAMPLES = 20
+EXAMPLES = 20  # enough to catch every mutant of the tests, in seconds
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ class Comparison:
     @property
     def margin(self) -> float:
         """The room to spare. An equality has none at best, and NaN has none at all."""
-        computed, claimed = float(self.computed), float(self.claimed)
+        computed = float(self.computed)
+        claimed = float(self.claimed)
         if computed == claimed:
             return 0.0
         room = computed - claimed
@@ -86,7 +87,6 @@ Cases = Callable[[str], SearchStrategy[Any]]
 
 
 Kind = Literal["false", "misprint", "vacuous"]
-_VERDICTS: dict[Kind, str] = {"false": "false as printed", "misprint": "misprint", "vacuous": "vacuous"}
 
 
 @dataclass(frozen=True)
@@ -173,10 +173,12 @@ class Claim:
         -------
         Result
         """
-        examples, seed = math.ceil(count("examples", examples) * self.share), count("seed", seed, 0)
+        examples = math.ceil(count("examples", examples) * self.share)
+        seed = count("seed", seed, 0)
         if loss is not None:
             choice(f"loss, for the claim {self.name!r},", loss, (*self.losses, None))
-        result, began = Result(self, self.losses if loss is None else (loss,)), time.perf_counter()
+        result = Result(self, self.losses if loss is None else (loss,))
+        began = time.perf_counter()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("error", ConvergenceWarning)
@@ -231,7 +233,8 @@ class Result:
 
     def record(self, case: Any) -> None:
         """Measure one case, and raise if it refutes the claim."""
-        self.examples, self.case = self.examples + 1, case
+        self.examples = self.examples + 1
+        self.case = case
         for comparison in self.claim.measure(case):
             if not comparison.holds:
                 self.worst = comparison
@@ -249,7 +252,7 @@ class Result:
         """One of "holds" and "FAILED"; or, with an erratum, "false as printed", "misprint" or "vacuous"."""
         if not self.passed:
             return "FAILED"
-        return _VERDICTS[self.claim.erratum.kind] if self.claim.erratum else "holds"
+        return self.claim.erratum.kind.replace("false", "false as printed") if self.claim.erratum else "holds"
 
     def __str__(self) -> str:
         claim = self.claim

@@ -12,7 +12,7 @@ from c2s_cvx.convex.solvers import apg
 from c2s_cvx.penalties import L1, Nuclear
 from c2s_cvx.testing.cases.models import Level, Model, TermPattern
 from c2s_cvx.testing.cases.recipes import ProblemRecipe, random_weights
-from c2s_cvx.testing.claims import cases, textbook_dual
+from c2s_cvx.testing.claims import cases, oracles
 from c2s_cvx.testing.claims.cases import ALL_LOSSES, ALL_SMOOTH, any_problems, solve_certified
 from c2s_cvx.testing.claims.claim import Comparison, claim
 
@@ -38,12 +38,10 @@ _UNSHRUNK = tuple(
 
 
 def _feasibility(problem: Problem, dual: Array) -> Iterator[Comparison]:
-    yield Comparison(
-        "ν's distance from the admissible range", textbook_dual.inadmissible(problem, dual), "=", 0, 1
-    )
+    yield Comparison("ν's distance from the admissible range", oracles.inadmissible(problem, dual), "=", 0, 1)
     # Rounding in Xᵀν is relative to this.
     reach = float(np.linalg.norm(problem.rows.dense()) * np.linalg.norm(dual))
-    for name, distance in textbook_dual.violations(problem, dual).items():
+    for name, distance in oracles.violations(problem, dual).items():
         yield Comparison(f"how far ν breaks the constraint of {name}", distance, "=", 0, reach)
 
 
@@ -58,11 +56,13 @@ def _feasibility(problem: Problem, dual: Array) -> Iterator[Comparison]:
 )
 def weak_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    solution, point = solve_certified(problem), random_weights(problem, recipe.seed + 1)
+    solution = solve_certified(problem)
+    point = random_weights(problem, recipe.seed + 1)
     noise = cases.generator(recipe).standard_normal(problem.n_rows) * np.abs(solution.dual).max()
     for proposal in (None, 1.5 * solution.dual, solution.dual + 0.1 * noise):
         certificate = certify(problem, point, proposal)
-        value, scale = textbook_dual.value(problem, certificate.dual), certificate.objective
+        value = oracles.dual_value(problem, certificate.dual)
+        scale = certificate.objective
         yield from _feasibility(problem, certificate.dual)
         yield Comparison("the lower bound", certificate.lower_bound, "<=", value, scale)
         # The gap includes a charge for rounding, which the certificate refines until it is this small.
@@ -82,7 +82,7 @@ def strong_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
     solution = solve_certified(problem)
     yield from _feasibility(problem, solution.dual)
-    value = textbook_dual.value(problem, solution.dual)
+    value = oracles.dual_value(problem, solution.dual)
     yield Comparison("the dual value", value, "=", problem.objective(solution), tolerance=_SOLVED)
 
 
@@ -96,10 +96,12 @@ def strong_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
 )
 def gap_bounds_error(recipe: ProblemRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    solution, direction = solve(problem, method="cvxpy"), random_weights(problem, recipe.seed + 1)
+    solution = solve(problem, method="cvxpy")
+    direction = random_weights(problem, recipe.seed + 1)
     for length in (1.0, 1e-2, 1e-4):
         point = {name: W + length * direction[name] for name, W in solution.coefficients.items()}
-        own, sharp = certify(problem, point), certify(problem, point, solution.dual)
+        own = certify(problem, point)
+        sharp = certify(problem, point, solution.dual)
         error = own.objective - solution.objective
         yield Comparison("the true error", error, "<=", own.gap, own.objective)
         yield Comparison(
@@ -120,7 +122,8 @@ def lambda_max(recipe: ProblemRecipe) -> Iterator[Comparison]:
     if not problem.strengths:
         return
     problem = problem.with_terms({name: problem.terms[name] for name in problem.strengths})
-    levels, zero = problem.lambda_max(), problem.zero_point()
+    levels = problem.lambda_max()
+    zero = problem.zero_point()
     gradient = problem.gradient(zero)
 
     def leaves_zero(strengths: dict[str, float]) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import cvxpy as cp
 import numpy as np
 
-from c2s_cvx._support import conic
 from c2s_cvx.api import solve
 from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem, as_blocks, as_point
 from c2s_cvx.convex.solvers import apg
@@ -14,13 +13,14 @@ from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, random_point
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import EXTENDED, PAPER, SQUARED_AND_LOGISTIC, WEIGHTED, moved
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
-from c2s_cvx.testing.claims.oracles import flat, hessian_spectrum, unflat
+from c2s_cvx.testing.claims.laws import is_minimiser
+from c2s_cvx.testing.claims.oracles import flat, groups, hessian_spectrum, unflat
 
 _ONE_TASK = HierarchicalRecipe(rows=((4,),))  # here the three blocks overlap fully, and L = 6σ₁²
 _ILL_CONDITIONED = HierarchicalRecipe(
     rows=((6,),), features=2, design="correlated", orders=0.7, fractions=(0, 0, 0)
 )
-_ITERATIONS = 60
+_ITERATIONS = 60  # by then plain gradient steps have broken the accelerated bound
 
 
 def _loss(problem: HierarchicalProblem, point: Blocks) -> float:
@@ -34,7 +34,8 @@ def _proximal_step(problem: HierarchicalProblem, point: Blocks, rho: float) -> B
 
 def _tangent(problem: HierarchicalProblem, reference: Blocks, step: Blocks, rho: float) -> float:
     """The right side of Eq. 6 at reference + step."""
-    slope, vector = flat(problem.gradient(*reference)), flat(step)
+    slope = flat(problem.gradient(*reference))
+    vector = flat(step)
     return _loss(problem, reference) + float(slope @ vector + rho / 2 * vector @ vector)
 
 
@@ -46,7 +47,8 @@ def _tangent(problem: HierarchicalProblem, reference: Blocks, step: Blocks, rho:
     losses=SQUARED_AND_LOGISTIC,
 )
 def convexity(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
-    problem, share = recipe.build(), cases.generator(recipe).random()
+    problem = recipe.build()
+    share = cases.generator(recipe).random()
     end = random_point(problem, recipe.seed + 1)
     for start in (random_point(problem, recipe.seed + 2), problem.zeros()):  # a norm is linear from zero
         between = moved(start, moved(end, start, -1), share)
@@ -66,7 +68,8 @@ def convexity(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     losses=SQUARED_AND_LOGISTIC,
 )
 def gradient(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
-    problem, random = recipe.build(), cases.generator(recipe)
+    problem = recipe.build()
+    random = cases.generator(recipe)
     point = random_point(problem, recipe.seed + 1)
     size = max(np.abs(problem.y).max(), np.abs(problem.fitted(*point)).max()) or 1.0
     bend = problem.smooth_loss.max_curvature * problem.weighted(np.ones(problem.n_rows)).sum()
@@ -108,7 +111,8 @@ def lipschitz(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
 )
 def lipschitz_tight(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    exact, tight = hessian_spectrum(problem)[0][0], problem.lipschitz("tight")
+    exact = hessian_spectrum(problem)[0][0]
+    tight = problem.lipschitz("tight")
     yield Comparison("the dense Hessian's norm", exact, "=", problem.lipschitz("exact"))
     yield Comparison("the exact constant", exact, "<=", tight)
     yield Comparison("the tight bound", tight, "<=", 3 * exact)
@@ -116,7 +120,8 @@ def lipschitz_tight(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
 
 def _printed_equation_6() -> Comparison:
     problem = cases.one_attribute([[1.0]], [0.0], (1, 1, 1))
-    reference, step = unflat(problem, np.array([1.0, 0, 0])), unflat(problem, np.array([-0.1, 0, 0]))
+    reference = unflat(problem, np.array([1.0, 0, 0]))
+    step = unflat(problem, np.array([-0.1, 0, 0]))
     surplus = problem.gradient(*reference)[2].item() * (problem.task_weights(*step) - step[2]).item()
     printed = _tangent(problem, reference, step, problem.lipschitz("paper")) + surplus
     return Comparison("the loss", _loss(problem, moved(reference, step)), "<=", printed)
@@ -138,10 +143,12 @@ def _printed_equation_6() -> Comparison:
 )
 def majorisation(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    rho, step = problem.lipschitz("exact"), random_point(problem, recipe.seed + 1, 0.0)
+    rho = problem.lipschitz("exact")
+    step = random_point(problem, recipe.seed + 1, 0.0)
     steepest = unflat(problem, 0.1 * np.linalg.norm(flat(step)) * hessian_spectrum(problem)[1][0])
     for reference, along in ((random_point(problem, recipe.seed + 2), step), (problem.zeros(), steepest)):
-        reached, model = _loss(problem, moved(reference, along)), _tangent(problem, reference, along, rho)
+        reached = _loss(problem, moved(reference, along))
+        model = _tangent(problem, reference, along, rho)
         yield Comparison("the loss", reached, "<=", model, max(reached, _loss(problem, reference)))
 
 
@@ -153,36 +160,22 @@ def majorisation(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
 )
 def proximal_steps(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    point, rho = random_point(problem, recipe.seed + 1), problem.lipschitz("tight") or 1.0
-    targets = moved(point, problem.gradient(*point), -1 / rho)
-    unit = np.abs(flat(targets)).max() or 1.0
-    theta, P, U = variables = [cp.Variable(block.shape) for block in point]
-    norms = cp.norm1(theta), cp.sum(cp.norm(P, 2, axis=1)), cp.sum(cp.norm(U, 2, axis=0))
-    objective: cp.Expression = sum(
-        cp.sum_squares(variable - target / unit) / 2 + strength / (rho * unit) * norm
-        for variable, target, strength, norm in zip(variables, targets, problem.lambdas, norms, strict=True)
+    point = random_point(problem, recipe.seed + 1)
+    rho = problem.lipschitz("tight") or 1.0
+    target = flat(point) - flat(problem.gradient(*point)) / rho
+    unit = np.abs(target).max() or 1.0
+    W = cp.Variable(target.size)
+    penalties = [sum(cp.norm(W[group]) for group in block) for block in groups(problem)]
+    objective = cp.sum_squares(W - target / unit) / 2 + cp.hstack(penalties) @ np.divide(
+        problem.lambdas, rho * unit
     )
-    conic.run(cp.Problem(cp.Minimize(objective)), conic.DEFAULT_SOLVER)
-    solved = objective.value
-    for number, variable, closed in zip(
-        (10, 11, 12), variables, _proximal_step(problem, point, rho), strict=True
-    ):
-        # An interior-point answer is as far off as the square root of its gap.
-        yield Comparison(
-            f"Eq. {number}'s distance from CVXPY's answer",
-            np.abs(closed / unit - variable.value).max(),
-            "=",
-            0,
-            1,
-            1e-4,
-        )
-        variable.value = closed / unit
-    yield Comparison("the objective of Eqs. 7–9", objective.value, "<=", solved, 1)
+    yield from is_minimiser(flat(_proximal_step(problem, point, rho)) / unit, W, objective, tolerance=1e-9)
 
 
 def _printed_line_search() -> Comparison:
     problem = cases.one_attribute([[2.0]], [2.0], (1, 4, 4))
-    start, rho = unflat(problem, np.array([-1.0, 1, 1])), 1.0
+    start = unflat(problem, np.array([-1.0, 1, 1]))
+    rho = 1.0
     first = _proximal_step(problem, start, rho)
     while _loss(problem, first) > _tangent(problem, start, moved(first, start, -1), rho):
         rho *= 2
@@ -207,9 +200,13 @@ def _printed_line_search() -> Comparison:
     ),
 )
 def rate(recipe: HierarchicalRecipe) -> Iterator[Comparison]:
-    problem, growth = recipe.build(), 1.1
-    solution, (values, vectors) = solve(problem), hessian_spectrum(problem)
-    best, far, L = problem.blocks(solution), random_point(problem, recipe.seed + 1, 0.0), values[0] or 1.0
+    problem = recipe.build()
+    growth = 1.1
+    solution = solve(problem)
+    (values, vectors) = hessian_spectrum(problem)
+    best = problem.blocks(solution)
+    far = random_point(problem, recipe.seed + 1, 0.0)
+    L = values[0] or 1.0
     # Plain gradient steps break the bound from a start along this eigenvector; accelerated ones must not.
     slowest = vectors[np.abs(values - L / (2 * _ITERATIONS)).argmin()] * (flat(far) != 0)
     for start, rho in (

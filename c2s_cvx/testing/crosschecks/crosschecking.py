@@ -214,9 +214,11 @@ def _weakened(case: Case) -> Case:
     """The case with penalties so weak that a solver which averages the loss does not answer zero."""
     problem = case.subject
     if isinstance(problem, Problem):
-        rows, strengths = problem.n_rows, problem.strengths
+        rows = problem.n_rows
+        strengths = problem.strengths
     else:
-        rows, strengths = len(problem.rows.y), {"A": problem.lambda1, "B": problem.lambda2, "H": problem.eta}
+        rows = len(problem.rows.y)
+        strengths = {"A": problem.lambda1, "B": problem.lambda2, "H": problem.eta}
     weaker = problem.replace(strengths={name: each / (2 * rows) for name, each in strengths.items()})
     return Case(f"{case.name}, with weaker penalties", weaker, case.seed)
 

@@ -182,7 +182,8 @@ class CrosscheckResult:
 
     def _describe(self, smallest: Finding) -> str:
         lines = [wrapped(f"Smallest failure: {smallest.message}")]
-        report, code = smallest.report, as_code(smallest.arguments)
+        report = smallest.report
+        code = as_code(smallest.arguments)
         if report is not None and report.worst:
             lines.append(labelled("worst", report.worst.description))
         if self.needs:

@@ -69,7 +69,8 @@ class Target:
     def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
         """How good the answer is."""
         report = self.judge.report(arguments["problem"], answer, explain)
-        outcome, error = report.verdict.value, report.suboptimality[0]
+        outcome = report.verdict.value
+        error = report.suboptimality[0]
         if report.verdict == Verdict.STATIONARY:
             # Sound local solvers land in different minima, so the excess fails only where all are close.
             report = (
@@ -123,7 +124,8 @@ class Prox(Target):
     term: TermPattern | None
 
     def arguments(self, case: Case) -> Arguments:
-        arguments, z = dict(case.subject), case.subject["z"]
+        arguments = dict(case.subject)
+        z = case.subject["z"]
         if self.term is None or self.term.level is None:
             arguments["z"] = z = z[:, 0]
         if self.term and isinstance(self.term.penalty, SumOfNorms):

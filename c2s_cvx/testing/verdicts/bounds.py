@@ -91,7 +91,8 @@ class Bounds:
 
     def verdict(self, tolerance: Tolerance) -> Verdict:
         """What these bounds prove."""
-        error, relative = self.error, self.relative
+        error = self.error
+        relative = self.relative
         if relative.high <= tolerance.tol or error.high <= tolerance.atol:
             return Verdict.OPTIMAL
         is_wrong = relative.low > tolerance.tol and error.low > tolerance.atol
@@ -99,7 +100,8 @@ class Bounds:
 
     def settles(self, tolerance: Tolerance) -> bool:
         """Whether the verdict is in and, for a wrong answer, the size of its error is known too."""
-        verdict, (low, high) = self.verdict(tolerance), self.relative
+        verdict = self.verdict(tolerance)
+        low, high = self.relative
         return verdict == Verdict.OPTIMAL or (verdict == Verdict.SUBOPTIMAL and high <= _SIZE_ACCURACY * low)
 
     def report(self, objective: float, tolerance: Tolerance) -> Report:
@@ -143,9 +145,11 @@ class Bracket:
     def add(self, point: Any, upper: float, lower: float, dual: Array | None = None) -> None:
         """Tighten the bracket by a point whose objective is at most `upper`, and a proven `lower` bound."""
         if upper < self.upper or self.point is None:
-            self.upper, self.point = upper, point
+            self.upper = upper
+            self.point = point
         if lower > self.lower:
-            self.lower, self.dual = lower, dual
+            self.lower = lower
+            self.dual = dual
 
     def add_certified(self, point: Point, certificate: Certificate) -> None:
         """Tighten the bracket by a point and its certificate."""
@@ -177,7 +181,8 @@ def accuracy_for(tol: float) -> float:
 
 def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple[Certificate, Bracket]:
     """The point's own certificate, and a bracket that is tightened until the verdict is settled."""
-    accuracy, bracket = accuracy_for(tolerance.tol), Bracket()
+    accuracy = accuracy_for(tolerance.tol)
+    bracket = Bracket()
     own = certify_point(problem, point, None, accuracy)
     if own.objective == 0 and not (problem.weighted(problem.y).any() or any(W.any() for W in point.values())):
         own = replace(own, objective_error=0.0)  # nothing but zeros went in, so nothing was rounded

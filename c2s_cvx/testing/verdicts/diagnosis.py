@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -190,7 +190,7 @@ def _steps(term: BoundTerm, W: Array, descent: Array, diagonal: Array) -> tuple[
     # A norm is homogeneous, so one prox at step 1 serves for a different step on each summand.
     moved = term.shrink(curvature * scaled + descent, 1.0) / np.where(curvature > 0, curvature, np.inf)
     change = moved - scaled
-    promises = np.bincount(summands.ravel(), (change * (descent - curvature * change / 2)).ravel())
+    promises: Any = np.bincount(summands.ravel(), (change * (descent - curvature * change / 2)).ravel())
 
     if term.penalty and 0 < term.strength < np.inf:
         if isinstance(penalty := term.penalty, SumOfNorms):

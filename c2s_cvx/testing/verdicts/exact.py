@@ -38,7 +38,9 @@ def require_provable(problem: object) -> None:
                 f"term {name!r}: exact=True cannot evaluate {type(term.penalty).__name__} in fractions. "
                 f"It takes {', '.join(kind.__name__ for kind in _RATIONAL_NORMS)}"
             )
-    free = sum(np.count_nonzero(term.free_entries) for term in problem.terms.values())
+    free = sum(
+        int(term.free_entries.sum()) for term in problem.terms.values() if term.free_entries is not None
+    )
     for size, limit, what in (
         (problem.n_rows * problem.n_features, MAX_ENTRIES, "entries of X"),
         (free, MAX_FREE_WEIGHTS, "free weights"),
@@ -97,7 +99,7 @@ class _Summand(NamedTuple):
     def conjugate(self, sizes: np.ndarray) -> Fraction:
         """With a ridge, an upper bound on ‖prox‖² / (4·ridge) at parts of these sizes."""
         totals = accumulate(sorted(sizes, reverse=True))
-        level = max(_ZERO, *((total - self.threshold) / count for count, total in enumerate(totals, 1)))
+        level: Any = max(_ZERO, *((total - self.threshold) / count for count, total in enumerate(totals, 1)))
         clipped = np.minimum(sizes, level)
         return root(clipped @ clipped / (4 * self.ridge)).high ** 2  # rounded up, so that sums stay short
 
@@ -116,7 +118,8 @@ class ExactProblem:
         self.signed = self._vector(lambda _, term: not term.nonnegative)
 
         self.summands: list[_Summand] = []
-        start, indices = 0, []
+        start = 0
+        indices = []
         for term in self.terms.values():
             numbers = start + np.arange(math.prod(term.shape)).reshape(term.shape)
             start += numbers.size

@@ -215,7 +215,8 @@ def _other_options(problem: Problem) -> Changes:
         clause = f"if the rows are taken to be sorted by {next(iter(groupings.values()))}, which they are not"
         yield "rows assumed sorted", clause, in_order
 
-    weighted, unweighted = {}, {}
+    weighted = {}
+    unweighted = {}
     for name, penalty, sizes in _summand_sizes(problem):
         if sizes.max() > 1:
             weighted[name] = {"penalty": with_weights(penalty, penalty.thresholds(1.0) * np.sqrt(sizes))}
@@ -321,14 +322,16 @@ def _other_norms(problem: Problem) -> Changes:
 
 def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
     """What libraries do to the columns unasked: fit an intercept, mistreat one, or standardise."""
-    X, rows = problem.X, problem.n_rows
+    X = problem.X
+    rows = problem.n_rows
     means = X.mean(axis=0)
     varies = dense(X.max(axis=0) - X.min(axis=0)) > 0
 
     # The same problem, with a last column of ones that no term uses.
     terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
     stack = sparse.hstack if problem.rows.is_sparse else np.hstack
-    widened = Problem(**arguments_of(problem) | {"X": stack([X, np.ones((rows, 1))]), "terms": terms})
+    changes: dict[str, Any] = {"X": stack([X, np.ones((rows, 1))]), "terms": terms}
+    widened = Problem(**arguments_of(problem) | changes)
     whole = Grouping.whole(rows)
 
     intercepts = [
@@ -369,7 +372,7 @@ def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
             yield Mistake("standardised columns", clause, *_with_intercept(scaled, weights, whole))
 
 
-def _own_intercept(problem: Problem, point: Point, name: str, row: int, means: Array) -> Iterator[Mistake]:
+def _own_intercept(problem: Problem, point: Point, name: str, row: Any, means: Array) -> Iterator[Mistake]:
     """The problem's own intercept, which is this row of this term, left out, penalised or miscalculated."""
     term = problem.terms[name]
     column = term.columns[row]
