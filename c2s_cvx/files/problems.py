@@ -102,6 +102,7 @@ def problem_variables(problem: AnyProblem) -> dict[str, Any]:
     """The variables of a problem's file. Those that are None are left out of it."""
     if not isinstance(problem, Problem):
         return split.to_variables(problem)
+    problem.require_plain_targets("a problem's file")
     loss: Any = problem.loss_function
     if type(loss) not in map(type, LOSSES.values()):
         raise ValueError(f"{type(loss).__name__} is not a built-in loss, and a file holds no code")

@@ -11,9 +11,9 @@ import scipy.sparse
 from hypothesis import given, settings, strategies
 
 import c2s_cvx as c2s
-from c2s_cvx.convex.symbolic.compression import Compressed
-from c2s_cvx.convex.symbolic.program import ConicAnswer
-from c2s_cvx.convex.symbolic.scaling import Scaled
+from c2s_cvx.convex.symbolic.model import merge_rows
+from c2s_cvx.convex.symbolic.program import ConicAnswer, Scaled
+from c2s_cvx.convex.symbolic.solver import _without_vanishing_terms
 from c2s_cvx.losses import LOSSES, Huber
 from c2s_cvx.penalties import BUILT_IN, L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear, Penalty
 from c2s_cvx.testing.strategies import points, problems
@@ -97,7 +97,7 @@ def test_the_conic_solvers_own_point_is_not_polished():
 
 @pytest.mark.parametrize("per_column", [False, True])
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("features", [2, 4, 30], ids=["merged rows", "as it is", "spans"])
+@pytest.mark.parametrize("features", [2, 30], ids=["merged rows", "as it is"])
 def test_compression_and_scaling_keep_the_objective_and_the_dual_point(features, loss, per_column):
     random, base = np.random.default_rng(0), example(None, loss)
     units = random.lognormal(2, 2, features)
@@ -108,21 +108,19 @@ def test_compression_and_scaling_keep_the_objective_and_the_dual_point(features,
     }
     design = random.standard_normal((len(Y), features)) * units
     problem = c2s.Problem(design, base.y, terms, loss=base.loss_function, sample_weight=base.sample_weight)
-    compressed = Compressed(problem)
-    scaled = Scaled(compressed.problem, 7.0, per_column)
+    smaller = merge_rows(_without_vanishing_terms(problem))
+    scaled = Scaled(smaller, 7.0, per_column)
     assert list(scaled.problem.terms) == ["common", "task"]
     assert (scaled.problem.n_rows < len(Y)) == (loss == "squared" and features < 30)
-    assert scaled.problem.terms["task"].shape[0] == min(features, np.bincount(TASK).max())
 
-    # Only coordinates that a group's rows reach have a counterpart.
     point = scaled.problem.design.correlations(random.normal(0, 0.01, scaled.problem.n_rows))
     dual = scaled.problem.dual_at(scaled.problem.design.fitted(point))
     answer = scaled.restore(ConicAnswer(point, dual, False))
-    restored = compressed.restore(answer.point)
+    restored = problem.zero_point() | answer.point
     expected = 7.0 / scaled.problem.n_rows * scaled.problem.objective_at(point)
     assert oracle.objective(plain(problem), restored) == pytest.approx(expected, rel=1e-10)
-    expected_dual = problem.dual_at(problem.fitted(restored))
-    np.testing.assert_allclose(compressed.restore_dual(answer.dual), expected_dual, atol=1e-9)
+    expected_dual = smaller.dual_at(smaller.design.fitted(answer.point))
+    np.testing.assert_allclose(answer.dual, expected_dual, atol=1e-9)
 
 
 @conic_solvers

@@ -1,20 +1,27 @@
 """A loss and a sum of terms, declared symbolically: the one CVXPY model of every convex problem."""
 
-from collections.abc import Collection, Mapping
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property, reduce
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from c2s_cvx._support.validation import Indices
+from c2s_cvx._support.validation import Array, Indices, TooLargeError
 from c2s_cvx.convex.objective.declaration import naming_term, require_expression
+from c2s_cvx.convex.objective.grouping import Grouping, batches
+from c2s_cvx.convex.objective.rows import Observations, Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm
-from c2s_cvx.convex.symbolic.compression import merge_rows
-from c2s_cvx.convex.symbolic.limits import require_small
 
 Expressions = Mapping[str, Any]
+
+# Past these, a conic solver would take more than about a minute.
+MAX_VARIABLES = 50_000
+MAX_ENTRIES = 2_500_000
+MAX_CONE_ROWS = 50_000  # under a loss other than the squared one, each row has cones of its own
+MAX_WORK = 1e9
+_NEARLY_DENSE = 0.1  # a sparse X with this share of its entries stored may be worked on as an array
 
 
 class CvxpyModel:
@@ -112,3 +119,78 @@ def _constraints(term: BoundTerm, W: Any) -> list[Any]:
     if term.strength == np.inf and (held := term.feasible(np.ones(term.shape)) == 0).any():
         constraints.append(W[held] == 0)
     return constraints
+
+
+def _cells(problem: SumOfTerms) -> Grouping | None:
+    """The sets of rows that share a group in every term, if merging them would leave less to store."""
+    n_rows, width = problem.rows.shape
+    stored = problem.X.size * problem.n_outputs
+    if not problem.loss_function.quadratic or stored < _NEARLY_DENSE * n_rows * width:
+        return None
+    common = reduce(Grouping.split, {chain.finest: None for chain in problem.design.chains})
+    return common if np.minimum(common.sizes, width + 1).sum() * width < stored else None
+
+
+def merge_rows(problem: SumOfTerms) -> SumOfTerms:
+    """The same objective on fewer rows: QR leaves each cell's weighted [X y] at most features + 1 of them."""
+    cells = _cells(problem)
+    if cells is None:
+        return problem
+    sqrt_weights = None if problem.sample_weight is None else np.sqrt(problem.sample_weight)
+    table = np.column_stack([problem.rows.dense(), problem.residual_at(0.0)])
+    triangles, origins = [], []
+    for _, rows, blocks in batches(table, cells.index, sqrt_weights):
+        triangle = np.asarray(np.linalg.qr(blocks, mode="r"))
+        triangles.append(triangle.reshape(-1, blocks.shape[2]))
+        origins.append(rows[:, : triangle.shape[1]].ravel())
+    merged, origin = np.concatenate(triangles), np.concatenate(origins)
+    terms = {
+        name: term._replace(grouping=Grouping(term.grouping.index[origin], term.grouping.keys))
+        for name, term in problem.terms.items()
+    }
+    data = Observations(Rows(merged[:, :-1].copy()), merged[:, -1].copy())
+    return SumOfTerms.from_parts(data, terms, problem.loss_function)
+
+
+def require_small(problem: SumOfTerms) -> None:
+    """Raise `TooLargeError` if the problem is past a limit."""
+    terms = [term for term in problem.terms.values() if not term.removed]
+    require_within("variables", sum(term.shape[0] * term.shape[1] for term in terms), MAX_VARIABLES)
+    if not problem.loss_function.quadratic:
+        require_within(f"rows of the {problem.loss} loss", problem.n_rows, MAX_CONE_ROWS)
+    entries = problem.X.size * problem.n_outputs  # of a sparse matrix, those that are stored
+    if (cells := _cells(problem)) is not None:
+        entries = int(np.minimum(cells.sizes, problem.n_features).sum()) * problem.n_features
+    require_within("matrix entries", entries, MAX_ENTRIES)
+    work = max(np.square(sides).sum() * row_width for sides, row_width in dense_blocks(problem))
+    require_within("operations per iteration", work, MAX_WORK)
+
+
+def require_within(what: str, size: float, limit: float, advice: str = "") -> None:
+    """Raise `TooLargeError`, saying what to use instead, if `size` is above `limit`."""
+    if size > limit:
+        raise TooLargeError(
+            f"this problem is too large for a conic solver: it needs {size:,.0f} {what}, and the limit is "
+            f'{limit:,.0f}. Use method="fast", which gives the same certificate for every loss but the hinge'
+            + advice
+        )
+
+
+def dense_blocks(problem: SumOfTerms) -> Iterator[tuple[Array, float]]:
+    """Roughly the dense blocks of a factorisation: each term's groups, and the crossed terms together.
+
+    Yields their sides, and the mean number of entries that a row of X has in them.
+    """
+    terms = {name: term for name, term in problem.terms.items() if not term.removed}
+    largest = max(terms.values(), key=lambda term: term.shape[0] * term.shape[1], default=None)
+    crossed, crossed_width = 0, 0.0
+    for name, term in terms.items():
+        row_width = problem.design.term_rows[name].stored.size / problem.X.shape[0]
+        yield np.minimum(term.grouping.sizes, term.shape[0], dtype=float), row_width
+        if largest and _cross(largest.grouping, term.grouping):
+            crossed, crossed_width = crossed + term.shape[0] * term.shape[1], crossed_width + row_width
+    yield np.array([min(crossed, problem.n_rows)], float), crossed_width
+
+
+def _cross(one: Grouping, other: Grouping) -> bool:
+    return one.parents(other) is None and other.parents(one) is None

@@ -1,4 +1,4 @@
-"""One run of a conic solver on the model, in variables that keep its linear systems sparse."""
+"""One run of a conic solver on the model, in units and variables that suit it."""
 
 from typing import Any, NamedTuple
 
@@ -8,13 +8,15 @@ from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC
 
 from c2s_cvx._support import conic
 from c2s_cvx._support.validation import MAX_MAGNITUDE, Array
+from c2s_cvx.convex.objective.rows import Observations, Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
-from c2s_cvx.convex.symbolic import limits, model
-from c2s_cvx.losses import SmoothLoss
+from c2s_cvx.convex.symbolic import model
+from c2s_cvx.losses import Huber, SmoothLoss
 from c2s_cvx.status import SolverError
 
-_SMALL_BLOCK = 100
+MAX_SEMIDEFINITE_SIDE = 100  # an interior-point iteration costs its sixth power
+_SMALL_BLOCK = 100  # the side of a dense block up to which a plain sparse factorisation is the faster
 
 
 class ConicAnswer(NamedTuple):
@@ -23,6 +25,56 @@ class ConicAnswer(NamedTuple):
     point: Point
     dual: Array | None
     exhausted: bool
+
+
+class Scaled:
+    """A problem in which an objective of `size` has become 1 per row, and the columns are of size 1.
+
+    A conic solver needs that, since its tolerances are partly absolute.
+    With `per_column` each column is, and otherwise the largest. The terms' scales take up the difference.
+    With `in_total`, those sizes are of sums over the rows, not of means.
+    """
+
+    def __init__(self, problem: SumOfTerms, size: float, per_column: bool, in_total: bool = False) -> None:
+        loss, weights = problem.loss_function, problem.weighted(np.ones(problem.n_rows))
+        rows = problem.n_rows if in_total else 1
+        shares, size = rows * weights / weights.sum(), rows * size
+        self.y_unit = 1.0
+        if loss.of_residual:
+            self.y_unit = float(np.sqrt(size / weights.sum()))
+            if isinstance(loss, Huber):  # beyond its threshold it grows as 2δ|r|
+                self.y_unit = max(self.y_unit, self.y_unit**2 / (2 * loss.threshold))
+                loss = Huber(loss.threshold / self.y_unit)
+        self.loss_unit = size / problem.n_rows
+        lengths = np.sqrt(problem.rows.column_squares(shares))
+        lengths = np.where((lengths > 0) & per_column, lengths, lengths.max() or 1.0)
+
+        terms, self.units = {}, {}
+        for name, term in problem.terms.items():
+            self.units[name] = self.y_unit / lengths[term.columns, None]
+            scales = term.unscaled(1 / self.units[name])[:, 0]
+            # The weights that are dearest set the unit of the penalty's argument.
+            unit = 1 / scales.min()
+            term = term._replace(
+                scales=None if scales.min() == scales.max() else scales * unit,
+                ridge=term.ridge * unit**2 / self.loss_unit,
+            )
+            terms[name] = term.with_strength(term.strength * unit / self.loss_unit) if term.strength else term
+        weights = weights * (self.y_unit**2 / self.loss_unit)
+        X = problem.X / lengths
+        data = Observations(
+            Rows(X.tocsr() if problem.rows.is_sparse else X, problem.n_outputs),
+            problem.targets / self.y_unit,
+            None if np.allclose(weights, 1.0, rtol=1e-15, atol=0) else weights,
+            None if problem.offset is None else problem.offset / self.y_unit,
+        )
+        self.problem = SumOfTerms.from_parts(data, terms, loss)
+
+    def restore(self, answer: ConicAnswer) -> ConicAnswer:
+        """An answer to `problem` in the original units."""
+        point = {name: W * self.units[name] for name, W in answer.point.items()}
+        dual = None if answer.dual is None else answer.dual * (self.loss_unit / self.y_unit)
+        return answer._replace(point=point, dual=dual)
 
 
 def solve_program(problem: SumOfTerms, solver: str, accuracy: float, max_iter: int | None) -> ConicAnswer:
@@ -37,7 +89,7 @@ def solve_program(problem: SumOfTerms, solver: str, accuracy: float, max_iter: i
     for name in semidefinite:
         _require_semidefinite_cone(name, problem.terms[name].shape, solver)
     program = cp.Problem(declared.objective, [*declared.constraints, *links])
-    widest = max(sides.max() for sides, _ in limits.dense_blocks(problem))
+    widest = max(sides.max() for sides, _ in model.dense_blocks(problem))
     conic.run(program, solver, accuracy, max_iter, small_blocks=widest <= _SMALL_BLOCK and not semidefinite)
     point = {name: problem.terms[name].feasible(W.value) for name, W in weights.items()}
     if not all(np.abs(W).max() < MAX_MAGNITUDE for W in point.values()):
@@ -77,4 +129,4 @@ def _require_semidefinite_cone(name: str, shape: tuple[int, int], solver: str) -
         )
     if solver != cp.SCS:
         what = f"features plus groups in the semidefinite cone of term {name!r}"
-        limits.require_within(what, sum(shape), limits.MAX_SEMIDEFINITE_SIDE, ', or solver="SCS"')
+        model.require_within(what, sum(shape), MAX_SEMIDEFINITE_SIDE, ', or solver="SCS"')
