@@ -120,7 +120,6 @@ def test_kernels_stay_in_bounds_with_nowhere_to_cache_them():
         fast.test_many_attributes_of_few_rows(1)
         fast.test_alternation_alone("three groupings", "squared")
         for stage, design in ("splitting", fast.X), ("coordinate descent", scipy.sparse.csr_array(fast.X)):
-            fast.general.is_dense = lambda problem: not problem.rows.is_sparse
             for model in ("four levels", "dirty", "crossed"):
                 fast.assert_solved_by(stage, fast.problem_of(fast.MODELS[model], design=design))
         print(task_kernels.evaluate.stats.cache_path)

@@ -2,61 +2,80 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
+import numpy as np
+
+from c2s_cvx._support import progress
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.certificate.separation import require_minimiser
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solution import PackedWeights, Solution
 
 _PACKED_SIZE = 10_000  # weights: a path keeps larger points without their zeros
+# The default grid is glmnet's. It ends sooner where the weights outnumber the rows.
+_GRID_SIZE = 100
+_LAST_SHARE = 1e-4
+_LAST_WIDE_SHARE = 1e-2
 
 
-def solve(
-    problem: Problem,
-    method: str = "fast",
-    *,
-    tol: float = 1e-8,
-    max_iter: int | None = None,
-    start: Any = None,
-    **options: Any,
-) -> Solution:
+def solve(problem: Problem, method: str = "fast", **options: Any) -> Solution:
     """See `c2s_cvx.solve`."""
-    return driver.run(
-        driver.solver_for(problem, method, options),
-        method,
-        problem,
-        (tol, max_iter),
-        start,
-        problem.solution_class,
-    )
+    return next(driver.solutions([problem], problem.solution_class, method, **options))
 
 
 def solve_path(
     problem: Problem,
-    lambda_grid: Iterable[Any],
+    lambda_grid: Iterable[Any] | None = None,
     method: str = "fast",
     *,
-    tol: float = 1e-8,
-    max_iter: int | None = None,
-    start: Any = None,
+    ridges: Iterable[Any] | None = None,
     **options: Any,
 ) -> list[Solution]:
     """See `c2s_cvx.solve_path`."""
-    solver, problems, solutions = driver.solver_for(problem, method, options), [], []
-    for index, strengths in enumerate(lambda_grid):
-        try:
-            problems.append(problem.replace(strengths=strengths))
-        except ValueError as error:
-            raise ValueError(f"lambda_grid[{index}]: {error}") from None
+    grid = _default_grid(problem) if lambda_grid is None else _listed("lambda_grid", lambda_grid)
+    ridges = [{}] * len(grid) if ridges is None else _listed("ridges", ridges)
+    if len(ridges) != len(grid):
+        raise ValueError(f"ridges has {len(ridges)} entries, but the grid has {len(grid)}")
+    problems = []
+    for index, (strengths, ridge) in enumerate(zip(grid, ridges, strict=True)):
+        each = _changed(problem, "strengths", strengths, f"lambda_grid[{index}]")
+        problems.append(each if ridge == {} else _changed(each, "ridges", ridge, f"ridges[{index}]"))
+    is_large = sum(term.shape[0] * term.shape[1] for term in problem.terms.values()) > _PACKED_SIZE
     unpacked: dict[str, Any] = {}
-    for each in problems:
-        start = driver.run(solver, method, each, (tol, max_iter), start, problem.solution_class)
-        is_large = sum(W.size for W in start.coefficients.values()) > _PACKED_SIZE
-        solutions.append(
-            replace(start, coefficients=PackedWeights(start.coefficients, unpacked)) if is_large else start
+    solutions = driver.solutions(problems, problem.solution_class, method, **options) if problems else ()
+    return [
+        replace(each, coefficients=PackedWeights(each.coefficients, unpacked)) if is_large else each
+        for each in progress.track(solutions, len(problems), "Solving the path")
+    ]
+
+
+def _default_grid(problem: Problem) -> list[Any]:
+    if not problem.strengths:
+        raise ValueError(
+            "no term has a penalty, so there is no path of strengths: pass lambda_grid and ridges"
         )
-    return solutions
+    size = sum(term.shape[0] * term.shape[1] for term in problem.terms.values())
+    shares = np.geomspace(1, _LAST_WIDE_SHARE if size > problem.n_rows else _LAST_SHARE, _GRID_SIZE)
+    levels = Problem.lambda_max(problem)
+    return [{name: share * level for name, level in levels.items()} for share in shares]
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if isinstance(values, dict | str) or not np.iterable(values):
+        raise ValueError(f"{name} must be a list with an entry for each point of the path, not {values!r}")
+    return list(values)
+
+
+def _changed(problem: Problem, kind: str, values: Any, place: str) -> Problem:
+    """The problem with other strengths or ridges. A plain number is for the one term that has a penalty."""
+    try:
+        if isinstance(values, Real) and len(problem.strengths) == 1:
+            values = dict.fromkeys(problem.strengths, values)
+        return problem.replace(**{kind: values})
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
 
 
 def cvxpy_model(problem: Problem) -> Any:

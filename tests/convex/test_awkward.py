@@ -9,7 +9,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx._support import conic
-from c2s_cvx.convex.solvers import compression
+from c2s_cvx.convex.solvers import grams
 from tests.instances import EXACT, METHODS, assert_agrees_with_oracle, at_fraction, oracle_optimum, rows
 
 X, Y, ATTRIBUTE, USER = rows()
@@ -194,7 +194,8 @@ def test_separation_in_one_rare_column_is_found_and_overlap_is_accepted():
     ("options", "message"),
     [
         ({"method": "newton"}, "method must be"),
-        ({"solver": "ECOS"}, "option of method 'fast'"),
+        ({"polish": False}, "option of method 'fast'"),
+        ({"solver": "ECOS"}, "solver must be one of 'three-level'"),
         ({"tol": -1}, "tol"),
         ({"max_iter": 0}, "max_iter"),
         ({"start": (1, 2)}, "start"),
@@ -213,8 +214,8 @@ def test_a_path_compresses_once_and_matches_single_solves(monkeypatch):
         (0, 5, 5),
     ]
     expected = [c2s.solve(PROBLEM.replace(lambdas=lambdas)).objective for lambdas in grid]
-    calls, compress = [], compression.compress
-    monkeypatch.setattr(compression, "compress", lambda *arguments: calls.append(1) or compress(*arguments))
+    calls, compress = [], grams._compress
+    monkeypatch.setattr(grams, "_compress", lambda *arguments: calls.append(1) or compress(*arguments))
     path = c2s.solve_path(PROBLEM, grid)
     assert [solution.objective for solution in path] == pytest.approx(expected, rel=2e-8)
     assert len(calls) == 1

@@ -8,13 +8,8 @@ import scipy.sparse
 from hypothesis import given, settings
 
 import c2s_cvx as c2s
-from c2s_cvx.convex.solvers.general import least_squares, working_set
-from c2s_cvx.convex.solvers.general import solver as general
+from c2s_cvx.convex.solvers import grams, working_set
 from c2s_cvx.convex.solvers.newton import jacobian, system
-from c2s_cvx.convex.solvers.newton.solver import newton
-from c2s_cvx.convex.solvers.three_level import descent, one_call
-from c2s_cvx.convex.solvers.three_level.shape import three_levels
-from c2s_cvx.convex.solvers.three_level.solver import ThreeLevelSolver
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 from c2s_cvx.testing.strategies import problems
 
@@ -101,7 +96,7 @@ def problem_of(terms, loss="squared", design=X):
 
 
 def assert_solved_by(stage, problem):
-    solution = c2s.solve(problem)
+    solution = c2s.solve(problem, solver=stage)
     assert (solution.status, solution.stages) == ("optimal", (stage,))
     return solution
 
@@ -133,8 +128,7 @@ def test_alternation_alone(model, loss):
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.parametrize("model", MODELS)
-def test_coordinate_descent_alone(model, loss, monkeypatch):
-    monkeypatch.setattr(general, "is_dense", lambda problem: False)
+def test_coordinate_descent_alone(model, loss):
     assert_solved_by("coordinate descent", problem_of(MODELS[model], loss, scipy.sparse.csr_array(X)))
 
 
@@ -150,14 +144,14 @@ def test_the_tuned_solver_takes_any_terms_of_its_shape(model, loss):
 def test_newton_through_a_sparse_factorisation(model, monkeypatch):
     monkeypatch.setattr(system, "_DENSE_WORK", 0)
     problem = problem_of(MODELS[model])
-    outcome = newton(problem, 1e-8, 12, None)
-    assert outcome.certificate.relative_gap <= 1e-8
-    assert outcome.certificate.objective == pytest.approx(c2s.solve(problem).objective, rel=2e-8)
+    solution = c2s.solve(problem, solver="newton", max_iter=12)
+    assert solution.status == "optimal"
+    assert solution.objective == pytest.approx(c2s.solve(problem).objective, rel=2e-8)
 
 
 @pytest.mark.parametrize("model", ["four levels", "dirty", "group lasso"])
 def test_a_working_set_that_must_grow(model, monkeypatch):
-    monkeypatch.setattr(working_set, "_DENSE_BATCH", 1)
+    monkeypatch.setattr(working_set, "_DENSE_GAIN", 1)
     assert_solved_by("splitting", problem_of(MODELS[model]))
 
 
@@ -242,8 +236,8 @@ def test_one_iteration_warns():
 def test_a_path_forms_its_hessians_once(monkeypatch):
     problem, grid = problem_of(MODELS["dirty"]), [{"own": strength} for strength in (8, 4, 2, 1)]
     expected = [c2s.solve(problem.replace(strengths=strengths)).objective for strengths in grid]
-    calls, compress = [], least_squares.compress
-    monkeypatch.setattr(least_squares, "compress", lambda *arguments: calls.append(1) or compress(*arguments))
+    calls, compress = [], grams._compress
+    monkeypatch.setattr(grams, "_compress", lambda *arguments: calls.append(1) or compress(*arguments))
     assert [each.objective for each in c2s.solve_path(problem, grid)] == pytest.approx(expected, rel=2e-8)
     assert len(calls) == 1
 
@@ -257,28 +251,3 @@ def test_a_path_does_not_store_its_zeros():
     assert len(pickle.dumps([each.coefficients for each in path])) < 8 * 20 * 1500 / 2  # half of one U
     for each in [*path, pickle.loads(pickle.dumps(path[1]))]:
         assert each.U.any() and each.problem.objective(each) == pytest.approx(each.objective, rel=1e-12)
-
-
-@pytest.mark.parametrize("loss", ["squared", "huber"])
-@pytest.mark.parametrize("lambdas", [(5, 10, 8), (0, 10, 8)])
-def test_the_descent_takes_the_same_steps_compiled_and_interpreted(monkeypatch, loss, lambdas):
-    problem = c2s.HierarchicalProblem(X, Y, REGION, USER, lambdas, loss=loss, user_ridge=0.1)
-    calls, descend = [], one_call.descend
-    monkeypatch.setattr(one_call, "descend", lambda *arguments: calls.append(1) or descend(*arguments))
-    compiled = c2s.solve(problem)
-    assert calls
-    calls.clear()
-    monkeypatch.setattr(descent, "_STEPS_PER_CALL", 0)
-    interpreted = c2s.solve(problem)
-    assert not calls
-    assert compiled.stages == interpreted.stages == ("three-level",)
-    assert compiled.history == pytest.approx(interpreted.history, rel=1e-10)
-
-
-@pytest.mark.parametrize("loss", ["squared", "logistic"])
-def test_the_svd_stage_reaches_the_optimum_by_itself(loss):
-    problem = c2s.HierarchicalProblem(
-        X, TARGETS[loss], REGION, USER, (3, 3, 2), loss=loss, sample_weight=WEIGHTS
-    )
-    outcome = ThreeLevelSolver(by_svd=True)(three_levels(problem), 1e-8, None, None)
-    assert outcome.certificate.relative_gap <= 1e-8 and outcome.point["U"].any()

@@ -6,7 +6,7 @@ are known only to within errors E. Over partitions, the same shares are summed b
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -38,6 +38,8 @@ class Certificate:
         Whether the answer pays no penalty and misses every target by rounding alone.
     obstacle : str or None
         What kept the bound from being sharper, where that is known.
+    dual_error : float
+        A bound on the distance from `dual` to the exact dual point, beyond its rounding.
     """
 
     objective: float
@@ -46,6 +48,7 @@ class Certificate:
     objective_error: float = 0.0
     exact_fit: bool = False
     obstacle: str | None = None
+    dual_error: float = field(default=0.0, repr=False)
 
     @property
     def lower_bound(self) -> float:
@@ -88,7 +91,10 @@ def duality_gap(
     values = shrink * dual.values
     gap = primal.penalty + loss_share(problem, primal, values, dual.parts)
     gap += terms_share(problem.terms, primal.point, dual, shrink)
-    return settle(primal.objective, primal.error, gap if shrink else inf, values, dual.obstacle)
+    certificate = settle(primal.objective, primal.error, gap if shrink else inf, values, dual.obstacle)
+    if dual.parts is None:
+        return certificate
+    return replace(certificate, dual_error=float(uncertainty(dual.parts).sum()))
 
 
 def settle(

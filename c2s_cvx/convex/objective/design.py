@@ -5,7 +5,7 @@ first. Each product comes plain, with a bound on its rounding error, and in doub
 None repeats X for the outputs of a matrix Y.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,7 @@ class Design:
         self.rows = rows
         self.n_rows = rows.shape[0]
         self.groupings = {name: term.grouping for name, term in terms.items()}
+        self.features = {name: term.features for name, term in terms.items()}
         self.term_rows: dict[str, Rows] = {}
         self.chains: list[Chain] = []
         selections: dict[bytes | None, Rows] = {None: rows}
@@ -81,6 +82,16 @@ class Design:
         if vector.shape != (self.n_rows,):  # the kernels do not check
             raise ValueError(f"the vector has shape {vector.shape}, but X has {self.n_rows} rows")
         return self._correlations(np.array(vector, np.float64), bounded=False)[0]
+
+    def many_correlations(self, vectors: Sequence[Array]) -> Iterator[Point]:
+        """`correlations` of each vector. Where the only groups are the outputs, one product serves all."""
+        rows = self.rows
+        if not all(each.count == rows.repeats and each.is_cyclic for each in self.groupings.values()):
+            yield from map(self.correlations, vectors)
+            return
+        stacked = np.hstack([vector.reshape(-1, rows.repeats) for vector in vectors])
+        for G in np.split(stacked.T @ rows.stored, len(vectors)):
+            yield {name: G.T if own is None else G.T[own] for name, own in self.features.items()}
 
     def bounded_correlations(self, vector: Array, radius: Array | None = None) -> tuple[Point, Point]:
         """`correlations` and bounds on their errors, for a vector known to rounding plus `radius`."""

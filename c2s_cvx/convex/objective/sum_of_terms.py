@@ -97,8 +97,8 @@ class SumOfTerms:
 
         Parameters
         ----------
-        strengths : mapping from term names to numbers, optional
-            New strengths for these terms' penalties.
+        strengths, ridges : mappings from term names to numbers, optional
+            New strengths for these terms' penalties, and new ridges.
         y, sample_weight, offset, loss : optional
             As the constructor takes them.
         """
@@ -106,18 +106,19 @@ class SumOfTerms:
 
     def _replaced(self, terms: dict[str, BoundTerm], changes: dict[str, Any], *others: str) -> Self:
         """`replace`, from terms that already reflect the arguments named in `others`."""
-        data, known = self.data, ("strengths", "y", "sample_weight", "offset", "loss", *others)
+        data, known = self.data, ("strengths", "ridges", "y", "sample_weight", "offset", "loss", *others)
         for name, value in changes.items():
             validation.choice("the argument to replace", name, known)
             if name in ("y", "sample_weight", "offset"):
                 data = data.with_column(name, value)
-        strengths = changes.get("strengths", {})
-        if not isinstance(strengths, Mapping):
-            raise ValueError(f"strengths must be a dictionary from term names to numbers, not {strengths!r}")
-        for name, strength in strengths.items():
-            validation.choice("a term in strengths", name, terms)
-            with naming_term(name):
-                terms[name] = terms[name].with_strength(strength)
+        for kind, change in (("strengths", BoundTerm.with_strength), ("ridges", BoundTerm.with_ridge)):
+            values = changes.get(kind, {})
+            if not isinstance(values, Mapping):
+                raise ValueError(f"{kind} must be a dictionary from term names to numbers, not {values!r}")
+            for name, value in values.items():
+                validation.choice(f"a term in {kind}", name, terms)
+                with naming_term(name):
+                    terms[name] = change(terms[name], value)
         loss = as_loss(changes.get("loss", self.loss_function))
         data.require_suited(terms, loss)
         return self.from_parts(data, terms, loss, None if self.source else self.design)

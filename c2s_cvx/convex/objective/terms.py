@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, Indices, Mask
+from c2s_cvx._support.validation import Array, Indices, Mask, number
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.penalties import Penalty
 
@@ -105,6 +105,10 @@ class BoundTerm(NamedTuple):
             raise ValueError("it has no penalty, and so no strength")
         penalty = self.penalty.with_strength(strength)
         return self._replace(penalty=penalty, strength=penalty.strength)
+
+    def with_ridge(self, ridge: float) -> "BoundTerm":
+        """The same term, with this ridge on every feature."""
+        return self._replace(ridge=number("ridge", ridge, zero=True))
 
     def scaled(self, W: Array) -> Array:
         """W / s, of which the penalty and the ridge are taken."""

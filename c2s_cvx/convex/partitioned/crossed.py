@@ -15,7 +15,7 @@ from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.partitioned.blocks import Block, block_problem
-from c2s_cvx.convex.partitioned.few_cells import MAX_GRAM_ENTRIES, group_grams, model_rows
+from c2s_cvx.convex.partitioned.few_cells import MAX_GRAM_ENTRIES, model_rows, model_systems
 from c2s_cvx.convex.partitioned.shards import SHARD_ENTRIES, Shards
 from c2s_cvx.convex.partitioned.sums import Request
 
@@ -56,7 +56,7 @@ def _sum_by(index: Indices, count: int, values: Array) -> Array:
 class Crossed(Shards):
     """Passes over shards that hold whole users."""
 
-    stage = "conjugate gradients over shards"
+    name = "conjugate gradients over shards"
 
     def __init__(self, problem: SumOfTerms) -> None:
         *_, task, user = problem.terms
@@ -116,7 +116,7 @@ class _Eliminated:
         sqrt_weights, residuals = model_rows(problem, fitted)
         tasks, cell_of_task = block.groups[task], np.unique(block.groups[task], return_index=True)[1]
         targets = residuals + sqrt_weights * fitted
-        systems: Any = group_grams(block, tasks[block.cell], sqrt_weights, targets).mT
+        systems: Any = model_systems(block, tasks[block.cell], sqrt_weights, targets).mT
         self.variances: Array = np.zeros(problem.n_features)
         if not terms[task].removed:
             ridges = _ridges(terms[task])

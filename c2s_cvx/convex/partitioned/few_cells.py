@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support import cluster
-from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices, frozen
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
+from c2s_cvx.convex.partitioned.layout import Layout
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
 from c2s_cvx.convex.solvers.fast import FastSolver
+from c2s_cvx.convex.solvers.grams import group_grams
+from c2s_cvx.convex.solvers.loop import damped_curvature
 
 MAX_GRAM_ENTRIES = 10_000_000  # cells × (features + 1)²: each task of a pass returns that many numbers
-_LEAST_CURVATURE = 1e-3  # of a row's slope: a badly misclassified row is steep but flat
+_DAMPING = 1e-3  # it is fixed, since a model is formed before its step is known to succeed
 
 Result = tuple[Sums, Array | None] | None
 
@@ -26,18 +29,14 @@ Result = tuple[Sums, Array | None] | None
 def model_rows(problem: SumOfTerms, fitted: Array) -> tuple[Array, Array]:
     """Weights s and residuals r such that ‖r − s ∘ Δ‖² models the loss at fitted + Δ, up to a constant."""
     slope = problem.dual_at(fitted)
-    curvature = problem.weighted(problem.smooth_loss.curvature(problem.y, fitted))
-    if not problem.loss_function.quadratic:
-        curvature = np.maximum(curvature, _LEAST_CURVATURE * np.abs(slope))
-    sqrt_weights = np.sqrt(curvature / 2)
+    sqrt_weights = np.sqrt(damped_curvature(problem, fitted, slope, _DAMPING) / 2)
     return sqrt_weights, slope / np.where(sqrt_weights > 0, 2 * sqrt_weights, np.inf)
 
 
-class FewCells:
+class FewCells(Layout):
     """Passes over the frame's own partitions."""
 
-    local = ()
-    stage = "Gram matrices over partitions"
+    name = "Gram matrices over partitions"
 
     def __init__(self, problem: SumOfTerms) -> None:
         self.problem, self.partitions = problem, cluster.partitions(problem.source.frame)
@@ -91,7 +90,7 @@ def _survey(
     if not n_cells:
         return sums, None
     grams = np.zeros((n_cells, problem.n_features + 1, problem.n_features))
-    grams[block.cells] = group_grams(block, block.cell, *model_rows(problem, fitted))
+    grams[block.cells] = model_systems(block, block.cell, *model_rows(problem, fitted))
     return sums, grams
 
 
@@ -101,22 +100,12 @@ def _add(first: Result, second: Result) -> Result:
     return first[0].plus(second[0]), None if first[1] is None or second[1] is None else first[1] + second[1]
 
 
-def group_grams(block: Block, group: Indices, sqrt_weights: Array, residuals: Array) -> Array:
+def model_systems(block: Block, group: Indices, sqrt_weights: Array, residuals: Array) -> Array:
     """For each group, BᵀB with the row rᵀB below it, where B is its weighted rows."""
-    # What Dask has spilled can come back unaligned, and `take` would then copy all of it for each group.
-    X, stops = np.require(block.numbers.X, requirements=["C", "A"]), np.bincount(group).cumsum().tolist()
-    grams = np.empty((len(stops), X.shape[1] + 1, X.shape[1]))
-    order = group.astype(np.min_scalar_type(len(stops))).argsort(kind="stable")  # a radix sort
-    is_weighted, start = bool((sqrt_weights != 1).any()), 0
-    sqrt_weights, residuals = sqrt_weights[order, None], residuals[order]
-    for gram, stop in zip(grams, stops, strict=True):
-        B = X.take(order[start:stop], axis=0)
-        if is_weighted:
-            B *= sqrt_weights[start:stop]
-        np.dot(B.T, B, out=gram[:-1])
-        np.dot(residuals[start:stop], B, out=gram[-1])
-        start = stop
-    return grams
+    X = frozen(np.require(block.numbers.X, requirements=["C", "A"]))  # what Dask has spilled may be unaligned
+    targets = residuals / np.where(sqrt_weights, sqrt_weights, np.inf)
+    grams, moments = group_grams(X, Grouping(group, (np.arange(group.max() + 1),)), sqrt_weights, targets)
+    return np.concatenate([grams, moments[:, None]], axis=1)
 
 
 def _square_roots(grams: Array) -> tuple[Array, Array, Indices]:

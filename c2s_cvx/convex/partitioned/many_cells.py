@@ -19,29 +19,21 @@ from c2s_cvx.convex.partitioned.sums import Request
 from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels, three_levels
+from c2s_cvx.convex.solvers.three_level.solver import MODEL_STEPS
 from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
-
-_MAX_STEPS = 50
-
-
-def _levels(problem: SumOfTerms) -> ThreeLevels | None:
-    """`three_levels`, also where the tasks have a ridge alone: in memory another solver suits that better."""
-    name = max(reversed(list(problem.terms)), key=lambda name: problem.terms[name].shape[1])
-    if problem.terms[name].penalty is None:
-        return None
-    terms = {**problem.terms, name: problem.terms[name].with_strength(1.0)}
-    levels = three_levels(SumOfTerms.from_parts(problem.data, terms, problem.loss_function))
-    return levels._replace(problem=problem) if levels and levels.attribute_name else None
 
 
 class ManyCells(Shards):
     """Passes over shards that hold whole tasks."""
 
-    stage = "three-level over shards"
+    name = "three-level over shards"
 
     def __init__(self, problem: SumOfTerms) -> None:
-        levels, width = _levels(problem), problem.n_features
-        if levels is None or levels.n_attributes * (width + 1) ** 2 > MAX_GRAM_ENTRIES:
+        levels, width = three_levels(problem), problem.n_features
+        if (
+            not (levels and levels.attribute_name)
+            or levels.n_attributes * (width + 1) ** 2 > MAX_GRAM_ENTRIES
+        ):
             raise TooLargeError(
                 f"the ids have {len(problem.source.cells.sizes):,} combinations. With {width} features, more "
                 f"than {MAX_GRAM_ENTRIES // (width + 1) ** 2:,} can be fitted over partitions only as users "
@@ -58,8 +50,8 @@ class ManyCells(Shards):
             shards = cluster.persist(self.calls(_ReducedShard, request), "Compressing the rows")
             self.reduced = ShardedReduced(self.levels, shards, self)
         is_warm = any(W.any() for W in request.point.values())
-        descent = Descent(self.levels, self.reduced, request.point if is_warm else None)  # type: ignore[arg-type]
-        descent.run(accuracy, _MAX_STEPS)
+        descent = Descent(self.levels, self.reduced, request.point if is_warm else None)
+        descent.run(accuracy, MODEL_STEPS)
         return descent.answer()
 
 
@@ -68,13 +60,13 @@ class _ReducedShard:
 
     def __init__(self, block: Block, request: Request) -> None:
         problem = block_problem(block, request.terms, request.loss)
-        levels = _levels(problem)
+        levels = three_levels(problem)
         assert levels is not None
         fitted = problem.design.fitted(block.own(request.point, request.local))
         sqrt_weights, residuals = model_rows(problem, fitted)
-        self.reduced = reduced = Reduced(levels, by_svd=False)
+        self.reduced = reduced = Reduced(levels)
         reduced.load(sqrt_weights, fitted + residuals / np.where(sqrt_weights > 0, sqrt_weights, np.inf))
-        reduced.X = np.empty((0, problem.n_features))  # from here on only its width is read
+        del reduced.grouped  # it holds the raw rows
         # With this, the model's value at the point is the loss there.
         reduced.constant += problem.loss_at(fitted) - float(residuals @ residuals)
         self.attributes, self.task_order = block.members[str(levels.attribute_name)], levels.task_order

@@ -18,13 +18,14 @@ from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
 from c2s_cvx.convex.partitioned.frames import Numbers
+from c2s_cvx.convex.partitioned.layout import Layout
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
 
 SHARD_ENTRIES = 4_000_000  # numbers, on average
 _MOST_WAYS = 20  # into which rows are split at once: more ways take more pieces, and fewer take more rounds
 
 
-class Shards:
+class Shards(Layout):
     """Passes over shards that hold whole groups of the `local` terms, the last of which is the coarsest.
 
     `entries` counts the numbers that a worker will hold for each cell. Nothing that a worker keeps is ever

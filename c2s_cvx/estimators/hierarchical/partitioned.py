@@ -153,8 +153,7 @@ def _fit_all_rows(
     source = Source(_paired(X[list(dict.fromkeys(used))], given), cells, read, width)
     problem = Problem.from_parts(source, terms, as_loss(estimator.loss))
     source.require_suited(terms, problem.loss_function)
-    solver = driver.solver_for(problem, "fast", {})
-    solution = driver.run(solver, "fast", problem, (estimator.tol, None), None, EstimatorSolution)
+    solution = next(driver.solutions([problem], EstimatorSolution, tol=estimator.tol))
 
     if hasattr(estimator, "predict_interval"):
         estimator._uncertainty = _for_all_rows(estimator, groupings, cells, growth)

@@ -1,1 +1,1 @@
-"""A Newton method that needs only each penalty's proximal operator, and what it shares with the solvers."""
+"""A semismooth Newton method that needs only each penalty's proximal operator."""

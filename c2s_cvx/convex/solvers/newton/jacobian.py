@@ -6,7 +6,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.terms import BoundTerm
-from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
+from c2s_cvx.convex.solvers.unknowns import Unknowns
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 
 _CLOSED_FORMS = (L1, FeatureL2, GroupL2, BlockL2, FeatureMax)
@@ -43,42 +43,44 @@ class Jacobian:
         for name, term in unknowns.terms.items():
             own = unknowns.slices[name]
             self.is_max[own] = type(term.penalty) is FeatureMax
-            self.is_opaque[own], self.nonnegative[own] = name in self.opaque, term.nonnegative
-        self.is_single = unknowns.totals(np.ones(unknowns.size)) == 1
+            self.is_opaque[own] = name in self.opaque
+            self.nonnegative[own] = term.nonnegative
 
     def factor(self, q: Array, shrunk: Array, gain: Array) -> Factor:
         """B such that BBᵀ is the Jacobian of gain · shrink(q)."""
         unknowns = self.unknowns
         inside = ~(self.is_opaque | (self.nonnegative & (q < 0)))
-        before, after = q * unknowns.scales * inside, shrunk * unknowns.scales * inside
-        size, left = unknowns.totals(before * before), unknowns.totals(after * after)
+        before = q * unknowns.scales * inside
+        after = shrunk * unknowns.scales * inside
+        size = unknowns.totals(before * before)
+        left = unknowns.totals(after * after)
         active = inside & ((left > 0) | unknowns.free)
+        # The diagonal, and the vector of each summand's outer product.
         kept = np.sqrt(np.divide(left, size, out=np.ones(len(q)), where=size > 0))
-        kept[self.is_single] = 1.0
-        along = before * np.sqrt(np.maximum(1.0 - kept, 0.0) / np.where(size > 0, size, 1.0))
+        kept[unknowns.summand_sizes == 1] = 1.0
+        along = before * np.sqrt(np.maximum(1.0 - kept, 0.0) / np.where(size, size, 1.0))
         if self.is_max.any():  # clipped entries move together, and the others freely
             clipped = np.abs(after) < np.abs(before)
-            together = (
-                np.sign(before) * clipped / np.sqrt(np.maximum(unknowns.totals(clipped.astype(float)), 1.0))
-            )
-            kept, along = np.where(self.is_max, ~clipped, kept), np.where(self.is_max, together, along)
-        alone, joined = np.flatnonzero(active & (kept > 0)), np.flatnonzero(active & (along != 0))
+            together = np.sign(before) * clipped / np.sqrt(np.maximum(unknowns.totals(1.0 * clipped), 1.0))
+            kept = np.where(self.is_max, ~clipped, kept)
+            along = np.where(self.is_max, together, along)
+        alone = np.flatnonzero(active & (kept > 0))
+        joined = np.flatnonzero(active & (along != 0))
         summands, column = np.unique(unknowns.summand[joined], return_inverse=True)
-        rows, columns = [alone, joined], [np.arange(len(alone)), len(alone) + column]
-        values, width = [np.sqrt(kept[alone]), along[joined]], len(alone) + len(summands)
+        parts = [
+            (alone, np.arange(len(alone)), np.sqrt(kept[alone])),
+            (joined, len(alone) + column, along[joined]),
+        ]
+        width = len(alone) + len(summands)
         for name in self.opaque:
             term = unknowns.terms[name]
-            root = (_nuclear_root if type(term.penalty) is Nuclear else _root_by_differences)(
-                term, unknowns.part(q, name)
-            )
+            root_of = _nuclear_root if type(term.penalty) is Nuclear else _root_by_differences
+            root = root_of(term, unknowns.part(q, name))
             row, column = np.nonzero(root)
-            rows.append(unknowns.slices[name].start + row)
-            columns.append(width + column)
-            values.append(root[row, column])
+            parts.append((unknowns.slices[name].start + row, width + column, root[row, column]))
             width += root.shape[1]
-        every_row = np.concatenate(rows)
-        every_value = np.concatenate(values) * np.sqrt(gain[every_row])
-        return Factor(every_row, np.concatenate(columns), every_value, width, len(alone))
+        rows, columns, values = map(np.concatenate, zip(*parts, strict=True))
+        return Factor(rows, columns, values * np.sqrt(gain[rows]), width, len(alone))
 
 
 def _nuclear_root(term: BoundTerm, q: Array) -> Array:
@@ -88,9 +90,11 @@ def _nuclear_root(term: BoundTerm, q: Array) -> Array:
     kept = np.maximum(padded - term.strength, 0.0)
     i, j = np.nonzero(np.add.outer(kept[: len(left)], kept[: len(right)]))
     skew = np.sqrt((kept[i] + kept[j]) / (padded[i] + padded[j]))
-    is_paired, both = np.maximum(i, j) < len(values), np.minimum(kept[i], kept[j]) > 0
+    is_paired = np.maximum(i, j) < len(values)
+    both = np.minimum(kept[i], kept[j]) > 0
     symmetric = np.sqrt(np.divide(kept[i] - kept[j], padded[i] - padded[j], out=np.ones(len(i)), where=~both))
-    own, mirrored = np.where(is_paired, (symmetric + skew) / 2, skew), is_paired * (symmetric - skew) / 2
+    own = np.where(is_paired, (symmetric + skew) / 2, skew)
+    mirrored = is_paired * (symmetric - skew) / 2
     root = own * left[:, None, i] * right.T[None, :, j]
     root += mirrored * left[:, None, j * is_paired] * right.T[None, :, i * is_paired]
     return root.reshape(q.size, len(i))
@@ -98,7 +102,8 @@ def _nuclear_root(term: BoundTerm, q: Array) -> Array:
 
 def _root_by_differences(term: BoundTerm, q: Array) -> Array:
     Z = np.array(term.unscaled(q))
-    shrunk, step = np.array(term.shrink(Z, 1.0)), _DIFFERENCE * (np.abs(Z).max() or term.strength)
+    shrunk = np.array(term.shrink(Z, 1.0))
+    step = _DIFFERENCE * (np.abs(Z).max() or term.strength)
     if not shrunk.any() and term.free_entries is None:
         return np.empty((Z.size, 0))
     jacobian = np.empty((Z.size, Z.size))

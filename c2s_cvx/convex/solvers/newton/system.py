@@ -10,34 +10,24 @@ from c2s_cvx._support.threads import spread
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.solvers.newton.jacobian import Factor
-from c2s_cvx.convex.solvers.newton.unknowns import Unknowns
+from c2s_cvx.convex.solvers.unknowns import Unknowns, sparse_design
 
 _DENSE_WORK = 5e8  # operations in a QR factorisation: up to here its accuracy is worth its cost
 _NARROW = 100  # columns: up to here the more accurate of the two QR forms is also quick
-_LONG_ENTRIES = 300_000
+_LONG_ENTRIES = 300_000  # from here on, a factorisation may keep Ctrl-C waiting
 
 
 def design_matrix(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
     """A, such that A @ unknowns are the fitted values: an array if it is small, else a `csr_array`."""
     count = next(iter(rows.values())).matrix.shape[0]
     if (count + unknowns.size) * min(count, unknowns.size) ** 2 > _DENSE_WORK:
-        return sparse_design(rows, unknowns)
-    matrix, every_row = np.zeros((count, unknowns.size)), np.arange(count)[:, None]
+        return sparse_design(rows, unknowns.terms)
+    matrix = np.zeros((count, unknowns.size))
+    every_row = np.arange(count)[:, None]
     for name, term in unknowns.terms.items():
         first = unknowns.slices[name].start + term.grouping.index[:, None]
         matrix[every_row, first + term.shape[1] * np.arange(term.shape[0])] = rows[name].dense()
     return matrix
-
-
-def sparse_design(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
-    """`design_matrix` as a `csr_array`, from each term's own columns of X."""
-    import scipy.sparse
-
-    parts = []
-    for name, term in unknowns.terms.items():
-        by_feature = np.arange(term.shape[0] * term.shape[1]).reshape(term.shape[::-1]).T.ravel()
-        parts.append(rows[name].by_group(term.grouping)[:, by_feature])
-    return scipy.sparse.hstack(parts, format="csr")
 
 
 class NewtonSystem:
@@ -55,7 +45,8 @@ class NewtonSystem:
             return _solve_dense(matrix, factor, right, prior)
         import scipy.sparse
 
-        rows, width = len(right), factor.width
+        rows = len(right)
+        width = factor.width
         M = matrix @ scipy.sparse.csr_array(
             (factor.values, (factor.rows, factor.columns)), (matrix.shape[1], width)
         )
@@ -74,15 +65,17 @@ class NewtonSystem:
         import qdldl
 
         pattern = upper.indptr, upper.indices
-        if all(map(np.array_equal, pattern, self.pattern)):
+        if self.solver and all(map(np.array_equal, pattern, self.pattern)):
             self.solver.update(upper, upper=True)
         else:
-            self.solver, self.pattern = None, (None, None)  # free the old factor first
-            self.solver, self.pattern = qdldl.Solver(upper, upper=True), pattern
+            self.solver = None  # free the old factor first
+            self.solver = qdldl.Solver(upper, upper=True)
+            self.pattern = pattern
 
 
 def _solve_dense(matrix: Array, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
-    rows, width = len(right), factor.width
+    rows = len(right)
+    width = factor.width
     diagonal = factor.diagonal
     rest = np.zeros((matrix.shape[1], width - diagonal))
     rest[factor.rows[diagonal:], factor.columns[diagonal:] - diagonal] = factor.values[diagonal:]

@@ -1,42 +1,70 @@
 """Proximal Newton descent on the reduced problem, over a working set of features."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.compiled import Fields
+from c2s_cvx._support.threads import LONG_WORK, spread
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.terms import Point
-from c2s_cvx.convex.solvers.three_level import feature_kernels, one_call, steps
-from c2s_cvx.convex.solvers.three_level.local_model import LocalModel
-from c2s_cvx.convex.solvers.three_level.reduced import Reduced
+from c2s_cvx.convex.solvers.fixed_point import sweep_orders
+from c2s_cvx.convex.solvers.loop import PROGRESS, ROUGH, SHARPER
+from c2s_cvx.convex.solvers.three_level import feature_kernels
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
+from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
+from c2s_cvx.convex.solvers.working_set import choose_features
 
 _ALL_FEATURES = 64  # up to here, choosing a working set costs more than it saves
-_NEARLY_ACTIVE = 0.9
-_CHEAP_HESSIAN = 5_000  # entries of the compressed rows
-_STEPS_PER_CALL = 100  # the most that Ctrl-C may have to wait for
+_CHEAP_HESSIAN = 5_000  # entries of the compressed rows: up to here each step takes a new one
+_FAST_PROGRESS = 0.04  # while a step cuts the error to this share, a costly Hessian may be kept
 _FINEST_REUSED = 0.003  # the sweeps' reduction with an old Hessian
+_TOLERANCE_SHARE = 0.1  # sweeps never aim below this share of the tolerance
+_FIRST_SWEEPS = 30  # of the step with U = 0, which need only be rough
+_MAX_IDLE = 4
+_ROUNDING = 1e-14  # of the objective, which the compressed rows give with cancellation
+
+# Armijo's line search, and the damping of the Hessian as in a trust region.
+_SUFFICIENT = 0.01  # of the promised decrease
+_GOOD = 0.5
+_BACKTRACK = 0.3
+_MAX_BACKTRACKS = 20
 _FIRST_DAMPING = 0.3
+_DAMPING_AFTER_FAILURE = 1e-3
+_LEAST_DAMPING = 1e-9
+_DAMPING_RISE = 3
+_DAMPING_FALL = 20
+
+# Operations: in one kernel call, which Ctrl-C has to wait for; and in a feature's proximal step.
+_CALL_WORK = 1e9
+_FEATURE_WORK = 200
+_ATTRIBUTE_WORK = 20
+# Sweeps may go on for about as long as the splitting would take: its overhead, and some passes.
+_SPLITTING_WORK = 3e7
+_SPLITTING_PASSES = 1000
+_MIN_SWEEPS = 300
+# Features that share an attribute's few rows are alike: one more order of sweep for this many per row.
+_CROWD = 10
+_MAX_TURNS = 16
 
 
 class Descent:
-    """The current [θ, P], as `shared`, and the steps that improve it.
+    """The current [θ, P], as `shared`, and the steps that improve it. `reduced` has the rows.
 
     After `run`, `estimate` is of the gap, `is_stalled` says that steps no longer help, and `is_stuck` that
     the last model was too ill-conditioned for sweeps.
     """
 
-    negative_gradient: Array
-
-    def __init__(self, levels: ThreeLevels, reduced: Reduced, start: Point | None) -> None:
-        self.levels, self.reduced, d, term = levels, reduced, len(levels.scales), levels.task_term
-        self.strength, self.ridge = term.strength, float(term.ridge)
-        self.shared = np.zeros((d, 1 + reduced.n_attributes)) if start is None else levels.shared(start)
-        self.scores, self.every_feature = np.empty(d), np.arange(d)
-        self.damping, self.cold = _FIRST_DAMPING, start is None
-        self.estimate, self.is_stalled, self.is_stuck = math.inf, False, False
-        self.model: LocalModel | None = None
+    def __init__(self, levels: ThreeLevels, reduced: Any, start: Point | None) -> None:
+        self.levels = levels
+        self.reduced = reduced
+        self.penalties = tuple(levels.penalties)
+        width = len(levels.scales)
+        self.shared = np.zeros((width, 1 + levels.n_attributes)) if start is None else levels.shared(start)
+        self.is_cold = start is None
+        self.scores = np.empty(width)
+        self.damping = _FIRST_DAMPING
+        self.model: _LocalModel | None = None
 
     def answer(self) -> Point:
         """The current point, with the best U."""
@@ -47,70 +75,130 @@ class Descent:
 
         Returns the objective at the start and after each step.
         """
-        reduced, origin, is_free = self.reduced, np.empty(self.shared.shape), self.levels.is_free
-        settings = steps.Settings(
-            tol, scale, int(limit), self.strength, reduced.loss_at_zero, self.damping, self.cold, is_free
-        )
-        is_small = reduced.entries <= _CHEAP_HESSIAN and len(origin) <= _ALL_FEATURES
-        if is_small and isinstance(reduced, Reduced) and limit <= _STEPS_PER_CALL:
-            room = np.empty(limit + 1)
-            report = one_call.descend(*self._work(), self.shared, origin, tuple(settings), room)
-            history = room[: report[0] + 1].tolist()
-        else:
-            by_step: dict[int, float] = {}
-            report = steps.descend(
-                Descent._evaluate, Descent._propose, self, self.shared, origin, settings, by_step
-            )
-            history = list(by_step.values())
-        self.cold, (_, self.estimate, self.damping, self.is_stalled, self.is_stuck) = False, report
+        strength = self.levels.task_term.strength
+        if self.is_cold:
+            # A first step with U = 0 explains what users share, so far fewer tasks ever need rotating.
+            self.is_cold = False
+            self._evaluate(math.inf)
+            if self.estimate > PROGRESS * self.objective or self.levels.is_free:
+                self._propose(ROUGH, _FIRST_SWEEPS, may_reuse=False)
+        self._evaluate(strength)
+        history = [self.objective]
+        self.is_stuck = self.is_stalled = False
+        least = promised = math.inf
+        previous = idle = 0.0
+        while not self.is_stalled:
+            size = scale or self.objective
+            # The estimate cannot see free weights; for them, go by what the last step promised.
+            error = self.estimate + promised if self.levels.is_free else self.estimate
+            if error <= tol * size or not size or len(history) > limit:
+                break
+            # Newton's method squares the error at best.
+            reduction = max(min(ROUGH, error / size), _TOLERANCE_SHARE * tol * size / error)
+            origin = self.shared
+            value = self._propose(reduction, math.inf, may_reuse=error < _FAST_PROGRESS * previous)
+            promised = max(self.penalty - value, 0.0)
+            has_moved = self._search(origin, promised, strength)
+            has_gained = error < SHARPER * least or history[-1] - self.objective > PROGRESS * size
+            idle = 0 if has_gained else idle + 1
+            self.is_stalled = idle == _MAX_IDLE or self.is_stuck or not has_moved
+            history.append(self.objective)
+            previous = error
+            least = min(least, error)
         return history
 
-    def _work(self) -> tuple[Fields, Fields]:
-        """What `one_call.descend` works on."""
-        reduced, d = self.reduced, len(self.scores)
-        self.model = model = self.model or LocalModel(reduced, d)
-        hessian, penalties = (*model.storage, self.every_feature), tuple(self.levels.penalties)
-        gradient, rows = np.empty((reduced.n_attributes, d)), np.empty((len(reduced.scratch.work), d))
-        return (
-            (tuple(reduced.tasks), tuple(reduced.scratch), penalties, hessian, tuple(model.space)),
-            (gradient, self.scores, rows, self.ridge, reduced.constant, model.budget),
+    def _evaluate(self, strength: float) -> None:
+        """Take the objective with U at this strength, the penalty of [θ, P], and an estimate of the gap."""
+        loss, user_penalty, self.negative_gradient = self.reduced.evaluate(
+            self.shared, strength, self.levels.task_term.ridge
+        )
+        self.objective, self.penalty, self.estimate = feature_kernels.assess(
+            self.shared, self.negative_gradient, self.penalties, loss, user_penalty, self.scores
         )
 
-    def _evaluate(self, shared: Array, strength: float) -> tuple[float, float, float]:
-        """The objective with U at this strength, the penalty of [θ, P], and an estimate of the gap."""
-        loss, user_penalty, self.negative_gradient = self.reduced.evaluate(shared, strength, self.ridge)
-        return feature_kernels.assess(
-            shared, self.negative_gradient, self.levels.penalties, loss, user_penalty, self.scores
+    def _propose(self, reduction: float, sweeps: float, may_reuse: bool) -> float:
+        """Move `shared` from the point last evaluated to the local model's minimiser. Returns its value."""
+        model = self.model
+        is_violated = self.scores > 1
+        if (
+            may_reuse
+            and model is not None
+            and self.reduced.entries > _CHEAP_HESSIAN
+            and is_violated[model.hessian.features].sum() == is_violated.sum()
+        ):
+            reduction = max(reduction, _FINEST_REUSED)
+        else:
+            if model is None or len(self.scores) > _ALL_FEATURES:
+                model = self.model = None  # free the old Hessian first
+                features = np.flatnonzero(choose_features(self.scores, _ALL_FEATURES))
+                model = self.model = _LocalModel(self.reduced, features)
+            self.reduced.curvature(self.damping, model.hessian)
+        origin = self.shared
+        self.shared = origin.copy()
+        fields = tuple(model.hessian), origin, self.negative_gradient, self.penalties
+        value, self.is_stuck = model.minimise(fields, self.shared, reduction**2, sweeps)
+        return value
+
+    def _search(self, origin: Array, promised: float, strength: float) -> bool:
+        """Come back towards `origin` until the objective has fallen enough, and say whether it has."""
+        before = self.objective
+        noise = _ROUNDING * (before + abs(before * self.reduced.loss_at_zero) ** 0.5)
+        length = 1.0
+        for _ in range(_MAX_BACKTRACKS):
+            self._evaluate(strength)
+            if before - self.objective >= _SUFFICIENT * length * promised - noise:
+                break
+            length *= _BACKTRACK
+            self.shared = origin + _BACKTRACK * (self.shared - origin)
+        else:
+            self.shared = origin
+            self._evaluate(strength)
+            return False
+        if length < 1:
+            self.damping = min(1.0, max(self.damping * _DAMPING_RISE / length, _DAMPING_AFTER_FAILURE))
+        elif before - self.objective >= _GOOD * promised - noise:
+            self.damping = max(self.damping / _DAMPING_FALL, _LEAST_DAMPING)
+        return True
+
+
+class _LocalModel:
+    """Space for the Hessian on some features, as Gram matrices or as their factor, whichever is smaller."""
+
+    def __init__(self, reduced: Any, features: Indices) -> None:
+        size = len(features)
+        count = reduced.n_attributes
+        is_gram = size * count <= reduced.n_slots
+        width = size * count if is_gram else reduced.n_slots
+        starts = np.arange(0, width + 1, size) if is_gram else reduced.tasks.slots[reduced.task_starts]
+        self.hessian = Hessian(np.empty((size, width)), starts, is_gram, features)
+        orders = sweep_orders(size, min(max(size * count // (_CROWD * reduced.n_slots), 1), _MAX_TURNS))
+        self.space = feature_kernels.sweep_space(orders, count, width)
+        self.sweep_work = orders.size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
+        splitting_work = _SPLITTING_WORK + _SPLITTING_PASSES * (
+            reduced.entries + _ATTRIBUTE_WORK * count * size
         )
+        self.budget = max(splitting_work // self.sweep_work, _MIN_SWEEPS)
 
-    def _covers_violations(self) -> bool:
-        violating = self.scores > 1
-        return self.model is not None and violating[self.model.hessian.features].sum() == violating.sum()
-
-    def _working_set(self) -> Indices:
-        """The features in use, and as many again of those closest to entering."""
-        if len(self.scores) <= _ALL_FEATURES:
-            return self.every_feature
-        used, close = int((self.scores == np.inf).sum()), int((self.scores > _NEARLY_ACTIVE).sum())
-        size = max(1, min(close, used + max(used, _ALL_FEATURES)))
-        return np.sort(np.argpartition(-self.scores, size - 1)[:size])
-
-    def _propose(
-        self, origin: Array, shared: Array, damping: float, reduction: float, sweeps: int, may_reuse: bool
+    def minimise(
+        self, model: tuple[Any, ...], shared: Array, reduction: float, sweeps: float
     ) -> tuple[float, bool]:
-        """Move `shared` from `origin`, the point last evaluated, to the minimiser of the local model.
+        """Move `shared` until the sweeps' squared movement has fallen by `reduction`.
 
-        Returns the model's value there, and whether the sweeps ran out before their movement had fallen by
-        `reduction`.
+        Returns the model's value, and whether `sweeps` or the budget ran out first.
         """
-        reuse = may_reuse and self.reduced.entries > _CHEAP_HESSIAN and self._covers_violations()
-        if self.model is None or not reuse:
-            features = self._working_set()
-            if self.model is None or self.model.size != len(features):
-                self.model = None  # free the old Hessian first
-                self.model = LocalModel(self.reduced, len(features))
-            self.model.refresh(features, damping)
-        reduction = max(reduction, _FINEST_REUSED * reuse)
-        return self.model.minimise(
-            origin, self.negative_gradient, self.levels.penalties, shared, reduction * reduction, sweeps
-        )
+        target = -1.0
+        left = min(sweeps, self.budget)
+        while left > 0:
+            limit = int(min(left, feature_kernels.MEMORY + 1 + _CALL_WORK / self.sweep_work))
+            arguments = model, shared, target, reduction, limit, self.space
+            [(movement, target, value)] = spread(
+                _sweep, [(0, 1)], arguments, long=limit * self.sweep_work > LONG_WORK
+            )
+            if not movement > target:
+                return value, False
+            left -= limit
+        return value, True
+
+
+def _sweep(first: int, last: int, arguments: tuple[Any, ...]) -> tuple[float, float, float]:
+    return feature_kernels.sweep(*arguments)

@@ -9,53 +9,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, Fields, fortran, lean_kernel, lean_subroutine
-from c2s_cvx._support.sums import ones
-from c2s_cvx._support.validation import Array, Indices, frozen
+from c2s_cvx._support.compiled import Fields, lean_kernel, lean_subroutine
+from c2s_cvx._support.sums import add, dot
+from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.terms import Point
+from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.feature_kernels import merged_prox
-from c2s_cvx.convex.solvers.three_level.reduced import Reduced
-from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
-from c2s_cvx.convex.solvers.three_level.state import Penalties
-
-dgemv = fortran("blas", "dgemv")
+from c2s_cvx.convex.solvers.three_level.shape import Penalties
 
 _STEPS = 60  # about the cost of two Newton steps
-# On a small problem the interpreter's share of a Newton step pays for hundreds of steps more.
-_SMALL, _INTERPRETER_WORK, _STEP_OVERHEAD = 5_000, 750_000, 2_000  # each in entries of X
-_ONE_NEWTON_STEP = 1e-7  # the squared step, relative to the objective, from which one Newton step will do
+# On a small problem the interpreter's share of a Newton step pays for hundreds of steps more. These three are
+# in entries of X.
+_SMALL = 5_000
+_INTERPRETER_WORK = 750_000
+_STEP_OVERHEAD = 2_000
 _CALL_WORK = 100_000_000  # entries of X in one kernel call, which Ctrl-C has to wait for
-_USER_MARGIN, _SHARED_MARGIN = 3.0, 1.5  # a step's inverse length, relative to the curvature along the last
-_DECAY = 0.7  # the fastest that an inverse length may fall in one step
+_ONE_NEWTON_STEP = 1e-7  # the squared step, relative to the objective, from which one Newton step will do
+# A step's inverse length, relative to the curvature along the last one, and the fastest that it may fall.
+_USER_MARGIN = 3.0
+_SHARED_MARGIN = 1.5
+_DECAY = 0.7
 _LIGHTEST_TASK = 1e-3  # of the heaviest one's weight, so that no first step is wild
-_BLAS_ENTRIES = 100  # of a task: with fewer, calling BLAS takes longer than the product
 _TINY = 1e-200
 
 
-class _Data(NamedTuple):
-    """The rows, sorted by task."""
+class _Block(NamedTuple):
+    """[θ, P], or U with a row per task. The last step took minus the `gradient` at the weights `evaluated`.
 
-    X: Array
-    y: Array
-    weights: Array
-    starts: Indices
-    attribute: Indices
-    scales: Array
-
-
-class _Shared(NamedTuple):
-    """[θ, P], and minus the gradient per attribute."""
-
-    previous: Array
-    current: Array
-    ahead: Array
-    gradient: Array
-    previous_gradient: Array
-    metric: Array  # each feature's share of the inverse step length
-
-
-class _Users(NamedTuple):
-    """A row per task. The last step took minus the `gradient` at the whole weights `evaluated`."""
+    For U those are the whole θ + p + u. Each row has its own inverse step length.
+    """
 
     previous: Array
     current: Array
@@ -65,168 +47,137 @@ class _Users(NamedTuple):
 
 
 def accelerate(
-    levels: ThreeLevels, reduced: Reduced, start: Point | None, objective: float, tol: float
+    descent: Descent, start: Point | None, objective: float, tol: float
 ) -> tuple[Array, Array, float]:
     """[θ, P], U and the last step's squared length. The steps are not monotone, so judge the result."""
-    problem, order, scales = levels.problem, reduced.order, levels.scales
-    d, count, size = problem.n_features, levels.n_attributes, reduced.X.size
-    X = reduced.X if reduced.in_order else frozen(reduced.X[order])
-    weights = ones(len(X)) if problem.sample_weight is None else problem.sample_weight[order]
-    data = _Data(X, problem.y[order], weights, reduced.starts, levels.task_attribute, scales)
-    n_tasks = len(levels.task_attribute)
-    shared = _Shared._make(map(np.zeros, [(d, count + 1)] * 3 + [(count, d)] * 2 + [(d,)]))
-    users = _Users._make(map(np.zeros, [(n_tasks, d)] * 4 + [(n_tasks,)]))
-    _first_lengths(tuple(data), count, shared.metric, users.inverse_steps)
+    levels = descent.levels
+    problem = levels.problem
+    X, scales, order, starts, *_ = descent.reduced.grouped.source
+    weights = problem.weighted(np.ones(len(X)))
+    offset = problem.predictor(np.zeros(len(X)))
+    rows = X, scales, order, starts, levels.task_attribute, problem.targets, weights, offset
+    # The first lengths come from the curvature at zero.
+    curvature = np.square(problem.rows.column_norms * scales) / (4 * len(X)) + _TINY
+    sizes = np.add.reduceat(weights[order], starts[:-1])
+    sizes += _LIGHTEST_TASK * sizes.max()
+    gradient = np.zeros((levels.n_attributes, len(scales)))
+    shared = _Block(*np.zeros((3, *descent.shared.shape)), gradient, curvature * sizes.sum() / len(gradient))
+    users = _Block(*np.zeros((4, len(sizes), len(scales))), sizes * curvature.sum())
     if start:
-        shared.current[:], users.current[:] = levels.shared(start), levels.users(start)
-    work, momentum = np.empty((6, max(d, count, reduced.tallest))), (float(d), 1.0, 0.0)
-    penalties = tuple(levels.penalties), levels.task_term.strength, levels.task_term.ridge
-    budget = _STEPS + _INTERPRETER_WORK // (size + _STEP_OVERHEAD)
-    target = objective * (0.01 * tol**2 if size < _SMALL else max(_ONE_NEWTON_STEP, 0.03 * tol))
-    while budget > 0:
-        steps = min(budget, 1 + _CALL_WORK // size)
-        movement, momentum = _run(
-            tuple(data), penalties, tuple(shared), tuple(users), momentum, (steps, target), work
-        )
-        budget = budget - steps if movement > target else 0
+        shared.current[:] = levels.shared(start)
+        users.current[:] = levels.users(start)
+    penalties = descent.penalties, levels.task_term.strength, levels.task_term.ridge
+    work = np.empty((5, len(scales))), np.empty(len(gradient)), np.empty_like(gradient)
+    momentum = float(len(scales)), 1.0, 0.0
+    budget = _STEPS + _INTERPRETER_WORK // (X.size + _STEP_OVERHEAD)
+    target = objective * (0.01 * tol**2 if X.size < _SMALL else max(_ONE_NEWTON_STEP, 0.03 * tol))
+    movement = math.inf
+    while budget > 0 and movement > target:
+        steps = min(budget, 1 + _CALL_WORK // X.size)
+        movement, momentum = _run(rows, penalties, tuple(shared), tuple(users), momentum, steps, target, work)
+        budget -= steps
     return shared.current, users.current, movement
-
-
-@lean_kernel
-def _first_lengths(data_fields: Fields, count: int, metric: Array, inverse_steps: Array) -> None:
-    """Add to these zeros the inverse step lengths that the curvature at zero suggests."""
-    X, _, weights, starts, _, scales = data_fields
-    total = heaviest = trace = 0.0
-    for t in range(len(inverse_steps)):
-        for i in range(starts[t], starts[t + 1]):
-            inverse_steps[t] += weights[i]
-            for j in range(len(metric)):
-                metric[j] += X[i, j] * X[i, j]
-        total += inverse_steps[t]
-        heaviest = inverse_steps[t] if inverse_steps[t] > heaviest else heaviest
-    for j in range(len(metric)):
-        curvature = metric[j] * scales[j] * scales[j] / (4 * len(X))
-        metric[j], trace = curvature * (total / count) + _TINY, trace + curvature
-    for t in range(len(inverse_steps)):
-        inverse_steps[t] = (inverse_steps[t] + _LIGHTEST_TASK * heaviest) * trace + _TINY
 
 
 @lean_subroutine
 def _step_users(
-    data: _Data, shared: _Shared, users: _Users, penalty: tuple[float, float], share: float, work: Array
+    rows: Fields, shared: _Block, users: _Block, strength: float, ridge: float, share: float, work: Array
 ) -> tuple[float, float, float]:
-    """One pass: fill the gradient and step every u, each with a length from its own secant.
+    """One pass: add to the shared gradient, and step every u, each with a length from its own secant.
 
     Returns the curvature along the last step, this step's squared length, and its product with the momentum.
     """
-    X, y, scales, attribute, (strength, ridge) = data.X, data.y, data.scales, data.attribute, penalty
-    d, common, ahead, point, gradient, slopes = X.shape[1], work[0], work[1], work[2], work[3], work[4]
+    X, scales, order, starts, attribute, y, weights, offset = rows
+    common, ahead, point, gradient = work[0], work[1], work[2], work[3]
     curvature = movement = turn = 0.0
-    for t in range(len(attribute)):
-        first, size, a = data.starts[t], data.starts[t + 1] - data.starts[t], attribute[t]
-        last, now, summed = users.previous[t], users.current[t], shared.gradient[a]
-        last_point, last_gradient = users.evaluated[t], users.gradient[t]
+    for t, a in enumerate(attribute):
+        last = users.previous[t]
+        now = users.current[t]
         if not t or a != attribute[t - 1]:
-            for j in range(d):
-                common[j] = shared.ahead[j, 0] + shared.ahead[j, a + 1]
-                shared.previous_gradient[a, j], summed[j] = summed[j], 0.0
-        for j in range(d):
+            for j in range(len(now)):
+                common[j] = shared.evaluated[j, 0] + shared.evaluated[j, a + 1]
+        for j in range(len(now)):
             ahead[j] = now[j] + share * (now[j] - last[j])
             point[j] = scales[j] * (common[j] + ahead[j])
-        is_short = size * d < _BLAS_ENTRIES
-        if is_short:
-            for k in range(size):
-                row, fitted = X[first + k], 0.0
-                for j in range(d):
-                    fitted += row[j] * point[j]
-                slopes[k] = fitted
-        else:
-            dgemv(TRANSPOSED, d, size, 1.0, X[first], d, point, 1, 0.0, slopes, 1)
-        for k in range(size):
-            slopes[k] = data.weights[first + k] * y[first + k] / (1.0 + math.exp(y[first + k] * slopes[k]))
-        if is_short:
-            for j in range(d):
-                total = 0.0
-                for k in range(size):
-                    total += X[first + k, j] * slopes[k]
-                gradient[j] = total
-        else:
-            dgemv(PLAIN, d, size, 1.0, X[first], d, slopes, 1, 0.0, gradient, 1)
-
+            gradient[j] = 0.0
+        for i in order[starts[t] : starts[t + 1]]:
+            margin = y[i] * (offset[i] + dot(point, X[i]))
+            add(gradient, weights[i] * y[i] / (1.0 + math.exp(margin)), X[i])
+        last_point = users.evaluated[t]
+        last_gradient = users.gradient[t]
         inner = square = 0.0
-        for j in range(d):
+        for j in range(len(now)):
             change = last_gradient[j] - gradient[j]
             inner += change * (point[j] - last_point[j])
-            square += change * change * scales[j] * scales[j]
-            last_point[j], last_gradient[j], last[j] = point[j], gradient[j], now[j]
+            square += (change * scales[j]) ** 2
+            last_point[j] = point[j]
+            last_gradient[j] = gradient[j]
+            last[j] = now[j]
         if inner > 0:
             curvature += inner
-            secant, least = _USER_MARGIN * square / inner, _DECAY * users.inverse_steps[t]
-            users.inverse_steps[t] = secant if secant > least else least
-        step, square = 1.0 / users.inverse_steps[t], 0.0
-        for j in range(d):
-            summed[j] += scales[j] * gradient[j]
-            point[j] = ahead[j] + step * scales[j] * gradient[j]
-            square += point[j] * point[j]
-        norm, threshold = math.sqrt(square), step * strength
-        factor = (1.0 - threshold / norm) / (1.0 + 2.0 * step * ridge) if norm > threshold else 0.0
-        square = inner = 0.0
-        for j in range(d):
-            now[j] = new = factor * point[j]
-            square += (ahead[j] - new) * (ahead[j] - new)
-            inner += (ahead[j] - new) * (new - last[j])
-        movement, turn = movement + square / step, turn + inner / step
+            users.inverse_steps[t] = max(_DECAY * users.inverse_steps[t], _USER_MARGIN * square / inner)
+        step = 1.0 / users.inverse_steps[t]
+        for j in range(len(now)):
+            gradient[j] *= scales[j]
+            point[j] = ahead[j] + step * gradient[j]
+        add(shared.gradient[a], 1.0, gradient)
+        factor = max(0.0, 1.0 - step * strength / math.sqrt(dot(point, point))) / (1.0 + 2.0 * step * ridge)
+        for j in range(len(now)):
+            now[j] = factor * point[j]
+            movement += (ahead[j] - now[j]) ** 2 / step
+            turn += (ahead[j] - now[j]) * (now[j] - last[j]) / step
     return curvature, movement, turn
 
 
 @lean_kernel
 def _run(
-    data_fields: Fields,
+    rows: Fields,
     penalties: tuple[Fields, float, float],
     shared_fields: Fields,
     user_fields: Fields,
     momentum: tuple[float, float, float],
-    limits: tuple[int, float],
-    work: Array,
+    steps: int,
+    target: float,
+    work: Fields,
 ) -> tuple[float, tuple[float, float, float]]:
-    """Step until either limit is met: a count, or a squared length. Returns the last length and `momentum`.
+    """Take `steps`, or fewer if their squared length meets `target`. Returns the last one and `momentum`.
 
-    That holds the factor of [θ, P]'s inverse step length, Nesterov's sequence, and the share of the last step
-    that the next one repeats.
+    That holds the factor of [θ, P]'s inverse step lengths, Nesterov's sequence, and the share of the last
+    step that the next one repeats.
     """
-    data, shared, users = _Data(*data_fields), _Shared(*shared_fields), _Users(*user_fields)
-    shared_penalties = Penalties(*penalties[0])
-    (count, d), (inverse_step, sequence, share), (steps, target) = shared.gradient.shape, momentum, limits
-    values, movement = work[5, :count], np.inf
+    shared = _Block(*shared_fields)
+    user_work, values, last_gradient = work
+    factor, sequence, share = momentum
     for _ in range(steps):
-        for j in range(d):
-            for a in range(count + 1):
-                shared.ahead[j, a] = shared.current[j, a] + share * (
-                    shared.current[j, a] - shared.previous[j, a]
-                )
-                shared.previous[j, a] = shared.current[j, a]
-        curvature, movement, turn = _step_users(data, shared, users, penalties[1:], share, work)
+        for place in np.ndindex(shared.current.shape):
+            now = shared.current[place]
+            shared.evaluated[place] = now + share * (now - shared.previous[place])
+            shared.previous[place] = now
+        for place in np.ndindex(last_gradient.shape):
+            last_gradient[place] = shared.gradient[place]
+            shared.gradient[place] = 0.0
+        curvature, movement, turn = _step_users(
+            rows, shared, _Block(*user_fields), penalties[1], penalties[2], share, user_work
+        )
         if curvature > 0:
             square = 0.0
-            for a in range(count):
-                for j in range(d):
-                    change = shared.gradient[a, j] - shared.previous_gradient[a, j]
-                    square += change * change / shared.metric[j]
-            secant = _SHARED_MARGIN * square / curvature
-            inverse_step = secant if secant > _DECAY * inverse_step else _DECAY * inverse_step
-        for j in range(d):
-            last, now, row = shared.previous[j], shared.current[j], shared.ahead[j]
-            step = 1.0 / (inverse_step * shared.metric[j])
-            for a in range(count):
-                values[a] = row[0] + row[a + 1] + step * shared.gradient[a, j]
-            merged_prox(values, shared_penalties, j, step, now)
-            for a in range(count):
-                change = row[0] + row[a + 1] - now[0] - now[a + 1]
+            for a, j in np.ndindex(last_gradient.shape):
+                square += (shared.gradient[a, j] - last_gradient[a, j]) ** 2 / shared.inverse_steps[j]
+            factor = max(_DECAY * factor, _SHARED_MARGIN * square / curvature)
+        for j, ahead in enumerate(shared.evaluated):
+            last = shared.previous[j]
+            row = shared.current[j]
+            step = 1.0 / (factor * shared.inverse_steps[j])
+            for a in range(len(values)):
+                values[a] = ahead[0] + ahead[a + 1] + step * shared.gradient[a, j]
+            merged_prox(values, Penalties(*penalties[0]), j, step, row)
+            for a in range(1, len(row)):
+                change = ahead[0] + ahead[a] - row[0] - row[a]
                 movement += change * change / step
-                turn += change * (now[0] + now[a + 1] - last[0] - last[a + 1]) / step
+                turn += change * (row[0] + row[a] - last[0] - last[a]) / step
         before = 1.0 if turn > 0 else sequence  # restart when the step opposes the momentum
         sequence = (1.0 + math.sqrt(1.0 + 4.0 * before * before)) / 2.0
         share = (before - 1.0) / sequence
         if not movement > target:
             break
-    return movement, (inverse_step, sequence, share)
+    return movement, (factor, sequence, share)

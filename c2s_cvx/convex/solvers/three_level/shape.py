@@ -6,12 +6,22 @@ import numpy as np
 
 from c2s_cvx._support.sums import is_ascending, ones
 from c2s_cvx._support.validation import Array, Indices, Mask
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
-from c2s_cvx.convex.solvers.three_level.state import Penalties
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 _EVERY = slice(None)
+_ABSENT = FeatureL2(np.inf)
+
+
+class Penalties(NamedTuple):
+    """Feature l costs common·|θ_l| + common_ridge·θ_l² + attribute·‖P[l, :]‖ + attribute_ridge·‖P[l, :]‖²."""
+
+    common: Array
+    common_ridge: Array
+    attribute: Array
+    attribute_ridge: Array
 
 
 class ThreeLevels(NamedTuple):
@@ -42,9 +52,17 @@ class ThreeLevels(NamedTuple):
         """The number of P's columns."""
         return 1 if self.attribute_name is None else self.problem.terms[self.attribute_name].shape[1]
 
+    def sorted_tasks(self) -> Grouping:
+        """U's grouping, with the tasks numbered in the solver's order."""
+        tasks = self.task_term.grouping
+        return (
+            tasks if self.task_order is None else Grouping(self.task_order.argsort()[tasks.index], tasks.keys)
+        )
+
     def shared(self, point: Point) -> Array:
         """[θ, P] of a point."""
-        terms, shared = self.problem.terms, np.zeros((len(self.scales), 1 + self.n_attributes))
+        terms = self.problem.terms
+        shared = np.zeros((len(self.scales), 1 + self.n_attributes))
         for name in self.owners:
             shared[_features(terms[name]), :1] += point[name]
         if self.attribute_name is not None:
@@ -63,7 +81,8 @@ class ThreeLevels(NamedTuple):
         """The problem's own point."""
         terms = self.problem.terms
         if self.task_term.scales is not None:
-            shared, users = shared * self.scales[:, None], users * self.scales
+            shared = shared * self.scales[:, None]
+            users = users * self.scales
         point = dict.fromkeys(
             terms, users.T if self.task_order is None else users[self.task_order.argsort()].T
         )
@@ -76,37 +95,41 @@ class ThreeLevels(NamedTuple):
 
 
 def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
-    """The problem as the tuned solver sees it, or None if it has another shape."""
-    terms, d = problem.terms, problem.n_features
+    """The problem as the three-level solver sees it, or None if it has another shape."""
+    terms = problem.terms
+    width = problem.n_features
     if len(terms) < 2:
         return None
     *common_names, task_name = sorted(terms, key=lambda name: terms[name].shape[1])
     has_attributes = len(common_names) > 1 and _has(terms[common_names[-1]], FeatureL2)
-    attribute_name, task = common_names.pop() if has_attributes else None, terms[task_name]
-    attribute = terms[attribute_name] if attribute_name else _absent(terms[common_names[0]], d)
+    attribute_name = common_names.pop() if has_attributes else None
+    task = terms[task_name]
+    absent = BoundTerm(terms[common_names[0]].grouping, (width, 1), _ABSENT, np.inf)
+    attribute = terms[attribute_name] if attribute_name else absent
     if not (
         _has(task, GroupL2)
-        and task.strength  # with a ridge alone, or nothing, the general solver needs one factorisation
+        and (task.strength or (task.has_ridge and isinstance(task.ridge, float)))
         and task.features is None
         and getattr(task.penalty, "weights", None) is None
         and all(_has(terms[name], L1) and terms[name].shape[1] == 1 for name in common_names)
         and (parents := task.grouping.parents(attribute.grouping)) is not None
     ):
         return None
-    scales = ones(d) if task.scales is None else task.scales.copy()
-    strengths, ridges = _per_feature(terms[common_names[0]], task, d)
+    scales = ones(width) if task.scales is None else task.scales.copy()
+    strengths, ridges = _per_feature(terms[common_names[0]], task, width)
     owners: dict[str, Mask | None] = dict.fromkeys(common_names)
     if len(common_names) > 1:
         # Of several terms on one feature, the cheapest takes all the weight, unless it has a ridge.
         every_strength, every_ridge = np.stack(
-            [_per_feature(terms[name], task, d) for name in common_names], axis=1
+            [_per_feature(terms[name], task, width) for name in common_names], axis=1
         )
         owner = np.lexsort((every_ridge, every_strength), axis=0)[0]
-        strengths, ridges = every_strength[owner, np.arange(d)], every_ridge[owner, np.arange(d)]
+        strengths = every_strength[owner, np.arange(width)]
+        ridges = every_ridge[owner, np.arange(width)]
         if (ridges * ((every_strength < np.inf).sum(axis=0) - 1) > 0).any():
             return None
         owners = {name: (owner == k)[_features(terms[name])] for k, name in enumerate(common_names)}
-    penalties = Penalties(strengths, ridges, *_per_feature(attribute, task, d))
+    penalties = Penalties(strengths, ridges, *_per_feature(attribute, task, width))
     is_free = not (_is_plain(attribute) and len(owners) == 1 and _is_plain(terms[common_names[0]]))
     if is_free:
         absorbing = penalties.attribute + penalties.attribute_ridge == 0
@@ -117,10 +140,6 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
     return ThreeLevels(
         problem, owners, attribute_name, task_name, task_attribute, order, scales, penalties, is_free
     )
-
-
-def _absent(common: BoundTerm, d: int) -> BoundTerm:
-    return BoundTerm(common.grouping, (d, 1), FeatureL2(np.inf), np.inf)
 
 
 def _has(term: BoundTerm, kind: type) -> bool:
@@ -135,9 +154,11 @@ def _features(term: BoundTerm) -> Indices | slice:
     return _EVERY if term.features is None else term.features
 
 
-def _per_feature(term: BoundTerm, task: BoundTerm, d: int) -> tuple[Array, Array]:
+def _per_feature(term: BoundTerm, task: BoundTerm, width: int) -> tuple[Array, Array]:
     """A term's strength and ridge on each feature, in U's units. A feature that it lacks costs infinity."""
-    strengths, ridges, features = np.empty(d), np.zeros(d), _features(term)
+    strengths = np.empty(width)
+    ridges = np.zeros(width)
+    features = _features(term)
     if term.features is not None:
         strengths.fill(np.inf)
     penalty: Any = term.penalty  # a `SumOfNorms`, if it has any strength

@@ -5,6 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from c2s_cvx._support.compiled import Fields, lean_kernel
+from c2s_cvx._support.sums import add, dot
+from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm
 
@@ -46,3 +49,16 @@ def chains(terms: Mapping[str, BoundTerm]) -> Iterator[Chain]:
                 levels.setdefault(coarsest, []).append(other)
                 covered.add(other)
         yield Chain(levels)
+
+
+@lean_kernel
+def transfer(moves: Fields, curvature: Array, slope: Array, gradient: Fields) -> None:
+    """In one pass over the rows, update `slope` for one chain's moves and sum it into another's gradient.
+
+    Each of the two is the chain's columns of X, each row's leaf, and a table with a row for each leaf.
+    """
+    moved_X, moved_leaf, moved_table = moves
+    X, leaf, table = gradient
+    for i in range(len(slope)):
+        slope[i] -= curvature[i] * dot(moved_X[i], moved_table[np.uintp(moved_leaf[i])])
+        add(table[np.uintp(leaf[i])], slope[i], X[i])

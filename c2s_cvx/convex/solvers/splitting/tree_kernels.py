@@ -10,16 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, UPPER, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.sums import add
 from c2s_cvx._support.validation import Array, Indices, Mask
 
 dcopy, dgemv, dsymv, dsyrk, dtrmm, dtrsm = (
     fortran("blas", name) for name in ("dcopy", "dgemv", "dsymv", "dsyrk", "dtrmm", "dtrsm")
 )
 dlauum, dpotrf, dtrtri = (fortran("lapack", name) for name in ("dlauum", "dpotrf", "dtrtri"))
-LEFT, RIGHT, NOT_UNIT = (ord(letter) for letter in "LRN")
+LEFT, RIGHT, NOT_UNIT = b"LRN"
 
 _PANEL = 16  # rows of a triangle inverted at a time: twice as fast as LAPACK's wider panels
-_PLIANT = 1e-3  # v·H for each feature: from here on, dividing by v loses too few digits to matter
+_LONG_STEP = 1e-3  # v·H for each feature: from here on, dividing by v loses too few digits to matter
 
 
 class Tree(NamedTuple):
@@ -31,7 +32,7 @@ class Tree(NamedTuple):
 
     parents: Indices
     is_tall: Mask
-    is_pliant: Mask  # whether a tall node may use (I + Hv)⁻¹H = (I − K)/v, which saves a product
+    has_long_steps: Mask  # whether a tall node may use (I + Hv)⁻¹H = (I − K)/v, which saves a product
     slots: Indices
     destinations: Indices
     blocks: Array
@@ -40,79 +41,54 @@ class Tree(NamedTuple):
 
 
 @lean_kernel
-def add_differences(first: Array, second: Array, entries: Indices, cells: Indices, table: Array) -> None:
-    """Add (first − second)[entries] to table[cells], where cells may repeat."""
-    for k in range(len(cells)):
+def add_differences(first: Array, second: Array, entries: Indices, places: Indices, table: Array) -> None:
+    """Add (first − second)[entries] to table[places], where places may repeat."""
+    for k in range(len(places)):
         entry = np.uintp(entries[k])
-        table[np.uintp(cells[k])] += first[entry] - second[entry]
+        table[np.uintp(places[k])] += first[entry] - second[entry]
 
 
 @lean_kernel
 def take_steps(
-    centre: Array, steps: Array, table: Array, cells: Indices, entries: Indices, out: Array
+    centre: Array, steps: Array, table: Array, places: Indices, entries: Indices, out: Array
 ) -> None:
-    """out = centre + steps · table[cells], at `entries`."""
-    for k in range(len(cells)):
+    """out = centre + steps · table[places], at `entries`."""
+    for k in range(len(places)):
         entry = np.uintp(entries[k])
-        out[entry] = centre[entry] + steps[entry] * table[np.uintp(cells[k])]
+        out[entry] = centre[entry] + steps[entry] * table[np.uintp(places[k])]
 
 
 @lean_kernel
-def accumulate(parents: Indices, table: Array, upward: bool) -> None:
-    """Add each row of `table` to all its ancestors' rows, or to all its descendants'."""
-    for k in range(len(parents)):
-        node = k if upward else len(parents) - 1 - k
+def add_from_parents(parents: Indices, table: Array) -> None:
+    """Add each row of `table` to all its descendants' rows."""
+    for node in range(len(parents) - 1, -1, -1):
         if parents[node] >= 0:
-            source, target = (
-                table[node if upward else parents[node]],
-                table[parents[node] if upward else node],
-            )
-            for j in range(len(source)):
-                target[j] += source[j]
-
-
-class Table(NamedTuple):
-    """A chain's columns of X, each row's leaf, and a table."""
-
-    X: Array
-    leaf: Indices
-    values: Array
+            add(table[node], 1.0, table[parents[node]])
 
 
 @lean_kernel
-def transfer(moves: Table, curvature: Array, slope: Array, gradient: Table) -> None:
-    """In one pass over the rows, update `slope` for one chain's moves and sum it into another's gradient."""
-    for i in range(len(slope)):
-        row, own, total = moves.X[i], moves.values[np.uintp(moves.leaf[i])], 0.0
-        for j in range(len(row)):
-            total += row[j] * own[j]
-        slope[i] = value = slope[i] - curvature[i] * total
-        row, own = gradient.X[i], gradient.values[np.uintp(gradient.leaf[i])]
-        for j in range(len(row)):
-            own[j] += value * row[j]
-
-
-@lean_kernel
-def diagonals(tree: Tree, leaves: int, out: Array) -> None:
-    """Add the diagonal of each leaf's Hessian to its row of `out`."""
-    for node in range(leaves):
-        block, total = tree.blocks[tree.slots[node] : tree.slots[node + 1]], out[node]
-        for i in range(len(block)):
+def add_diagonals(tree: Tree, leaves: int, out: Array) -> None:
+    """Add the diagonal of each node's Hessian to its row of `out`."""
+    for node, total in enumerate(out):
+        for i, row in enumerate(tree.blocks[tree.slots[node] : tree.slots[node + (node < leaves)]]):
             if tree.is_tall[node]:
-                total[i] += block[i, i]
+                total[i] += row[i]
             else:
                 for j in range(len(total)):
-                    total[j] += block[i, j] * block[i, j]
+                    total[j] += row[j] * row[j]
+        if tree.parents[node] >= 0:
+            add(out[tree.parents[node]], 1.0, total)
 
 
 @lean_subroutine
-def _factorise_short(tree: Tree, node: int, work: Array, failure: np.ndarray) -> None:
-    first, last, parent = tree.slots[node], tree.slots[node + 1], tree.parents[node]
-    block, reduced, sqrt_step = tree.blocks[first:last], tree.reduced[first:last], tree.sqrt_steps[node]
+def _factorise_short(
+    tree: Tree, node: int, block: Array, reduced: Array, work: Array, failure: np.ndarray
+) -> None:
     size, d = block.shape
+    parent = tree.parents[node]
     for i in range(size):
         for j in range(d):
-            reduced[i, j] = block[i, j] * sqrt_step[j]
+            reduced[i, j] = block[i, j] * tree.sqrt_steps[node, j]
     dsyrk(UPPER, TRANSPOSED, size, d, 1.0, reduced, d, 0.0, work, d)
     for i in range(size):
         work[i, i] += 1.0
@@ -126,33 +102,39 @@ def _factorise_short(tree: Tree, node: int, work: Array, failure: np.ndarray) ->
 
 
 @lean_subroutine
-def _factorise_tall(tree: Tree, node: int, work: Array, failure: np.ndarray) -> None:
-    first, last, parent = tree.slots[node], tree.slots[node + 1], tree.parents[node]
-    block, reduced, sqrt_step = tree.blocks[first:last], tree.reduced[first:last], tree.sqrt_steps[node]
-    d, pliant, above = len(block), True, tree.blocks[tree.slots[parent] :]
+def _factorise_tall(
+    tree: Tree, node: int, block: Array, reduced: Array, work: Array, failure: np.ndarray
+) -> None:
+    d = len(block)
+    sqrt_step = tree.sqrt_steps[node]
+    parent = tree.parents[node]
+    above = tree.blocks[tree.slots[parent] :]
+    are_long = True
     for i in range(d):
         for j in range(i + 1):
             reduced[i, j] = sqrt_step[i] * block[i, j] * sqrt_step[j]
-        pliant &= reduced[i, i] > _PLIANT
+        are_long &= reduced[i, i] > _LONG_STEP
         reduced[i, i] += 1.0
-    tree.is_pliant[node] = pliant
+    tree.has_long_steps[node] = are_long
     dpotrf(UPPER, d, reduced, d, failure)
     if failure[0]:
         return
-    if parent >= 0 and not pliant:  # pass up H − FᵀF, for F = L⁻¹ √v H
+    if parent >= 0 and not are_long:  # pass up H − FᵀF, for F = L⁻¹ √v H
         for i in range(d):
             for j in range(i + 1):
-                work[i, j], work[j, i] = sqrt_step[i] * block[i, j], sqrt_step[j] * block[i, j]
+                work[i, j] = sqrt_step[i] * block[i, j]
+                work[j, i] = sqrt_step[j] * block[i, j]
                 above[i, j] += block[i, j]
         dtrsm(RIGHT, UPPER, PLAIN, NOT_UNIT, d, d, 1.0, reduced, d, work, d)
         dsyrk(UPPER, PLAIN, d, d, -1.0, work, d, 1.0, above, d)
     for start in range(0, d, _PANEL):  # K = L⁻ᵀL⁻¹
-        rows, corner = min(_PANEL, d - start), reduced[start, start:]
+        rows = min(_PANEL, d - start)
+        corner = reduced[start, start:]
         dtrtri(UPPER, NOT_UNIT, rows, corner, d, failure)
         dtrmm(LEFT, UPPER, PLAIN, NOT_UNIT, start, rows, 1.0, reduced, d, reduced[start], d)
         dtrmm(RIGHT, UPPER, PLAIN, NOT_UNIT, start, rows, -1.0, corner, d, reduced[start], d)
     dlauum(UPPER, d, reduced, d, failure)
-    if parent >= 0 and pliant:
+    if parent >= 0 and are_long:
         for i in range(d):
             for j in range(i + 1):
                 above[i, j] += ((i == j) - reduced[i, j]) / (sqrt_step[i] * sqrt_step[j])
@@ -162,10 +144,11 @@ def _factorise_tall(tree: Tree, node: int, work: Array, failure: np.ndarray) -> 
 def factorise(first: int, last: int, tree: Tree, work: Array, failure: np.ndarray) -> None:
     """Fill `reduced` for these nodes, and add to their parents' Hessians. Stops at a nonzero `failure`."""
     for node in range(first, last):
+        own = slice(tree.slots[node], tree.slots[node + 1])
         if tree.is_tall[node]:
-            _factorise_tall(tree, node, work, failure)
+            _factorise_tall(tree, node, tree.blocks[own], tree.reduced[own], work, failure)
         else:
-            _factorise_short(tree, node, work, failure)
+            _factorise_short(tree, node, tree.blocks[own], tree.reduced[own], work, failure)
         if failure[0]:
             return
 
@@ -173,15 +156,21 @@ def factorise(first: int, last: int, tree: Tree, work: Array, failure: np.ndarra
 @lean_subroutine
 def _respond(tree: Tree, node: int, gradient: Array, move: Array, out: Array, work: Array) -> None:
     """out = (I + Hv)⁻¹(gradient − H·move): minus the gradient, once the node has answered a move."""
-    slot, sqrt_step, d = tree.slots[node], tree.sqrt_steps[node], len(gradient)
-    size, reduced, given, solved = tree.slots[node + 1] - slot, tree.reduced[slot], work[0], work[1]
+    d = len(gradient)
+    slot = tree.slots[node]
+    size = tree.slots[node + 1] - slot
+    sqrt_step = tree.sqrt_steps[node]
+    reduced = tree.reduced[slot]
+    given = work[0]
+    solved = work[1]
     if not tree.is_tall[node]:
         for j in range(d):
-            given[j], out[j] = sqrt_step[j] * sqrt_step[j] * gradient[j] + move[j], gradient[j]
+            given[j] = sqrt_step[j] * sqrt_step[j] * gradient[j] + move[j]
+            out[j] = gradient[j]
         dgemv(TRANSPOSED, d, size, 1.0, reduced, d, given, 1, 0.0, solved, 1)
         dgemv(PLAIN, d, size, -1.0, reduced, d, solved, 1, 1.0, out, 1)
         return
-    share = 1.0 if tree.is_pliant[node] else 0.0
+    share = 1.0 if tree.has_long_steps[node] else 0.0
     for j in range(d):
         given[j] = gradient[j]
     if not share:
@@ -207,13 +196,11 @@ def solve(tree: Tree, moves: Array, gradient: Array, work: Array) -> None:
         parent = tree.parents[node]
         if parent >= 0:
             _respond(tree, node, gradient[node], moves[node], response, work)
-            for j in range(d):
-                gradient[parent, j] += response[j]
+            add(gradient[parent], 1.0, response)
     for node in range(nodes - 1, -1, -1):
         parent = tree.parents[node]
         if parent >= 0:
-            for j in range(d):
-                moves[node, j] += moves[parent, j]
+            add(moves[node], 1.0, moves[parent])
         _respond(tree, node, gradient[node], moves[node], response, work)
         for j in range(d):
             gradient[node, j] = response[j]

@@ -5,16 +5,23 @@ q = x / step + gradient, the proximal point is gain · shrink(q), where gain = s
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.penalties import SumOfNorms
 
 _CANCELLATION = 1e9  # q may be this many times a subgradient, and still leave it seven digits
 _LEAST_CURVATURE = 1e-250  # the inverse of less may overflow
+# A sparse X is made dense up to this many entries, or if its own fill this share, which takes as much room.
+_SMALL_DENSE = 2_000_000
+_DENSE_SHARE = 0.4
 
 
 class Unknowns:
@@ -32,10 +39,12 @@ class Unknowns:
         self.slices = {name: slice(*span) for name, span in zip(terms, pairwise(ends), strict=True)}
         self.size = ends[-1]
         self.summand = np.empty(self.size, np.intp)
-        self.scales, (self.ridge, self.thresholds) = np.ones(self.size), np.zeros((2, self.size))
+        self.scales = np.ones(self.size)
+        self.ridge, self.thresholds = np.zeros((2, self.size))
         self.free, self.is_ridge = np.zeros((2, self.size), bool)
         for name, term in terms.items():
-            partition, threshold = _partition(term), np.asarray(term.strength)
+            partition = _partition(term)
+            threshold = np.asarray(term.strength)
             if term.strength and isinstance(term.penalty, SumOfNorms):
                 threshold = np.asarray(term.penalty.thresholds(term.strength))
             self.part(self.summand, name)[:] = self.slices[name].start + partition
@@ -50,6 +59,11 @@ class Unknowns:
                 self.part(self.free, name)[:] = free
         self.ridge /= np.square(self.scales)
         self.thresholds /= self.scales
+
+    @cached_property
+    def summand_sizes(self) -> Array:
+        """For each entry, the number of entries in its summand."""
+        return self.totals(np.ones(self.size))
 
     def part(self, vector: np.ndarray, name: str) -> np.ndarray:
         """One term's entries, as a view of shape (features, groups)."""
@@ -81,7 +95,7 @@ class Unknowns:
     def curvature_steps(self, diagonal: Array) -> Array:
         """The inverse of each summand's mean curvature, from the diagonal of the loss's Hessian."""
         squares = np.square(self.scales)
-        mean = self.totals(diagonal * squares) / self.totals(np.ones(self.size))
+        mean = self.totals(diagonal * squares) / self.summand_sizes
         mean *= mean > _LEAST_CURVATURE
         return squares / np.where(mean > 0, mean, mean.max() or 1.0)  # any step suits an empty column
 
@@ -115,3 +129,20 @@ def _partition(term: BoundTerm) -> Indices | int:
     if isinstance(term.penalty, SumOfNorms):
         return term.penalty.partition(term.shape)
     return np.arange(term.shape[0])[:, None] if term.penalty.separable else 0
+
+
+def is_dense(problem: SumOfTerms) -> bool:
+    """Whether X is dense, or better treated so."""
+    entries = problem.n_rows * problem.n_features
+    return entries <= max(_SMALL_DENSE, problem.X.size * problem.n_outputs / _DENSE_SHARE)
+
+
+def sparse_design(rows: Mapping[str, Rows], terms: Mapping[str, BoundTerm]) -> Any:
+    """The `csr_array` that takes these terms' unknowns to fitted values, from each one's own columns of X."""
+    import scipy.sparse
+
+    parts = []
+    for name, term in terms.items():
+        by_feature = np.arange(term.shape[0] * term.shape[1]).reshape(term.shape[::-1]).T.ravel()
+        parts.append(rows[name].by_group(term.grouping)[:, by_feature])
+    return scipy.sparse.hstack(parts, format="csr")

@@ -1,0 +1,289 @@
+"""What follows an uncertified solve: easier problems, whose answers are certified on the true one."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from c2s_cvx._support.validation import EPSILON, Array
+from c2s_cvx.convex.certificate import certify_point
+from c2s_cvx.convex.certificate.feasibility import free_entries
+from c2s_cvx.convex.certificate.primal import evaluate
+from c2s_cvx.convex.certificate.projection import projection
+from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm, Point
+from c2s_cvx.convex.solution import Outcome, Solver
+from c2s_cvx.convex.solvers.loop import RowIterate, minimise
+from c2s_cvx.convex.solvers.newton.proximal_point import Newton
+from c2s_cvx.losses import Hinge, SmoothLoss
+
+# Strengths, relative to the largest correlation that a column could have with the dual point.
+_NEGLIGIBLE = 1e-10  # below this, a penalty moves the optimum by less than a tolerance
+_RESOLVABLE = 1e-13  # below this, rounding in the correlations exceeds the strength
+_MAX_RAISE = 1e12  # a strength that needs more is as good as 0
+
+_LARGE_OFFSET = 1e4  # the targets' size over that of what the free weights leave
+_REFITS = 6  # each gains as many digits as the free columns' conditioning leaves
+_FREED = "\0"  # ends the name of the term that takes over another's huge columns
+_WIDTHS = (1e-2, 1e-3, 1e-4, 1e-5, 1e-5, 1e-6, 1e-6, 1e-7)  # of the hinge's rounded corner, in margins
+
+
+class Guess(NamedTuple):
+    """A point of the true problem, with a proposal for its dual point."""
+
+    point: Point
+    dual: Array | None
+    stages: tuple[str, ...] = ()
+
+
+class Attempt(NamedTuple):
+    """A problem, the best guess at it, the accuracy wanted, and a way to solve an easier one from scratch."""
+
+    problem: SumOfTerms
+    guess: Guess
+    tol: float
+    solve: Callable[[SumOfTerms], Outcome] | None = None
+    max_iter: int | None = None
+
+
+@np.errstate(all="ignore")  # a wild guess is caught by its certificate
+def first_certified(problem: SumOfTerms, guesses: Iterable[Guess], tol: float) -> Outcome:
+    """The first guess that meets `tol`, or else the one of least gap."""
+    outcomes = []
+    for point, dual, stages in guesses:
+        certificate = certify_point(problem, point, dual, tol)
+        outcomes.append(Outcome(point, certificate, [certificate.objective], False, stages))
+        if certificate.relative_gap <= tol:
+            return outcomes[-1]
+    return min(outcomes, key=lambda outcome: outcome.certificate.gap)
+
+
+def rescue(
+    make_solver: Callable[[], Solver], problem: SumOfTerms, outcome: Outcome, tol: float, first: int = 0
+) -> Outcome:
+    """An uncertified outcome, or a better one from the easier problems, from the `first` of them on."""
+    own = Guess(outcome.point, outcome.certificate.dual if outcome.certificate.relative_gap < 1 else None)
+
+    def guesses() -> Iterator[Guess]:
+        for place, (name, ease) in list(enumerate(EASIER_PROBLEMS.items(), 1))[first:]:
+
+            def solve(easier: SumOfTerms, place: int = place) -> Outcome:
+                found = make_solver()(easier, tol / 2, None, None)
+                is_met = found.certificate.relative_gap <= tol / 2
+                return found if is_met else rescue(make_solver, easier, found, tol / 2, place)
+
+            with suppress(SeparableError, np.linalg.LinAlgError):
+                for guess in ease(Attempt(problem, own, tol, solve)):
+                    yield guess._replace(stages=(name, *guess.stages))
+        yield own
+
+    best = first_certified(problem, guesses(), tol)
+    history = [*outcome.history[:-1], *best.history]
+    return best._replace(history=history, exhausted=outcome.exhausted, stages=outcome.stages + best.stages)
+
+
+def _without_offset(attempt: Attempt) -> Iterator[Guess]:
+    """Spare the solver a large part of the targets that free weights explain, say an intercept of 10¹²."""
+    problem = attempt.problem
+    free = {name: mask for name, mask in free_entries(problem).items() if not problem.terms[name].nonnegative}
+    if not (problem.loss_function.of_residual and free and attempt.solve):
+        return
+    weights = problem.weighted(np.ones(problem.n_rows))
+    y = problem.residual_at(0.0)
+    fit = projection(problem, free, weights)
+    offset = fit.columns.as_point(fit.solve((weights * y) @ fit.columns.rows.matrix))
+    rest = evaluate(problem, offset, precise=True).targets
+    if problem.total(np.square(_LARGE_OFFSET * rest)) < problem.total(np.square(y)):
+        found = attempt.solve(problem.replace(y=rest, offset=None))
+        yield Guess(
+            {name: W + offset[name] for name, W in found.point.items()}, found.certificate.dual, found.stages
+        )
+
+
+def _strength_shares(problem: SumOfTerms, dual: Array | None = None) -> dict[str, Array]:
+    """Each penalty's strength on each feature, over the largest correlation that its column could have."""
+    dual = problem.dual_at(np.zeros(problem.n_rows)) if dual is None else dual
+    largest = problem.rows.column_norms * np.linalg.norm(dual)
+    with np.errstate(divide="ignore", over="ignore"):
+        return {
+            name: term.strength / term.unscaled(largest[term.columns, None])[:, 0]
+            for name, term in problem.terms.items()
+            if term.strength
+        }
+
+
+def has_negligible_penalty(problem: SumOfTerms) -> bool:
+    """Whether a whole term's penalty is below rounding level, or its penalty on a huge column."""
+    return any(shares.min() < _NEGLIGIBLE for shares in _strength_shares(problem).values())
+
+
+def _without_negligible_penalties(attempt: Attempt) -> Iterator[Guess]:
+    """Leave those features free. A term keeps its shape, with columns of zeros for those that it gives up."""
+    import scipy.sparse
+
+    problem = attempt.problem
+    if not (has_negligible_penalty(problem) and attempt.solve):
+        return
+    terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
+    freed = {}
+    width = problem.n_features
+    for name, shares in _strength_shares(problem).items():
+        term = terms[name]
+        features = shares < _NEGLIGIBLE
+        if features.all():
+            terms[name] = term.with_strength(0.0)
+        elif features.any():
+            freed[name] = features
+            shape = int(features.sum()), term.shape[1]
+            columns = term.columns[features]
+            terms[name + _FREED] = BoundTerm(
+                term.grouping, shape, features=columns, nonnegative=term.nonnegative
+            )
+            zeros = problem.n_features + np.cumsum(features) - 1
+            terms[name] = term._replace(features=np.where(features, zeros, term.columns))
+            width = max(width, problem.n_features + shape[0])
+    X = problem.X
+    if problem.rows.is_sparse:
+        X = scipy.sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
+    else:
+        X = np.pad(X, ((0, 0), (0, width - problem.n_features)))
+    if not freed:  # the solvers know their terms by their features
+        terms = {name: term._replace(features=problem.terms[name].features) for name, term in terms.items()}
+    data = problem.data._replace(rows=Rows(X, problem.n_outputs))
+    easier = SumOfTerms.from_parts(data, terms, problem.loss_function)
+    require_minimiser(easier)
+    found = attempt.solve(easier)
+    point = {name: found.point[name].copy() for name in problem.terms}
+    for name, features in freed.items():
+        point[name][features] = found.point[name + _FREED]
+    yield Guess(point, found.certificate.dual, found.stages)
+
+
+def with_resolvable_penalties(attempt: Attempt) -> Iterator[Guess]:
+    """Penalise huge columns more, so that Newton's method can settle. The optimum hardly moves."""
+    problem = attempt.problem
+    dual = attempt.guess.dual
+    if dual is None:
+        dual = problem.dual_at(problem.design.fitted(attempt.guess.point))
+    raised = {}
+    for name, shares in _strength_shares(problem, dual).items():
+        if 1 / _MAX_RAISE < shares.min() / _RESOLVABLE < 1:
+            term = problem.terms[name]
+            raised[name] = term._replace(
+                scales=term.unscaled(np.minimum(shares / _RESOLVABLE, 1.0)[:, None])[:, 0]
+            )
+    if raised:
+        easier = SumOfTerms.from_parts(problem.data, {**problem.terms, **raised}, problem.loss_function)
+        yield from by_newton(attempt._replace(problem=easier, tol=attempt.tol / 2))
+
+
+def by_newton(attempt: Attempt) -> Iterator[Guess]:
+    """Newton's method from the guess, with short steps again: long ones may have amplified rounding.
+
+    The hinge has its corner rounded around the latest dual point, again and again: the method of multipliers.
+    """
+    problem, guess, tol, _, max_iter = attempt
+    if isinstance(problem.loss_function, SmoothLoss):
+        solver = Newton()
+        if solver.take(problem):
+            iterate = RowIterate(problem, tol, max_iter, guess.point)
+            iterate.dual = guess.dual
+            found = minimise(iterate, iter([solver]))
+            yield Guess(found.point, found.certificate.dual)
+        return
+    for width in _WIDTHS:
+        dual = problem.dual_at(problem.design.fitted(guess.point)) if guess.dual is None else guess.dual
+        centre = np.clip(problem.targets * problem.unweighted(dual), 0.0, 1.0)
+        rounded = problem.replace(loss=_RoundedHinge(centre, width))
+        for guess in by_newton(Attempt(rounded, Guess(guess.point, dual), tol / 100, None, max_iter)):  # noqa: B020
+            yield guess
+
+
+def _from_zero(attempt: Attempt) -> Iterator[Guess]:
+    """Newton's method from zero: the guess's weights may be huge, and cancel."""
+    fresh = attempt._replace(guess=Guess(attempt.problem.zero_point(), None))
+    yield from with_resolvable_penalties(fresh)
+    yield from by_newton(fresh)
+
+
+def _free_weights_alone(attempt: Attempt) -> Iterator[Guess]:
+    """Newton steps on the free weights, from residuals in double-double arithmetic.
+
+    Solvers drop directions that they cannot resolve, and leave residuals of many ulps where a fit is exact.
+    """
+    problem = attempt.problem
+    point = attempt.guess.point
+    free = {
+        name: entries & (point[name] > 0) if problem.terms[name].nonnegative else entries
+        for name, entries in free_entries(problem).items()
+    }
+    if not (isinstance(problem.loss_function, SmoothLoss) and any(mask.any() for mask in free.values())):
+        return
+    before = evaluate(problem, point, precise=True).objective
+    if before <= EPSILON * problem.loss_at(np.zeros(problem.n_rows)):
+        # Perhaps an exact fit, which must pay no penalty at all. A ridge leaves weights that only tend to 0.
+        point = {name: W * free.get(name, False) for name, W in point.items()}
+    ceiling = 2 * max(before, problem.objective_at(point))
+    parts = np.zeros((3, problem.n_rows))
+    for _ in range(_REFITS):
+        primal = evaluate(problem, point, precise=True)
+        if not primal.objective <= ceiling < np.inf:
+            return
+        curvature = problem.loss_function.curvature(primal.targets, primal.fitted)
+        newton = projection(problem, free, problem.weighted(curvature))
+        parts[0] = problem.weighted(primal.slopes)
+        step = newton.columns.as_point(newton.solve(newton.correlations(parts)[0]))
+        point = {name: W + step[name] for name, W in point.items()}
+        yield Guess(point, None)
+        yield Guess(point, attempt.guess.dual)
+
+
+# In order. Each that solves from scratch may use those after it.
+EASIER_PROBLEMS: dict[str, Callable[[Attempt], Iterator[Guess]]] = {
+    "offset": _without_offset,
+    "refit": _free_weights_alone,
+    "negligible penalties dropped": _without_negligible_penalties,
+    "huge columns penalised": with_resolvable_penalties,
+    "newton again": by_newton,
+    "newton from zero": _from_zero,
+}
+
+
+class _RoundedHinge(Hinge, SmoothLoss):
+    """The largest α(1 − y·f) − width·(α − centre)²/2 over 0 ≤ α ≤ 1, plus a constant for each row.
+
+    If `centre` is optimal for the hinge, so is every minimiser of this loss, whatever the width.
+    """
+
+    corner: Array
+    width: float
+
+    def __init__(self, centre: Array, width: float) -> None:
+        self.__dict__.update(corner=1.0 + width * centre, width=width, max_curvature=1.0 / width)
+
+    def _slack(self, y: Array, fitted: Array) -> tuple[Array, Array]:
+        slack = self.corner - y * fitted
+        return slack, np.clip(slack / self.width, 0.0, 1.0)
+
+    def values(self, y: Array, fitted: Array) -> Array:
+        slack, alpha = self._slack(y, fitted)
+        return alpha * (slack - self.width * alpha / 2)
+
+    def dual(self, y: Array, fitted: Array) -> Array:
+        return y * self._slack(y, fitted)[1]
+
+    def mismatch(self, y: Array, fitted: Array, dual: Array) -> Array:
+        slack, alpha = self._slack(y, fitted)
+        return (alpha - y * dual) * (slack - self.width * (alpha + y * dual) / 2)
+
+    def curvature(self, y: Array, fitted: Array) -> Array:
+        alpha = self._slack(y, fitted)[1]
+        return ((alpha > 0) & (alpha < 1)) / self.width
+
+    def divergence(self, y: Array, fitted: Array, change: Array) -> Array:
+        return self.mismatch(y, fitted + change, self.dual(y, fitted))
+
+    steepest = SmoothLoss.steepest
