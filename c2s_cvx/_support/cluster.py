@@ -132,7 +132,8 @@ def compute(tasks: Sequence[Any], description: str, steps: Sequence[Any] | None 
     """The results of these tasks, with a progress bar that counts `steps` or the tasks themselves."""
     import dask
 
-    if (connected := current_client()) is None:
+    connected = current_client()
+    if connected is None:
         return list(dask.compute(*tasks))
     # Waiting for a step's own result would keep it in memory.
     futures = _run(connected, tasks, [task(_nothing, step) for step in steps or ()], description)

@@ -23,8 +23,14 @@ _CLASSES = re.compile(r"double|single|u?int\d+|logical|char|cell|sparse")
 _HEADER_BYTES = 128
 _TAG_BYTES = 8
 # The format's codes for kinds of element, and for classes of array.
-_INT8, _INT32, _UINT32, _MATRIX, _UTF8, _UTF16 = 1, 5, 6, 14, 16, 17
-_CELL, _CHAR = 1, 4
+_INT8 = 1
+_INT32 = 5
+_UINT32 = 6
+_MATRIX = 14
+_UTF8 = 16
+_UTF16 = 17
+_CELL_CLASS = 1
+_CHAR_CLASS = 4
 
 
 def read(path: str, wanted: str) -> dict[str, Any]:
@@ -129,7 +135,7 @@ def write(stream: BinaryIO, arrays: dict[str, Any]) -> None:
     for name, array in texts.items():
         cells = b"".join(map(cell, array.ravel(order="F").tolist()))
         _require_room(name, len(cells))
-        stream.write(_matrix(_CELL, (*array.shape, 1)[: max(array.ndim, 2)], name, cells))
+        stream.write(_matrix(_CELL_CLASS, (*array.shape, 1)[: max(array.ndim, 2)], name, cells))
 
 
 def _require_room(name: str, size: int) -> None:
@@ -141,11 +147,12 @@ def _string(text: str) -> bytes:
     # Octave cuts UTF-8 short unless it is ASCII, and SciPy cannot read UTF-16's surrogate pairs.
     wide = not text.isascii() and max(text) <= "\uffff"
     letters = _element(_UTF16, text.encode("utf-16")[2:]) if wide else _element(_UTF8, text.encode())
-    return _matrix(_CHAR, (1, len(text)) if text else (0, 0), "", letters)
+    return _matrix(_CHAR_CLASS, (1, len(text)) if text else (0, 0), "", letters)
 
 
 def _matrix(array_class: int, shape: tuple[int, ...], name: str, contents: bytes) -> bytes:
-    flags, sides = struct.pack("=II", array_class, 0), struct.pack(f"={len(shape)}i", *shape)
+    flags = struct.pack("=II", array_class, 0)
+    sides = struct.pack(f"={len(shape)}i", *shape)
     header = _element(_UINT32, flags) + _element(_INT32, sides) + _element(_INT8, name.encode())
     return _element(_MATRIX, header + contents)
 

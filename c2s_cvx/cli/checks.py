@@ -103,7 +103,7 @@ def crosscheck(
         suffix_of(save)
         require_writable(save)
     drawn = dict(map(_switch, switches or ())) | given(loss=loss)
-    options = vars(effort) | {
+    options: Any = vars(effort) | {
         "target": target,
         "like": like and c2s.load_problem(like),
         "problems": [c2s.load_problem(path) for path in problems or ()],
@@ -112,10 +112,10 @@ def crosscheck(
     if clashes:
         raise ValueError(f"--set cannot set {min(clashes)}, which has an option of its own")
     with diverted_stdout():  # what the solver prints must not mix with the result
-        if solver is None:
-            function = Program(program, timeout=timeout, format=suffix)
+        if program is None:
+            function = _load_function("the solver", str(solver))
         else:
-            function = _load_function("the solver", solver)
+            function = Program(program, timeout=timeout, format=suffix)
         result = c2s.crosscheck(function, **judging.loaded(), **options, **drawn)
     try:
         conclude(result.to_dict() if as_json else result, result.passed)

@@ -138,7 +138,7 @@ def _fit_hierarchical(
     from c2s_cvx.tables import columns
 
     groupings = [tuple(names([each])) for each in hierarchy.group_by or ()]
-    parameters = learning.parameters() | {
+    parameters: Any = learning.parameters() | {
         "features": roles.features or None,
         "group_by": groupings or None,
         "model": learning.model,

@@ -83,7 +83,6 @@ def open_folder(
 
     One is started only for a folder that does not fit in memory.
     """
-    cluster.require_dask()
     table = ParquetTable(path, names, others)
     stack.enter_context(table.naming_files())
     has_cluster = bool(scheduler or cluster.current_client() or not table.fits_in_memory())
@@ -120,8 +119,8 @@ def _refuse_totals(frame: pd.DataFrame) -> None:
     words = [name for name, cell in frame.iloc[-1].items() if _plainly(cell) in _TOTALS]
     if words and len(frame) > 2:
         numbers = frame.select_dtypes("number").astype(float)
-        last, sums = numbers.iloc[-1], numbers.iloc[:-1].sum()
-        if (last.ne(0) & np.isclose(last, sums, rtol=_ROUNDED_SUM, atol=0)).any():
+        last = numbers.iloc[-1]
+        if (last.ne(0) & np.isclose(last, numbers.iloc[:-1].sum(), rtol=_ROUNDED_SUM, atol=0)).any():
             raise ValueError(f"{place(frame[words[0]], -1)} begins a row of totals. Delete that row")
 
 

@@ -51,11 +51,11 @@ class Reading:
     encoding: Annotated[str, Option(help="The text encoding.")] = "utf-8-sig"
     skip_rows: Annotated[int, Option(min=0, help="Lines above the header.")] = 0
 
-    def table(self, path: Path, *columns: Any, first_is_text: bool = False) -> Any:
+    def table(self, path: Path, *columns: Any, **options: bool) -> Any:
         """`read_table` in this dialect."""
         from c2s_cvx.tables.formats import Dialect, read_table
 
-        return read_table(path, Dialect(**vars(self)), *columns, first_is_text=first_is_text)
+        return read_table(path, Dialect(**vars(self)), *columns, **options)
 
 
 @dataclass
@@ -73,7 +73,8 @@ class SplitShape:
 
 def ungrouped(command: Callable[..., None]) -> Callable[..., None]:
     """The command as typer needs it: where a parameter is a dataclass, each of its fields is an option."""
-    groups, options = {}, []
+    groups: dict[str, Any] = {}
+    options: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command).parameters.items():
         if is_dataclass(parameter.annotation):
             groups[name] = parameter.annotation

@@ -14,7 +14,8 @@ import typer
 from c2s_cvx._support.text import WIDTH, printable, wrapped
 from c2s_cvx.status import Status
 
-_STDOUT, _STDERR = 1, 2  # file descriptors
+_STDOUT = 1  # file descriptors
+_STDERR = 2
 
 CERTIFIED = (Status.OPTIMAL, Status.STATIONARY, Status.ZERO)
 CERTIFICATE = ("status", "objective", "relative_gap")  # what every report says of a solution

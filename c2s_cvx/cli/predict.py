@@ -95,7 +95,7 @@ class SplitPredictor(NamedTuple):
     """Each target's prediction, and each task's probability."""
 
     estimator: Any
-    interval: None
+    interval: float | None
 
     def columns(self) -> tuple[list[Any], list[Any]]:
         """The columns to read, and those of them that are text."""

@@ -225,7 +225,7 @@ def split(path: Path | None, changes: "Changes", shape: options.SplitShape, stan
     from c2s_cvx.files.split import SETTINGS
 
     options.refuse("to SPLIT", threshold=changes.threshold)
-    given = shape.parameters() | options.given(loss=changes.loss)
+    given: Any = shape.parameters() | options.given(loss=changes.loss)
     if path is None:
         problem = c2s.datasets.planted_split().problem(**given)
         source = "planted topics, like the supplement's case study, seed 0"

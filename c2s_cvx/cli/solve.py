@@ -138,7 +138,8 @@ def _run(setup: "Setup", methods: Sequence[str], solving: Solving) -> tuple[list
         from c2s_cvx._support.conic import solver_name
 
         solver_name(solving.solver)
-    solutions, rows = [], []
+    solutions: list[Any] = []
+    rows = []
     for method in methods:
         conic = {"solver": solving.solver} if method == "cvxpy" else {}
         began = time.perf_counter()

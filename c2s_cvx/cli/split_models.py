@@ -81,10 +81,9 @@ def _matching(view: str, patterns: list[str], header: pd.Index) -> list[str]:
     """The view's columns, where a * stands for any text, in any letter case."""
     found = []
     for pattern in patterns:
-        if pattern in header:
-            found.append(pattern)
-        elif matches := [name for name in header if fnmatchcase(name.casefold(), pattern.casefold())]:
-            found += matches
-        else:
+        alike = (name for name in header if fnmatchcase(name.casefold(), pattern.casefold()))
+        matches = [pattern] if pattern in header else list(alike)
+        if not matches:
             raise ValueError(f"--view {view}: no feature column matches {pattern!r}")
+        found += matches
     return found

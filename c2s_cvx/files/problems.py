@@ -283,7 +283,7 @@ def _read_penalty(given: Variables) -> Penalty | None:
     if name is not None and name not in BUILT_IN:
         raise ValueError(f"its penalty must be one of {', '.join(BUILT_IN)}, not {name!r}")
     parameters: Any = inspect.signature(BUILT_IN[name]).parameters if name else {}
-    arguments = {}
+    arguments: Any = {}
     for field in _PENALTY_FIELDS:
         if field in given:
             if field not in parameters:

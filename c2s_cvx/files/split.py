@@ -25,10 +25,12 @@ def to_variables(problem: SplitProblem | Subproblem) -> dict[str, Any]:
     join: Any
     rows: dict[str, Any]
     if problem.rows.shared and problem.n_tasks > 1:
-        join, rows = np.column_stack, {"X": problem.Xs[0], "Y": np.column_stack(problem.ys)}
+        join = np.column_stack
+        rows = {"X": problem.Xs[0], "Y": join(problem.ys)}
     else:
-        task = np.repeat(np.arange(problem.n_tasks, dtype=np.int32), [len(y) for y in problem.ys])
-        join, rows = np.concatenate, {"X": np.concatenate(problem.Xs), "y": problem.rows.y, "task": task}
+        join = np.concatenate
+        task = np.arange(problem.n_tasks, dtype=np.int32).repeat(list(map(len, problem.ys)))
+        rows = {"X": join(problem.Xs), "y": problem.rows.y, "task": task}
     if problem.sample_weight is not None:
         rows["sample_weight"] = join(problem.sample_weight)
     # Floats throughout: in MATLAB, arithmetic with an integer rounds.
@@ -42,9 +44,7 @@ def from_variables(variables: Variables) -> SplitProblem | Subproblem:
     variables.require("a SPLIT problem", "X", "view_sizes", *targets, *_NUMBERS)
     options = {name: variables.scalar(name) for name in (*_NUMBERS, "loss") if name in variables}
     Xs, ys, weights = _shared_rows(variables) if "Y" in variables else _rows_by_task(variables)
-    if weights is not None:
-        options["sample_weight"] = weights
-    problem = SplitProblem(Xs, ys, np.atleast_1d(variables["view_sizes"]), **options)
+    problem = SplitProblem(Xs, ys, np.atleast_1d(variables["view_sizes"]), sample_weight=weights, **options)
     if "block" not in variables:
         return problem
     fixed = {
@@ -64,13 +64,14 @@ def _shared_rows(variables: Variables) -> tuple[Any, Any, Any]:
 
 
 def _rows_by_task(variables: Variables) -> tuple[Any, Any, Any]:
-    X, y, task = np.atleast_1d(variables["X"], variables["y"], variables["task"])
-    X, task = float_array("X", layout.oriented_design(X, y.size), 2), encode("task", task)[1]
+    X = float_array("X", layout.oriented_design(np.atleast_1d(variables["X"]), variables["y"].size), 2)
+    task = encode("task", np.atleast_1d(variables["task"]))[1]
     require_length("task", task, len(X))
     groups = np.split(np.argsort(task, kind="stable"), np.cumsum(np.bincount(task))[:-1])
 
     def by_task(name: str) -> list[np.ndarray]:
-        require_length(name, values := float_array(name, np.atleast_1d(variables[name]), 1), len(X))
+        values = float_array(name, np.atleast_1d(variables[name]), 1)
+        require_length(name, values, len(X))
         return [values[rows] for rows in groups]
 
     weights = by_task("sample_weight") if variables.has("sample_weight") else None

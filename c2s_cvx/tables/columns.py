@@ -54,9 +54,10 @@ _AS_CATEGORIES = "mark a column of categories as such (--categorical, or the cat
 
 def kind_of(column: pd.Series) -> Kind:
     """Numbers, time or categories. Text with stray cells gets the kind whose reading will name them."""
-    if kind := _KIND_OF_TYPE.get(pd.api.types.infer_dtype(column)):
+    kind = _KIND_OF_TYPE.get(pd.api.types.infer_dtype(column))
+    if kind:
         return kind
-    cells = {str(cell).strip() for cell in column.dropna().astype(str).unique()}
+    cells = {cell.strip() for cell in column.dropna().astype(str).unique()}
     values = [cell for cell in cells if cell.lower() not in _MISSING]
 
     def share(pattern: re.Pattern[str]) -> float:
@@ -95,7 +96,8 @@ def as_numbers(column: pd.Series) -> Array:
         numbers = column.to_numpy(dtype=np.float64)
     else:
         numbers = np.array([_number(cell) for cell in column.tolist()], dtype=np.float64)
-    if (wrong := np.flatnonzero(~(np.abs(numbers) <= MAX_MAGNITUDE))).size:
+    wrong = np.flatnonzero(~(np.abs(numbers) <= MAX_MAGNITUDE))
+    if wrong.size:
         # With decimal commas the first cell that fails may be sound, and the culprit further down.
         cells = [str(cell) for cell in column.iloc[wrong]]
         culprit = int(np.argmax([_FORMATTED.fullmatch(cell) is None for cell in cells]))
@@ -111,7 +113,8 @@ def as_numbers(column: pd.Series) -> Array:
 
 def as_weights(column: pd.Series) -> Array:
     """The column as numbers that are not negative."""
-    if (weights := as_numbers(column)).min() < 0:
+    weights = as_numbers(column)
+    if weights.min() < 0:
         raise ValueError(f"{place(column, weights.argmin())} has a negative weight")
     return weights
 

@@ -16,7 +16,7 @@ from c2s_cvx.tables.frames import SparseTable, require_columns
 from c2s_cvx.tables.labels import as_categories, look_up
 
 MANY_LEVELS = 100  # past this, categories are better held as groups, or as sparse indicators
-MAX_LEVELS = 1_000  # of dense indicators
+MAX_LEVELS = 1_000  # of dense indicators, which then take 8 kB a row
 _ROWS_TO_SHORTLIST = 12  # few columns agree with a target on this many rows, unless they are it
 
 
@@ -67,7 +67,8 @@ class Encoding:
         copies = set() if targets is None else _copies_of_targets(frame, names, targets)
         if chosen and copies:
             raise ValueError(f"features has the column {copies.pop()!r}, which equals the target")
-        dtypes, found = dict(zip(frame.columns, frame.dtypes, strict=True)), []
+        dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
+        found = []
         for name in names:
             kind = Kind.NUMBER
             if not _is_plain(dtypes[name]) or columns.has_id_name(name):  # else no cell need be read
@@ -98,7 +99,8 @@ class Encoding:
 
     def warn_of_left_out(self, expected: Collection[Any] = ()) -> None:
         """Name the columns that are left out, but for the `expected` ones."""
-        if names := [name for name in self.names(Kind.LEFT_OUT) if name not in expected]:
+        names = [name for name in self.names(Kind.LEFT_OUT) if name not in expected]
+        if names:
             warnings.warn(
                 f"left out as row numbers, ids or the target itself: {names}. To use an id as a feature, "
                 "rename it or name it in `features` (for SPLIT, in `views`)",
@@ -128,7 +130,8 @@ class Encoding:
                     "Leave it out of the features, or group its rare categories"
                 )
         starts = np.cumsum([0, *self.widths])
-        require_size("the design", shape := (len(frame), starts[-1] + intercept))
+        shape = len(frame), starts[-1] + intercept
+        require_size("the design", shape)
         design = np.zeros(shape)
         design[:, starts[-1] :] = 1.0
 
@@ -143,7 +146,8 @@ class Encoding:
             design[:, slice(len(copied)) if copied.all() else starts[:-1][copied]] = numbers
             copied &= max(numbers.max(), -numbers.min()) <= MAX_MAGNITUDE
         for index in np.flatnonzero(~copied).tolist():
-            (name, kind, levels), start = self.columns[index], starts[index]
+            name, kind, levels = self.columns[index]
+            start = starts[index]
             if kind == Kind.CATEGORY:
                 codes = look_up(frame[name], levels)
                 design[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1.0
@@ -180,7 +184,8 @@ def _copies_of_targets(frame: pd.DataFrame, names: list[Any], targets: np.ndarra
     by_sample: dict[Hashable, list[np.ndarray]] = {}
     for target in targets.T:
         by_sample.setdefault(_comparable(target[rows].tolist()), []).append(target)
-    wanted, samples = set(names), frame.take(rows).to_numpy(dtype=object).T.tolist()
+    wanted = set(names)
+    samples = frame.take(rows).to_numpy(dtype=object).T.tolist()
     return {
         name
         for name, sample in zip(frame.columns, samples, strict=True)

@@ -49,14 +49,12 @@ def as_ids(column: pd.Series) -> tuple[list[Any], Indices]:
 def positions(labels: Sequence[Any], known: Sequence[Any]) -> Indices:
     """Each label's position among `known`, or −1."""
     by_spelling = {label: index for index, label in enumerate(known)}
-    found = [by_spelling.get(label, -1) for label in labels]
-    if -1 in found:
+    found = np.array([by_spelling.get(label, -1) for label in labels], np.intp)
+    missed = np.flatnonzero(found < 0)
+    if missed.size:
         by_meaning = {_sort_key(label): index for index, label in enumerate(known)}
-        found = [
-            index if index >= 0 else by_meaning.get(_sort_key(label), -1)
-            for index, label in zip(found, labels, strict=True)
-        ]
-    return np.array(found, dtype=np.intp)
+        found[missed] = [by_meaning.get(_sort_key(labels[index]), -1) for index in missed]
+    return found
 
 
 def look_up(column: pd.Series, known: Sequence[Any]) -> Indices:

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
+from c2s_cvx._support.cluster import require_dask
 from c2s_cvx._support.validation import require_size
 from c2s_cvx.tables.frames import has_column, match_header, to_pandas, without_padding
 
@@ -35,7 +36,7 @@ class _File(NamedTuple):
     group_rows: list[int]
     kinds: dict[str, str | None]  # None for a column that is all empty, which goes with any other
     implied: dict[str, Any]  # columns that are not stored: a folder such as `shop=7`, or a range as index
-    index: list[str]
+    index_names: list[str]
     categories: list[str]
 
 
@@ -59,6 +60,8 @@ class ParquetTable:
         self, path: Path, names: Sequence[Any], others: bool = True, with_index: bool = False
     ) -> None:
         self.path = path
+        if path.is_dir():
+            require_dask()
         described = (_describe(each, path, names) for each in (_paths(path) if path.is_dir() else [path]))
         files = [file for file in described if sum(file.group_rows)]
         if not files:
@@ -66,7 +69,7 @@ class ParquetTable:
         wanted = dict.fromkeys(names)
         for file in files if others else ():
             for name, stored in _spellings(file, wanted).items():
-                if stored not in file.index or (with_index and not stored.startswith("__")):
+                if stored not in file.index_names or (with_index and not stored.startswith("__")):
                     wanted[name] = None
         self.files = [_whole(file, wanted) for file in files]
         self.names = list(self.files[0].stored)
@@ -185,7 +188,7 @@ def _kind(arrow_type: Any) -> str | None:
 
 def _spellings(file: _File, names: Collection[Any]) -> dict[Any, str]:
     """All the file's columns, the index first: from the name in the table to that in the file."""
-    stored = sorted(file.kinds, key=lambda name: name not in file.index)
+    stored = sorted(file.kinds, key=lambda name: name not in file.index_names)
     return dict(zip(match_header(stored, names), stored, strict=True))
 
 
@@ -210,7 +213,9 @@ def _read(piece: _Piece, categories: Collection[Any], columns: list[Any] | None 
     names = columns or list(piece.stored)
     frame = _cells(piece, [piece.stored[name] for name in names]).set_axis(names, axis=1)
     if frame.isna().all(axis=1).any():  # whether a row is empty must not depend on the columns asked for
-        stored = [name for name in piece.file.kinds if name not in (*piece.file.index, *piece.file.implied)]
+        stored = [
+            name for name in piece.file.kinds if name not in (*piece.file.index_names, *piece.file.implied)
+        ]
         frame = frame[_cells(piece, stored).notna().any(axis=1)]
     return frame.astype({name: "category" for name in categories if name in frame})
 
@@ -220,7 +225,7 @@ def _cells(piece: _Piece, stored: list[str]) -> pd.DataFrame:
     with _opened(file.path) as opened:
         table = opened.read_row_groups(piece.groups, [name for name in stored if name not in file.implied])
         frame = to_pandas(table.to_pandas()).rename(columns=str)
-    frame = frame.reset_index(drop=not set(file.index) & set(table.column_names))
+    frame = frame.reset_index(drop=not set(file.index_names) & set(table.column_names))
     first = sum(file.group_rows[: min(piece.groups, default=0)])
     last = first + table.num_rows
     frame = frame.reindex(range(table.num_rows)).set_axis(pd.RangeIndex(first + 1, last + 1, name="row"))

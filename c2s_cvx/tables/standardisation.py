@@ -31,13 +31,15 @@ class Standardisation:
             factors = (spreads > 0) / np.where((spreads > 0) & scale, spreads, 1.0)
             filled = np.flatnonzero(2 * np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0])
             dense = cls.learn(X[:, filled].toarray(), weight, centre=centre, scale=scale)
-            centres[filled], factors[filled] = dense.centres, dense.factors
+            centres[filled] = dense.centres
+            factors[filled] = dense.factors
             return cls(centres, factors)
         if centre:
             # Measured from a row that counts, a constant column is exactly 0, however many rows are summed.
             origin = X[share.argmax()]
             X = X - origin
-            X -= (shift := np.einsum("i,ij->j", share, X))
+            shift = np.einsum("i,ij->j", share, X)
+            X -= shift
             centres = origin + shift
         spreads = np.sqrt(np.einsum("i,ij,ij->j", share, X, X))
         varies = spreads > _ROUNDING * np.abs(centres)

@@ -128,7 +128,7 @@ def test_empty_partitions_and_categories_that_differ_between_partitions(layout, 
 def test_a_bad_cell_is_named(layout, column, value):
     frame = table()
     frame.loc[len(frame) - 1, column] = value
-    with pytest.raises(ValueError, match=f"partition 2: column '{column}'.* row \\d+"):
+    with pytest.raises(ValueError, match=f"partition 2: (?=.*column '{column}').* row \\d+"):
         c2s.solve(next(both(frame)))
 
 

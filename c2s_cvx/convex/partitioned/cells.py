@@ -9,6 +9,9 @@ from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Indices
 from c2s_cvx.convex.partitioned.frames import naming_partition
 
+# A column's name, its labels, and the combinations of the columns up to it, each as one number.
+Step = tuple[Any, Any, Indices]
+
 
 class Cells:
     """`table` has a row for each combination of the id columns, and `sizes` counts each one's rows.
@@ -17,23 +20,16 @@ class Cells:
     """
 
     def __init__(self, frame: Any, ids: Sequence[Any], optional: Collection[Any] = ()) -> None:
-        import pandas as pd
-
         self.ids = ids = list(dict.fromkeys(ids))
         partitions = cluster.partitions(frame[ids or list(frame.columns[:1])])
         counts = [cluster.task(_count, each, number, ids, optional) for number, each in enumerate(partitions)]
         self.table, self.sizes = cluster.total(counts, _merge, "Finding the groups")
         if not len(self.sizes):
             raise ValueError("the frame has no rows")
-        # For each column: its labels, and the combinations of the columns so far, each as one number.
-        self.steps, known = [], np.zeros(len(self.sizes), np.intp)
-        for name in ids:
-            codes, labels = pd.factorize(self.table[name], use_na_sentinel=False)
-            known, keys = pd.factorize(known * len(labels) + codes)
-            self.steps.append((name, labels.array, keys))
+        self.steps = _numbered(self.table, ids)[1]
 
 
-def find_cells(steps: list[tuple[Any, Any, Indices]], partition: Any) -> Indices:
+def find_cells(steps: list[Step], partition: Any) -> Indices:
     """Each row's cell, from `Cells.steps`."""
     import pandas as pd
 
@@ -53,12 +49,12 @@ def _plain(column: Any) -> Any:
 
 
 def _count(partition: Any, number: int, ids: list[Any], optional: Collection[Any]) -> tuple[Any, Indices]:
-    with naming_partition(number):
-        for name in ids:
-            if name not in optional and (missing := partition[name].isna().to_numpy()).any():
-                raise ValueError(f"column {name!r} is missing at row {partition.index[missing.argmax()]}")
     table = partition[ids].reset_index(drop=True)
     for name in ids:
+        missing = table[name].isna()
+        if name not in optional and missing.any():
+            with naming_partition(number):
+                raise ValueError(f"column {name!r} is missing at row {partition.index[missing.argmax()]}")
         table[name] = _plain(table[name])
     return _distinct(table, np.ones(len(table), np.intp))
 
@@ -73,13 +69,19 @@ def _merge(first: tuple[Any, Indices], second: tuple[Any, Indices]) -> tuple[Any
 
 def combinations(table: Any, names: Iterable[Any]) -> Indices:
     """Each row's combination of these columns, numbered in the order in which they first appear."""
+    return _numbered(table, names)[0]
+
+
+def _numbered(table: Any, names: Iterable[Any]) -> tuple[Indices, list[Step]]:
     import pandas as pd
 
     known = np.zeros(len(table), np.intp)
+    steps = []
     for name in names:
         codes, labels = pd.factorize(table[name], use_na_sentinel=False)
-        known = pd.factorize(known * len(labels) + codes)[0]
-    return known
+        known, keys = pd.factorize(known * len(labels) + codes)
+        steps.append((name, labels.array, keys))
+    return known, steps
 
 
 def _distinct(table: Any, sizes: Indices) -> tuple[Any, Indices]:

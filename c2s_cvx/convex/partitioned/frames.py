@@ -1,13 +1,11 @@
 """Reading the columns of a pandas frame, or of one partition, with errors that name the cell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, require_nonnegative, type_name
+from c2s_cvx._support.validation import Array, float_array, require_nonnegative, type_name
 from c2s_cvx.losses import Loss
 
 
@@ -37,7 +35,8 @@ class NumberReader:
             raise ValueError(f"frame must be a pandas or a Dask data frame, not {type_name(frame)}")
         if isinstance(features, str):
             raise ValueError(f"features must be a list of column names, not the text {features!r}")
-        names, roles = list(frame.columns), [target, *ids, *[weight] * (weight is not None)]
+        names = list(frame.columns)
+        roles = [target, *ids, *[weight] * (weight is not None)]
         if not all(isinstance(name, str | int) for name in roles):
             raise ValueError("target, attribute, user and sample_weight must be names of the frame's columns")
         features = [name for name in names if name not in roles] if features is None else list(features)
@@ -54,33 +53,21 @@ class NumberReader:
         return [*self.features, self.target, *[self.weight] * (self.weight is not None)]
 
     def __call__(self, frame: Any) -> Numbers:
-        y, weights = numbers(frame, [self.target])[:, 0], None
+        y = _numbers(frame, [self.target])[:, 0]
         self.loss.check_targets(f"column {self.target!r}", y)
+        weights = None
         if self.weight is not None:
-            require_nonnegative(f"column {self.weight!r}", weights := numbers(frame, [self.weight])[:, 0])
-        return Numbers(numbers(frame, self.features), y, weights)
+            weights = _numbers(frame, [self.weight])[:, 0]
+            require_nonnegative(f"column {self.weight!r}", weights)
+        return Numbers(_numbers(frame, self.features), y, weights)
 
 
-def numbers(frame: Any, names: Sequence[Any]) -> Array:
+def _numbers(frame: Any, names: list[Any]) -> Array:
     """These columns as one C-ordered array of finite numbers."""
-    import pandas as pd
-
-    frame = frame[list(names)]
-    if all(dtype.kind in "biuf" for dtype in frame.dtypes):
-        values = np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C")
-        if np.vdot(values, values) <= MAX_MAGNITUDE**2:
-            return values
-    values = np.empty((len(frame), len(names)))
-    for place, name in enumerate(names):
-        if frame.dtypes[name].kind in "mMc":
-            raise ValueError(f"column {name!r} must hold real numbers, not {frame.dtypes[name]}")
-        values[:, place] = pd.to_numeric(frame[name], errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        for row in np.flatnonzero(~(np.abs(values[:, place]) <= MAX_MAGNITUDE))[:1]:
-            raise ValueError(
-                f"column {name!r} has {frame[name].iloc[[row]].tolist()[0]!r} at row {row}: "
-                f"values must be finite numbers, at most {MAX_MAGNITUDE:g} in size"
-            )
-    return values
+    columns = frame[names]
+    if all(dtype.kind in "biuf" for dtype in columns.dtypes):  # a mixture would pass through objects
+        columns = columns.astype(float)
+    return float_array("the frame", columns, 2)
 
 
 @contextmanager
