@@ -287,3 +287,18 @@ def test_a_constant_factor_is_not_said_to_vary():
 
     text = c2s.crosscheck(solver, like=JOINT, max_failures=3, max_shrinks=0).diagnosis.description
     assert "0.7 times" in text and "varies" not in text
+
+
+@pytest.mark.parametrize("name", ["X", "y", "sample_weight"])
+def test_a_right_answer_fails_if_the_solver_edits_its_problem(name):
+    def solver(problem):
+        solution, values = c2s.solve(problem), getattr(problem, name)
+        while values.base is not None:
+            values = values.base
+        values.setflags(write=True)
+        values += 1.0
+        return solution
+
+    own = JOINT.replace(sample_weight=[1, 2, 3, 4])
+    result = c2s.crosscheck(solver, problems=[own], catalogue=False, examples=0, max_shrinks=0)
+    assert result.smallest.message == f"changed inputs: it altered problem.{name}"

@@ -192,7 +192,7 @@ def _strength_cases(scope: ProblemScope) -> Settings:
             cases[f"every strength {value}"] = rising(value)
     if scope.zero_lambdas and orders:
         for name in penalised:
-            cases[f"{name} at strength 0, dependent columns"] = with_one(name, 0, design="duplicate column")
+            cases[f"{name} at strength 0, dependent columns"] = with_one(name, 0, design="paired columns")
     if scope.zero_lambdas and scope.exact_fits:
         cases["no noise and no penalty"] = rising(0, targets="noiseless")
     return cases

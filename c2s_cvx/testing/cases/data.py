@@ -74,6 +74,8 @@ class Recipe:
                 X += spread
             case "duplicate column":
                 X[:, column] = X[:, column - 1]
+            case "paired columns":  # one pair is left if an intercept takes a column
+                X[:, 1::2] = X[:, :-1:2]
             case "constant column":
                 X[:, column] = 1.0
             case "zero column":

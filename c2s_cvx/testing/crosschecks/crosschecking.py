@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from statistics import mode
 from typing import Any
@@ -12,6 +13,7 @@ from c2s_cvx._support.validation import count, number
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BUILT_IN
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.cases.scopes import SplitScope
 from c2s_cvx.testing.cases.shrinking import shrink
 from c2s_cvx.testing.crosschecks.findings import CrosscheckResult, Finding, Outcome, UndecidedWarning
 from c2s_cvx.testing.crosschecks.running import Program, run
@@ -118,10 +120,10 @@ def crosscheck(
     chosen = target_named(target, example, switches, judge)
     if reference is not None and type(chosen) is not Target:
         raise ValueError(f"reference applies to whole solvers, not to target {target!r}")
-    kind = SplitProblem if isinstance(example, SplitProblem) or target.startswith("split") else Problem
+    if cases and isinstance(chosen, Prox):
+        raise ValueError("problems does not apply to a proximal operator, which takes none")
+    kind = SplitProblem if isinstance(chosen.suite.scope, SplitScope) else Problem
     for case in cases:
-        if isinstance(chosen, Prox):
-            raise ValueError("problems does not apply to a proximal operator, which takes none")
         if not isinstance(case.subject, kind):
             raise ValueError(f"{case.name} must be a {kind.__name__}, not {type(case.subject).__name__}")
     suite = chosen.suite
@@ -130,35 +132,21 @@ def crosscheck(
     if not cases:
         raise ValueError("there is nothing to run: examples is 0 and catalogue is off")
 
-    findings: list[Finding] = []
-    failures: list[tuple[Case, Finding]] = []
-    for case in track(cases, len(cases), "Cross-checking"):
-        finding = _attempt(solver, chosen, case, explain=len(failures) < _MAX_EXPLAINED)
-        findings.append(finding)
-        if finding.failed:
-            failures.append((case, finding))
-        if len(failures) == max_failures or finding.outcome == Outcome.TIMEOUT:
-            break
-
+    findings = _search(solver, chosen, cases, max_failures)
     remarks = Counter(finding.report.reason for finding in findings if finding.report is not None)
-    is_local = type(chosen) is Target and kind is SplitProblem
-    gaps = {
-        _beyond(chosen, cases): True,
-        "shapes that the model does not fit": any(case.name.endswith(_AT_EXAMPLES_SHAPE) for case in cases),
-        "poor local minima": is_local and all(case.optimum is None for case in cases),
-        "the named cases": not catalogue,
-    } | suite.gaps
     result = CrosscheckResult(
-        tuple(findings),
+        findings,
         len(cases),
         judge.tolerance.tol,
         seed,
         notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings)),
-        untested=tuple(filter(gaps.get, gaps)),
+        untested=_untested(chosen, cases, catalogue),
         atol=judge.tolerance.atol,
     )
+    failures = [(case, finding) for case, finding in zip(cases, findings, strict=False) if finding.failed]
     if failures:
-        probes = [_attempt(solver, chosen, _weakened(case), explain=True) for case in _zero_answers(failures)]
+        zeros = [case for case, finding in failures if _is_zero(finding)][:_ZERO_PROBES]
+        probes = [_attempt(solver, chosen, _weakened(case), explain=True) for case in zeros]
         result = replace(result, diagnosis=_likeliest([*result.failures, *probes]))
         return _with_smallest(result, solver, chosen, failures, max_shrinks)
     if result.undecided:
@@ -168,20 +156,20 @@ def crosscheck(
 
 def _case(target: Target, name: str, recipe: Any, example: Any) -> Case:
     """The recipe's case, at the example's shape if the user's own penalty or reference fits no other."""
-    try:
-        case = Case(name, recipe.build(), recipe.seed, getattr(recipe, "optimum", None))
+    is_users_model = isinstance(example, Problem) and (
+        target.judge.reference
+        or any(
+            term.penalty and type(term.penalty) not in BUILT_IN.values() for term in example.terms.values()
+        )
+    )
+    if not is_users_model:
+        return Case(name, recipe.build(), recipe.seed, getattr(recipe, "optimum", None))
+    with suppress(Exception):  # the user's code may raise anything
+        case = Case(name, recipe.build(), recipe.seed)
         target.require(case)
-    except Exception:
-        if not isinstance(example, Problem):
-            raise
-        own_penalties = {type(term.penalty) for term in example.terms.values() if term.penalty} - {
-            *BUILT_IN.values()
-        }
-        if not (own_penalties or target.judge.reference):
-            raise
-        shape = example.terms[target.term.name].shape if isinstance(target, Prox) and target.term else example
-        return Case(name + _AT_EXAMPLES_SHAPE, replace(recipe, shape=shape).build(), recipe.seed)
-    return case
+        return case
+    shape = example.terms[target.term.name].shape if isinstance(target, Prox) and target.term else example
+    return Case(name + _AT_EXAMPLES_SHAPE, replace(recipe, shape=shape).build(), recipe.seed)
 
 
 def _attempt(solver: Any, target: Target, case: Case, explain: bool = False) -> Finding:
@@ -192,22 +180,38 @@ def _attempt(solver: Any, target: Target, case: Case, explain: bool = False) -> 
     return replace(finding, case=case.name, arguments=arguments)
 
 
-def _beyond(target: Target, cases: list[Case]) -> str:
-    """The sizes that no case exceeds."""
+def _search(solver: Any, target: Target, cases: list[Case], max_failures: int) -> tuple[Finding, ...]:
+    """A finding for each case in turn, until enough have failed or one runs out of time."""
+    findings = []
+    failures = 0
+    for case in track(cases, len(cases), "Cross-checking"):
+        finding = _attempt(solver, target, case, explain=failures < _MAX_EXPLAINED)
+        findings.append(finding)
+        failures += finding.failed
+        if failures == max_failures or finding.outcome == Outcome.TIMEOUT:
+            break
+    return tuple(findings)
+
+
+def _untested(target: Target, cases: list[Case], catalogue: bool) -> tuple[str, ...]:
+    """What the cases leave out."""
     sizes = [target.suite.reducer.sizes(case.subject) for case in cases]
     largest = [
         f"{max(each[name] for each in sizes):,} {name}" for name in ("features", "rows") if name in sizes[0]
     ]
-    return f"more than {' or '.join(largest)}"
+    is_local = type(target) is Target and isinstance(cases[0].subject, SplitProblem)
+    gaps = {
+        f"more than {' or '.join(largest)}": True,
+        "shapes that the model does not fit": any(case.name.endswith(_AT_EXAMPLES_SHAPE) for case in cases),
+        "poor local minima": is_local and all(case.optimum is None for case in cases),
+        "the named cases": not catalogue,
+    } | target.suite.gaps
+    return tuple(filter(gaps.get, gaps))
 
 
 def _is_zero(finding: Finding) -> bool:
     report = finding.report
     return report is not None and (report.trivial or any(one.cause == "all zero" for one in report.diagnoses))
-
-
-def _zero_answers(failures: list[tuple[Case, Finding]]) -> list[Case]:
-    return [case for case, finding in failures if _is_zero(finding)][:_ZERO_PROBES]
 
 
 def _weakened(case: Case) -> Case:

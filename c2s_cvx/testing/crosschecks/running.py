@@ -18,12 +18,14 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import choice, number
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files import layout
 from c2s_cvx.files.answers import Shapes, read_parts
+from c2s_cvx.testing.cases.declarations import arguments_of
 from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome, file_variables
 
 _FRAMES = 4  # of a traceback, which end in the user's own code
-_DERIVED = ("design", "layout", "groups", "labels")  # other views of the same arrays
+_DERIVED = ("design", "layout", "labels")  # other views of the same arrays
 _OUTPUT_BYTES = 1500  # enough for the end of a traceback
 _IDS = re.compile(r"attribute|user|term\d+_by\d*")
 # Reads a process group's id, and kills the group when its input closes, as it does however we die.
@@ -170,7 +172,9 @@ def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(value, np.ndarray | np.generic | int | float | str):
         yield name, value
         return
-    if hasattr(value, "_asdict"):
+    if isinstance(value, Problem):
+        value = arguments_of(value)
+    elif hasattr(value, "_asdict"):
         value = value._asdict()
     elif isinstance(value, tuple | list):
         value = dict(enumerate(value))
