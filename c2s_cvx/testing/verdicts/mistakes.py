@@ -82,10 +82,11 @@ def loss_factors(rows: float, tasks: int) -> Iterator[tuple[str, str, float]]:
 def _each_and_all(cause: str, clause: str, changes: dict[str, Any]) -> Changes:
     """The change to each term alone, and then to all together. Their names take the place of any {}."""
     subsets = {name: {name: change} for name, change in changes.items()}
-    if changes:
-        subsets[" and ".join(changes)] = changes
+    if len(changes) > 1:
+        *others, last = changes
+        subsets[f"{', '.join(others)} and {last}"] = changes
     for names, subset in subsets.items():
-        yield cause.format(names), clause.format(names), subset
+        yield cause.format(names, axis="axes" if len(subset) > 1 else "axis"), clause.format(names), subset
 
 
 def _with_changed_terms(problem: Problem, changes: dict[str, Any]) -> Problem:
@@ -276,7 +277,7 @@ def _other_norms(problem: Problem) -> Changes:
         }
 
     yield from _each_and_all(
-        "{} on the wrong axis",
+        "{} on the wrong {axis}",
         "if the norms of {} are taken along the other axis, with features and groups exchanged",
         substituted({FeatureL2: GroupL2, GroupL2: FeatureL2, FeatureMax: _GroupMax}),
     )
