@@ -1,13 +1,16 @@
 """Running a CVXPY problem on a named conic solver, without believing what the solver says."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 from cvxpy.reductions.chain import Chain
 from cvxpy.reductions.solvers.defines import INSTALLED_CONIC_SOLVERS, SOLVER_MAP_CONIC
-from cvxpy.reductions.solvers.solving_chain import SolvingChain
 
 from c2s_cvx._support import child
+from c2s_cvx._support.validation import Array
 from c2s_cvx.status import SolverError
 
 DEFAULT_SOLVER = "CLARABEL"
@@ -64,10 +67,7 @@ def run(
     try:
         data, chain, inverses = problem.get_problem_data(solver, solver_opts=options)
         numbers = {name: value for name, value in data.items() if name != cp.settings.PARAM_PROB}
-        job = chain.solver, numbers, options, inverses[-1]
-        # Only the default solver is known to leave Ctrl-C alone, so that it takes effect afterwards.
-        quick = solver == DEFAULT_SOLVER and _entries(data) <= _QUICK_ENTRIES
-        solution = _solve(*job) if quick else child.call(_solve, *job)
+        solution = _interruptibly(_solution, solver, numbers, options, inverses[-1])
     except (cp.SolverError, child.CrashError) as error:
         raise SolverError(f"{solver} failed on this problem ({error}). {advice}") from error
     solution = Chain(reductions=chain.reductions[:-1]).invert(solution, inverses[:-1])
@@ -77,22 +77,41 @@ def run(
         raise SolverError(f"{solver} returned no point (its status: {solution.status}). {advice}")
 
 
-def _entries(data: dict[str, Any]) -> int:
-    """The size of the system that each iteration factorises. A semidefinite cone adds a dense block."""
-    sparse = sum(data[name].nnz for name in (cp.settings.A, cp.settings.P) if name in data)
-    return sparse + sum((side * (side + 1) // 2) ** 2 for side in data["dims"].psd)
-
-
-def _solve(interface: Any, data: dict[str, Any], options: dict[str, Any], inverse: Any) -> Any:
-    """The cone program's solution. Unlike a solver's own result, it can be pickled."""
+def last_iterate(data: dict[str, Any], accuracy: float) -> tuple[str, Array, Array]:
+    """Clarabel's status, x and z for a cone program laid out as by `get_problem_data`, however it ended."""
+    # A chordal decomposition would leave the dual point on the boundary of its cone.
+    settings = dict.fromkeys(_OPTION_NAMES[DEFAULT_SOLVER][0], accuracy) | {"chordal_decomposition_enable": False}
     try:
-        result = SolvingChain(reductions=[interface]).solve_via_data(
-            cp.Problem(cp.Minimize(0)), data, solver_opts=options
-        )
+        return _interruptibly(_iterate, DEFAULT_SOLVER, data, settings)
+    except (cp.SolverError, child.CrashError) as error:
+        raise SolverError(f"Clarabel failed on this problem ({error})") from error
+
+
+def _interruptibly(function: Callable[..., Any], solver: str, data: dict[str, Any], *rest: Any) -> Any:
+    """Only the default solver is known to leave Ctrl-C alone, so that it takes effect after a quick solve."""
+    # The size of the system that each iteration factorises. A semidefinite cone adds a dense block.
+    entries = sum(data[name].nnz for name in (cp.settings.A, cp.settings.P) if name in data)
+    entries += sum((side * (side + 1) // 2) ** 2 for side in data["dims"].psd)
+    is_quick = solver == DEFAULT_SOLVER and entries <= _QUICK_ENTRIES
+    return (operator.call if is_quick else child.call)(function, solver, data, *rest)
+
+
+def _result(solver: str, data: dict[str, Any], options: dict[str, Any]) -> Any:
+    """The solver's own result, which cannot be pickled."""
+    try:
+        return SOLVER_MAP_CONIC[solver].solve_via_data(data, False, False, options, {})
     except BaseException as error:
         if type(error).__name__ == "PanicException":  # a failure in Rust code has no class to import
             raise cp.SolverError(str(error)) from None
         raise
-    solution = interface.invert(result, inverse)
+
+
+def _solution(solver: str, data: dict[str, Any], options: dict[str, Any], inverse: Any) -> Any:
+    solution = SOLVER_MAP_CONIC[solver].invert(_result(solver, data, options), inverse)
     solution.attr.pop(cp.settings.EXTRA_STATS, None)
     return solution
+
+
+def _iterate(solver: str, data: dict[str, Any], options: dict[str, Any]) -> tuple[str, Array, Array]:
+    result = _result(solver, data, options)
+    return str(result.status), np.array(result.x), np.array(result.z)

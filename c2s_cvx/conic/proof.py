@@ -1,0 +1,196 @@
+"""The optimum of a `cvxpy.Problem` between a proven bound and a feasible point, and answers judged by them."""
+
+import warnings
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from c2s_cvx._support.validation import Array, TooLargeError, choice, number
+from c2s_cvx.conic import search
+from c2s_cvx.conic.answers import Evaluation, Values, declared, evaluate, read_answer
+from c2s_cvx.conic.bound import NoProof, lower_bound
+from c2s_cvx.conic.model import Model
+from c2s_cvx.status import ConvergenceWarning, SolverError, Status
+
+DEFAULT_TOL = 1e-6
+_LEAST_SLACK = 1e-9  # of a constraint's scale, however small `tol` is: doubles rarely meet an equation
+_LEAST_SIZE = 1e-3  # of a variable's natural size: at the default tol, a conic solver's noise
+_CLOSE_ENOUGH = 0.5  # of the allowed gap: the rest is left for the answer's own error
+
+
+@dataclass(frozen=True, eq=False)
+class ConicCertificate:
+    """What is proven about an answer to a `cvxpy.Problem`.
+
+    Attributes
+    ----------
+    status : Status
+        "optimal" only if the answer is feasible and its gap meets the tolerance, and otherwise "stalled".
+    objective : float
+        From the problem's own expression. It is infinite for an answer that is not feasible.
+    bound : float
+        No feasible point is better: a lower bound, or an upper one where the problem maximises.
+    gap, relative_gap : float
+        At least the distance from `objective` to `bound`, rounding included; and that over the smaller of
+        the two in size, or infinite if their signs differ.
+    coefficients : mapping from the variables' names to arrays
+    obstacle : str or None
+        What makes the answer infeasible, or else what stood in the way of a sharper bound.
+    """
+
+    status: Status
+    objective: float
+    bound: float
+    gap: float
+    relative_gap: float
+    coefficients: dict[str, Array] = field(repr=False)
+    obstacle: str | None = None
+
+
+class Proof:
+    """No feasible point is below `lower`, and `best` is the solver's best. Both are of the minimised form.
+
+    Raises `SolverError` if the solver finds no point. Past the size limit, unless that is to be refused,
+    there is a point but no bound.
+    """
+
+    def __init__(self, problem: cp.Problem, tol: float, atol: float, refuse: bool = True) -> None:
+        self.tol, self.atol = number("tol", tol, zero=True), number("atol", atol, zero=True)
+        self.model = Model(problem)
+        self.lower = -inf
+        self.obstacle: str | None = None
+        self._is_provable = False
+        try:
+            self.model.require_size()
+            self.model.require_convex_forms()
+            self._is_provable = True
+        except NoProof if refuse else (NoProof, TooLargeError) as error:
+            self.obstacle = str(error)
+        self.best = Evaluation({})
+        for is_scaled in (False, True):
+            try:
+                with np.errstate(all="ignore"):  # a NaN or an overflow proves nothing
+                    if self._search(is_scaled):
+                        break
+            except (SolverError, FloatingPointError) as error:
+                if is_scaled and not self.best.values:
+                    raise SolverError(error) from None
+        if self.best.ceiling < self.lower - _CLOSE_ENOUGH * self.allowed(self.best):
+            self.lower = -inf
+            self.obstacle = (
+                "a point beats the bound on CVXPY's cone program, which must differ from the problem"
+            )
+
+    @cached_property
+    def _scaling(self) -> search.Scaling:
+        return search.equilibrate(self.model.program)
+
+    def _search(self, is_scaled: bool) -> bool:
+        """Improve the point and the bound, and say whether they are close enough."""
+        rows, columns, unit = self._scaling if is_scaled else (1.0, 1.0, 1.0)
+        program = self._scaling.apply(self.model.program) if is_scaled else self.model.program
+        x, z = search.solve(program)
+        solution = self.model.solution(x * columns, z * rows / unit)
+        evaluation = self._judge(solution.primal_vars, solution)
+        if evaluation.ceiling <= self.best.ceiling:
+            self.best, self.solution = evaluation, solution
+        if not self._is_provable:
+            return not self.best.breach
+        value = program.d + x @ (program.c + program.P @ x / 2)
+        for u, dual in search.dual_points(program, x, z, max(self.tol * abs(value), self.atol * unit)):
+            try:
+                bound = lower_bound(program, dual, u, search.mobility(program, u, dual))
+                self.lower = max(self.lower, float(bound / unit))
+            except NoProof as error:
+                self.obstacle = str(error)
+            if self.gap(self.best) <= _CLOSE_ENOUGH * self.allowed(self.best):
+                return True
+        return False
+
+    def _judge(self, given: Values, solution: Any) -> Evaluation:
+        slack = max(self.tol, _LEAST_SLACK)
+        evaluation = evaluate(self.model, given, solution, {}, slack)
+        if not evaluation.breach:
+            return evaluation
+        # A variable that is 0 at the optimum still has a size, from the data's units. A loose bound could
+        # make that huge.
+        natural = _LEAST_SIZE * np.minimum(self._scaling.columns, 1.0)
+        ends = [self.model.solution(side * natural, self.model.program.b).primal_vars for side in (-1, 1)]
+        return evaluate(
+            self.model, given, solution, {key: abs(ends[1][key] - ends[0][key]) for key in given}, slack
+        )
+
+    @np.errstate(all="ignore")
+    def evaluate(self, given: Values) -> Evaluation:
+        """Judge an answer, with the best values for the variables that it leaves out."""
+        left_out = self.best.values.keys() - given.keys()
+        floor, others = self._complete(given, left_out) if left_out else (inf, {})
+        evaluation = self._judge(others | given, self.solution)
+        return evaluation._replace(floor=min(floor, evaluation.floor))
+
+    def _complete(self, given: Values, left_out: set[int]) -> tuple[float, Values]:
+        """A lower bound on the objective with the given variables held, and values that nearly reach it."""
+        model = self.model
+        held = [each == declared(each, given[each.id]) for each in model.variables if each.id in given]
+        open_ = [each for each in model.constraints if left_out & {other.id for other in each.variables()}]
+        rest = cp.Problem(cp.Minimize(model.objective), open_ + held)
+        try:
+            proof = Proof(rest, self.tol / 10, self.atol / 10, refuse=False)
+        except SolverError:  # an answer that is feasible only within `tol` may leave no point at all
+            return -inf, self.best.values
+        return proof.lower, proof.best.values
+
+    def gap(self, answer: Evaluation) -> float:
+        """How far above the bound an answer may be, or below it, or how much it gains, whichever is most."""
+        return max(answer.ceiling - self.lower, self.lower - answer.objective + answer.error, answer.gain)
+
+    def scale(self, answer: Evaluation) -> float:
+        """The smaller of the objective and the bound in size, or 0 if their signs differ."""
+        return max(min(answer.objective, self.lower), -max(answer.objective, self.lower), 0.0)
+
+    def allowed(self, answer: Evaluation) -> float:
+        """The largest gap that passes."""
+        return max(self.tol * self.scale(answer), self.atol)
+
+    def certificate(self, answer: Evaluation) -> ConicCertificate:
+        """The result for users, in the problem's own sense."""
+        gap, scale = self.gap(answer), self.scale(answer)
+        obstacle = answer.breach or (self.obstacle if self.lower == -inf else None)
+        is_optimal = gap <= self.allowed(answer)
+        if not (is_optimal or obstacle or scale):
+            obstacle = "the optimum may be 0, so only an atol can be met"
+        return ConicCertificate(
+            status=Status.OPTIMAL if is_optimal else Status.STALLED,
+            objective=self.model.sign * answer.objective,
+            bound=self.model.sign * self.lower,
+            gap=gap,
+            relative_gap=gap / scale if scale else gap and inf,
+            coefficients={each.name(): answer.values[each.id] for each in self.model.variables},
+            obstacle=obstacle,
+        )
+
+
+def solve(problem: cp.Problem, method: str, tol: float = DEFAULT_TOL, atol: float = 0.0) -> ConicCertificate:
+    """Solve and prove, and leave the answer in the problem as CVXPY does."""
+    choice("method", method, ("fast", "cvxpy"))
+    proof = Proof(problem, tol, atol)
+    result = proof.certificate(proof.best)
+    if result.status != Status.OPTIMAL:
+        proof.solution.status = cp.OPTIMAL_INACCURATE
+        message = f"not proven optimal: {result.obstacle or f'the relative gap is {result.relative_gap:.3g}'}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    problem.unpack(proof.solution)
+    return result
+
+
+def certify(
+    problem: cp.Problem, answer: Any, tol: float = DEFAULT_TOL, atol: float = 0.0
+) -> ConicCertificate:
+    """Bound how far an answer is from the optimum."""
+    given = read_answer(problem.variables(), answer)
+    proof = Proof(problem, tol, atol)
+    return proof.certificate(proof.evaluate(given))

@@ -1,0 +1,120 @@
+"""Looking for a good point, and for a dual point that `bound` can prove. No proof relies on anything here."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import qdldl
+import scipy.sparse
+
+from c2s_cvx._support.conic import last_iterate
+from c2s_cvx._support.validation import Array, Mask
+from c2s_cvx.conic.bound import ConeProgram
+from c2s_cvx.conic.cones import NONNEGATIVE, ZERO
+from c2s_cvx.status import SolverError
+
+_ACCURACY = 1e-12  # about the most that Clarabel reaches; it stops by itself where it cannot
+_INWARD_SHARES = (0.03, 0.4)  # of the allowed gap, spent on holding the dual point inside its cone
+_CURVED_ROOM = 1e-3  # of its size: a move takes z out of a curved cone far sooner than out of an orthant
+_FREE_ROOM = 1e-3  # of the largest entry, added for those that no cone holds
+_LOOSENED = 1e-6  # of a direction's total slack: less is the solver's noise
+_RIDGE = 1e-6  # settles the exponents that the entries leave open
+_NO_POINT = {"PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
+
+
+class Scaling(NamedTuple):
+    """Powers of two for the rows, the variables and the objective. They change no digit."""
+
+    rows: Array
+    columns: Array
+    objective: float
+
+    def apply(self, program: ConeProgram) -> ConeProgram:
+        """The same program in these units, or a `FloatingPointError` if doubles cannot hold it."""
+        costs = self.objective * self.columns
+        with np.errstate(all="raise"):
+            return replace(
+                program,
+                P=(program.P * costs * self.columns[:, None]).tocsr(),
+                c=program.c * costs,
+                d=program.d * self.objective,
+                A=(program.A * self.columns * self.rows[:, None]).tocsr(),
+                b=program.b * self.rows,
+            )
+
+
+def equilibrate(program: ConeProgram) -> Scaling:
+    """Curtis and Reid's scaling, which brings the entries' logarithms closest to 0, whatever the units."""
+    # The unknowns are the exponents of the variables, of 1 (held at 0), of the objective and of the cones.
+    one = len(program.c)
+    of_row = one + 2 + program.cones.owner
+    upper = scipy.sparse.hstack([program.P, program.c[:, None]], format="coo")
+    lower = scipy.sparse.hstack([program.A, program.b[:, None]], format="coo")
+    unknowns = np.r_[
+        np.c_[upper.col, upper.row, np.full(upper.nnz, one + 1)],
+        np.c_[lower.col, of_row[lower.row], np.full(lower.nnz, one)],
+    ]
+    identity = scipy.sparse.eye_array(one + 2 + len(of_row), format="csr")
+    incidence = sum(identity[each] * (each != one)[:, None] for each in unknowns.T)
+    normal = qdldl.Solver((incidence.T @ incidence + _RIDGE * identity).tocsc())
+    scales = 0.5 ** normal.solve(np.log2(np.abs(np.r_[upper.data, lower.data])) @ incidence).round()
+    return Scaling(scales[of_row], scales[:one], scales[one + 1])
+
+
+def solve(program: ConeProgram) -> tuple[Array, Array]:
+    """Clarabel's last x and z, or a `SolverError`."""
+    status, x, z = last_iterate(
+        vars(program) | {"A": program.A.tocsc(), "dims": program.cones.dims}, _ACCURACY
+    )
+    if word := _NO_POINT.get(status.removeprefix("Almost")):
+        raise SolverError(f"Clarabel reports that the problem is {word}. That is its word, and not a proof")
+    return x, z
+
+
+def dual_points(program: ConeProgram, x: Array, z: Array, allowed: float) -> Iterator[tuple[Array, Array]]:
+    """Pairs (u, z) to try, from the solver's own on, each meant to lose less than `allowed` of the bound."""
+    yield x, z
+    cones = program.cones
+    slacks = np.abs(cones.total(cones.centre * (program.b - program.A @ x)))
+    # Holding z inside by this much costs the same in every cone, or less where the cone is active.
+    inward = cones.centre * allowed / np.count_nonzero(cones.centre) / (slacks + np.abs(x).mean())
+    yield from _held_inside(program, _INWARD_SHARES[0] * inward, True)
+    is_kept = ~_loosened(program)
+    for share in _INWARD_SHARES[int(is_kept.all()) :]:
+        yield from _held_inside(program, share * inward, is_kept)
+
+
+def _held_inside(program: ConeProgram, inward: Array, is_kept: Any) -> Iterator[tuple[Array, Array]]:
+    """The best z that is `inward` inside the kept cones, if there is one. Dropping the others is sound."""
+    A = program.A * np.c_[is_kept]
+    b = np.where(is_kept, program.b, program.cones.centre)
+    with suppress(SolverError):
+        x, z = solve(replace(program, c=program.c + inward @ A, A=A, b=b))
+        yield x, (z + inward) * is_kept
+
+
+def _loosened(program: ConeProgram) -> Mask:
+    """The cones that some direction loosens at no cost. There every dual point is on the boundary."""
+    cones = copy.deepcopy(program.cones)
+    cones.dims.zero += 2 + len(program.c)
+    A = scipy.sparse.vstack([np.array([cones.centre @ program.A, program.c]), program.P, program.A])
+    b = -np.eye(1, A.shape[0])[0]
+    with suppress(SolverError):  # an interior-point method finds the direction that loosens the most
+        direction = solve(ConeProgram(0 * program.P, 0 * program.c, 0.0, A, b, cones))[0]
+        if np.abs(b - A @ direction)[: cones.dims.zero].max() < _LOOSENED:
+            return cones.total(cones.centre * (program.A @ direction)) < -_LOOSENED
+    return np.zeros(len(program.b), bool)
+
+
+def mobility(program: ConeProgram, u: Array, z: Array) -> Array:
+    """How freely each entry of (z, u) may be moved: the less, the nearer it is to its cone's boundary."""
+    cones, sizes = program.cones, np.abs(z)
+    curved = _CURVED_ROOM * (sizes + _CURVED_ROOM * cones.total(sizes))
+    sizes = np.r_[np.where(cones.kind > NONNEGATIVE, curved, sizes), np.abs(u)]
+    is_held = np.pad(cones.kind != ZERO, (0, len(u)))
+    import os
+
+    return (sizes + ~is_held * _FREE_ROOM * sizes.max()) ** float(os.environ.get("PW", 1))
