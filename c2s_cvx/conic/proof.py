@@ -19,7 +19,7 @@ from c2s_cvx.status import ConvergenceWarning, SolverError, Status
 DEFAULT_TOL = 1e-6
 _LEAST_SLACK = 1e-9  # of a constraint's scale, however small `tol` is: doubles rarely meet an equation
 _LEAST_SIZE = 1e-3  # of a variable's natural size: at the default tol, a conic solver's noise
-_CLOSE_ENOUGH = 0.5  # of the allowed gap: the rest is left for the answer's own error
+_CLOSE_ENOUGH = 0.1  # of the allowed gap: the rest is left for the answer's own error
 
 
 @dataclass(frozen=True, eq=False)

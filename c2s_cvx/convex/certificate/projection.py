@@ -60,9 +60,9 @@ class Mover:
         """The c, on the kept columns, with ZᵀHZc = correlations."""
         return self.factor.solve(correlations)
 
-    def correlations(self, parts: Array) -> tuple[Array, Array]:
-        """Zᵀν and a bound on its error."""
-        total, error = precise_correlations(self.columns.rows, self.columns.whole, parts)
+    def correlations(self, parts: Array, less: Array | float = 0.0) -> tuple[Array, Array]:
+        """Zᵀν − less, and a bound on its error."""
+        total, error = precise_correlations(self.columns.rows, self.columns.whole, parts, less)
         return total[0], error[0]
 
     def move(self, parts: Array, targets: Array | float, accuracy: float) -> Array:
@@ -73,13 +73,13 @@ class Mover:
         parts[2] = 0.0
         previous = np.inf
         for remaining in reversed(range(_REFINEMENTS)):
-            correlations, errors = self.correlations(parts)
-            misses = (np.abs(correlations - targets) + errors) * self._column_scales
+            excess, errors = self.correlations(parts, targets)
+            misses = (np.abs(excess) + errors) * self._column_scales
             # The 1-norm is no smaller than the 2-norm, and cannot underflow.
             distances = self.factor.inverse_norms * np.bincount(columns.component, misses)
             if not (remaining and accuracy * size < distances.max() < previous / 2):
                 break
-            change = self.mobility * (columns.rows.matrix @ self.solve(targets - correlations))
+            change = self.mobility * (columns.rows.matrix @ self.solve(-excess))
             compensated.add_to_vector(change, parts)
             previous = distances.max()
         parts[2] = self._reach * self._by_row(distances)
