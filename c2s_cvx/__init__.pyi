@@ -7,11 +7,12 @@ from . import prox as prox
 from . import testing as testing
 from . import theory as theory
 from ._support.validation import TooLargeError as TooLargeError
+from .api import certify as certify
 from .api import cvxpy_model as cvxpy_model
 from .api import solve as solve
 from .api import solve_path as solve_path
+from .conic.proof import ConicCertificate as ConicCertificate
 from .convex.certificate import Certificate as Certificate
-from .convex.certificate import certify as certify
 from .convex.objective.terms import Term as Term
 from .convex.paper.problem import HierarchicalProblem as HierarchicalProblem
 from .convex.paper.problem import HierarchicalSolution as HierarchicalSolution

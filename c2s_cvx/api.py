@@ -1,4 +1,4 @@
-"""The entry points that take a problem of either model. A model's solvers are imported when first used."""
+"""The entry points that take a problem of any kind. A model's solvers are imported when first used."""
 
 from __future__ import annotations
 
@@ -7,7 +7,13 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, overload
 
+from c2s_cvx._support.validation import is_cvxpy_problem
+
 if TYPE_CHECKING:
+    import cvxpy as cp
+
+    from c2s_cvx.conic.proof import ConicCertificate
+    from c2s_cvx.convex.certificate import Certificate
     from c2s_cvx.convex.paper.problem import HierarchicalProblem, HierarchicalSolution
     from c2s_cvx.convex.problem import Problem
     from c2s_cvx.convex.solution import Solution
@@ -16,6 +22,7 @@ if TYPE_CHECKING:
     from c2s_cvx.split.solution import BlockSolution, SplitSolution
     from c2s_cvx.split.subproblems import Subproblem
 
+_CONIC = "c2s_cvx.conic.proof"
 _MODELS = {"Problem": "convex", "SplitProblem": "split", "Subproblem": "split"}
 
 
@@ -25,8 +32,8 @@ def _methods(kind: type) -> Any:
         if base.__name__ in _MODELS and base.__module__.startswith(f"{__package__}."):
             return import_module(f"c2s_cvx.{_MODELS[base.__name__]}.methods")
     raise ValueError(
-        "problem must be a Problem, a HierarchicalProblem, a SplitProblem or a subproblem of c2s_cvx, "
-        f"not {kind.__module__.partition('.')[0]}.{kind.__name__}"
+        "problem must be a Problem, a HierarchicalProblem, a SplitProblem or a subproblem of c2s_cvx "
+        f"(or, to solve it, a cvxpy.Problem), not {kind.__module__.partition('.')[0]}.{kind.__name__}"
     )
 
 
@@ -38,12 +45,15 @@ def solve(problem: Problem, method: str = ..., **options: Any) -> Solution: ...
 def solve(problem: SplitProblem, method: str = ..., **options: Any) -> SplitSolution: ...
 @overload
 def solve(problem: Subproblem, method: str = ..., **options: Any) -> BlockSolution: ...
+@overload
+def solve(problem: cp.Problem, method: str = ..., **options: Any) -> ConicCertificate: ...
 def solve(problem: Any, method: str = "fast", **options: Any) -> Any:
     """Solve a problem and certify the answer from its raw rows.
 
     Parameters
     ----------
-    problem : Problem, SplitProblem or one of its subproblems
+    problem : Problem, SplitProblem or one of its subproblems, or cvxpy.Problem
+        A `cvxpy.Problem` takes only `tol` (default 1e-6) and `atol`, and its variables get the answer.
     method : {"fast", "cvxpy", "apg"}
         Our own solver; a conic solver through CVXPY; or, for a `Problem`, Algorithm 1 of Yang et al.
     tol : float, default 1e-8
@@ -60,7 +70,7 @@ def solve(problem: Any, method: str = "fast", **options: Any) -> Any:
 
     Returns
     -------
-    Solution, HierarchicalSolution or SplitSolution
+    Solution, HierarchicalSolution, SplitSolution or ConicCertificate
         An answer that misses `tol` comes with its true gap and a `ConvergenceWarning`.
 
     Examples
@@ -71,7 +81,46 @@ def solve(problem: Any, method: str = "fast", **options: Any) -> Any:
     >>> print(solution.status, solution.coefficients["w"].round(3))
     optimal [[2.]]
     """
-    return _methods(problem.__class__).solve(problem, method, **options)
+    methods = import_module(_CONIC) if is_cvxpy_problem(problem) else _methods(problem.__class__)
+    return methods.solve(problem, method, **options)
+
+
+@overload
+def certify(problem: Problem, answer: Any, dual: Any = ...) -> Certificate: ...
+@overload
+def certify(problem: cp.Problem, answer: Any = ..., **options: float) -> ConicCertificate: ...
+def certify(problem: Any, answer: Any = None, dual: Any = None, **options: float) -> Any:
+    """Bound how far an answer is from the optimum.
+
+    Parameters
+    ----------
+    problem : Problem or cvxpy.Problem
+    answer : Solution or point
+        For a `cvxpy.Problem`, as for `check`.
+    dual : array of the shape of y, optional
+        For a `Problem`: any proposal for ν. It is made feasible here, so the bound holds whoever proposed it.
+        The default, the answer's own residual, gives about the square root of the true error: it can prove an
+        answer good, but not bad. `check` does both.
+    tol, atol : float, optional
+        For a `cvxpy.Problem`: the gap to aim for, and how nearly constraints must hold, as for `check`.
+
+    Returns
+    -------
+    Certificate or ConicCertificate
+
+    Examples
+    --------
+    >>> import c2s_cvx as c2s
+    >>> problem = c2s.Problem([[1.0]], [3.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
+    >>> certificate = certify(problem, [2.0])
+    >>> certificate.objective, certificate.relative_gap < 1e-12
+    (5.0, True)
+    """
+    if not is_cvxpy_problem(problem):
+        return import_module("c2s_cvx.convex.certificate").certify(problem, answer, dual, **options)
+    if dual is not None:
+        raise ValueError("dual is for a c2s_cvx.Problem. A cvxpy.Problem's is found for you")
+    return import_module(_CONIC).certify(problem, answer, **options)
 
 
 @overload

@@ -80,7 +80,9 @@ def run(
 def last_iterate(data: dict[str, Any], accuracy: float) -> tuple[str, Array, Array]:
     """Clarabel's status, x and z for a cone program laid out as by `get_problem_data`, however it ended."""
     # A chordal decomposition would leave the dual point on the boundary of its cone.
-    settings = dict.fromkeys(_OPTION_NAMES[DEFAULT_SOLVER][0], accuracy) | {"chordal_decomposition_enable": False}
+    settings = dict.fromkeys(_OPTION_NAMES[DEFAULT_SOLVER][0], accuracy) | {
+        "chordal_decomposition_enable": False
+    }
     try:
         return _interruptibly(_iterate, DEFAULT_SOLVER, data, settings)
     except (cp.SolverError, child.CrashError) as error:
@@ -89,11 +91,14 @@ def last_iterate(data: dict[str, Any], accuracy: float) -> tuple[str, Array, Arr
 
 def _interruptibly(function: Callable[..., Any], solver: str, data: dict[str, Any], *rest: Any) -> Any:
     """Only the default solver is known to leave Ctrl-C alone, so that it takes effect after a quick solve."""
-    # The size of the system that each iteration factorises. A semidefinite cone adds a dense block.
-    entries = sum(data[name].nnz for name in (cp.settings.A, cp.settings.P) if name in data)
-    entries += sum((side * (side + 1) // 2) ** 2 for side in data["dims"].psd)
-    is_quick = solver == DEFAULT_SOLVER and entries <= _QUICK_ENTRIES
+    is_quick = solver == DEFAULT_SOLVER and _entries(data) <= _QUICK_ENTRIES
     return (operator.call if is_quick else child.call)(function, solver, data, *rest)
+
+
+def _entries(data: dict[str, Any]) -> int:
+    """The size of the system that each iteration factorises. A semidefinite cone adds a dense block."""
+    sparse = sum(data[name].nnz for name in (cp.settings.A, cp.settings.P) if name in data)
+    return sparse + sum((side * (side + 1) // 2) ** 2 for side in data["dims"].psd)
 
 
 def _result(solver: str, data: dict[str, Any], options: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Checks of users' arguments. Every error names the argument and the place in it."""
 
 import math
+import sys
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -166,6 +167,11 @@ def choice(name: str, value: Any, options: Iterable[Any]) -> None:
     options = tuple(options)
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def is_cvxpy_problem(value: Any) -> bool:
+    """Whether this is a `cvxpy.Problem`, without the second that importing CVXPY takes."""
+    return isinstance(value, getattr(sys.modules.get("cvxpy"), "Problem", ()))
 
 
 def type_name(value: Any) -> str:

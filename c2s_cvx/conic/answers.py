@@ -1,4 +1,4 @@
-"""An answer's objective and feasibility, from the user's own expressions and without changing their values."""
+"""An answer's objective and feasibility, from the user's own expressions, whose values stay as they are."""
 
 from collections.abc import Mapping
 from math import inf
@@ -10,7 +10,7 @@ from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.constraints.cones import Cone
 
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import MAX_MAGNITUDE, Array
 from c2s_cvx.conic.model import Model, dense
 
 Values = dict[int, Array]  # by the variable's id
@@ -61,8 +61,8 @@ def read_answer(variables: list[cp.Variable], answer: Any) -> Values:
 def evaluate(model: Model, given: Values, solution: Any, least_sizes: Values, slack: float) -> Evaluation:
     """Judge values for all variables, by the sizes and the multipliers in the solver's `solution`.
 
-    A constraint may be missed by `slack` times the sizes of its terms. A variable's size is its largest entry,
-    in the answer or the solution, whichever is less, so that neither can excuse a breach by being huge.
+    A constraint may be missed by `slack` times the sizes of its terms. A variable's size is its largest
+    entry, in the answer or the solution, whichever is less, so that a huge one excuses no breach.
     """
     values, sizes, optimum = {}, {}, solution.primal_vars
     for variable in model.variables:
@@ -125,6 +125,8 @@ def _value(expression: Any, values: Values, sizes: Values, step: float) -> tuple
         return values[expression.id], np.abs(sizes[expression.id])
     if expression.is_constant():
         value = expression.value
+        if isinstance(value, np.ndarray):  # a bound may be infinite
+            value = np.nan_to_num(value, posinf=MAX_MAGNITUDE, neginf=-MAX_MAGNITUDE)
         return value, abs(value)
     arguments, magnitudes = zip(*(_value(each, values, sizes, step) for each in expression.args), strict=True)
     value = _apply(expression, arguments)

@@ -1,7 +1,7 @@
 """A lower bound on a cone program from any proposed dual point, with every rounding error charged.
 
-For any u, and any z in the dual cone with Aᵀz + Pu = −c, no feasible point is below d − bᵀz − ½uᵀPu. No vector
-of doubles meets those equations, so a solution is enclosed in a box, all of which must be in the cone.
+For any u, and any z in the dual cone with Aᵀz + Pu = −c, no feasible point is below d − bᵀz − ½uᵀPu. No
+vector of doubles meets those equations, so a solution is enclosed in a box, all of which must be in the cone.
 """
 
 import math
@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.linalg import spilu
 
-from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.conic.cones import NONNEGATIVE, ZERO, Cones, factorise
+from c2s_cvx._support.validation import EPSILON, Array
+from c2s_cvx.conic.cones import NONNEGATIVE, ZERO, Cones
+from c2s_cvx.convex.certificate.cholesky import elimination_order
 from c2s_cvx.convex.certificate.columns import Components
-from c2s_cvx.convex.certificate.dependence import first_unproven
+from c2s_cvx.convex.certificate.dependence import first_unproven, is_semidefinite
 from c2s_cvx.convex.certificate.projection import Mover
 
 _ACCURACY = 1e-18  # of the box, relative to the dual point
@@ -44,7 +44,7 @@ class ConeProgram:
         """The matrix whose columns are the dual's equations, and whose rows go with z and u."""
         matrix = scipy.sparse.vstack([self.A, self.P], format="csr")
         pattern = matrix.astype(bool)
-        return Components(matrix, _elimination_order(pattern.T @ pattern))
+        return Components(matrix, elimination_order(pattern.T @ pattern))
 
     @cached_property
     def concavity(self) -> tuple[Array, Array]:
@@ -60,9 +60,9 @@ class ConeProgram:
 
     def _reach(self) -> Array:
         """A bound on each |x_j| that the linear constraints imply."""
-        kind = self.cones.kind
-        rows = scipy.sparse.vstack([self.A[kind <= NONNEGATIVE], -self.A[kind == ZERO]], format="coo")
-        limits = np.abs(np.r_[self.b[kind <= NONNEGATIVE], self.b[kind == ZERO]])
+        is_linear, is_equation = self.cones.kind <= NONNEGATIVE, self.cones.kind == ZERO
+        rows = scipy.sparse.vstack([self.A[is_linear], -self.A[is_equation]], format="coo")
+        limits = np.abs(np.r_[self.b[is_linear], self.b[is_equation]])
         side, sizes = (rows.data > 0).astype(int), np.abs(rows.data)
         reach = np.full((2, len(self.c)), np.inf)  # below 0, and above
         for _ in range(_PROPAGATIONS):
@@ -75,7 +75,7 @@ class ConeProgram:
 
 
 def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> float:
-    """No feasible point has a lower objective. `mobility` says how freely each entry of (z, u) may be moved."""
+    """No feasible point has a lower objective. `mobility` says how freely each entry of (z, u) moves."""
     shift, reach = program.concavity
     columns = program.equations
     mover, targets = Mover(columns, mobility), -program.c[columns.order]
@@ -85,9 +85,10 @@ def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> fl
         with_targets = scipy.sparse.vstack([columns.rows.matrix[mobility > 0], targets[None]], format="csr")
         if first_unproven(with_targets, mover.factor) is not None:
             raise NoProof("the dual's equations are nearly dependent, but not provably so")
-    centre, low, error = mover.move(np.outer((1, 0, 0), np.r_[z, u]), targets, _ACCURACY)
+    # The low part is within half an ulp, which the rounding allowances below include.
+    centre, _, radius = mover.move(np.outer((1, 0, 0), np.r_[z, u]), targets, _ACCURACY)
     z, u = np.split(centre, [len(z)])
-    z_radius, u_radius = np.split(np.abs(low) + error, [len(z)])
+    z_radius, u_radius = np.split(radius, [len(z)])
     if not program.cones.dual_contains(z, z_radius):
         raise NoProof("no dual point was found strictly inside its cone")
 
@@ -97,30 +98,3 @@ def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> fl
     charge = np.abs(program.b) @ (z_radius + EPSILON * np.abs(z)) + EPSILON * abs(program.d)
     charge += (u_radius + rounding * u_size) @ (abs(program.P) @ u_size) + shift @ np.square(reach + u_size)
     return -math.fsum(np.r_[-program.d, program.b * z, u * (program.P @ u) / 2, 2 * charge])
-
-
-def is_semidefinite(matrix: Any, shift: Array | float = 0.0) -> bool:
-    """Whether a symmetric CSR matrix without stored zeros, plus diag(shift), is provably semidefinite.
-
-    Some columns must form a definite block, and the others be exact combinations of them.
-    """
-    diagonal = matrix.diagonal()
-    if matrix.nnz == np.count_nonzero(diagonal):
-        return bool((diagonal + shift >= 0).all())
-    order = _elimination_order(matrix).argsort()
-    matrix = matrix[order][:, order]
-    entries, own = matrix.tocoo(), np.arange(len(order))
-    places = np.r_[entries.row, own], np.r_[entries.col, own]
-    factor = factorise(
-        scipy.sparse.coo_array((np.r_[entries.data, (shift + 0 * own)[order]], places)), 0 * own
-    )
-    if np.any(shift) or factor.too_large.any():
-        return bool(factor.is_kept[matrix.indices].all())
-    return first_unproven(matrix, factor) is None
-
-
-def _elimination_order(matrix: Any) -> Indices:
-    """Each column's place in a minimum-degree order. SciPy gives it only with a factor, here a trivial one."""
-    size = matrix.shape[0]
-    dominant = (matrix.astype(bool) + 2.0 * size * scipy.sparse.eye_array(size)).tocsc()
-    return spilu(dominant, drop_tol=1.0, fill_factor=1, permc_spec="MMD_AT_PLUS_A").perm_c

@@ -1,4 +1,4 @@
-"""Proving that a box lies in the dual of a product of cones, and that a matrix is positive semidefinite.
+"""Proving that a box lies in the dual of a product of cones.
 
 Each test errs only towards False, and a NaN fails it. Logarithms are taken to be right to within two ulps.
 """
@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask
-from c2s_cvx.convex.certificate.cholesky import Cholesky
+from c2s_cvx.convex.certificate.cholesky import factorise_symmetric
 
 ZERO, NONNEGATIVE, SECOND_ORDER, SEMIDEFINITE, EXPONENTIAL, POWER = range(6)
 ROUNDING = 8 * EPSILON  # of a few operations and a logarithm, for each summand
@@ -75,7 +75,9 @@ def _semidefinite(z: Array, radius: Array, centre: Array, owner: Indices) -> Mas
     diagonal = np.flatnonzero(centre)
     row = diagonal.searchsorted(np.arange(len(z)))
     column = row - (diagonal[row] - np.arange(len(z)))
-    factor = factorise(scipy.sparse.coo_array((z / np.sqrt(2 - centre), (row, column))), owner[diagonal])
+    factor = factorise_symmetric(
+        scipy.sparse.coo_array((z / np.sqrt(2 - centre), (row, column))), owner[diagonal]
+    )
     # The 1-norm is no smaller than the Frobenius norm, and cannot underflow.
     spread = np.bincount(owner, radius / factor.lengths[row] / factor.lengths[column])
     return factor.is_kept & (spread * factor.inverse_norms**2 < 1)[owner[diagonal]]
@@ -107,13 +109,3 @@ _DUAL_TESTS = {
     EXPONENTIAL: _exponential,
     POWER: _power,
 }
-
-
-def factorise(entries: Any, component: Indices) -> Cholesky:
-    """The verified factor of the symmetric matrix with this lower triangle. Repeated entries add exactly."""
-    one_each = np.arange(entries.nnz + 1)
-    shape = entries.nnz, len(component)
-    left = scipy.sparse.csr_array((np.ones(entries.nnz), entries.row, one_each), shape)
-    return Cholesky(
-        left.tocsc(), scipy.sparse.csr_array((entries.data, entries.col, one_each), shape), component
-    )

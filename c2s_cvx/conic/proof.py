@@ -1,4 +1,4 @@
-"""The optimum of a `cvxpy.Problem` between a proven bound and a feasible point, and answers judged by them."""
+"""The optimum of a `cvxpy.Problem` between a proven bound and a feasible point, and answers judged so."""
 
 import warnings
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from c2s_cvx._support.validation import Array, TooLargeError, choice, number
 from c2s_cvx.conic import search
 from c2s_cvx.conic.answers import Evaluation, Values, declared, evaluate, read_answer
 from c2s_cvx.conic.bound import NoProof, lower_bound
-from c2s_cvx.conic.model import Model
+from c2s_cvx.conic.model import MAX_VARIABLES, Model, past
 from c2s_cvx.status import ConvergenceWarning, SolverError, Status
 
 DEFAULT_TOL = 1e-6
@@ -32,11 +32,12 @@ class ConicCertificate:
         "optimal" only if the answer is feasible and its gap meets the tolerance, and otherwise "stalled".
     objective : float
         From the problem's own expression. It is infinite for an answer that is not feasible.
-    bound : float
-        No feasible point is better: a lower bound, or an upper one where the problem maximises.
+    lower_bound, upper_bound : float
+        The optimum lies between them. No feasible point passes the first, or the second where the problem
+        maximises. The other is the objective of the best point found.
     gap, relative_gap : float
-        At least the distance from `objective` to `bound`, rounding included; and that over the smaller of
-        the two in size, or infinite if their signs differ.
+        At least the distance from `objective` to the proven bound, rounding included; and that over the
+        smaller of the two in size, or infinite if their signs differ.
     coefficients : mapping from the variables' names to arrays
     obstacle : str or None
         What makes the answer infeasible, or else what stood in the way of a sharper bound.
@@ -44,7 +45,8 @@ class ConicCertificate:
 
     status: Status
     objective: float
-    bound: float
+    lower_bound: float
+    upper_bound: float
     gap: float
     relative_gap: float
     coefficients: dict[str, Array] = field(repr=False)
@@ -59,17 +61,18 @@ class Proof:
     """
 
     def __init__(self, problem: cp.Problem, tol: float, atol: float, refuse: bool = True) -> None:
-        self.tol, self.atol = number("tol", tol, zero=True), number("atol", atol, zero=True)
-        self.model = Model(problem)
+        self.tol = number("tol", tol, zero=True)
+        self.atol = number("atol", atol, zero=True)
+        # CVXPY would take long to compile a problem that is far too large.
+        excess = refuse and past(sum(each.size for each in problem.variables()), MAX_VARIABLES, "variables")
+        if not excess:
+            self.model = Model(problem)
+            excess = self.model.past_limit()
+        if excess and refuse:
+            raise TooLargeError(f"problem is too large: {excess}")
+        self.obstacle = excess or self.model.doubtful_form()
+        self._is_provable = not self.obstacle
         self.lower = -inf
-        self.obstacle: str | None = None
-        self._is_provable = False
-        try:
-            self.model.require_size()
-            self.model.require_convex_forms()
-            self._is_provable = True
-        except NoProof if refuse else (NoProof, TooLargeError) as error:
-            self.obstacle = str(error)
         self.best = Evaluation({})
         for is_scaled in (False, True):
             try:
@@ -163,10 +166,12 @@ class Proof:
         is_optimal = gap <= self.allowed(answer)
         if not (is_optimal or obstacle or scale):
             obstacle = "the optimum may be 0, so only an atol can be met"
+        ends = self.model.sign * self.lower, self.model.sign * max(self.best.ceiling, self.lower)
         return ConicCertificate(
             status=Status.OPTIMAL if is_optimal else Status.STALLED,
             objective=self.model.sign * answer.objective,
-            bound=self.model.sign * self.lower,
+            lower_bound=min(ends),
+            upper_bound=max(ends),
             gap=gap,
             relative_gap=gap / scale if scale else gap and inf,
             coefficients={each.name(): answer.values[each.id] for each in self.model.variables},

@@ -71,7 +71,7 @@ def solve(program: ConeProgram) -> tuple[Array, Array]:
     )
     if word := _NO_POINT.get(status.removeprefix("Almost")):
         raise SolverError(f"Clarabel reports that the problem is {word}. That is its word, and not a proof")
-    return x, z
+    return np.nan_to_num(x), z
 
 
 def dual_points(program: ConeProgram, x: Array, z: Array, allowed: float) -> Iterator[tuple[Array, Array]]:
@@ -115,6 +115,5 @@ def mobility(program: ConeProgram, u: Array, z: Array) -> Array:
     curved = _CURVED_ROOM * (sizes + _CURVED_ROOM * cones.total(sizes))
     sizes = np.r_[np.where(cones.kind > NONNEGATIVE, curved, sizes), np.abs(u)]
     is_held = np.pad(cones.kind != ZERO, (0, len(u)))
-    import os
 
-    return (sizes + ~is_held * _FREE_ROOM * sizes.max()) ** float(os.environ.get("PW", 1))
+    return sizes + ~is_held * _FREE_ROOM * sizes.max()

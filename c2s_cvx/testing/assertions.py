@@ -18,7 +18,7 @@ __tracebackhide__ = True  # pytest then points at the caller's line
 
 
 def assert_optimal(
-    problem: Any, answer: Any, tol: float = 1e-6, *, atol: float = 0.0, exact: bool = False
+    problem: Any, answer: Any = None, tol: float = 1e-6, *, atol: float = 0.0, exact: bool = False
 ) -> Report:
     """Require a proof that the answer to a convex problem is within `tol` of the optimum.
 

@@ -192,10 +192,7 @@ def test_a_bad_term_is_named(term, message):
         (lambda: c2s.solve(c2s.Problem(X, np.sign(Y - 5), TERMS, loss="hinge")), 'method="cvxpy"'),
         (lambda: c2s.Problem(X, Y, TERMS, loss="poisson").lipschitz(), "no Lipschitz constant"),
         (lambda: c2s.losses.Huber(0), "threshold"),
-        (
-            lambda: c2s.certify(c2s.cvxpy_model(c2s.Problem(X, Y, TERMS)).problem, POINT),
-            "not a cvxpy.Problem",
-        ),
+        (lambda: c2s.certify(TERMS, POINT), "or a cvxpy.Problem, not a dict"),
     ],
 )
 def test_other_bad_input(attempt, message):

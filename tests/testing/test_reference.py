@@ -23,12 +23,32 @@ def solve_sum_to_zero(problem):
     return basis @ np.linalg.lstsq(problem.X @ basis, problem.y)[0]
 
 
-def test_agreement_is_never_called_proof():
+def test_a_right_answer_is_proven_optimal():
     report = c2s.check(FREE, solve_sum_to_zero(FREE), reference=sum_to_zero)
-    assert report.passed and report.verdict == "agrees" and report.suboptimality == (0, np.inf)
-    assert "not proof" in str(report)
+    assert report.verdict == "optimal" and report.suboptimality[1] < 1e-6
     result = c2s.crosscheck(solve_sum_to_zero, like=FREE, reference=sum_to_zero, **FEW)
-    assert result.summary.startswith("passed: 10 agree with the reference"), str(result)
+    assert result.passed, str(result)
+
+
+def test_agreement_is_never_called_proof(monkeypatch):
+    monkeypatch.setattr("c2s_cvx.conic.model.MAX_VARIABLES", 2)
+    report = c2s.check(FREE, solve_sum_to_zero(FREE), reference=sum_to_zero)
+    assert report.passed and report.verdict == "agrees" and report.suboptimality[1] == np.inf
+    assert "not proof" in str(report) and "a proof can take 2" in report.reason
+    assert c2s.check(FREE, 0.5 * solve_sum_to_zero(FREE), reference=sum_to_zero).verdict == "suboptimal"
+    result = c2s.crosscheck(solve_sum_to_zero, like=FREE, reference=sum_to_zero, **FEW | {"examples": 3})
+    assert result.summary.startswith("passed: 3 agree with the reference"), str(result)
+
+
+def test_variables_that_no_term_names_are_minimised_over():
+    def epigraph(problem):
+        w, size = cp.Variable(problem.n_features, name="w"), cp.Variable(problem.n_features)
+        loss = cp.sum_squares(problem.y - problem.X @ w)
+        return cp.Problem(cp.Minimize(loss + problem.strengths["w"] * cp.sum(size)), [cp.abs(w) <= size])
+
+    best = c2s.solve(LASSO).coefficients["w"]
+    assert c2s.check(LASSO, best, reference=epigraph).verdict == "optimal"
+    assert c2s.check(LASSO, 0.9 * best, reference=epigraph).verdict == "suboptimal"
 
 
 def test_a_broken_constraint_proves_an_answer_wrong():

@@ -25,32 +25,12 @@ _GAP = attrgetter("gap")
 
 
 def certify(problem: SumOfTerms, answer: Any, dual: Any = None) -> Certificate:
-    """Bound how far an answer is from the optimum.
-
-    Parameters
-    ----------
-    problem : Problem
-    answer : Solution or point
-    dual : array of the shape of y, optional
-        Any proposal for ν. It is made feasible here, so the bound holds whoever proposed it. The default, the
-        answer's own residual, gives about the square root of the true error: it can prove an answer good, but
-        not bad. `check` does both.
-
-    Returns
-    -------
-    Certificate
-
-    Examples
-    --------
-    >>> import c2s_cvx as c2s
-    >>> problem = c2s.Problem([[1.0]], [3.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
-    >>> certificate = certify(problem, [2.0])
-    >>> certificate.objective, certificate.relative_gap < 1e-12
-    (5.0, True)
-    """
+    """`c2s_cvx.certify` for a sum of terms."""
     if not isinstance(problem, SumOfTerms):
         kind = type_name(problem)
-        raise ValueError(f"problem must be a c2s_cvx.Problem or HierarchicalProblem, not a {kind}")
+        raise ValueError(
+            f"problem must be a c2s_cvx.Problem, a HierarchicalProblem or a cvxpy.Problem, not a {kind}"
+        )
     if dual is None and problem.source:
         return problem.certify_partitions(answer)  # type: ignore[attr-defined]
     if dual is not None:

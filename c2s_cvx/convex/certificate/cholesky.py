@@ -97,6 +97,24 @@ class Cholesky:
         return coefficients
 
 
+def factorise_symmetric(entries: Any, component: Indices) -> Cholesky:
+    """The factor of the symmetric matrix with this COO lower triangle. Repeated entries add exactly."""
+    from scipy.sparse import csr_array
+
+    one_each, shape = np.arange(entries.nnz + 1), (entries.nnz, len(component))
+    left = csr_array((np.ones(entries.nnz), entries.row, one_each), shape)
+    return Cholesky(left.tocsc(), csr_array((entries.data, entries.col, one_each), shape), component)
+
+
+def elimination_order(matrix: Any) -> Indices:
+    """Each column's place in a minimum-degree order. SciPy gives it only with a factor, here a void one."""
+    from scipy.sparse import eye_array
+    from scipy.sparse.linalg import spilu
+
+    dominant = matrix.astype(bool) + 2.0 * matrix.shape[0] * eye_array(matrix.shape[0])
+    return spilu(dominant.tocsc(), drop_tol=1.0, fill_factor=1, permc_spec="MMD_AT_PLUS_A").perm_c
+
+
 @strict_subroutine
 def _mark_row(
     left: _Compressed, right: _Compressed, column: int, parents: Indices, marks: Indices

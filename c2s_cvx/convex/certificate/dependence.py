@@ -1,4 +1,4 @@
-"""Proving, without rounding, that a column is a combination of others.
+"""Proving, without rounding, that a column is a combination of others, and a matrix semidefinite.
 
 No threshold on singular values is safe: columns that are dependent only up to rounding are independent, and a
 huge weight along their difference can lower the loss.
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask
-from c2s_cvx.convex.certificate.cholesky import Cholesky
+from c2s_cvx.convex.certificate.cholesky import Cholesky, elimination_order, factorise_symmetric
 from c2s_cvx.convex.objective import compensated
 from c2s_cvx.convex.objective.rows import Rows
 
@@ -37,6 +37,28 @@ def first_unproven(matrix: Any, factor: Cholesky, first: int = 0) -> int | None:
         ):
             return first + column
     return None
+
+
+def is_semidefinite(matrix: Any, shift: Array | float = 0.0) -> bool:
+    """Whether a symmetric CSR matrix without stored zeros, plus diag(shift), is provably semidefinite.
+
+    Some columns must form a definite block, and the others be exact combinations of them.
+    """
+    from scipy.sparse import coo_array
+
+    diagonal = matrix.diagonal()
+    if matrix.nnz == np.count_nonzero(diagonal):
+        return bool((diagonal + shift >= 0).all())
+    order = elimination_order(matrix).argsort()
+    matrix = matrix[order][:, order]
+    entries, own = matrix.tocoo(), np.arange(len(order))
+    values = np.r_[entries.data, np.full(len(own), shift)[order]]
+    factor = factorise_symmetric(
+        coo_array((values, (np.r_[entries.row, own], np.r_[entries.col, own]))), 0 * own
+    )
+    if np.any(shift) or factor.too_large.any():
+        return bool(factor.is_kept[matrix.indices].all())
+    return first_unproven(matrix, factor) is None
 
 
 def _is_short_combination(matrix: Any, column: int, coefficients: Array) -> bool:

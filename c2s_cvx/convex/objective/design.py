@@ -165,7 +165,9 @@ def _add_matrix_correlations(rows: Rows, V: Array, sums: Array, errors: Array | 
         errors += np.outer(rounding * (np.linalg.norm(V, axis=0) + _SHORTEST_NORM), lengths)
 
 
-def precise_correlations(rows: Rows, grouping: Grouping, vector: Array, less: Array | float = 0.0) -> tuple[Array, Array]:
+def precise_correlations(
+    rows: Rows, grouping: Grouping, vector: Array, less: Array | float = 0.0
+) -> tuple[Array, Array]:
     """Xᵀ vector − less, a row per group, and a bound on its error. `vector` is high, low and error."""
     sums = np.zeros((3, grouping.count, rows.shape[1]))
     sums[0] -= less

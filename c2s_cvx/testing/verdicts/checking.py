@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, count, float_array
+from c2s_cvx._support.validation import Array, count, float_array, is_cvxpy_problem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_shapes, load_answer
 from c2s_cvx.files.problems import load_problem, require_problem
@@ -15,7 +15,7 @@ from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.verdicts.bounds import DEFAULT_MAX_EXCESS, Tolerance
 from c2s_cvx.testing.verdicts.convex_check import check_convex
 from c2s_cvx.testing.verdicts.exact import require_provable
-from c2s_cvx.testing.verdicts.reference import Reference, check_against
+from c2s_cvx.testing.verdicts.reference import Reference, check_against, check_cvxpy
 from c2s_cvx.testing.verdicts.report import Report, Verdict
 from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible
 
@@ -24,7 +24,7 @@ DEFAULT_RESTARTS = 8
 
 def check(
     problem: Any,
-    answer: Any,
+    answer: Any = None,
     tol: float = 1e-6,
     *,
     atol: float = 0.0,
@@ -40,10 +40,11 @@ def check(
 
     Parameters
     ----------
-    problem : Problem, SplitProblem, SPLIT subproblem, or the path of a saved one
+    problem : Problem, cvxpy.Problem, SplitProblem, SPLIT subproblem, or the path of a saved one
     answer : solution, point, or the path of a saved answer
         A point maps term names to arrays. A `HierarchicalProblem` also takes its triple, a `SplitProblem`
-        takes (A, B, H), and a problem of one term or block takes a bare array.
+        takes (A, B, H), and a problem of one term or block takes a bare array. For a `cvxpy.Problem` it maps
+        variables or their names to values, by default those that they hold; any left out are minimised over.
     tol : float
         The largest error that passes, as a share of the optimum.
     atol : float
@@ -55,7 +56,7 @@ def check(
         Whether to look for the cause of a wrong answer.
     reference : callable, optional
         ``reference(problem)`` returns a `cvxpy.Problem` whose variables are named after the terms. The answer
-        is then judged for that model, and at best "agrees" with the conic solver.
+        is then judged for that model. Where no proof is found, it at best "agrees" with the conic solver.
     max_excess : float
         For SPLIT: a stationary answer fails if it is further than this above the best known point.
     restarts : int
@@ -102,6 +103,8 @@ class Judge:
             problem.require_plain_targets("check")
         if self.exact:
             require_provable(problem)
+        if is_cvxpy_problem(problem):
+            return check_cvxpy(problem, answer, self.tolerance)
         require_problem(problem)
         try:
             point = self._read(problem, answer)

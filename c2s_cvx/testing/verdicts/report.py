@@ -15,7 +15,7 @@ class Verdict(StrEnum):
     """What has been proven about an answer.
 
     "undecided" means that the bounds straddle the tolerance. "agrees" proves nothing: the answer has the
-    objective that a conic solver reached on a `reference` model.
+    objective that a conic solver reached on a `reference` model, for which no proof was found.
     """
 
     OPTIMAL = "optimal"
@@ -30,6 +30,7 @@ class Basis(StrEnum):
     """What an answer is compared with."""
 
     OPTIMUM = "optimum"
+    MAXIMUM = "maximum"  # the optimum of a CVXPY problem that maximises
     BLOCKS = "blocks"  # the best that each of SPLIT's blocks can do alone
     REFERENCE = "reference"  # a conic solver's point
 
@@ -149,14 +150,14 @@ class Report:
             claim = f"{self.excess:.3g} above the conic solver's point"
             caveat = ". That is agreement, not proof" if self.passed else ""
         elif self.passed and self.suboptimality[1] > self.tol:
-            error = (
-                self.objective - self.optimum[0] if self.optimum else self.suboptimality[1] * self.objective
-            )
+            error = self.suboptimality[1] * self.objective
+            if self.optimum:
+                error = abs(self.objective - self.optimum[self.basis == Basis.MAXIMUM])
             return f"{self.verdict}: its error is at most {error:.3g} (absolute; {limits})"
         elif self.basis == Basis.BLOCKS:
             claim = f"one block alone can lower the objective by {amount}"
         else:
-            claim = f"{amount} above the optimum"
+            claim = f"{amount} {'below' if self.basis == Basis.MAXIMUM else 'above'} the optimum"
         return f"{self.verdict}: {claim} (relative; {limits}){caveat}"
 
     def __repr__(self) -> str:
