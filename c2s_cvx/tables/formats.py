@@ -137,7 +137,7 @@ def _header(
     """The header on this line, which must have all of `names`. The rows `below` only explain a miss."""
     header = match_header(cells, names)
     for name in sorted(set(names) - set(header), key=names.index):
-        advice = "If the separator was not recognised, name it with --sep"
+        advice = "In a text file, --sep names the separator. Of a workbook, only the first sheet is read"
         for above, row in enumerate(below, line):
             if has_column(row, name):
                 advice = (
