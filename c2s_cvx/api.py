@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from c2s_cvx.convex.problem import Problem
     from c2s_cvx.convex.solution import Solution
     from c2s_cvx.convex.symbolic.model import CvxpyModel
+    from c2s_cvx.split.blocks import BlockSolution
     from c2s_cvx.split.problem import SplitProblem
-    from c2s_cvx.split.solution import BlockSolution, SplitSolution
+    from c2s_cvx.split.solution import SplitSolution
     from c2s_cvx.split.subproblems import Subproblem
 
 _CONIC = "c2s_cvx.conic.proof"

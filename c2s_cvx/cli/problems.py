@@ -247,7 +247,7 @@ def split(path: Path | None, changes: "Changes", shape: options.SplitShape, stan
 
 def _multi_view(path: Path, exponents: dict[str, Any], standardize: bool) -> Any:
     from c2s_cvx.files import layout
-    from c2s_cvx.split.scale import penalty_scale
+    from c2s_cvx.split.start import penalty_scale
     from c2s_cvx.tables.standardisation import Standardisation
 
     names = ("X", "Y", "view_sizes")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.split.evaluation import ACCURACY, DualVector
+from c2s_cvx.split.evaluation import ACCURACY, DualVector, Evaluation
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, block_subproblems
 
@@ -32,24 +32,25 @@ def certify(
     A: Any,
     B: Any,
     H: Any,
-    propose: Callable[[FitSubproblem, Array], Array | None] | None = None,
+    propose: Callable[[FitSubproblem, Array], Array] | None = None,
     tol: float = 0.0,
 ) -> Stationarity:
     """Bound each block's gain by its duality gap at the point's own residual.
 
     That can be loose. Where it is above `tol`, `propose(subproblem, x)` may offer a sharper dual vector;
-    the bound holds whatever it offers. `methods.stationarity` proposes the optimal ones.
+    the bound holds whatever it offers. `blocks.stationarity` proposes the optimal ones.
     """
     factors = problem.validated_factors(A, B, H)
     penalty = sum(problem.penalty.terms(*factors))
-    evaluation = problem.evaluate(factors, penalty)
-    objective, own_dual, gains = evaluation.loss + penalty, DualVector(evaluation, evaluation.own_dual), {}
+    evaluation = Evaluation(problem, factors, penalty)
+    objective = evaluation.loss + penalty
+    own_dual = DualVector(evaluation)
     enough = max(tol, ACCURACY) * objective
-    for (name, subproblem), x in zip(block_subproblems(problem, *factors).items(), factors, strict=True):
+    gains = {}
+    for subproblem, x in zip(block_subproblems(problem, factors), factors, strict=True):
         gap = subproblem.gap_at(x, own_dual, enough)
-        if gap > tol * objective and propose is not None and (dual := propose(subproblem, x)) is not None:
-            gap = min(
-                gap, subproblem.gap_at(x, DualVector(evaluation, problem.unweighted_dual(dual)), enough)
-            )
-        gains[name] = gap / objective if gap < objective else float(gap > 0)  # no objective is below 0
+        if gap > tol * objective and propose is not None:
+            gap = min(gap, subproblem.gap_at(x, DualVector(evaluation, propose(subproblem, x)), enough))
+        # No objective is below 0, so no gain is above 1.
+        gains[subproblem.block] = gap / objective if gap < objective else float(gap != 0)
     return Stationarity(objective, gains)

@@ -5,16 +5,20 @@ lengths. Where that is too coarse, double-double arithmetic squares the factor n
 """
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from c2s_cvx._support.validation import EPSILON, Array
-from c2s_cvx.losses import Loss
-from c2s_cvx.split.penalty import SplitPenalty
-from c2s_cvx.split.rows import Rows
+from c2s_cvx._support.validation import EPSILON, Array, frozen
+from c2s_cvx.split.penalty import Factors, ratio
+
+if TYPE_CHECKING:
+    from c2s_cvx.split.problem import SplitProblem
 
 ROUNDING = 32 * EPSILON  # of a formula row by row, and of its pairwise sum
 ACCURACY = 1e-11  # the most that an objective's relative error may be, where double-doubles can help it
+# What underflow can hide of a length or a product, even once data of the largest allowed size multiply it.
+UNDERFLOW = 1e-140
 
 
 class Evaluation:
@@ -24,60 +28,58 @@ class Evaluation:
     y and f, or 0 and f − y where the loss depends on nothing else and the difference is known better.
     """
 
-    def __init__(
-        self,
-        rows: Rows,
-        loss: Loss,
-        penalty: SplitPenalty,
-        factors: tuple[Array, Array, Array],
-        others: float,
-    ) -> None:
-        (A, B, H), self.rows, self.loss_function = factors, rows, loss
-        self.n_views, W = len(penalty.sizes), penalty.combine(A, B)
-        self.lengths = np.sqrt(rows.column_squares) / self.n_views  # (designs, features)
+    def __init__(self, problem: "SplitProblem", factors: Factors, others: float) -> None:
+        A, B, H = factors
+        self.problem = problem
+        self.rows = rows = problem.rows
+        self.lengths = np.sqrt(rows.column_squares) / problem.n_views + UNDERFLOW  # (designs, features)
+        W = problem.penalty.combine(A, B)
         sizes = np.vecdot(self.lengths @ np.abs(W), np.abs(H.T))  # bounds on each ‖|X_t| |W| |h_t|‖ / V
-        share = 0.5 * EPSILON * (len(W) + len(H) + 8)
-        self._set(rows.y, rows.apply_product(W / self.n_views, H), share * sizes)
-        if self.error > ACCURACY * (self.loss + others):
-            from c2s_cvx.split import compensated  # it loads numba
-
-            Theta, fitted = compensated.weights_of(A, penalty.expand(B), H), np.empty(len(rows.y))
-            subtracted = rows.y * loss.of_residual
-            for X, theta, task in zip(rows.task_designs, Theta, rows.tasks, strict=True):
-                compensated.fitted_less(X, theta, float(self.n_views), subtracted[task], fitted[task])
-            radii = 2 * EPSILON * self.norms(fitted) + 8 * share**2 * (sizes + self.norms(subtracted))
-            self._set(rows.y - subtracted, fitted, radii)
+        radii = 0.5 * EPSILON * (len(W) + len(H) + 8) * sizes + UNDERFLOW
+        self._set(rows.y, rows.apply_product(W / problem.n_views, H), radii)
+        if self.error > ACCURACY * (self.loss + others) and H.any():
+            subtracted = rows.y * problem.loss_function.of_residual
+            fitted, errors = _precise_fitted(problem, factors, subtracted)
+            self._set(rows.y - subtracted, fitted, self.norms(errors))
 
     def _set(self, targets: Array, fitted: Array, radii: Array) -> None:
         """`radii` bounds the length of each task's errors in `fitted`."""
-        rows, loss = self.rows, self.loss_function
-        self.targets, self.fitted, self.radii = targets, fitted, radii
-        self.loss = float(rows.weighted(loss.values(targets, fitted)).sum())
+        loss = self.problem.loss_function
+        self.targets = targets
+        self.fitted = fitted
+        self.radii = radii
+        self.loss = float(self.rows.weighted(loss.values(targets, fitted)).sum())
         self.own_dual = loss.dual(targets, fitted)  # per unit of weight
-        slopes = loss.steepest(targets, fitted, self.own_dual, radii.repeat(rows.counts))
-        self.error = float(self.norms(rows.weighted(slopes)) @ radii) + ROUNDING * self.loss
+        slopes = loss.steepest(targets, fitted, self.own_dual, radii.repeat(self.rows.counts))
+        self.error = float(self.norms(self.rows.weighted(slopes)) @ radii) + ROUNDING * self.loss
 
     def norms(self, vector: Array) -> Array:
-        """The length of each task's part of a vector over the rows."""
-        return np.sqrt(self.rows.task_sums(np.square(vector)))
+        """A bound on the length of each task's part of a vector over the rows."""
+        return np.sqrt(self.rows.task_sums(np.square(vector))) + UNDERFLOW
 
     def mismatch(self, dual: Array) -> float:
         """The loss's share of a duality gap, for an admissible ν per unit of weight, rounding included."""
-        mismatch = float(
-            self.rows.weighted(self.loss_function.mismatch(self.targets, self.fitted, dual)).sum()
-        )
-        return (
-            (1 + ROUNDING) * mismatch + self.error + float(self.norms(self.rows.weighted(dual)) @ self.radii)
-        )
+        total = self.rows.weighted(self.problem.loss_function.mismatch(self.targets, self.fitted, dual)).sum()
+        return float((1 + ROUNDING) * total + self.error + self.norms(self.rows.weighted(dual)) @ self.radii)
 
 
 class DualVector:
-    """An admissible ν per unit of weight. Its correlations X_tᵀν_t / V come as values and error bounds."""
+    """The admissible ν nearest to a proposal, or else that of the point's own residual.
 
-    def __init__(self, evaluation: Evaluation, values: Array) -> None:
-        self.evaluation, self.values, self.weighted = evaluation, values, evaluation.rows.weighted(values)
-        self.shares = 0.5 * EPSILON * (evaluation.rows.counts + 8)
-        self.sizes = evaluation.lengths.T * evaluation.norms(self.weighted)
+    `values` is per unit of weight. The correlations X_tᵀν_t / V come with bounds on their errors.
+    """
+
+    def __init__(self, evaluation: Evaluation, proposal: Array | None = None) -> None:
+        self.evaluation = evaluation
+        self.problem = problem = evaluation.problem
+        rows = problem.rows
+        self.values = evaluation.own_dual
+        if proposal is not None:
+            per_unit = ratio(proposal, rows.row_weights)
+            self.values = problem.loss_function.admissible(rows.y, per_unit)
+        self.weighted = rows.weighted(self.values)
+        errors = 0.5 * EPSILON * (rows.counts + 8) * evaluation.norms(self.weighted) * evaluation.lengths.T
+        self.correlations = problem.correlations(self.weighted), errors
 
     def mismatch(self, shrink: float) -> float:
         """The loss's share of the gap at ν times `shrink`."""
@@ -88,16 +90,43 @@ class DualVector:
         return self.evaluation.mismatch(self.values)
 
     @cached_property
-    def correlations(self) -> tuple[Array, Array]:
-        return self.evaluation.rows.adjoint(self.weighted) / self.evaluation.n_views, self.shares * self.sizes
+    def precise_correlations(self) -> tuple[Array, Array]:
+        """`correlations` in double-doubles."""
+        tasks = zip(self.problem.rows.split(self.weighted), self.problem.Xs, strict=True)
+        sums = np.stack([_product(_exact(dual), X) for dual, X in tasks], axis=2)
+        return _rounded(sums, self.problem.n_views)
 
-    @cached_property
-    def compensated_correlations(self) -> tuple[Array, Array]:
-        from c2s_cvx.split import compensated  # it loads numba
 
-        rows = self.evaluation.rows
-        high, low = np.zeros((2, *self.sizes.T.shape))
-        for index, (X, task) in enumerate(zip(rows.task_designs, rows.tasks, strict=True)):
-            compensated.add_correlations(X, self.weighted[task].copy(), high[index], low[index])
-        values = (high + low).T / self.evaluation.n_views
-        return values, 2 * EPSILON * np.abs(values) + 2 * self.shares**2 * self.sizes
+# A precise vector has three rows: its high part, its low part, and a bound on its error.
+
+
+def _exact(vector: Array) -> Array:
+    return np.outer([1.0, 0.0, 0.0], vector)
+
+
+def _product(vector: Array, matrix: Array) -> Array:
+    """A precise vector times a matrix."""
+    from c2s_cvx.convex.objective.compensated import add_correlations  # it loads numba
+
+    sums = np.zeros((3, 1, matrix.shape[1]))
+    add_correlations(frozen(matrix.ravel()), None, None, np.zeros(len(matrix), np.intp), vector, sums)
+    return sums[:, 0]
+
+
+def _rounded(sums: Array, divisor: int) -> tuple[Array, Array]:
+    """Precise sums over a divisor as doubles, and bounds on their errors."""
+    high, low, error = sums
+    values = (high + low) / divisor
+    return values, 2 * (error + EPSILON * np.abs(values))
+
+
+def _precise_fitted(problem: "SplitProblem", factors: Factors, subtracted: Array) -> tuple[Array, Array]:
+    """Every X_t (A ∘ B) h_t / V − `subtracted`, rounded only at the end, and bounds on the errors."""
+    A, B, H = factors
+    sums = []
+    for X, h, y in zip(problem.Xs, H.T, problem.rows.split(subtracted), strict=True):
+        views = zip(B, problem.penalty.views, strict=True)
+        theta = [_product(_product(_exact(h), np.diag(scales)), A[view].T) for scales, view in views]
+        coefficients = np.hstack([*theta, _exact(np.array([-problem.n_views]))])
+        sums.append(_product(coefficients, np.vstack([X.T, y])))
+    return _rounded(np.hstack(sums), problem.n_views)

@@ -5,12 +5,28 @@ The supplement's Eqs. 4, 12, 13 and 18, its γ and its Theorem 3 hold only for p
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
 
+Pair = tuple[Array, Array]  # (W, H): a point of Eq. 2
+
 _SMALLEST_DIVISOR = 1e-290  # the inverse of anything smaller is as good as infinite, and may overflow
+
+
+def ratio(top: Array | float, bottom: Array) -> Array:
+    """top / bottom, and 0 where the bottom is 0."""
+    return top / np.where(bottom > _SMALLEST_DIVISOR, bottom, np.inf)
+
+
+class Factors(NamedTuple):
+    """A point of Eq. 1: A is (features, topics), B (views, topics) and H (topics, tasks)."""
+
+    A: Array
+    B: Array
+    H: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,15 +135,10 @@ class SplitPenalty:
     def factor(self, W: Array, B: Array | None = None) -> tuple[Array, Array]:
         """The cheapest (A, B) with A ∘ B = W, or the A that goes with a given B."""
         B = self.best_B(W) if B is None else B
-        return W * self.expand(np.divide(1.0, B, out=np.zeros_like(B), where=B > _SMALLEST_DIVISOR)), B
+        return ratio(W, self.expand(B)), B
 
-    def balancing_scales(self, W: Array, H: Array) -> Array:
-        """For each topic, the c for which its column times c and its row over c have the least penalty."""
-        costs = self.costs(W).sum(axis=0)
-        ratios = np.square(H).sum(axis=1) / np.where(costs > 0, costs, np.inf)
-        return (2 * self.eta / self.r * ratios) ** (1 / (self.r + 2))
-
-    def balance(self, W: Array, H: Array) -> tuple[Array, Array]:
+    def balance(self, W: Array, H: Array) -> Pair:
         """Rescale each topic between W and H to its least penalty. W H does not change."""
-        scales = self.balancing_scales(W, H)
-        return W * scales, H / np.where(scales > 0, scales, np.inf)[:, None]
+        shares = ratio(np.square(H).sum(axis=1), self.costs(W).sum(axis=0))
+        scales = (2 * self.eta / self.r * shares) ** (1 / (self.r + 2))
+        return W * scales, ratio(H, scales[:, None])

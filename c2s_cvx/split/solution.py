@@ -1,17 +1,48 @@
-"""What solving SPLIT, or one of its convex subproblems, returns."""
+"""The options of SPLIT's `solve`, and what it returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, frozen
+from c2s_cvx._support.validation import Array, choice, count, frozen, number
 from c2s_cvx.split.certificate import Stationarity
-from c2s_cvx.split.objective import Factors
-from c2s_cvx.split.options import Options
+from c2s_cvx.split.penalty import Factors
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.status import Status
+
+Terms = tuple[float, float, float, float]  # of Eq. 1: the loss, and the penalties on A, B and H
+
+_MAX_ITER = {"fast": 100_000, "cvxpy": 2_000}  # sweeps, and rounds of three solves
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    """See `c2s_cvx.solve`."""
+
+    method: str = "fast"
+    tol: float = 1e-8
+    max_iter: int | None = None
+    solver: str | None = None
+    restarts: int | None = None
+    seed: int = 0
+    polish: bool = True
+
+    def __post_init__(self) -> None:
+        choice("method", self.method, _MAX_ITER)
+        number("tol", self.tol)
+        count("seed", self.seed, 0)
+        if self.restarts is not None:
+            count("restarts", self.restarts, 0)
+        if self.max_iter is not None:
+            count("max_iter", self.max_iter)
+        if self.method == "fast" and (self.solver is not None or not self.polish):
+            raise ValueError(f'{"solver" if self.polish else "polish"} applies only to method="cvxpy"')
+
+    @property
+    def limit(self) -> int:
+        """The most iterations from one start."""
+        return self.max_iter or _MAX_ITER[self.method]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +53,6 @@ class History:
     penalty_A: Array
     penalty_B: Array
     penalty_H: Array
-
-    @classmethod
-    def of(cls, terms: Any) -> "History":
-        """From one (loss, penalty_A, penalty_B, penalty_H) per step."""
-        return cls(*frozen(np.array(terms, dtype=np.float64).reshape(-1, 4).T))
 
     @property
     def objective(self) -> Array:
@@ -114,57 +140,33 @@ class SplitSolution:
         )
 
 
-class Outcome(NamedTuple):
-    """A solver's last point, its history of Eq. 1's four terms, and the objective that each start reached."""
+class Ending(NamedTuple):
+    """A method's last point, the way there, and the objective that each start reached."""
 
     factors: Factors
     stationarity: Stationarity
-    history: list[tuple[float, float, float, float]]
+    history: list[Terms]
     iterations: int
     reached: list[float]
 
 
-def conclude(problem: SplitProblem, outcome: Outcome, options: Options) -> SplitSolution:
-    """Give a solver's last point the status that its certificate earns."""
-    A, B, H = (frozen(np.ascontiguousarray(factor)) for factor in outcome.factors)
-    if outcome.stationarity.largest <= options.tol:
+def conclude(problem: SplitProblem, ending: Ending, options: SplitOptions) -> SplitSolution:
+    """Give a method's last point the status that its certificate earns."""
+    A, B, H = (frozen(np.ascontiguousarray(factor)) for factor in ending.factors)
+    if ending.stationarity.largest <= options.tol:
         status = Status.STATIONARY if B.any() and H.any() else Status.ZERO
     else:
-        status = Status.ITERATION_LIMIT if outcome.iterations >= options.limit else Status.STALLED
+        status = Status.ITERATION_LIMIT if ending.iterations >= options.limit else Status.STALLED
     return SplitSolution(
-        A, B, H, problem.view_sizes, status, outcome.stationarity, History.of(outcome.history),
-        outcome.iterations, options.method, problem, tuple(outcome.reached),
-    )  # fmt: skip
-
-
-@dataclass(frozen=True, eq=False)
-class BlockSolution:
-    """The answer `x` to a convex subproblem. `subproblem.gap(other, dual)` judges any other point sharply."""
-
-    x: Array
-    objective: float
-    gap: float
-    relative_gap: float
-    dual: Array | None
-    status: Status
-
-    @property
-    def lower_bound(self) -> float:
-        return max(self.objective - self.gap, 0.0)
-
-    def __repr__(self) -> str:
-        return (
-            f"BlockSolution({self.status}, objective={self.objective:.10g}, "
-            f"relative_gap={self.relative_gap:.1e})"
-        )
-
-
-def conclude_block(
-    subproblem: Subproblem, x: Array, dual: Array | None, tol: float, out_of_iterations: bool = False
-) -> BlockSolution:
-    """Give a point of a subproblem the status that its gap earns."""
-    objective, gap = subproblem.objective(x), subproblem.gap(x, dual)
-    relative_gap = gap / (objective - gap) if gap < objective else np.inf if gap else 0.0
-    missed = Status.ITERATION_LIMIT if out_of_iterations else Status.STALLED
-    status = Status.OPTIMAL if relative_gap <= tol else missed
-    return BlockSolution(frozen(x), objective, gap, relative_gap, dual, status)
+        A,
+        B,
+        H,
+        view_sizes=problem.view_sizes,
+        status=status,
+        stationarity=ending.stationarity,
+        history=History(*frozen(np.array(ending.history).T)),
+        iterations=ending.iterations,
+        method=options.method,
+        problem=problem,
+        restart_objectives=tuple(ending.reached),
+    )

@@ -1,27 +1,50 @@
-"""SPLIT's convex subproblems, each with a duality gap computed from the raw rows."""
+"""SPLIT's convex subproblems. Those that hold the loss are solved and modelled as a `Problem`.
 
+That problem's design is a product of X and the fixed factors, rounded to doubles. Where columns or targets
+have large offsets, the rounding moves its optimum by more than `tol`. So answers are judged here, on the raw
+rows, by one duality gap that serves every block and forms no design.
+"""
+
+import warnings
 from abc import ABC, abstractmethod
-from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import EPSILON, Array, choice, float_array, require_length
-from c2s_cvx.split.evaluation import ACCURACY, ROUNDING, DualVector, Evaluation
-from c2s_cvx.split.objective import Factors, SplitObjective
+from c2s_cvx._support.validation import (
+    EPSILON,
+    MAX_MAGNITUDE,
+    Array,
+    Mask,
+    TooLargeError,
+    choice,
+    float_array,
+    require_length,
+)
+from c2s_cvx.split.evaluation import ACCURACY, ROUNDING, UNDERFLOW, DualVector, Evaluation
+from c2s_cvx.split.penalty import Factors
+from c2s_cvx.status import ConvergenceWarning, Status
 
-_MUCH = 0.3  # a gap with this share owed to rounding is worth double-doubles
-Parent = TypeVar("Parent", bound=SplitObjective)  # the problem that a subproblem was taken from
+if TYPE_CHECKING:
+    from c2s_cvx.convex.problem import Problem
+    from c2s_cvx.split.problem import SplitProblem
+
+_FIXED = {"A": ["B, H"], "B": ["A, H", "W"], "H": ["A, B"], "W": ["H"], "rho": ["W"]}
+_ROUNDING_SHARE = 0.3  # a gap with this share owed to rounding is worth double-doubles
+_MAX_DESIGN = 50_000_000  # entries of a design in A or W: 400 MB, and far past what a conic solver takes
+_LOST = 1e-250  # the most that underflow can take from a penalty, a loss or their shares of a gap
 
 
-class Subproblem(ABC, Generic[Parent]):
+class Subproblem(ABC):
     """A convex problem in the variable named `block`, of shape `shape`, with `fixed` held fixed.
 
     Its objective leaves out the terms that do not depend on that variable.
     """
 
-    def __init__(self, problem: Parent, block: str, fixed: dict[str, Array]) -> None:
-        self.problem, self.block, self.fixed = problem, block, fixed
+    def __init__(self, problem: "SplitProblem", block: str, fixed: dict[str, Array]) -> None:
+        self.problem = problem
+        self.block = block
+        self.fixed = fixed
         self.shape = problem.shape_of(block)
         self.nonnegative = block in ("B", "rho")
 
@@ -49,44 +72,48 @@ class Subproblem(ABC, Generic[Parent]):
         return max(self.objective(x) - self.gap(x, dual), 0.0)
 
 
-class FitSubproblem(Subproblem[Parent]):
-    """minimise loss(Θ(x)) + weight·Σ magnitudes(x)^power, where Θ is linear in x."""
+class BlockAnswer(NamedTuple):
+    """A solver's point and dual vector, which nobody has judged. `exhausted`: it ran out of iterations."""
 
-    weight: float
-    power: int
+    x: Array
+    dual: Any
+    exhausted: bool = False
 
-    @abstractmethod
-    def adjoint(self, correlations: Array) -> Array:
-        """The adjoint of the map from x to Θ."""
 
-    @abstractmethod
-    def live_entries(self) -> np.ndarray:
-        """The entries of x that reach Θ. The others are zero at the optimum."""
+class FitSubproblem(Subproblem):
+    """minimise loss(Θ(x)) + weight·Σ magnitudes(x)^power, where Θ is linear in x.
+
+    In A it is Eq. 27 and in H Eq. 29. W takes the place of A beside B = 1, and pays for its blocks' 2-norms.
+    """
+
+    def __init__(self, problem: "SplitProblem", block: str, fixed: dict[str, Array]) -> None:
+        super().__init__(problem, block, fixed)
+        if block == "W" and (problem.p, problem.q) != (2, 2):
+            raise ValueError(f"W given H is convex only for p = q = 2, not p = {problem.p}, q = {problem.q}")
+        self.weight, self.power = {
+            "A": (problem.lambda1, problem.p),
+            "B": (problem.lambda2, problem.q),
+            "H": (problem.eta, 2),
+            "W": (problem.penalty.gamma, 1),
+        }[block]
 
     def factors(self, x: Array) -> Factors:
         """(A, B, H) at x."""
+        if self.block == "W":
+            return Factors(x, np.ones(self.problem.shape_of("B")), self.fixed["H"])
         return Factors(**self.fixed, **{self.block: x})
-
-    def evaluate(self, x: Array) -> Evaluation:
-        """The loss at x, with its rounding error."""
-        return self.problem.evaluate(self.factors(x), self.penalty(x))
-
-    def own_dual(self, x: Array) -> Array:
-        """The dual vector of x's own residual."""
-        return self.problem.rows.weighted(self.evaluate(x).own_dual)
 
     def magnitudes(self, x: Array) -> Array:
         """The sizes that are penalised."""
-        return np.abs(x)
+        return np.hypot.reduceat(np.abs(x), self.problem.penalty.starts) if self.block == "W" else np.abs(x)
 
     def penalty(self, x: Array) -> float:
         """The objective less the loss."""
         return self.weight * float((self.magnitudes(x) ** self.power).sum())
 
-    def fitted(self, x: Array) -> Array:
-        """The fitted values at x, task after task."""
-        A, B, H = self.factors(x)
-        return self.problem.fitted_by(self.problem.penalty.combine(A, B) @ H)
+    def evaluate(self, x: Array) -> Evaluation:
+        """The loss at x, with its rounding error."""
+        return Evaluation(self.problem, self.factors(x), self.penalty(x))
 
     def objective(self, x: Any) -> float:
         x = self.validated(x)
@@ -94,164 +121,162 @@ class FitSubproblem(Subproblem[Parent]):
 
     def gradient(self, x: Any) -> Array:
         """The gradient of the loss in x (for the hinge, one subgradient)."""
-        return -self.adjoint(self.problem.correlations(self.own_dual(self.validated(x))))
+        x = self.validated(x)
+        return -self._adjoint(self.problem.correlations(self.own_dual(x)), *self.factors(x))
+
+    def own_dual(self, x: Array) -> Array:
+        """The dual vector of x's own residual."""
+        return self.problem.rows.weighted(self.evaluate(x).own_dual)
+
+    def _adjoint(self, correlations: Array, A: Array, B: Array, H: Array) -> Array:
+        """The adjoint of the map from x to Θ, beside these other factors."""
+        penalty = self.problem.penalty
+        if self.block == "H":
+            return penalty.combine(A, B).T @ correlations
+        in_W = correlations @ H.T
+        return penalty.view_sums(in_W * A) if self.block == "B" else penalty.combine(in_W, B)
 
     def gap(self, x: Any, dual: Any = None) -> float:
-        evaluation = self.evaluate(x := self.validated(x))
-        if dual is None:
-            values = evaluation.own_dual
-        else:
+        x = self.validated(x)
+        if dual is not None:
             dual = float_array("dual", dual, 1)
             require_length("dual", dual, len(self.problem.rows.y), "rows over all tasks")
-            values = self.problem.unweighted_dual(dual)
-        return self.gap_at(x, DualVector(evaluation, values), ACCURACY * (evaluation.loss + self.penalty(x)))
+        evaluation = self.evaluate(x)
+        return self.gap_at(x, DualVector(evaluation, dual), ACCURACY * (evaluation.loss + self.penalty(x)))
 
     def gap_at(self, x: Array, dual: DualVector, enough: float) -> float:
         """`gap` from parts at hand. Above `enough`, it uses double-doubles if rounding is much of the cause.
 
         It is the sum of the loss's and the penalty's Fenchel–Young gaps, so nothing cancels against ‖y‖².
         """
-        (values, errors), penalty = dual.correlations, self.penalty(x)
-        shrink, excess, charged = self.gap_from(x, values, errors)
+        rows = self.problem.rows
+        if not (x.any() or np.logical_and(rows.y, rows.row_weights).any()):
+            return 0.0  # nothing but zeros went in, so nothing was rounded
+        shrink, excess, owed = self._penalty_gap(x, *dual.correlations)
         gap = dual.mismatch(shrink) + excess
-        if gap > enough and charged > _MUCH * gap:
-            shrink, excess, _ = self.gap_from(x, *dual.compensated_correlations)
+        if gap > enough and owed > _ROUNDING_SHARE * gap:
+            shrink, excess, _ = self._penalty_gap(x, *dual.precise_correlations)
             gap = dual.mismatch(shrink) + excess
-        return max(gap + ROUNDING * penalty, 0.0)
+        return max(gap + (ROUNDING + len(x) * EPSILON) * self.penalty(x), 0.0) + _LOST
 
-    def gap_from(self, x: Array, correlations: Array, errors: Array) -> tuple[float, float, float]:
+    def _penalty_gap(self, x: Array, correlations: Array, errors: Array) -> tuple[float, float, float]:
         """The factor that makes ν feasible and the penalty's share of the gap, at the worst within `errors`.
 
         The third number is about how much of that share is owed to the errors.
         """
-        n_terms = self.problem.n_tasks + 4 + (self.problem.n_features if self.block in ("B", "H") else 0)
-        slopes = self.adjoint(correlations)
-        radii = self._absolute.adjoint(errors + n_terms * EPSILON * np.abs(correlations))
+        factors = self.factors(x)
+        n_terms = self.problem.n_tasks + 4 + (self.problem.n_features if self.block in "BH" else 0)
+        slopes = self._adjoint(correlations, *factors)
+        errors = errors + n_terms * EPSILON * np.abs(correlations)
+        radii = self._adjoint(errors, *map(np.abs, factors)) + UNDERFLOW
         if self.power == 2:
             ends = np.array([slopes - radii, slopes + radii])  # the gap is convex, so largest at one of them
             binding = np.maximum(ends, 0.0) if self.nonnegative else ends
             excesses = np.square(2 * self.weight * x - binding) / (4 * self.weight) + (binding - ends) * x
-            charged = np.abs(excesses[0] - excesses[1]).sum() + np.square(radii).sum() / (4 * self.weight)
-            return 1.0, float((1 + ROUNDING) * excesses.max(axis=0).sum()), float(charged)
+            owed = np.abs(excesses[0] - excesses[1]).sum() + np.square(radii).sum() / (4 * self.weight)
+            return 1.0, float((1 + ROUNDING) * excesses.max(axis=0).sum()), float(owed)
         binding = np.maximum(slopes + radii, 0.0) if self.nonnegative else np.abs(slopes) + radii
-        shrink = self.weight / max(self.weight, (1 + ROUNDING) * float(self.magnitudes(binding).max()))
-        penalty, share = self.penalty(x), float(radii.max()) / self.weight
+        level = (1 + ROUNDING + len(x) * EPSILON * (self.block == "W")) * float(
+            self.magnitudes(binding).max()
+        )
+        shrink = self.weight / max(self.weight, level)
+        penalty = self.penalty(x)
+        share = float(radii.max()) / self.weight
         excess = penalty - shrink * float((slopes * x - radii * np.abs(x)).sum())
         return shrink, excess, share * (2 * penalty + share * self.problem.null_objective)
 
-    @cached_property
-    def _absolute(self) -> "FitSubproblem[Parent]":
-        """The subproblem whose fixed variables are the sizes of these. Its adjoint carries error bounds."""
-        return _FITS[self.block](self.problem, **{name: np.abs(each) for name, each in self.fixed.items()})
+    def as_problem(self, entries: Mask | None = None) -> "Problem":
+        """This subproblem as a `Problem` with the one term "x", whose weights are x, column after column.
+
+        In A, B or W, `entries` may mark those to keep; the others are held at zero.
+        """
+        from c2s_cvx.convex.objective.terms import Term  # these load numba
+        from c2s_cvx.convex.problem import Problem
+        from c2s_cvx.penalties import L1, BlockL2
+
+        problem = self.problem
+        topics, places = np.nonzero((np.ones(self.shape) if entries is None else entries).T)
+        if self.block in "AW" and len(problem.rows.y) * len(places) > _MAX_DESIGN:
+            raise TooLargeError(
+                f"the problem in {self.block} has {len(problem.rows.y):,} rows and {len(places):,} weights, "
+                f'whose product may be at most {_MAX_DESIGN:,}. Use method="fast", which solves SPLIT and '
+                "its block A for every loss but the hinge"
+            )
+        A, B, H = self.factors(np.ones(self.shape))
+        W = problem.penalty.combine(A, B) / problem.n_views
+
+        def design(X: Array, h: Array) -> Array:
+            if self.block == "H":
+                return X @ W
+            if self.block == "B":
+                by_view = np.stack([X[:, view] @ W[view] for view in problem.penalty.views], axis=1)
+                return by_view[:, places, topics] * h[topics]
+            return X[:, places] * (W[places, topics] * h[topics])
+
+        if self.block == "H":
+            term = Term(ridge=self.weight, by=np.arange(problem.n_tasks).repeat(problem.rows.counts))
+        elif self.block == "W":
+            term = Term(BlockL2(self.weight, topics * problem.n_views + problem.penalty.view_of[places]))
+        elif self.power == 1:
+            term = Term(L1(self.weight), nonnegative=self.nonnegative)
+        else:
+            term = Term(ridge=self.weight, nonnegative=self.nonnegative)
+        X = np.vstack(list(map(design, problem.Xs, H.T)))
+        return Problem(X, problem.rows.y, {"x": term}, loss=problem.loss, sample_weight=problem.rows.weights)
+
+    def minimise(self, method: str, entries: Mask | None = None, **options: Any) -> BlockAnswer:
+        """Solve `as_problem(entries)`. The options are those of `solve`."""
+        from c2s_cvx.api import solve
+
+        with warnings.catch_warnings():  # the caller judges the answer. Other threads' warnings still pass.
+            warnings.filterwarnings("ignore", category=ConvergenceWarning, module=__name__)
+            solution = solve(self.as_problem(entries), method, **options)
+        x = np.zeros(self.shape)
+        x.T[np.ones(x.T.shape, bool) if entries is None else entries.T] = solution.coefficients["x"].ravel(
+            "F"
+        )
+        return BlockAnswer(x, solution.dual, solution.status == Status.ITERATION_LIMIT)
 
 
-class FeatureSubproblem(FitSubproblem[Parent]):
-    """A given B and H (Eq. 27): a lasso for p = 1, a ridge for p = 2."""
-
-    def __init__(self, problem: Parent, B: Array, H: Array) -> None:
-        super().__init__(problem, "A", {"B": B, "H": H})
-        self.weight, self.power, self.scales = problem.lambda1, problem.p, problem.penalty.expand(B)
-
-    def adjoint(self, correlations: Array) -> Array:
-        return (correlations @ self.fixed["H"].T) * self.scales
-
-    def live_entries(self) -> np.ndarray:
-        return (self.scales > 0) & self.fixed["H"].any(axis=1)
-
-
-class ViewSubproblem(FitSubproblem[Parent]):
-    """B ≥ 0 given A and H."""
-
-    def __init__(self, problem: Parent, A: Array, H: Array) -> None:
-        super().__init__(problem, "B", {"A": A, "H": H})
-        self.weight, self.power = problem.lambda2, problem.q
-
-    def adjoint(self, correlations: Array) -> Array:
-        return self.problem.penalty.view_sums((correlations @ self.fixed["H"].T) * self.fixed["A"])
-
-    def live_entries(self) -> np.ndarray:
-        return (self.problem.penalty.masses(self.fixed["A"]) > 0) & self.fixed["H"].any(axis=1)
-
-
-class TaskSubproblem(FitSubproblem[Parent]):
-    """H given A and B (Eq. 29): a ridge for each task."""
-
-    def __init__(self, problem: Parent, A: Array, B: Array) -> None:
-        super().__init__(problem, "H", {"A": A, "B": B})
-        self.weight, self.power, self.W = problem.eta, 2, A * problem.penalty.expand(B)
-
-    def adjoint(self, correlations: Array) -> Array:
-        return self.W.T @ correlations
-
-    def live_entries(self) -> np.ndarray:
-        return np.broadcast_to(self.W.any(axis=0)[:, None], self.shape)
-
-
-class GroupSubproblem(FitSubproblem[Parent]):
-    """W given H in Eq. 2, which for p = q = 2 is a group lasso over the blocks."""
-
-    def __init__(self, problem: Parent, H: Array) -> None:
-        if (problem.p, problem.q) != (2, 2):
-            raise ValueError(f"W given H is convex only for p = q = 2, not p = {problem.p}, q = {problem.q}")
-        super().__init__(problem, "W", {"H": H})
-        self.weight, self.power = problem.penalty.gamma, 1
-
-    def magnitudes(self, x: Array) -> Array:
-        return np.sqrt(self.problem.penalty.masses(x))
-
-    def factors(self, x: Array) -> Factors:
-        return Factors(x, np.ones(self.problem.shape_of("B")), self.fixed["H"])
-
-    def adjoint(self, correlations: Array) -> Array:
-        return correlations @ self.fixed["H"].T
-
-    def live_entries(self) -> np.ndarray:
-        return np.broadcast_to(self.fixed["H"].any(axis=1), self.shape)
-
-
-class ScaleSubproblem(Subproblem[Parent]):
+class ScaleSubproblem(Subproblem):
     """B in Eq. 23, or ρ in Eq. 5, given W: minimise Σ numerators / x^inverse_power + weight·x^power.
 
     The loss plays no part, and the gap is exact but for rounding.
     """
 
-    def __init__(self, problem: Parent, block: str, W: Array) -> None:
-        super().__init__(problem, block, {"W": W})
-        penalty, masses = problem.penalty, problem.penalty.masses(W)
+    def __init__(self, problem: "SplitProblem", block: str, fixed: dict[str, Array]) -> None:
+        super().__init__(problem, block, fixed)
+        penalty = problem.penalty
+        W = fixed["W"]
+        if 0 < np.abs(W).max() < 1 / MAX_MAGNITUDE:  # its powers would underflow
+            raise ValueError(f"W must be zero, or have an entry of at least {1 / MAX_MAGNITUDE:g} in size")
         if block == "B":
-            self.numerators, self.weight = penalty.lambda1 * masses, penalty.lambda2
-            self.inverse_power, self.power, self.minimiser = penalty.p, penalty.q, penalty.best_B(W)
+            self.numerators = penalty.lambda1 * penalty.masses(W)
+            self.weight = penalty.lambda2
+            self.inverse_power, self.power = penalty.p, penalty.q
+            self.minimiser = penalty.best_B(W)
         else:
-            self.numerators, self.weight = (
-                penalty.mu[0] * masses ** (2 * penalty.r / penalty.p),
-                penalty.mu[1],
-            )
-            self.inverse_power, self.power, self.minimiser = 1, 1, penalty.best_rho(W)
-        self.optimum = float(penalty.costs(W).sum())
+            mu1, self.weight = penalty.mu
+            self.numerators = mu1 * penalty.masses(W) ** (2 * penalty.r / penalty.p)
+            self.inverse_power = self.power = 1
+            self.minimiser = penalty.best_rho(W)
+        self._least = (1 - 4 * ROUNDING - len(W) * EPSILON) * float(penalty.costs(W).sum())
 
     def objective(self, x: Any) -> float:
-        x, used = self.validated(x), self.numerators > 0
+        x = self.validated(x)
+        used = self.numerators > 0
         with np.errstate(divide="ignore", over="ignore"):
             ratios = self.numerators[used] / x[used] ** self.inverse_power
         return float(ratios.sum() + self.weight * (x**self.power).sum())
 
     def gap(self, x: Any, dual: Any = None) -> float:
-        return max(self.objective(x) - self.lower_bound(x), 0.0)
+        return max(self.objective(x) - self._least, 0.0)
 
     def lower_bound(self, x: Any, dual: Any = None) -> float:
-        return (1 - 4 * ROUNDING) * self.optimum
+        return self._least
 
 
-_FIXED = {"A": ["B, H"], "B": ["A, H", "W"], "H": ["A, B"], "W": ["H"], "rho": ["W"]}
-_FITS: dict[str, Any] = {
-    "A": FeatureSubproblem,
-    "B": ViewSubproblem,
-    "H": TaskSubproblem,
-    "W": GroupSubproblem,
-}
-
-
-def build_subproblem(problem: Parent, block: str, fixed: dict[str, Any]) -> Subproblem[Parent]:
+def build_subproblem(problem: "SplitProblem", block: str, fixed: dict[str, Any]) -> Subproblem:
     """The subproblem in `block`, after checking the fixed variables."""
     choice("block", block, _FIXED)
     given = ", ".join(sorted(fixed))
@@ -259,15 +284,13 @@ def build_subproblem(problem: Parent, block: str, fixed: dict[str, Any]) -> Subp
         wanted = " or ".join(f"({names})" for names in _FIXED[block])
         raise ValueError(f"the subproblem in {block} takes {wanted} as fixed, not ({given})")
     arrays = {name: problem.validated(name, values) for name, values in fixed.items()}
-    if given == "W":
-        return ScaleSubproblem(problem, block, arrays["W"])
-    return _FITS[block](problem, **arrays)
+    return (ScaleSubproblem if given == "W" else FitSubproblem)(problem, block, arrays)
 
 
-def block_subproblems(problem: Parent, A: Array, B: Array, H: Array) -> dict[str, FitSubproblem[Parent]]:
+def block_subproblems(problem: "SplitProblem", factors: Factors) -> list[FitSubproblem]:
     """The subproblems in A, B and H at one point."""
-    return {
-        "A": FeatureSubproblem(problem, B, H),
-        "B": ViewSubproblem(problem, A, H),
-        "H": TaskSubproblem(problem, A, B),
-    }
+    named = factors._asdict()
+    return [
+        FitSubproblem(problem, block, {name: named[name] for name in named if name != block})
+        for block in named
+    ]

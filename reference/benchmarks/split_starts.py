@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import c2s_cvx as c2s
-from c2s_cvx.split.scale import penalty_scale
+from c2s_cvx.split.start import penalty_scale
 
 KINDS = ("plain", "wide", "offset", "too few topics", "too many topics", "heavy noise", "nearly separable")
 SETTINGS = list(itertools.product(("squared", "logistic"), (1, 2), (1, 2)))

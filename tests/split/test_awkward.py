@@ -158,3 +158,14 @@ def test_kernels_stay_within_their_arrays():
     environment = {**os.environ, "NUMBA_DISABLE_JIT": "1"}
     run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert run.stdout.split() == ["stationary"] * 2, run.stderr
+
+
+def test_split_hinge_does_not_depend_on_the_units_of_the_sample_weights():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(30, 3))
+    y = X @ [1, 2, -1] + random.normal(size=30)
+    labels, unit = np.sign(np.c_[y, y + X[:, 0]]), 1e10
+    problem = c2s.SplitProblem(
+        X, labels, [2, 1], 1, unit, unit, unit, loss="hinge", sample_weight=[unit] * 30
+    )
+    assert c2s.solve(problem, "cvxpy", max_iter=30).status == "stationary"

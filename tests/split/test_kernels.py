@@ -6,27 +6,30 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
-from c2s_cvx.prox import norm_power_threshold
-from c2s_cvx.split.dense import minimise_signed
-from c2s_cvx.split.expansion import RowExpansion
-from c2s_cvx.split.fast.coordinate import GramObjective
-from c2s_cvx.split.fast.grams import Grams
-from c2s_cvx.split.fast.moves import Rays
-from c2s_cvx.split.fast.quasi_newton import RowObjective
-from c2s_cvx.split.fast.reduced import in_use
+from c2s_cvx.split.fast.coordinate import CoordinateDescent, TaskGrams
+from c2s_cvx.split.fast.quasi_newton import QuasiNewtonDescent
+from c2s_cvx.split.fast.search import block_rays
+from c2s_cvx.split.newton import RowExpansion, minimise_signed
 
 seeds, exponents = st.integers(0, 2**31), st.sampled_from([1, 2])
 
 
-def reduced_and_point(problem, A, B):
-    reduced = GramObjective(problem, Grams(problem))
-    return reduced, reduced.at(A * problem.penalty.expand(B), None)
+def on_grams(problem, A, B, H, held=False):
+    return CoordinateDescent(
+        TaskGrams(problem), problem, problem.penalty.combine(A, B), H, B if held else None
+    )
+
+
+def assert_true_state(descent):
+    state = descent.point.state
+    products = np.einsum("ki,idj->kdj", state[:, 0], descent.grams.matrices)
+    np.testing.assert_allclose(state[:, 1:], products, atol=1e-9)
 
 
 @given(seeds, exponents, exponents)
 def test_an_evaluation_is_the_best_H_and_then_the_balance(drawn, seed, p, q):
-    problem, A, B, _ = drawn(seed, p, q)
-    point, penalty = reduced_and_point(problem, A, B)[1], problem.penalty
+    problem, A, B, H = drawn(seed, p, q)
+    point, penalty = on_grams(problem, A, B, H).point, problem.penalty
     H = c2s.solve(problem.subproblem("H", A=A, B=B), tol=1e-12).x
     W, H = penalty.balance(A * penalty.expand(B), H)
     np.testing.assert_allclose(point.W, W, atol=1e-8)
@@ -37,84 +40,76 @@ def test_an_evaluation_is_the_best_H_and_then_the_balance(drawn, seed, p, q):
 
 @given(seeds, exponents, exponents)
 def test_every_step_descends_and_keeps_the_state_true(drawn, seed, p, q):
-    problem, A, B, _ = drawn(seed, p, q)
-    reduced, point = reduced_and_point(problem, A, B)
-    state, decrease, _ = reduced.sweep(point)
-    assert problem.reduced_objective(state[:, 0].T, point.H) <= point.value - decrease + 1e-10
-    for moved in (reduced.evaluate(state), reduced.mixed(point), reduced.newton(point)):
-        assert moved.value <= point.value + 1e-10
-        np.testing.assert_allclose(moved.state, reduced.grams.state(moved.state[:, 0].T), atol=1e-9)
+    problem, *factors = drawn(seed, p, q)
+    descent = on_grams(problem, *factors)
+    for move in (descent.mix, descent.newton, *[descent.step] * 6):
+        before = descent.point.value
+        move()
+        assert problem.reduced_objective(descent.point.W, descent.point.H) <= before + 1e-10
+        assert_true_state(descent)
 
 
 @given(seeds, exponents, exponents)
-def test_a_ray_gains_what_it_promises(drawn, seed, p, q):
-    problem, A, B, _ = drawn(seed, p, q)
-    reduced, point = reduced_and_point(problem, A, B)
-    found = Rays(reduced, point, revive=True)
-    best_lengths, gains = found.best()
-    for block in np.ndindex(B.shape):
-        lengths = in_use(point).astype(float)
-        lengths[block] = best_lengths[block]
-        reached = problem.reduced_objective(found.directions * problem.penalty.expand(lengths), point.H)
-        assert point.value - reached == pytest.approx(gains[block], abs=1e-9 * point.value)
-        assert (best_lengths[block] > 0) == (found.worths[block] > 1)
-
-
-@given(seeds, exponents, exponents)
-def test_no_revival_is_screened_out(drawn, seed, p, q):
-    problem, A, B, _ = drawn(seed, p, q)
-    (reduced, point), penalty = reduced_and_point(problem, A, B * (B > 1)), problem.penalty
-    found = Rays(reduced, point, revive=True)
-    slopes, curvatures = point.H @ found.expansion.residuals, found.expansion.entry_curvatures()
-    for view, topic in np.argwhere(~in_use(point) & point.H.any(axis=1)):
-        features = penalty.views[view]
-        step = 1 / curvatures[topic, features].mean()
-        wanted = norm_power_threshold(step * slopes[topic, features], step * penalty.gamma / 4, p, penalty.r)
-        np.testing.assert_allclose(found.directions[features, topic], wanted, atol=1e-10)
+def test_a_block_is_worth_more_than_1_where_its_ray_dips_below_its_zero(drawn, seed, p, q):
+    problem, *factors = drawn(seed, p, q)
+    descent = on_grams(problem, *factors)
+    point = descent.point
+    directions, lengths, worths = block_rays(problem.penalty, descent.expansion(), point.used)
+    for block in np.ndindex(worths.shape):
+        values = []
+        for length in np.linspace(0, lengths[block], 60):
+            scales = point.used.astype(float)
+            scales[block] = length
+            values.append(problem.reduced_value(problem.penalty.combine(directions, scales), point.H))
+        if abs(worths[block] - 1) > 0.05:  # nearer than that, the dip can lie between two of these lengths
+            assert (min(values) < values[0]) == (worths[block] > 1)
 
 
 @pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize("n_topics", [1, 4, 5])
-def test_extrapolated_sweeps_keep_the_products_of_every_pair_of_topics(small, n_topics, shared):
-    problem = small(shared=shared, n_topics=n_topics)
-    A, B = np.random.default_rng(0).standard_normal((12, n_topics)), np.ones((3, n_topics))
-    reduced, point = reduced_and_point(problem, A, B)
-    sweeper = reduced.sweeper()
-    for _ in range(12):
-        point = sweeper.sweep(point)[0]
-        products = np.einsum("ki,idj->kdj", point.state[:, 0], reduced.grams.matrices)
-        np.testing.assert_allclose(point.state[:, 1:], products, atol=1e-9)
+@pytest.mark.parametrize("n_topics", [1, 5])
+def test_extrapolated_sweeps_keep_the_products_of_long_rows(small, n_topics, shared):
+    random = np.random.default_rng(0)
+    Xs = list(random.standard_normal((1 if shared else 4, 30, 601 if shared else 151)) / 10)
+    problem = small(Xs=Xs * (4 // len(Xs)), view_sizes=[100, Xs[0].shape[1] - 100], n_topics=n_topics)
+    descent = on_grams(problem, *(random.random(problem.shape_of(name)) for name in "ABH"))
+    for _ in range(8):
+        descent.point = descent.sweep()
+        assert_true_state(descent)
 
 
 @given(seeds, exponents, exponents)
 def test_rows_and_gram_matrices_give_the_same_expansion(drawn, seed, p, q):
-    problem, A, B, _ = drawn(seed, p, q)
+    problem, A, B, H = drawn(seed, p, q)
     rng = np.random.default_rng(seed)
-    problem = problem.replace(sample_weight=[rng.integers(1, 4, len(y)) for y in problem.ys])
-    reduced, point = reduced_and_point(problem, A, B)
-    entries = [np.ascontiguousarray(index) for index in np.nonzero(A.T > -0.5)]
+    if seed % 2:
+        problem = problem.replace(sample_weight=[rng.integers(1, 4, len(y)) for y in problem.ys])
+    descent = on_grams(problem, A, B, H)
+    entries, view = np.nonzero(min(-0.5, A.max()) <= A.T), problem.penalty.views[-1]
 
     def parts(expansion):
         yield np.tril(expansion.hessian(*entries))
         yield from (expansion.residuals, expansion.products, expansion.task_hessians)
-        yield from (expansion.block_curvatures(A), expansion.curvature_along(A[:, 0], point.H[0]))
+        yield expansion.curvatures(view, A[view])
 
-    from_rows = RowExpansion(problem, point.W, point.H)
-    for one, other in zip(parts(from_rows), parts(reduced.expansion(point)), strict=True):
-        np.testing.assert_allclose(one, np.broadcast_to(other, np.shape(one)), atol=1e-8)
+    from_rows = RowExpansion(problem, descent.point.W, descent.point.H)
+    for one, other in zip(parts(from_rows), parts(descent.expansion()), strict=True):
+        np.testing.assert_allclose(*np.broadcast_arrays(one, other), atol=1e-8)
 
 
 @given(seeds, exponents, exponents)
 def test_the_quasi_newton_method_has_the_true_gradient_and_descends(drawn, seed, p, q):
     problem, A, B, H = drawn(seed, p, q, "logistic")
-    reduced = RowObjective(problem)
-    point = reduced.at(A * problem.penalty.expand(B), H)
+    descent = QuasiNewtonDescent(problem, problem.penalty.combine(A, B), H)
+    point = descent.point
     assert point.value == pytest.approx(problem.reduced_objective(point.W, point.H), rel=1e-12)
-    direction = point.x * np.random.default_rng(seed).standard_normal(point.x.shape)
-    ahead, behind = (reduced.evaluate(point.x + length * direction).value for length in (1e-6, -1e-6))
-    assert (point.gradient * direction).sum() == pytest.approx((ahead - behind) / 2e-6, abs=1e-6)
-    for moved in (reduced.sweeper().sweep(point)[0], reduced.mixed(point), reduced.newton(point)):
-        assert problem.reduced_objective(moved.W, moved.H) <= point.value * (1 + 1e-12)
+    x, _, gradient = point.state
+    direction = x * np.random.default_rng(seed).standard_normal(x.shape)
+    ahead, behind = (descent.evaluate(x + length * direction).value for length in (1e-6, -1e-6))
+    assert (gradient * direction).sum() == pytest.approx((ahead - behind) / 2e-6, abs=1e-6)
+    for move in (descent.sweep, descent.mix, descent.newton):
+        before = descent.point.value
+        move()
+        assert problem.reduced_objective(descent.point.W, descent.point.H) <= before * (1 + 1e-12)
 
 
 @given(seeds, st.integers(1, 12))

@@ -85,3 +85,39 @@ def test_offsets_of_a_million_are_still_certified(small, p, offset_in):
     solution = c2s.solve(problem, restarts=0)
     assert solution.status == "stationary"
     assert solution.objective < 0.5 * problem.null_objective
+
+
+@pytest.mark.parametrize(
+    ("x_unit", "y_unit", "weight"), [(1.0, 1e-170, 1.0), (1.0, 1e-162, 1.0), (1e40, 1e-100, 1e-125)]
+)
+def test_no_false_zero_where_squares_underflow(x_unit, y_unit, weight):
+    X, y = x_unit * np.array([[1.0], [2.0]]), y_unit * np.array([3.0, 5.0])
+    problem = c2s.SplitProblem(X, y, [1], 1, eta=1e-50, sample_weight=[weight] * 2)
+    block, zero = problem.subproblem("H", A=[[1.0]], B=[[1.0]]), np.zeros((1, 1))
+    best = exactly_best(X[:, 0], y, weight, problem.eta)
+    assert best < Fraction(weight) * (exact(y) ** 2).sum() / 100
+    assert block.lower_bound(zero) <= best
+    assert not c2s.check(block, zero, explain=False).passed
+
+
+def exactly_best(column, y, weight, ridge):
+    """The optimum of a weighted ridge with one column."""
+    column, y, weight = exact(column), exact(y), Fraction(weight)
+    return weight * y @ y - (weight * column @ y) ** 2 / (weight * column @ column + Fraction(ridge))
+
+
+def test_the_closed_forms_refuse_a_W_whose_powers_underflow(small):
+    with pytest.raises(ValueError, match="W must be zero, or have an entry"):
+        small(p=2).subproblem("B", W=np.full((12, 2), 1e-170))
+
+
+def test_a_block_is_judged_on_the_raw_rows_and_not_on_its_rounded_design():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((12, 2)) + 1e13
+    A, y = np.array([[1 / 3], [-1 / 3]]), X[:, 0] - X[:, 1] + rng.standard_normal(12)
+    block = c2s.SplitProblem(X, y, [2], 1).subproblem("H", A=A, B=[[1.0]])
+    best = exactly_best((exact(X) @ exact(A))[:, 0], y, 1, 1)
+    assert abs(c2s.solve(block.as_problem()).objective / best - 1) > 1e-6
+    answer = c2s.solve(block)
+    assert answer.lower_bound <= best
+    assert answer.status != "optimal" or answer.objective <= best * (1 + 1e-8)

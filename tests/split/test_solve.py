@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
+from c2s_cvx.split.blocks import stationarity
 from c2s_cvx.split.fast import working_sets
-from c2s_cvx.split.methods import stationarity
-from c2s_cvx.split.scale import penalty_scale
+from c2s_cvx.split.start import penalty_scale
 from reference import split as printed
 from reference.benchmarks.split import AUTHORS
 from reference.benchmarks.split_alternation import alternate
@@ -148,7 +148,7 @@ def test_a_working_set_reaches_what_all_features_do(monkeypatch, loss):
     problem = c2s.SplitProblem(**vars(instance), loss=loss)
     whole = c2s.solve(problem)
     monkeypatch.setattr(working_sets, "_CHEAP_ENTRIES", 0)
-    assert working_sets.WorkingSet(problem).capacity < problem.n_features
+    assert working_sets.FeatureSet(problem).capacity < problem.n_features
     assert_sound(problem, partial := c2s.solve(problem))
     assert partial.objective <= whole.objective * 1.02
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import c2s_cvx as c2s
+from c2s_cvx.split.blocks import stationarity
 from c2s_cvx.split.certificate import certify
-from c2s_cvx.split.methods import stationarity
 from reference import split as printed
 
 seeds = st.integers(0, 2**31)

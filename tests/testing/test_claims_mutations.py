@@ -83,7 +83,7 @@ MUTANTS = [
     ("split-equation-12", f"{PENALTY}.r", "self.p * self.q", "self.q * self.q"),
     ("split-equation-13", f"{PENALTY}.best_B", "1 / (p + q)", "1 / (2 * q)"),
     ("split-equation-18", f"{PENALTY}.best_rho", "self.q", "self.p"),
-    ("split-balance", f"{PENALTY}.balancing_scales", "self.r + 2", "self.r + 2.1"),
+    ("split-balance", f"{PENALTY}.balance", "self.r + 2", "self.r + 2.1"),
     ("split-balance", f"{PENALTY}.combined", "self.eta**0.5", "self.eta"),
     ("split-proximal-step", "prox.norm_power_threshold", "counts * threshold", "threshold"),
     ("split-similarity", "split.similarity.similarity", "np.square(D)", "np.square(C)"),
@@ -95,9 +95,9 @@ MUTANTS = [
     ("split-convexity", f"{PENALTY}.terms", "np.abs(A) ** self.p", "np.abs(A) ** (self.p / 2)"),
     ("split-smoothness", "losses.Hinge.dual", "< 1.0", "< 0.0"),
     ("split-smoothness", "losses.Logistic.dual", "-y * fitted", "-2 * y * fitted"),
-    ("split-duality", "split.subproblems.FitSubproblem.gap_from", "4 * self.weight", "4.1 * self.weight"),
+    ("split-duality", "split.subproblems.FitSubproblem._penalty_gap", "4 * self.weight", "4.1 * self.weight"),
     ("split-duality", "losses.Hinge.mismatch", "return ", "return 0.5 * "),
-    ("split-closed-form-H", "split.subproblems.TaskSubproblem.__init__", "problem.eta", "1.1 * problem.eta"),
+    ("split-closed-form-H", "split.subproblems.FitSubproblem.__init__", "problem.eta", "1.1 * problem.eta"),
     ("split-proposition-1", f"{PENALTY}.best_B", "p * self.lambda1", "q * self.lambda1"),
 ]
 

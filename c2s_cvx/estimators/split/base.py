@@ -18,7 +18,7 @@ from c2s_cvx.estimators.split.training import Data, Settings, Training
 from c2s_cvx.estimators.split.tuning import CrossValidation, results_table
 from c2s_cvx.estimators.split.views import read_views
 from c2s_cvx.split.methods import solve
-from c2s_cvx.split.scale import penalty_scale
+from c2s_cvx.split.start import penalty_scale
 from c2s_cvx.tables.columns import Kind
 from c2s_cvx.tables.encoding import Encoding
 from c2s_cvx.tables.frames import is_frame, to_pandas

@@ -12,7 +12,7 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.estimators.folds import Split, run_jobs
 from c2s_cvx.estimators.split.training import Data, Settings, Training
 from c2s_cvx.losses import sigmoid, softplus
-from c2s_cvx.split.fast.solver import FastSolver
+from c2s_cvx.split.fast.solver import FastSplitSolver
 
 RATIO = 0.4  # between neighbouring penalties of the default grid
 _TOP, _FIRST, _BOTTOM = -1, 3, 29  # powers of that ratio, times a penalty near which the model vanishes
@@ -34,7 +34,7 @@ class _Fold:
 
     def __init__(self, data: Data, split: Split, settings: Settings) -> None:
         self.training, self.test = Training(data.take(split[0]), settings), data.take(split[1])
-        self.solver = FastSolver(self.training.problem)
+        self.solver = FastSplitSolver(self.training.problem)
 
     def scores(self, n_topics: int, penalty: float) -> Array:
         """The fitted values on the test rows."""

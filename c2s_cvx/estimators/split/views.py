@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from c2s_cvx.split.reading import read_view_sizes
+from c2s_cvx.split.rows import read_view_sizes
 from c2s_cvx.tables.frames import require_columns
 
 

@@ -1,125 +1,156 @@
-"""Descent on Gram matrices: H in closed form, and coordinate descent on W."""
+"""The squared loss through Gram matrices: H in closed form, and coordinate descent on W."""
 
 import numpy as np
 
 from c2s_cvx._support.anderson import Anderson
-from c2s_cvx._support.validation import EPSILON, Array
+from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.split.fast import kernels
-from c2s_cvx.split.fast.grams import GramExpansion, GramIterate, Grams
-from c2s_cvx.split.fast.reduced import ReducedObjective, Sweeper
-from c2s_cvx.split.newton import STEP_LENGTHS, is_affordable, newton_step
+from c2s_cvx.split.fast.descent import ReducedDescent, ReducedPoint
+from c2s_cvx.split.newton import Expansion
 from c2s_cvx.split.problem import SplitProblem
 
-_MEMORY, _CONVEX_MEMORY, _ANDERSON_RIDGE = 6, 10, 1e-8  # a convex subproblem gains by a longer memory
+_FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
+_MEMORY, _CONVEX_MEMORY = 4, 10  # of Anderson's method: a convex subproblem gains by a longer one
+_ANDERSON_RIDGE = 1e-8  # it bounds the weights, which amplify the rounding errors in a state
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
+_COLLAPSE = 0.05  # of a topic's squared length: what a sweep leaves of its G w would be much rounding error
 
 
-class GramObjective(ReducedObjective[GramIterate]):
-    """The reduced objective under the squared loss, where a free H is eliminated."""
+class TaskGrams:
+    """The squared loss as its value at 0 + Σ_t (θ_tᵀ G_t θ_t − 2·linear[t]·θ_t).
+
+    `matrices` is (features, tasks, features), with a single G in place of the tasks' where they are alike.
+    """
+
+    def __init__(self, problem: SplitProblem) -> None:
+        rows = problem.rows
+        width = problem.n_features
+        self.linear = rows.target_correlations / problem.n_views
+        self.matrices = np.empty((width, len(rows.distinct_designs), width))
+        self.by_task = self.matrices.swapaxes(0, 1)
+        height = max(_FLOPS_PER_CALL // width**2, 16)
+        for G, X, weights in zip(
+            self.by_task, rows.distinct_designs, rows.split(rows.row_weights), strict=False
+        ):
+            if rows.weights is not None:
+                X = X * np.sqrt(weights[:, None])
+            np.matmul(X[:height].T, X[:height], out=G)
+            for start in range(height, len(X), height):
+                G += X[start : start + height].T @ X[start : start + height]
+        self.matrices *= 1 / problem.n_views**2
+        self.diagonals = self.by_task.diagonal(axis1=1, axis2=2).T.copy()  # (features, tasks)
+        self.metric = np.sqrt(self.diagonals.mean(axis=1))  # the typical length of each column
+        # A fixed shuffle: neighbouring features are often alike, which slows sweeps in plain order.
+        self.order = np.random.default_rng(0).permutation(width).astype(np.uintp)
+
+    def state(self, W: Array) -> Array:
+        """What the kernels work on: each column w of W, followed by every G w."""
+        state = np.zeros((W.shape[1], 1 + len(self.by_task), len(W)))
+        state[:, 0] = W.T
+        kernels.fill_products(self.matrices.reshape(len(W), -1), state.reshape(len(state), -1))
+        return state
+
+    def grouped(self, per_task: Array) -> Array:
+        """A matrix with a row per task as (Gram matrices, the tasks of each, columns)."""
+        return per_task.reshape(len(self.by_task), -1, per_task.shape[1])
+
+    def times(self, Theta: Array) -> Array:
+        """Each G_t θ_t, with Θ and the result as (tasks, features)."""
+        return (self.grouped(Theta) @ self.by_task).reshape(Theta.shape)
+
+    def couplings(self, H: Array) -> Array:
+        """Σ h hᵀ over the tasks of each Gram matrix, as (topics, topics, Gram matrices)."""
+        loadings = self.grouped(H.T)
+        return (loadings.mT @ loadings).T.copy()
+
+
+class GramExpansion(Expansion):
+    """The expansion of the squared loss, which is exact."""
+
+    def __init__(self, grams: TaskGrams, point: ReducedPoint) -> None:
+        self.grams = grams
+        self.W = point.W
+        self.H = point.H
+        self.diagonals = grams.diagonals.T
+        self.products = point.state[:, 1:].swapaxes(0, 1)
+        self.residuals = grams.linear - (grams.grouped(point.H.T) @ self.products).reshape(grams.linear.shape)
+
+    def hessian(self, topics: Indices, features: Indices) -> Array:
+        couplings = self.grams.couplings(self.H)
+        places = topics * len(self.W) + features
+        entries = zip(topics, features, strict=True)
+        return np.array([couplings[k].dot(self.grams.matrices[j]).take(places) for k, j in entries])
+
+    def curvatures(self, features: slice, directions: Array) -> Array:
+        return (self.grams.by_task[:, features, features] @ directions * directions).sum(axis=1)
+
+
+class CoordinateDescent(ReducedDescent):
+    """Sweeps of coordinate descent with Anderson extrapolation, or momentum where that fails."""
 
     def __init__(
-        self, problem: SplitProblem, grams: Grams, H: Array | None = None, B: Array | None = None
+        self, grams: TaskGrams, problem: SplitProblem, W: Array, H: Array, B: Array | None = None
     ) -> None:
-        super().__init__(problem, H, B)
         self.grams = grams
+        memory = _MEMORY if B is None else _CONVEX_MEMORY
+        self.anderson = Anderson(W.size * (1 + len(grams.by_task)), W.size, memory, _ANDERSON_RIDGE)
+        super().__init__(problem, W, H, B)
 
-    def at(self, W: Array, H: Array) -> GramIterate:
-        return self.evaluate(self.grams.state(W))
+    def at(self, W: Array, H: Array) -> ReducedPoint:
+        return self._evaluate(self.grams.state(W), H)
 
-    def evaluate(self, state: Array) -> GramIterate:
-        grams, topics, free = self.grams, len(state), self.H is None
-        H = np.empty((topics, len(grams.linear))) if self.H is None else self.H
-        scales, weights = np.empty(topics), self.new_weights()
-        fall, cost, magnitude = kernels.assess(
-            state, grams.linear, grams.mean_diagonal, self.ends, self.constants, free, self.B is None,
-            H, scales, weights,
-        )  # fmt: skip
+    def _evaluate(self, state: Array, H: Array) -> ReducedPoint:
+        """It balances the state in place."""
+        grams = self.grams
+        H = H.copy()
+        weights = self.weights.copy()
+        fall, cost, magnitude = kernels.assess(state, grams.linear, grams.metric, *self.model, H, weights)
         # Charging the rounding error keeps a wild point, whose loss is all cancellation, from looking low.
         rounding = 4 * EPSILON * magnitude
-        loss, noise = grams.constant - fall + rounding, 20 * EPSILON * grams.constant + rounding
-        value = loss + (1 + free * self.penalty.r / 2) * cost  # once balanced, η‖H‖² is r/2 of the cost
-        return GramIterate(value, loss, cost, noise, state, scales, weights, H)
-
-    def expansion(self, point: GramIterate) -> GramExpansion:
-        return GramExpansion(self.grams, self.penalty.view_of, point)
-
-    def sweeper(self) -> "CoordinateSweeper":
-        return CoordinateSweeper(self)
-
-    def sweep(self, point: GramIterate) -> tuple[Array, float, float]:
-        """The state after one sweep, the least it has gained, and an estimate of the subproblem's gap.
-
-        A sweep works on the tangent of the concave block costs, which is the A subproblem at the best B.
-        """
-        grams, state = self.grams, np.empty(point.state.shape)
-        decrease, largest, squares, collapsed = kernels.sweep(
-            grams.matrices, grams.diagonals_by_feature, grams.linear, point.state, point.scales, point.H,
-            point.weights, self.penalty.view_of, grams.order, self.penalty.p, state,
-        )  # fmt: skip
-        if collapsed:
-            state = grams.state(state[:, 0].T)
-        if self.penalty.p == 1:
-            return state, decrease, largest * point.cost
-        return state, decrease, (squares * point.cost) ** 0.5 if self.B is None else squares
-
-    def transformed(self, point: GramIterate, mixing: Array) -> GramIterate:
-        H = np.asarray(np.linalg.solve(mixing.T, point.H), np.float64)
-        scales = self.penalty.balancing_scales(point.W @ mixing.T, H)
-        state = (scales[:, None] * mixing * point.scales) @ point.state.reshape(len(mixing), -1)
-        return self.evaluate(state.reshape(point.state.shape))
-
-    def newton(self, point: GramIterate) -> GramIterate:
-        expansion = self.expansion(point)
-        step, _ = newton_step(
-            expansion, self.penalty, point.weights, free_H=self.H is None, free_B=self.B is None
+        loss = self.problem.null_objective - fall + rounding
+        noise = 20 * EPSILON * self.problem.null_objective + rounding
+        value = loss + cost + (self.B is None) * self.penalty.r / 2 * cost  # once balanced, that is η‖H‖²
+        return ReducedPoint(
+            state[:, 0].T, H, weights.T, value=value, loss=loss, cost=cost, noise=noise, state=state
         )
-        change = self.grams.state(step)
-        trials = (self.evaluate(expansion.state + length * change) for length in STEP_LENGTHS)
-        return next((trial for trial in trials if trial.value <= point.value + point.noise), point)
 
-    def nanoseconds(self, point: GramIterate) -> tuple[float, float]:
-        entries = int(np.count_nonzero(point.state[:, 0]))
-        # As measured: a fixed overhead, and then the arithmetic.
-        sweep = 1.5e5 + 0.25 * entries * point.state[0, 1:].size
-        step = 5e5 + entries**2 * (15 + len(self.grams.linear)) + entries**3 / 60
-        return sweep, step if is_affordable(entries, point.H) else np.inf
-
-
-class CoordinateSweeper(Sweeper[GramIterate]):
-    """Coordinate descent with Anderson extrapolation, or momentum where that fails."""
-
-    def __init__(self, objective: GramObjective) -> None:
-        self.objective, self.sweeps, self.metric = objective, 0, np.sqrt(objective.grams.mean_diagonal)
-        size = objective.problem.n_topics * len(self.metric)
-        memory = _MEMORY if objective.H is None else _CONVEX_MEMORY
-        self.anderson = Anderson(size * (1 + len(objective.grams.diagonals)), size, memory, _ANDERSON_RIDGE)
-        self.previous: Array | None = None
-        self.changes = np.empty((objective.problem.n_topics, len(self.metric)))
-
-    def forget(self, nearby: bool) -> None:
-        self.previous = None
+    def jump(self, point: ReducedPoint) -> None:
+        self.point = point
+        self.previous: Array | None = None  # where the last sweep ended
         self.anderson.forget()
 
-    def sweep(self, point: GramIterate) -> tuple[GramIterate, float, float]:
-        objective, trial = self.objective, None
-        self.sweeps += 1
-        if self.sweeps % _REFRESH == 0:
-            point = objective.at(point.W, point.H)
-            self.forget(nearby=True)
-        state, decrease, gap = objective.sweep(point)
-        bar = point.value - decrease + point.noise
-        proposal = self.anderson.propose(state, (state[:, 0] - point.state[:, 0]) * self.metric)
-        if proposal is not None:
-            trial = self._accepted(proposal, state, bar)
-        if trial is None and objective.H is None and self.previous is not None:
-            # Anderson's method is drawn to saddles; momentum carries the point away from them.
-            trial = self._accepted(2 * state - self.previous, state, bar)
-        self.previous = state
-        return trial or objective.evaluate(state), gap, decrease
+    def expansion(self) -> GramExpansion:
+        return GramExpansion(self.grams, self.point)
 
-    def _accepted(self, proposal: Array, swept: Array, bar: float) -> GramIterate | None:
-        """The proposed state, held to the sweep's zeros and (for p = 1) signs, if it is under the bar."""
-        if kernels.strays(proposal, swept, self.objective.penalty.p == 1, self.changes):
-            kernels.add_to_state(self.objective.grams.matrices, proposal, self.changes)
-        trial = self.objective.evaluate(proposal)
-        return trial if trial.value <= bar else None
+    def sweep(self) -> ReducedPoint:
+        """It works on the tangent of the concave block costs, which is the A subproblem at the best B."""
+        if (self.sweeps + 1) % _REFRESH == 0:
+            self.jump(self.at(self.point.W, self.point.H))
+        grams, point = self.grams, self.point
+        state = point.state.copy()
+        decrease = kernels.sweep(
+            grams.matrices,
+            grams.diagonals,
+            point.H @ grams.linear,
+            grams.couplings(point.H),
+            self.penalty.expand(point.weights),
+            grams.order,
+            self.penalty.p,
+            state,
+        )
+        before, after = point.state[:, 0], state[:, 0]
+        if (np.vecdot(after, after) < _COLLAPSE * np.vecdot(before, before)).any():
+            state = grams.state(after.T)
+        previous, self.previous = self.previous, state
+        bar = point.value - decrease + point.noise
+        proposal = self.anderson.propose(state, (after - before) * grams.metric)
+        trial = None if proposal is None else self._evaluate(proposal, point.H)
+        if not (trial and trial.value <= bar) and self.B is None and previous is not None:
+            # Anderson's method is drawn to saddles; momentum carries the point away from them.
+            trial = self._evaluate(2 * state - previous, point.H)
+        return trial if trial and trial.value <= bar else self._evaluate(state, point.H)
+
+    def nanoseconds(self, entries: int) -> tuple[float, float]:
+        # As measured: a fixed overhead, and then the arithmetic.
+        sweep = 1.5e5 + 0.25 * entries * self.grams.diagonals.size
+        return sweep, 5e5 + entries**2 * (15 + self.problem.n_tasks) + entries**3 / 60

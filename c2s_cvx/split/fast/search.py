@@ -1,33 +1,58 @@
-"""One run from one start: descent, and a local search over which blocks and topics are in use."""
+"""Looking for the lowest minimum: jumps to other blocks and topics within one run, and further starts.
 
-from itertools import chain
+A block or a topic out of use has no slope that leads back, so descent alone cannot make these moves.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import cycle
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array
-from c2s_cvx.split.fast.descent import Descent
-from c2s_cvx.split.fast.moves import Rays, sure_move, trial_moves
-from c2s_cvx.split.fast.reduced import Iterate, in_use
-from c2s_cvx.split.fast.working_sets import WorkingSet
+from c2s_cvx.prox import critical_threshold, soft_threshold
+from c2s_cvx.split.fast.descent import ReducedDescent, ReducedPoint
+from c2s_cvx.split.fast.working_sets import FeatureSet
+from c2s_cvx.split.newton import Expansion, task_whitening
+from c2s_cvx.split.penalty import Pair, SplitPenalty, ratio
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.solution import Terms
+from c2s_cvx.split.start import RidgeFits, leading_patterns
 
-_TRIAL_SWEEPS = 30
-_CHEAP_NEWTON = 5  # sweeps
-_EARLY_PRUNING, _SWEEPS_PER_PRUNING = (4, 8, 14), 24  # when blocks not worth their cost are looked for
+# A block's worth ignores how the others would adapt, so near misses on either side of 1 get a trial.
+_WORTH_REVIVING, _WORTH_REMOVING = 0.5, 3.0
+_MAX_BLOCK_TRIALS = 8  # from one point, so that many views do not cost their square
+_REVIVED_SHARE = (
+    0.5  # for p = 1 a block comes back with the entries whose slopes are above this of its largest
+)
+_TRIAL_SWEEPS = 30  # within which a trial must be on course to beat the point
 _DYING_SHARES = (1e-5, 1e-9, 1e-13)  # of the objective, below which a block's cost may be on its way to 0
-_NANOSECONDS_PER_ENTRY = 200  # of W, to choose a working set; an entry of X costs a hundredth of that
+_FINE = 1e-6  # from this accuracy on, a descent may end with Newton steps
 _PROVISIONAL = 1e-4  # the accuracy worth having on a working set that may still grow
 
+# Signs of other minima. These and the next were chosen on `reference.benchmarks.split_starts`.
+_CROWDED = 0.25  # non-zero coefficients per effective row, above which the model can nearly interpolate
+_RIVAL_TOPIC = 0.2  # of what the weakest topic in use gains: a left-out topic with more may be the better one
+_NOTICEABLE = 0.01  # of the objective: a left-out topic that gains less is not looked for
+_OFFSET = 3.0  # a column's mean over its spread, from which on the ridge fits are a poor guide
 
-class Run:
-    """A point on its way down, with its count of sweeps and its history."""
+_ROUGH = 1e-4  # relative progress per sweep at which a further start is judged
+_PROMISING = 0.04  # a descent that ends this near the best point gets the jumps too
+_DISTINCT, _RIVAL = 0.002, 0.15  # other minima between these relative distances are a sign of still more
+_LEAST_PATIENCE, _PATIENCE_PER_MINIMUM, _MOST_PATIENCE = 7, 8, 100  # starts since the last improvement
+_BUDGET_NANOSECONDS = 4e9  # by estimates of the steps' cost, so that answers do not depend on a clock
+_STRONGER = (3.0, 20.0)  # the range of factors on the combined penalty for a start by continuation
 
-    def __init__(
-        self, problem: SplitProblem, working_set: WorkingSet, start: tuple[Array, Array], max_iter: int
-    ) -> None:
-        self.problem, self.working_set, self.max_iter = problem, working_set, max_iter
-        self.sweeps, self.nanoseconds, self.lowest = 0, 0.0, np.inf  # the time is an estimate
-        self.history: list[tuple[float, float, float, float]] = []
+
+class LocalSearch:
+    """A point on its way down from one start, with its count of sweeps and its history."""
+
+    def __init__(self, problem: SplitProblem, feature_set: FeatureSet, start: Pair, max_iter: int) -> None:
+        self.problem = problem
+        self.feature_set = feature_set
+        self.max_iter = max_iter
+        self.sweeps = 0
+        self.nanoseconds = 0.0  # an estimate
+        self.history: list[Terms] = []
         self.move_to(*start)
 
     @property
@@ -38,125 +63,243 @@ class Run:
     def value(self) -> float:
         return self.descent.point.value
 
-    def factors(self) -> tuple[Array, Array]:
+    def factors(self) -> Pair:
         """The present (W, H), with a row of W for every feature."""
         W = np.zeros(self.problem.shape_of("W"))
         W[self.features] = self.descent.point.W
         return W, self.descent.point.H
 
-    def move_to(self, W: Array, H: Array, eager: bool = False) -> None:
-        """Go on from another point. `eager` starts with a Newton step."""
-        self.working_set.cover(self.problem, W, H)
-        self._descend_from(W, H, eager)
-
-    def _descend_from(self, W: Array, H: Array, eager: bool = False) -> None:
-        self.features, objective = self.working_set.features, self.working_set.objective(self.problem)
-        self.descent = Descent(objective, objective.at(W[self.features], H), eager)
-        self.nanoseconds += _NANOSECONDS_PER_ENTRY * (W.size + len(self.problem.rows.y) * len(W) / 100)
+    def move_to(self, W: Array, H: Array) -> None:
+        """Go on from another point, on a working set that covers it."""
+        self.feature_set.cover(self.problem, W, H)
+        self.features = self.feature_set.features
+        self.descent = self.feature_set.descent(self.problem, W[self.features], H)
+        self.nanoseconds += len(W) * (200 * len(H) + 2 * len(self.problem.rows.y))  # as measured
         self._record_point()
 
-    def _widen(self) -> bool:
-        """Move to a new working set if features outside this one want to enter."""
-        if self.exhausted or len(self.features) == self.problem.n_features:
-            return False
-        W, H = self.factors()
-        if self.working_set.cover(self.problem, W, H) or self.working_set.features is not self.features:
-            self._descend_from(W, H)
-            return True
-        return False
-
-    def record(self, loss: float, penalty_A: float, penalty_B: float, penalty_H: float) -> None:
-        """Add a point to the history, unless it lies above the best so far."""
-        if (value := loss + penalty_A + penalty_B + penalty_H) < self.lowest:
-            self.history.append((loss, penalty_A, penalty_B, penalty_H))
-            self.lowest = value
+    def record(self, *terms: float) -> None:
+        """Add the terms of Eq. 1 to the history, unless they lie above the best so far."""
+        if not self.history or sum(terms) < sum(self.history[-1]):
+            self.history.append(terms)
 
     def _record_point(self) -> None:
-        point, p, q = self.descent.point, self.problem.p, self.problem.q
-        share = point.cost / (p + q)
-        self.record(point.loss, q * share, p * share, max(point.value - point.loss - point.cost, 0.0))
+        point = self.descent.point
+        on_B = point.cost * self.problem.penalty.r / self.problem.q
+        self.record(point.loss, point.cost - on_B, on_B, max(point.value - point.loss - point.cost, 0.0))
 
-    def descend(self, accuracy: float, block_accuracy: float = 0.0) -> None:
-        """Descend until a sweep gains less than `accuracy`, and no feature outside wants to enter.
-
-        Where Newton steps are dear, it is enough that no block alone would gain `block_accuracy`.
-        """
-        before = np.inf
-        while self.value < before * (1 - accuracy):
-            before = self.value
-            if len(self.features) < self.problem.n_features and accuracy < _PROVISIONAL:
-                self._settle(_PROVISIONAL)
-                self._widen()
-            self._settle(accuracy, block_accuracy)
-            if not self._widen():
-                break
-
-    def _step(self, descent: Descent) -> Iterate:
-        point = descent.step()
+    def _step(self, descent: ReducedDescent, accuracy: float = 0.0) -> ReducedPoint:
+        point = descent.step(accuracy)
         self.sweeps += 1
-        self.nanoseconds, descent.nanoseconds = self.nanoseconds + descent.nanoseconds, 0.0
+        self.nanoseconds += descent.spent
         return point
 
-    def _settle(self, accuracy: float, block_accuracy: float = 0.0) -> None:
-        descent, objective = self.descent, self.descent.objective
+    def descend(self, accuracy: float) -> None:
+        """Descend until a sweep gains less than `accuracy`, and no feature outside wants to enter."""
+        for goal in (accuracy,) if self.feature_set.is_complete else (max(accuracy, _PROVISIONAL), accuracy):
+            before = np.inf
+            while self.value < before * (1 - goal):
+                before = self.value
+                self._settle(goal)
+                if len(self.features) == self.problem.n_features:
+                    return
+                W, H = self.factors()
+                self.feature_set.cover(self.problem, W, H)
+                if self.feature_set.features is self.features:
+                    break
+                self.move_to(W, H)
+
+    def _settle(self, accuracy: float) -> None:
         while not self.exhausted:
-            point = self._step(descent)
-            enough = accuracy * abs(point.value) + point.noise
-            if descent.gain <= enough and descent.price <= _CHEAP_NEWTON and accuracy <= _PROVISIONAL:
-                descent.newton()  # on ill-conditioned data a sweep can gain little while far from the end
+            point = self._step(self.descent, accuracy * (accuracy < _FINE))
             self._record_point()
-            is_stationary = (
-                descent.block_gain < block_accuracy * point.value and descent.price > _CHEAP_NEWTON
-            )
-            if descent.gain <= enough or is_stationary:
+            if not self.descent.gain > accuracy * abs(point.value) + point.noise:
                 break
-            if descent.sweeps in _EARLY_PRUNING or descent.sweeps % _SWEEPS_PER_PRUNING == 0:
-                point = descent.point
-                if moved := sure_move(objective, point, Rays(objective, point, revive=False)):
-                    descent.restart(moved)
 
     def search(self, accuracy: float) -> None:
         """Descend, and jump to other blocks and topics for as long as that leads lower."""
         self.descend(accuracy)
-        if self.value > self.problem.null_objective:
+        if not self.value <= self.problem.null_objective:
             self.move_to(np.zeros(self.problem.shape_of("W")), np.zeros(self.problem.shape_of("H")))
-        for _ in range(20 + 5 * self.problem.n_views * self.problem.n_topics):
-            if self.exhausted or not (lower := self._jump(accuracy)):
-                break
-            self.descent = Descent(self.descent.objective, lower)
+        while not self.exhausted and self._jump(accuracy):
             self.descend(accuracy)
 
-    def _jump(self, accuracy: float) -> Iterate | None:
-        """A lower point with other blocks in use, if one of the moves finds it."""
-        objective, point = self.descent.objective, self.descent.point
-        found = Rays(objective, point, revive=True)
+    def _jump(self, accuracy: float) -> bool:
+        """Go on from a lower point with other blocks in use, if one of the moves finds it."""
+        point, penalty = self.descent.point, self.descent.penalty
+        expansion = self.descent.expansion()
         rival = point.value * (1 - 0.01 * accuracy) - point.noise
-        trials = (
-            self._trial(Descent(objective, objective.at(W, H)), rival)
-            for W, H in trial_moves(objective.penalty, point, found)
-        )
-        for trial in chain([sure_move(objective, point, found)], trials):
-            if trial and trial.value < rival and (in_use(trial) != in_use(point)).any():
-                return trial
-        return None
-
-    def _trial(self, descent: Descent, rival: float) -> Iterate:
-        """Descend until the rival value is beaten, or clearly will not be."""
-        while descent.point.value >= rival and not self.exhausted:
-            point = self._step(descent)
-            if point.value - rival >= (_TRIAL_SWEEPS - descent.sweeps) * max(descent.gain, 0.0):
-                break
-        return descent.point
+        for moves in (with_flipped_block, with_new_topic, without_topic):
+            for W, H in moves(penalty, expansion, point.used):
+                descent = self.feature_set.descent(self.problem, W, H)
+                # Descend until the rival value is beaten, or clearly will not be.
+                while descent.point.value >= rival and not self.exhausted:
+                    excess = self._step(descent).value - rival
+                    if not excess < (_TRIAL_SWEEPS - descent.sweeps) * max(descent.gain, 0.0):
+                        break
+                if descent.point.value < rival and (descent.point.used != point.used).any():
+                    self.descent = descent
+                    return True
+        return False
 
     def prune(self) -> None:
         """Zero the blocks that were still dying away when the descent ended, if that is no worse."""
-        objective, point = self.descent.objective, self.descent.point
-        costs = objective.penalty.costs(point.W)
-        for share in _DYING_SHARES:
-            dying = (costs > 0) & (costs <= share * point.value)
-            if not dying.any():
-                break
-            trial = objective.at(objective.penalty.combine(point.W, ~dying), point.H)
-            if trial.value <= point.value + point.noise:
-                self.descent.restart(trial)
-                break
+        point, penalty = self.descent.point, self.descent.penalty
+        shares = penalty.costs(point.W) / (point.value or 1.0)
+        for least in _DYING_SHARES:
+            if ((shares > 0) & (shares <= least)).any():
+                trial = self.descent.at(penalty.combine(point.W, shares > least), point.H)
+                if trial.value <= point.value + point.noise:
+                    return self.descent.jump(trial)
+
+
+# Moves: points (W, H) that may be no lower yet, but from which descent may end lower, the likeliest first.
+
+
+def with_new_topic(penalty: SplitPenalty, expansion: Expansion, used: np.ndarray) -> Iterator[Pair]:
+    """The point with a pattern of the residuals in place of a topic that is out of use."""
+    for topic in np.flatnonzero(~used.any(axis=0))[:1]:
+        is_new = np.arange(used.shape[1]) == topic
+        for w, h, _ in _new_topics(penalty, expansion):
+            yield np.where(is_new, w, expansion.W), np.where(is_new[:, None], h, expansion.H)
+
+
+def with_flipped_block(penalty: SplitPenalty, expansion: Expansion, used: np.ndarray) -> Iterator[Pair]:
+    """The point with all the blocks removed or revived whose worths say so, and then with single ones."""
+    directions, lengths, worths = block_rays(penalty, expansion, used)
+    doubts = np.log(np.maximum(worths, 1e-9)) / np.log(np.where(used, _WORTH_REMOVING, _WORTH_REVIVING))
+    # At r = 1 the blocks' problem is convex, and the worths miss nothing.
+    doubtful = np.argsort(doubts, axis=None)[: min(_MAX_BLOCK_TRIALS, np.sum(doubts < (penalty.r < 1)))]
+    together = [np.flatnonzero(doubts < 0)] if np.sum(doubts < 0) > 1 else []
+    for blocks in (*together, *doubtful):
+        scales = used.astype(float)
+        scales.flat[blocks] = (lengths * ~used).flat[blocks]
+        yield penalty.combine(directions, scales), expansion.H
+
+
+def without_topic(penalty: SplitPenalty, expansion: Expansion, used: np.ndarray) -> Iterator[Pair]:
+    """The point without each topic that gains less than about twice its penalty."""
+    costs = penalty.costs(expansion.W).sum(axis=0)
+    for topic in np.flatnonzero(_topic_worths(penalty, expansion) < (2 + penalty.r / 2) * costs):
+        yield expansion.W * (np.arange(len(costs)) != topic), expansion.H
+
+
+def block_rays(penalty: SplitPenalty, expansion: Expansion, used: np.ndarray) -> tuple[Array, Array, Array]:
+    """Each block's direction from 0, the length along it at which the expanded loss is least, and its worth.
+
+    The directions are W for the blocks in use, and follow the loss's slopes for the others. A block's worth
+    is how many times its cost it could bear and stay in use, all else being fixed.
+    """
+    slopes = expansion.residuals.T @ expansion.H.T
+    directions = slopes
+    if penalty.p == 1:
+        largest = np.maximum.reduceat(np.abs(slopes), penalty.starts)
+        directions = soft_threshold(slopes, _REVIVED_SHARE * penalty.expand(largest))
+    directions = np.where(penalty.expand(used), expansion.W, directions)
+    squares = np.square(expansion.H.T)
+    curvatures = np.array(
+        [(expansion.curvatures(view, directions[view]) * squares).sum(axis=0) for view in penalty.views]
+    )
+    lengths = np.maximum(used + ratio(penalty.view_sums(slopes * directions), curvatures), 0.0)
+    worths = ratio(2 * curvatures * critical_threshold(lengths, penalty.r), penalty.costs(directions))
+    return directions, lengths, worths
+
+
+def _topic_worths(penalty: SplitPenalty, expansion: Expansion) -> Array:
+    """How far the loss and η‖H‖² rise without each topic, once the rest of H is fitted again."""
+    inverse_diagonals = np.square(task_whitening(expansion.task_hessians, penalty.eta)).sum(axis=2)
+    return (np.square(expansion.H.T) / inverse_diagonals).sum(axis=0)
+
+
+def _new_topics(penalty: SplitPenalty, expansion: Expansion) -> Iterator[tuple[Array, Array, float]]:
+    """The residuals' leading patterns as balanced columns w and rows h, and the fall that each promises."""
+    units = np.sqrt(expansion.diagonals.mean(axis=0))[:, None]
+    for pattern, h in leading_patterns(penalty, ratio(expansion.residuals.T, units)):
+        w = ratio(pattern, units)
+        curvature = (expansion.curvatures(slice(None), w) * np.square(h.T)).sum()
+        if curvature > 0:
+            length = np.square(pattern).sum() / curvature
+            yield *penalty.balance(length * w, h), length**2 * curvature
+
+
+def is_in_doubt(run: LocalSearch, fits: RidgeFits, n_features: int) -> bool:
+    """Whether the problem is of a kind that has many local minima far apart, judging by one of them.
+
+    `n_features` is that of the problem as given, before any change of coordinates.
+    """
+    problem, penalty, point = run.descent.problem, run.descent.penalty, run.descent.point
+    if not point.used.any():
+        return False
+    if np.sum(fits.offsets > _OFFSET) > 1:  # a single constant column, an intercept, does no harm
+        return True
+    # On nearly separable data, only the few rows near the boundary have any curvature.
+    curvatures = problem.rows.row_weights
+    if not problem.is_least_squares:
+        curvatures = problem.curvature_at(problem.fitted_by(point.W @ point.H))
+    n_rows = curvatures.sum() ** 2 / (curvatures @ curvatures)
+    n_coefficients = np.count_nonzero(point.W) + np.count_nonzero(point.H)
+    if n_rows < min(problem.n_tasks * n_features, n_coefficients / _CROWDED) * (1 - 1e-9):
+        return True
+    expansion = run.descent.expansion()
+    weakest = (_topic_worths(penalty, expansion) - penalty.costs(point.W).sum(axis=0)).min()
+    bar = max(_NOTICEABLE * point.value, _RIVAL_TOPIC * weakest)
+    if (
+        not point.used.any(axis=0).all()
+        or ratio(np.square(expansion.residuals), expansion.diagonals).sum() < bar
+    ):
+        return False  # the jumps have tried a new topic, or no pattern in the residuals can gain that much
+    return any(fall - penalty.reduced(w, h) > bar for w, h, fall in _new_topics(penalty, expansion))
+
+
+def further_runs(
+    first: LocalSearch, fits: RidgeFits, launch: Callable[[SplitProblem, Pair], LocalSearch]
+) -> Iterator[LocalSearch]:
+    """Iterated local search: new starts, and disturbed copies of the best point so far.
+
+    It goes on for as long as they keep finding other minima and the budget lasts.
+    """
+    problem = first.problem
+    penalty = problem.penalty
+    random = np.random.default_rng(0)
+
+    def new(W: Array, H: Array) -> Pair:
+        return fits.random(problem, random)
+
+    def noisy(W: Array, H: Array) -> Pair:
+        """The point plus noise of its own size, which brings every block back into use."""
+        W, H = (part + part.std() * random.standard_normal(part.shape) for part in (W * fits.units, H))
+        return W / fits.units, H
+
+    def continued(W: Array, H: Array) -> Pair:
+        """Where a descent under a stronger penalty ends. Such a problem has fewer minima."""
+        factor = np.exp(random.uniform(*np.log(_STRONGER)))
+        start = (new if random.random() < 0.5 else noisy)(W, H)
+        run = launch(problem.with_combined_penalty(factor * penalty.combined), start)
+        run.descend(10 * _ROUGH)
+        return run.factors()
+
+    def thinned(W: Array, H: Array) -> Pair:
+        """The point without one of its blocks."""
+        masses = penalty.masses(W)
+        masses.flat[random.choice(np.flatnonzero(masses))] = 0
+        return penalty.combine(W, masses > 0), H
+
+    best = first
+    minima = [first.value]
+    spent = 2 * first.nanoseconds  # the finish is still to come
+    idle = 0
+    for start in cycle((new, continued, noisy, thinned)):
+        rivals = max(sum(value < best.value * (1 + _RIVAL) for value in minima) - 1, len(minima) > 1)
+        patience = min(_LEAST_PATIENCE + _PATIENCE_PER_MINIMUM * rivals, _MOST_PATIENCE)
+        if idle >= patience or spent > _BUDGET_NANOSECONDS or first.exhausted:
+            return
+        run = launch(problem, start(*best.factors()))
+        run.descend(_ROUGH)
+        if run.value < best.value * (1 + _PROMISING):
+            run.search(_ROUGH)
+        yield run
+        spent += run.nanoseconds
+        idle = 0 if run.value < best.value * (1 - _DISTINCT) else idle + 1
+        if run.value < best.value and run.descent.point.cost:
+            best = run
+        if start is not thinned and np.abs(run.value / np.array(minima) - 1).min() > _DISTINCT:
+            minima.append(run.value)

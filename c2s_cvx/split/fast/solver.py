@@ -1,36 +1,37 @@
-"""method="fast": a search from each start, and a certified finish from the best."""
+"""method="fast": a search from each start, and a certified finish from the best. Also the block A alone."""
 
 import copy
 from collections.abc import Iterator
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array
-from c2s_cvx.split.certificate import Stationarity
-from c2s_cvx.split.fast import blocks
-from c2s_cvx.split.fast.axes import PrincipalAxes
-from c2s_cvx.split.fast.restarts import further_runs, is_in_doubt
-from c2s_cvx.split.fast.search import Run
-from c2s_cvx.split.fast.working_sets import WorkingSet
-from c2s_cvx.split.objective import Factors
-from c2s_cvx.split.options import Options
+from c2s_cvx.split.certificate import Stationarity, certify
+from c2s_cvx.split.fast.search import LocalSearch, further_runs, is_in_doubt
+from c2s_cvx.split.fast.working_sets import FeatureSet, PrincipalAxes
+from c2s_cvx.split.newton import RowExpansion, newton_step, task_step
+from c2s_cvx.split.penalty import Factors, Pair
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.solution import Outcome
-from c2s_cvx.split.start import Point, RidgeFits
-from c2s_cvx.split.subproblems import FeatureSubproblem
+from c2s_cvx.split.solution import Ending, SplitOptions
+from c2s_cvx.split.start import RidgeFits
+from c2s_cvx.split.subproblems import BlockAnswer, FitSubproblem
 
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
-_SKETCH, _SKETCH_SWEEPS = 2e-3, 100  # the same for a sketch, and its limit
-_MARGIN = 0.8  # of `tol`: the estimates of the blocks' gains are about this good
-_FINEST = 1e-15
+_SKETCH, _SKETCH_SWEEPS = 2e-3, 100  # the same for a sketch, and its limit: held-out losses need no more
+_MARGIN = 0.8  # of `tol`: the descent's estimate of a gap is about this good
 _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save
-_FINISHES = 30  # attempts at the certificate
-_BLOCK_ROUNDS = 20
+_ATTEMPTS = 30  # at a certificate, each ten times as accurate, down to rounding
+_PATIENCE = 3  # attempts after which no progress means that rounding has won
+_TURNS_ON_A = 8  # descents and Newton steps on that block alone: the last descent aims below rounding
+_SWEEPS_ON_A = 1_000  # in one attempt
+_SWEEPS_PER_GAP = 3  # a gap costs a third of a sweep
+_IDLE_GAPS = 16  # in a row that are not the smallest yet: extrapolation makes them rise and fall
 
 
-class FastSolver:
+class FastSplitSolver:
     """What the fast method keeps of one data set between penalties and starts."""
 
     def __init__(self, problem: SplitProblem) -> None:
@@ -38,27 +39,27 @@ class FastSolver:
         self.threads = own_threads if largest < _THREADED_FLOPS else nullcontext
         with self.threads():
             self.axes = PrincipalAxes(problem)
-            inner = self.axes.rotated(problem)
-            self.working_set = WorkingSet(inner)
-            self.fits = RidgeFits(inner, self.working_set.grams)
+            self.feature_set = FeatureSet(self.axes.rotated)
+            grams = self.feature_set.grams
+            self.fits = RidgeFits(self.axes.rotated, grams.times if grams else None)
 
-    def solve(self, problem: SplitProblem, start: Point | None, options: Options) -> Outcome:
+    def solve(self, problem: SplitProblem, start: Pair | None, options: SplitOptions) -> Ending:
         """Search from each start. Then descend from the lowest end until it is certified, or cannot be.
 
         Unless `restarts` is 0 or there is a `start`, a problem in doubt gets further starts of our choosing.
         """
         with self.threads():
-            reached, best = [], None
-            for run in self._runs(problem, start, options):
+            runs = self._runs(problem, start, options)
+            best = next(runs)
+            reached = [best.value]
+            for run in runs:
                 reached.append(run.value)
-                if best is None or run.value < best.value * (1 - _COARSE):
-                    best, place = run, len(reached) - 1
-            assert best is not None
-            if 0 < place < len(reached) - (options.restarts or 0):  # those runs stop at a rougher accuracy
-                best.search(_COARSE)
+                if run.value < best.value * (1 - _COARSE):
+                    best = run
+            place = reached.index(best.value)
             factors, stationarity = self._finish(problem, best, options.tol)
-            reached[place] = stationarity.objective
-            return Outcome(factors, stationarity, best.history, best.sweeps, reached)
+        reached[place] = stationarity.objective
+        return Ending(factors, stationarity, best.history, best.sweeps, reached)
 
     def sketch(self, problem: SplitProblem) -> Array:
         """Θ after a short descent from the default start, with no certificate: enough to compare penalties.
@@ -66,55 +67,136 @@ class FastSolver:
         It leaves the solver as it was, so several threads may call it.
         """
         with self.threads():
-            inner = self.axes.rotated(problem)
-            start = self.fits.strongest(self.fits.spectral(inner), self.working_set.room)
-            (run := Run(inner, copy.copy(self.working_set), start, _SKETCH_SWEEPS)).descend(_SKETCH)
+            inner = problem.on_rows_of(self.axes.rotated)
+            start = self.fits.strongest(self.fits.spectral(inner), self.feature_set.room)
+            run = LocalSearch(inner, copy.copy(self.feature_set), start, _SKETCH_SWEEPS)
+            run.descend(_SKETCH)
             W, H = run.factors()
             return self.axes.back(W) @ H
 
-    def _runs(self, problem: SplitProblem, start: Point | None, options: Options) -> Iterator[Run]:
-        inner, first = self.axes.rotated(problem), start and (self.axes.forward(start[0]), start[1])
+    def _runs(
+        self, problem: SplitProblem, start: Pair | None, options: SplitOptions
+    ) -> Iterator[LocalSearch]:
+        def launch(problem: SplitProblem, point: Pair) -> LocalSearch:
+            point = self.fits.strongest(problem.penalty.balance(*point), self.feature_set.room)
+            return LocalSearch(problem, self.feature_set, point, options.limit)
 
-        def launch(point: Point) -> Run:
-            return Run(
-                inner, self.working_set, self.fits.strongest(point, self.working_set.room), options.limit
-            )
-
+        inner = problem.on_rows_of(self.axes.rotated)
+        first = start and (self.axes.forward(start[0]), start[1])
         may_go_on = start is None and options.restarts != 0
         for index, point in enumerate(self.fits.starts(inner, first, options)):
-            (run := launch(point)).search(max(options.tol, _COARSE))
+            run = launch(inner, point)
+            run.search(max(options.tol, _COARSE))
             yield run
             if index == 0 and may_go_on and is_in_doubt(run, self.fits, problem.n_features):
                 yield from further_runs(run, self.fits, launch)
 
-    def _finish(self, problem: SplitProblem, run: Run, tol: float) -> tuple[Factors, Stationarity]:
-        accuracy, previous = 2 * tol, np.inf
-        for attempt in range(_FINISHES):
-            run.descend(accuracy, _MARGIN * tol * (attempt == 0))
-            run.prune()
-            (A, B, H), stationarity = self._certified(problem, run, tol)
-            stuck = attempt > 2 and stationarity.objective > previous * (1 - 0.1 * tol)
-            if stationarity.largest <= tol or run.exhausted or stuck:
-                break
-            if run.descent.point.noise > 0.1 * tol * run.value:
-                self.working_set.drop_grams()
-            previous, accuracy = stationarity.objective, max(0.1 * accuracy, _FINEST)
-            # A first miss is usually narrow, and a few more sweeps cost far less than a Newton step.
-            run.move_to(self.axes.forward(problem.penalty.combine(A, B)), H, eager=attempt > 0)
-        return Factors(A, B, H), stationarity
+    def _finish(self, problem: SplitProblem, run: LocalSearch, tol: float) -> tuple[Factors, Stationarity]:
+        """Descend, solve for A so that its own residual certifies it, and certify on the raw rows."""
+        penalty = run.problem.penalty
 
-    def _certified(self, problem: SplitProblem, run: Run, tol: float) -> tuple[Factors, Stationarity]:
-        """Solve for A exactly, so that its own residual certifies it, and certify on the raw rows."""
-        (W, H), penalty = run.factors(), run.problem.penalty
-        A, B = penalty.factor(W)
-        features = FeatureSubproblem(run.problem, B, H)
-        if not run.exhausted:
-            A = penalty.factor(blocks.descend(features, self.working_set, W, _MARGIN * tol), B)[0]
-        stationarity = blocks.certify_sharply(problem, Factors(self.axes.back(A), B, H), tol)
-        if stationarity.gains["A"] > tol and not run.exhausted:
-            answer = blocks.solve_block(features, A, tol, _BLOCK_ROUNDS, self.working_set)
-            A = answer.x
-            stationarity = blocks.certify_sharply(problem, Factors(self.axes.back(A), B, H), tol, answer.dual)
-        penalties = penalty.terms(A, B, H)
-        run.record(stationarity.objective - sum(penalties), *penalties)
-        return Factors(self.axes.back(A), B, H), stationarity
+        def propose(block: FitSubproblem, x: Array) -> Array:
+            if block.block == "H":
+                return _newton_on_H(block, x)
+            if not attempt:  # a first miss is usually narrow, and a few more sweeps cost far less
+                return block.own_dual(x)
+            if block.block == "A":
+                return _newton_on_A(block, x)[1]
+            return block.minimise("fast", tol=0.1 * tol, start=x.ravel("F")).dual
+
+        previous = np.inf
+        for attempt in range(_ATTEMPTS):
+            accuracy = tol * 0.1**attempt
+            run.descend(2 * accuracy)
+            run.prune()
+            W, H = run.factors()
+            B = penalty.best_B(W)
+            if not run.exhausted:
+                W = _descend_on_A(run.problem, self.feature_set, W, H, B, _MARGIN * accuracy, _SWEEPS_ON_A)
+            factors = Factors(self.axes.back(penalty.factor(W, B)[0]), B, H)
+            stationarity = certify(problem, *factors, propose, tol)
+            penalties = penalty.terms(*factors)
+            run.record(stationarity.objective - sum(penalties), *penalties)
+            is_stuck = attempt >= _PATIENCE and stationarity.objective > previous * (1 - 0.1 * tol)
+            if stationarity.largest <= tol or run.exhausted or is_stuck:
+                break
+            previous = stationarity.objective
+            if run.descent.point.noise > 0.1 * tol * run.value:  # the Gram matrices lose too many digits
+                self.feature_set.uses_grams = False
+            run.move_to(W, H)
+            if attempt:
+                run.descent.newton()
+        return factors, stationarity
+
+
+def solve_A(subproblem: FitSubproblem, A: Array, tol: float, max_iter: int | None) -> BlockAnswer:
+    """The subproblem in A, without forming its design: descents and Newton steps, in turn."""
+    B, H = subproblem.fixed["B"], subproblem.fixed["H"]
+    axes = PrincipalAxes(subproblem.problem)
+    problem = axes.rotated
+    feature_set = FeatureSet(problem)
+    A = min(A, np.zeros_like(A), key=subproblem.objective)  # for y = 0, only an exact zero can be certified
+    for turn in range(min(_TURNS_ON_A, max_iter or _TURNS_ON_A)):
+        if turn % 2:
+            stepped, dual = _newton_on_A(subproblem, A)
+            A = min(stepped, A, key=subproblem.objective)
+            dual = min(dual, subproblem.own_dual(A), key=partial(subproblem.gap, A))
+        else:
+            W = problem.penalty.combine(axes.forward(A), B)
+            W = _descend_on_A(problem, feature_set, W, H, B, tol / 10 ** (1 + turn), max_iter or _SWEEPS_ON_A)
+            A = axes.back(problem.penalty.factor(W, B)[0])
+            dual = subproblem.own_dual(A)
+            feature_set.uses_grams = False  # if that is not enough, they may have lost too many digits
+        if subproblem.gap(A, dual) <= _MARGIN * tol * subproblem.objective(A):
+            break
+    return BlockAnswer(A, dual, bool(max_iter))
+
+
+def _descend_on_A(
+    problem: SplitProblem, feature_set: FeatureSet, W: Array, H: Array, B: Array, tol: float, sweeps: int
+) -> Array:
+    """The W = A ∘ B that solves the subproblem in A, to an estimated relative gap of `tol`."""
+    feature_set.cover(problem, W, H, B)
+    for _ in range(_ATTEMPTS):
+        descent = feature_set.descent(problem, W[feature_set.features], H, B)
+        gaps = []
+        for sweep in range(sweeps):
+            point = descent.step()
+            if sweep % _SWEEPS_PER_GAP == 0:
+                gaps.append(descent.gap())
+                if (
+                    gaps[-1] <= tol * max(point.value, point.noise)
+                    or np.argmin(gaps) < len(gaps) - _IDLE_GAPS
+                ):
+                    break
+        W = np.zeros_like(W)
+        W[feature_set.features] = point.W
+        if not feature_set.cover(problem, W, H, B):
+            break
+    return W
+
+
+# The dual vector of a Newton step's model gives a gap of second order, where the point's own is of first.
+
+
+def _newton_dual(problem: SplitProblem, fitted: Array, change: Array) -> Array:
+    return problem.dual_at(fitted) - problem.curvature_at(fitted) * change
+
+
+def _newton_on_A(subproblem: FitSubproblem, A: Array) -> tuple[Array, Array]:
+    """A after a Newton step from the raw rows, and the dual vector."""
+    problem = subproblem.problem
+    _, B, H = subproblem.factors(A)
+    expansion = RowExpansion(problem, problem.penalty.combine(A, B), H)
+    # A step too small to change A can still matter to the dual vector.
+    step = newton_step(expansion, problem.penalty, B)[0]
+    dual = _newton_dual(problem, expansion.fitted, problem.fitted_by(step @ H))
+    return A + problem.penalty.factor(step, B)[0], dual
+
+
+def _newton_on_H(subproblem: FitSubproblem, H: Array) -> Array:
+    problem = subproblem.problem
+    A, B, _ = subproblem.factors(H)
+    projected = problem.rows.projected(problem.penalty.combine(A, B) / problem.n_views)
+    fitted = projected.apply(H)
+    return _newton_dual(problem, fitted, projected.apply(task_step(problem, projected, H, fitted)))

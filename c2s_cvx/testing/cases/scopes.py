@@ -9,7 +9,7 @@ from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import LOSSES, Loss, as_loss
 from c2s_cvx.penalties import BUILT_IN, Penalty
-from c2s_cvx.split.objective import SPLIT_LOSSES
+from c2s_cvx.split.problem import SPLIT_LOSSES
 from c2s_cvx.testing.cases.models import PAPER, Model
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, ProblemRecipe
 

@@ -10,8 +10,7 @@ from hypothesis.strategies import SearchStrategy
 from c2s_cvx.api import solve
 from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem
 from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
-from c2s_cvx.split.objective import SPLIT_LOSSES
-from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.problem import SPLIT_LOSSES, SplitProblem
 from c2s_cvx.testing import strategies
 from c2s_cvx.testing.cases.recipes import SplitRecipe
 from c2s_cvx.testing.cases.scopes import HierarchicalScope, SplitScope

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ def feasible(problem: SplitProblem, name: str, values: Array) -> Array:
     return problem.validated(name, np.where(values >= -slack, np.maximum(values, 0.0), values))
 
 
-def check_block(subproblem: Subproblem[Any], x: Array, tolerance: Tolerance, explain: bool) -> Report:
+def check_block(subproblem: Subproblem, x: Array, tolerance: Tolerance, explain: bool) -> Report:
     """Judge a feasible point of a convex subproblem."""
     (bounds, best), problem = _block_bounds(subproblem, x, tolerance), subproblem.problem
     report = bounds.report(subproblem.objective(x), tolerance)
@@ -97,7 +96,7 @@ def check_split(
                 bounds.verdict(level) == Verdict.OPTIMAL for _, (bounds, _) in _gains(other, factors, level)
             )
 
-        blocks = block_subproblems(problem, *factors.values())
+        blocks = dict(zip("ABH", block_subproblems(problem, problem.validated_factors(factors)), strict=True))
         report = report.explained(
             diagnose(problem, solves, [implied_weight(blocks[name], factors[name]) for name in "ABH"])
         )
@@ -114,7 +113,7 @@ def compared(report: Report, known: float) -> Report:
 
 
 def _block_bounds(
-    subproblem: Subproblem[Any], x: Array, tolerance: Tolerance, scale: float | None = None
+    subproblem: Subproblem, x: Array, tolerance: Tolerance, scale: float | None = None
 ) -> tuple[Bounds, Array]:
     """Bounds for an answer to a convex subproblem, and the best point found."""
     objective, bracket = subproblem.objective(x), Bracket()
@@ -140,7 +139,10 @@ def _gains(
     problem: SplitProblem, factors: Factors, tolerance: Tolerance
 ) -> Iterator[tuple[str, tuple[Bounds, Array]]]:
     """Bounds on the share of the whole objective that each block could gain, the cheapest block first."""
-    objective, subproblems = problem.objective(factors), block_subproblems(problem, *factors.values())
+    objective, subproblems = (
+        problem.objective(factors),
+        dict(zip("ABH", block_subproblems(problem, problem.validated_factors(factors)), strict=True)),
+    )
     for name in "HBA":
         yield name, _block_bounds(subproblems[name], factors[name], tolerance, objective)
 
