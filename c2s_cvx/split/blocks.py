@@ -78,11 +78,14 @@ def block_model(subproblem: Subproblem) -> BlockModel:
     """The subproblem in CVXPY. Its variable has the block's name, shape and sign."""
     import cvxpy as cp
 
-    from c2s_cvx.convex.symbolic.model import CvxpyModel
+    from c2s_cvx.api import cvxpy_model
 
     x = cp.Variable(subproblem.shape, name=subproblem.block, nonneg=subproblem.nonnegative)
     if isinstance(subproblem, FitSubproblem):
-        return BlockModel(CvxpyModel(subproblem.as_problem(), {"x": x}).problem, x)
+        model = cvxpy_model(subproblem.as_problem())
+        weights = model.variables["x"]
+        objective = model.problem.objective.tree_copy({id(weights): cp.reshape(x, weights.shape, "F")})
+        return BlockModel(cp.Problem(objective), x)
     assert isinstance(subproblem, ScaleSubproblem)
     used = subproblem.numerators > 0
     objective = subproblem.weight * cp.sum(x**subproblem.power)

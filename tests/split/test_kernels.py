@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import c2s_cvx as c2s
 from c2s_cvx.split.fast.coordinate import CoordinateDescent, TaskGrams
 from c2s_cvx.split.fast.quasi_newton import QuasiNewtonDescent
 from c2s_cvx.split.fast.search import block_rays
@@ -30,7 +29,11 @@ def assert_true_state(descent):
 def test_an_evaluation_is_the_best_H_and_then_the_balance(drawn, seed, p, q):
     problem, A, B, H = drawn(seed, p, q)
     point, penalty = on_grams(problem, A, B, H).point, problem.penalty
-    H = c2s.solve(problem.subproblem("H", A=A, B=B), tol=1e-12).x
+    designs = [X @ penalty.combine(A, B) / problem.n_views for X in problem.Xs]
+    ridge = problem.eta * np.eye(problem.n_topics)
+    H = np.transpose(
+        [np.linalg.solve(M.T @ M + ridge, y @ M) for M, y in zip(designs, problem.ys, strict=True)]
+    )
     W, H = penalty.balance(A * penalty.expand(B), H)
     np.testing.assert_allclose(point.W, W, atol=1e-8)
     np.testing.assert_allclose(point.H, H, atol=1e-8)

@@ -138,7 +138,7 @@ def test_restarts_are_seeded_and_never_worse(small):
     problem = small(2, n_topics=5)
     first, again = (c2s.solve(problem, restarts=4, seed=1) for _ in range(2))
     np.testing.assert_array_equal(first.A, again.A)
-    assert first.objective <= c2s.solve(problem).objective
+    assert first.objective <= c2s.solve(problem).objective * (1 + 1e-12)  # one minimum, by two ways
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])

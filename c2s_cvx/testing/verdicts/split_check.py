@@ -118,9 +118,13 @@ def _block_bounds(
     """Bounds for an answer to a convex subproblem, and the best point found."""
     objective, bracket = subproblem.objective(x), Bracket()
 
+    error = _ROUNDING * objective
+    if isinstance(subproblem, FitSubproblem) and subproblem.gap(x):  # only zeros have no gap, and no rounding
+        error += subproblem.evaluate(x).error
+
     def tightened(point: Array, value: float, gap: float) -> Bounds:
         bracket.add(point, value * (1 + _ROUNDING), value * (1 - _ROUNDING) - gap)
-        return Bounds(around(objective, _ROUNDING * objective), bracket.interval, scale)
+        return Bounds(around(objective, error), bracket.interval, scale)
 
     if not isinstance(subproblem, FitSubproblem):  # the optimum has a closed form
         minimiser = getattr(subproblem, "minimiser", x)
