@@ -265,7 +265,7 @@ def mix(columns: Array, H: Array, ends: Indices, constants: Constants) -> None:
         for other in range(k):
             one, two, h_one, h_two = columns[k], columns[other], H[k], H[other]
             unit = (dot(h_two, h_two) / dot(h_one, h_one)) ** 0.25
-            for takes, gives in ((unit, 0.0), (0.0, -1 / unit), (unit, -1 / unit)):
+            for takes, gives in ((unit, -1 / unit), (unit, 0.0), (0.0, -1 / unit)):
                 if not 0.0 < unit < np.inf:  # one of them is out of use
                     break
                 best = centre = 0.0
@@ -273,7 +273,7 @@ def mix(columns: Array, H: Array, ends: Indices, constants: Constants) -> None:
                 for trial in range(2 * _HALVINGS + 1):
                     if trial % 2:
                         centre = best
-                    amount = centre + (trial > 0) * (-1) ** trial * 0.5 ** ((trial + 1) // 2)
+                    amount = centre - (trial > 0) * (-1) ** trial * 0.5 ** ((trial + 1) // 2)
                     value = _exchanged_penalty(one, two, h_one, h_two, amount * takes, amount * gives, model)
                     value += _exchanged_penalty(two, one, h_two, h_one, amount * gives, amount * takes, model)
                     if value < lowest:
