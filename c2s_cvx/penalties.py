@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from c2s_cvx._support.labels import encode
-from c2s_cvx._support.sums import clip_rows, largest, row_norms
+from c2s_cvx._support.sums import accurate_sum, clip_rows, largest, row_norms
 from c2s_cvx._support.validation import Array, Indices, Mask, float_array, frozen, number, require_nonnegative
 from c2s_cvx.prox import soft_threshold
 
@@ -153,7 +153,7 @@ class SumOfNorms(Penalty):
 
     def norm(self, W: Array) -> float:
         sizes = self.summands(W)
-        return float(np.add.reduce(sizes if self.weights is None else self.weights * sizes))  # pairwise
+        return accurate_sum(sizes if self.weights is None else self.weights * sizes)
 
     def dual_norm(self, G: Array) -> float:
         sizes = self.dual_summands(G)

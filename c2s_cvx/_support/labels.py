@@ -53,8 +53,9 @@ def two_classes(name: str, values: Any) -> tuple[np.ndarray, Array]:
 
 def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:
     """`encode` for integers: in linear time, by a table of their range, unless any is negative or large."""
-    # Seen as unsigned, a negative number is huge.
-    if labels.dtype != np.int64 or labels.view(np.uint64).max(initial=0) > _TABLE_PER_ROW * len(labels):
+    # Seen as unsigned, a negative number is huge. On few labels, `argmax` is much quicker than `max`.
+    is_plain = labels.dtype == np.int64 and len(labels)
+    if not (is_plain and 0 <= labels.item(labels.view(np.uint64).argmax()) <= _TABLE_PER_ROW * len(labels)):
         return np.unique(labels, return_inverse=True)
     table = np.bincount(labels)
     (distinct,) = table.nonzero()

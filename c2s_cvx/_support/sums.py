@@ -7,7 +7,10 @@ import numpy as np
 from numba import types
 
 from c2s_cvx._support.compiled import any_layout, lean_kernel, lean_subroutine
+from c2s_cvx._support.double_double import strict_kernel, two_sum
 from c2s_cvx._support.validation import Array, Indices
+
+_SHORT = 500  # entries, below which NumPy's overhead is more than its sum
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(1),)])
@@ -21,14 +24,29 @@ def largest(values: Array) -> float:
     return found if total == total else total
 
 
-@partial(lean_kernel, signature_or_function=[(any_layout(2), types.float64)])
-def has_tiny(matrix: Array, limit: float) -> bool:
-    """Whether any entry is below `limit` in size without being zero."""
+@partial(
+    lean_kernel, signature_or_function=[(types.Array(types.float64, 1, "C", readonly=True), types.float64)]
+)
+def has_tiny(values: Array, limit: float) -> bool:
+    """Whether any value is below `limit` in size without being zero."""
     count = 0
-    for j in range(matrix.shape[1]):
-        for i in range(len(matrix)):
-            count += (matrix[i, j] != 0) & (abs(matrix[i, j]) < limit)
+    for i in range(len(values)):
+        count += (values[i] != 0) & (abs(values[i]) < limit)
     return count > 0
+
+
+def accurate_sum(values: Array) -> float:
+    """A sum whose rounding error does not grow in proportion to its length."""
+    return _compensated_sum(values) if len(values) < _SHORT else float(np.add.reduce(values))  # pairwise
+
+
+@partial(strict_kernel, signature_or_function=[(any_layout(1),)])
+def _compensated_sum(values: Array) -> float:
+    total = lost = 0.0
+    for value in values:
+        total, error = two_sum(total, value)
+        lost += error
+    return total + lost if lost == lost else total  # an infinity makes the error NaN
 
 
 def row_norms(matrix: Array) -> Array:

@@ -16,6 +16,7 @@ AnyArray = TypeVar("AnyArray", bound=np.ndarray)
 EPSILON = float(np.finfo(np.float64).eps)
 MAX_ENTRIES = 1_000_000_000  # 8 GB of float64 in one array
 MAX_MAGNITUDE = 1e50  # the solvers form sixth powers, which must not overflow
+_UNTHREADED = 4096  # entries, for which BLAS starts no threads
 MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
 _REAL = (float, int, np.floating, np.integer)
 
@@ -86,10 +87,11 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
         raise ValueError(
             f"{name} has {given.item(index)!r} at {_place(index, column_names(source))}: not a number"
         ) from None
-    # NaN, infinity and huge entries all show in the sum of squares. For a dot product BLAS would start
+    # NaN, infinity and huge entries all show in the sum of squares. For a long dot product BLAS would start
     # threads, which then spin against the solver's.
     flat = array.reshape(-1)
-    if not np.einsum("i,i", flat, flat) <= MAX_MAGNITUDE**2:
+    squares = np.vdot(flat, flat) if len(flat) < _UNTHREADED else np.einsum("i,i", flat, flat)
+    if not squares <= MAX_MAGNITUDE**2:
         for index in map(tuple, np.argwhere(~(np.abs(array) <= MAX_MAGNITUDE))[:1]):
             need = f"at most {MAX_MAGNITUDE:g} in size" if np.isfinite(array[index]) else "finite"
             place = _place(index, column_names(source))

@@ -44,7 +44,7 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
     parts = np.zeros((3, problem.n_rows))
     parts[0] = values if problem.loss_function.quadratic else INWARD * values
     # A proposal may be the optimal ν, which knows better than the point which signed entries to use.
-    pinned = _in_use(problem, free, primal.point if proposal is None else problem.zero_point())
+    pinned = _in_use(problem, free, primal.point if proposal is None else dict.fromkeys(free, np.zeros(1)))
     return _meet(problem, parts, free, pinned, precise)
 
 
@@ -75,21 +75,21 @@ def _meet(problem: SumOfTerms, parts: Array, entries: Entries, pinned: Entries, 
 
 def _pin(problem: SumOfTerms, parts: Array, pinned: Entries, precise: bool) -> DualPoint:
     """ν moved to where its correlations are exactly 0 on these entries."""
-    loss, y, obstacle = problem.loss_function, problem.targets, None
+    loss = problem.loss_function
+    obstacle = None
     if any(entries.any() for entries in pinned.values()):
         mover = _mover(problem, parts, pinned)
         parts = mover.project(parts, _PRECISE_ACCURACY if precise else _PLAIN_ACCURACY)
-        ends = problem.unweighted(parts[0] + np.outer((-1, 1), uncertainty(parts)))
-        mover.zero_around((loss.admissible(y, ends) != ends).any(axis=0), parts)
+        if not loss.quadratic:  # which admits any ν
+            ends = problem.unweighted(parts[0] + np.outer((-1, 1), uncertainty(parts)))
+            mover.zero_around((loss.admissible(problem.targets, ends) != ends).any(axis=0), parts)
         obstacle = mover.obstacle
     if precise:
         correlations, errors = problem.design.precise_correlations(parts)
     else:
         correlations, errors = problem.design.bounded_correlations(parts[0], parts[2])
     for name, entries in pinned.items():
-        correlations[name], errors[name] = (
-            np.where(entries, 0.0, each[name]) for each in (correlations, errors)
-        )
+        correlations[name][entries] = errors[name][entries] = 0.0
     return DualPoint(parts[0], correlations, errors, parts, pinned, obstacle)
 
 

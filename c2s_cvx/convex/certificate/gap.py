@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 
 from c2s_cvx._support.compiled import any_layout, lean_kernel
-from c2s_cvx._support.sums import absolute_dot
+from c2s_cvx._support.sums import absolute_dot, accurate_sum
 from c2s_cvx._support.validation import EPSILON, Array, Mask
 from c2s_cvx.convex.certificate.primal import ROUNDING, SMALLEST, Primal, relative_rounding
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
@@ -152,7 +152,7 @@ def overshoot(term: BoundTerm, G: Array, E: Array, ridges_too: bool = False) -> 
     """The factor by which the dual norm may exceed the strength. Features with a ridge have no such limit."""
     penalty = term.penalty if term.strength else None
     has_ridge = term.has_ridge and not (ridges_too and penalty)
-    if (has_ridge and np.all(term.ridge)) or term.removed:
+    if (has_ridge and (isinstance(term.ridge, float) or term.ridge.all())) or term.removed:
         return 0.0
     if penalty is None or penalty.absolute:
         sizes = worst_sizes(term, G, E)
@@ -175,8 +175,9 @@ def ridge_conjugate(term: BoundTerm, G: Array, E: Array) -> float:
     else:  # a proximal operator moves no more than its argument
         G, E = term.unscaled(G), worst_sizes(term, 0 * G, E)
         moved = 0.0 if term.removed else np.linalg.norm(E) + rounding * np.linalg.norm(G)
-        squares = np.square(np.linalg.norm(term.shrink(G, 1.0)) + moved)
-    return float((squares / np.where(term.ridge == 0, inf, term.ridge)).sum()) / 4 * (1 + rounding)
+        squares = np.square([np.linalg.norm(term.shrink(G, 1.0)) + moved])
+    ridge = term.ridge if isinstance(term.ridge, float) else np.where(term.ridge == 0, inf, term.ridge)
+    return accurate_sum(squares / ridge) / 4 * (1 + rounding)
 
 
 def worst_sizes(term: BoundTerm, G: Array, E: Array) -> Array:

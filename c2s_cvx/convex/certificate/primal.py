@@ -14,6 +14,7 @@ ROUNDING = 32 * EPSILON  # of a loss's formula and of its pairwise sum over the 
 # What underflow can take from an objective or a gap: 5e-324 for each of 10⁹ rows, times two factors of 1e50.
 UNDERFLOW = 1e-200
 SMALLEST = 1e-130  # entries count as at least this in a norm: the square of one's last digit is still normal
+_MAY_VANISH = SMALLEST * MAX_MAGNITUDE  # no scale can bring a larger weight below that
 
 
 class Primal(NamedTuple):
@@ -77,7 +78,7 @@ def penalties(terms: Mapping[str, BoundTerm], point: Point) -> tuple[float, floa
         value = term.value(W)
         total += value
         error += relative_rounding(term) * value + EPSILON * total
-        if has_tiny(W, SMALLEST * MAX_MAGNITUDE):  # no scale is larger, so other weights cannot vanish
+        if has_tiny(W.ravel("K"), _MAY_VANISH):
             vanishing = (W != 0) & (np.abs(term.scaled(W)) < SMALLEST)
             error += term._replace(scales=None).value(SMALLEST * vanishing)
     return total, error

@@ -43,7 +43,7 @@ def bind_terms(terms: Any, data: Observations) -> dict[str, BoundTerm]:
         if not isinstance(name, str) or not name:
             raise ValueError(f"a term's name must be text, not {name!r}")
         with naming_term(name):
-            if not isinstance(term, Term | BoundTerm):
+            if not isinstance(term, (Term, BoundTerm)):
                 hint = f": write Term({term!r})" if isinstance(term, Penalty) else ""
                 raise ValueError(f"it must be a Term, not {type(term).__name__}{hint}")
             bound[name] = _bind(term, groupings.of(term.by), data)
@@ -51,19 +51,23 @@ def bind_terms(terms: Any, data: Observations) -> dict[str, BoundTerm]:
 
 
 def _bind(term: Term | BoundTerm, grouping: Grouping, data: Observations) -> BoundTerm:
-    features, names = _features(term.features, data.n_features, data.column_names), data.column_names or ()
-    shape = (data.n_features if features is None else len(features), grouping.count)
+    width = data.n_features
+    names = data.column_names or ()
+    features = _features(term.features, width, names)
+    shape = (width if features is None else len(features), grouping.count)
     if names and features is not None:
         names = tuple(names[column] for column in features)
     validation.require_size("its weights", shape)
-    ridge, penalty = checked_ridge("ridge", term.ridge, shape[0], names), term.penalty
+    ridge = checked_ridge("ridge", term.ridge, shape[0], names)
+    penalty = term.penalty
     validation.choice("nonnegative", term.nonnegative, (False, True))
     if penalty is not None:
         if not isinstance(penalty, Penalty):
             raise ValueError(f"penalty must be a Penalty, such as L1(1.0), not {penalty!r}")
         if isinstance(penalty, SumOfNorms):
             penalty = penalty.in_order_of(names, grouping)
-        penalty, kind = penalty.for_shape(shape), type(penalty).__name__
+        penalty = penalty.for_shape(shape)
+        kind = type(penalty).__name__
         if term.nonnegative and not penalty.absolute:
             raise ValueError(f"nonnegative needs a penalty that depends on sizes alone, and {kind} does not")
         if not isinstance(ridge, float) and not penalty.separable:
@@ -100,7 +104,7 @@ def _per_feature(name: str, values: Any, n_features: int) -> Array:
     return nonnegative_vector(name, values, n_features, "columns")
 
 
-def _features(features: Any, width: int, column_names: tuple[Any, ...] | None) -> Indices | None:
+def _features(features: Any, width: int, column_names: tuple[Any, ...]) -> Indices | None:
     if features is None:
         return None
     if isinstance(features, slice):
@@ -110,7 +114,7 @@ def _features(features: Any, width: int, column_names: tuple[Any, ...] | None) -
         given = np.flatnonzero(given).tolist()
     if not given:
         raise ValueError("features is empty")
-    named = {name: position for position, name in enumerate(column_names or ())}
+    named = {name: position for position, name in enumerate(column_names)}
     positions: dict[int, None] = {}
     for feature in given:
         position = named.get(feature) if isinstance(feature, str) else feature
@@ -129,29 +133,34 @@ def _features(features: Any, width: int, column_names: tuple[Any, ...] | None) -
 
 
 class _Groupings:
-    """The groupings of one declaration. A column that several terms name is encoded once."""
+    """The groupings of one declaration. Terms that name the same columns share theirs."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self.known: dict[tuple[int, ...], Grouping] = {}
+        self.columns: dict[int, Grouping] = {}
 
     def of(self, by: Any) -> Grouping:
         if isinstance(by, Grouping):  # a bound term's, which already tells the outputs apart
             validation.require_length("by", by.index, self.rows.shape[0])
             return by
         several = isinstance(by, tuple) and by and all(map(_is_column, by))
-        columns = by if several else (by,)
-        key = tuple(map(id, columns))
+        key = tuple(map(id, by)) if several else (id(by),)
         if key not in self.known:
-            names = [f"by[{place}]" for place in range(len(columns))] if several else ["by"]
-            self.known[key] = self._by_output(reduce(Grouping.split, map(self._column, names, columns)))
+            if several:
+                columns = [self._column(f"by[{place}]", labels) for place, labels in enumerate(by)]
+            else:
+                columns = [self._column("by", by)]
+            self.known[key] = self._by_output(reduce(Grouping.split, columns))
         return self.known[key]
 
     def _column(self, name: str, labels: Any) -> Grouping:
-        key, n_rows = (id(labels), 0), self.rows.stored.shape[0]
-        if key not in self.known:
-            self.known[key] = Grouping.whole(n_rows) if labels is None else Grouping.of(name, labels, n_rows)
-        return self.known[key]
+        n_rows = self.rows.stored.shape[0]
+        if labels is None:
+            return Grouping.whole(n_rows)
+        if id(labels) not in self.columns:
+            self.columns[id(labels)] = Grouping.of(name, labels, n_rows)
+        return self.columns[id(labels)]
 
     def _by_output(self, grouping: Grouping) -> Grouping:
         """A grouping of the rows of X, divided by output."""

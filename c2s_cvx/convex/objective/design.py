@@ -41,10 +41,10 @@ class Design:
         self.chains: list[Chain] = []
         selections: dict[bytes | None, Rows] = {None: rows}
         for name, term in sorted(terms.items(), key=lambda item: -item[1].shape[1]):
-            features, grouping = term.features, term.grouping
-            key = None if features is None else features.tobytes()
+            grouping = term.grouping
+            key = None if term.features is None else term.features.tobytes()
             if key not in selections:
-                selections[key] = rows.select(features)
+                selections[key] = rows.select(term.features)
             self.term_rows[name] = own = selections[key]
             for chain in self.chains:
                 if chain.rows is own and (parents := chain.finest.parents(grouping)) is not None:

@@ -19,7 +19,8 @@ class Grouping:
     """
 
     def __init__(self, index: Indices, keys: tuple[np.ndarray, ...]) -> None:
-        self.index, self.keys = frozen(index), keys
+        self.index = frozen(index)
+        self.keys = keys
         self.count = len(keys[0]) if keys else 1
         self._parents: dict[Grouping, Indices | None] = {}
 
@@ -47,7 +48,8 @@ class Grouping:
         if coarser is self:
             return frozen(np.arange(self.count))
         if coarser not in self._parents:
-            parents, nested = np.zeros(self.count, np.intp), True
+            parents = np.zeros(self.count, np.intp)
+            nested = True
             if coarser.count > 1:
                 parents[self.index] = coarser.index
                 nested = np.array_equal(parents[self.index], coarser.index)

@@ -137,8 +137,9 @@ class Observations(NamedTuple):
             if not outputs:
                 raise ValueError(f"y has no outputs: its shape is {y.shape}")
         rows = Rows(matrix, outputs)
-        weights, offset = _checked_weights(rows, sample_weight), _spread(rows, "offset", offset)
-        return cls(rows, rows.vector("y", y), weights, offset, column_names(X))
+        targets = rows.vector("y", y)
+        weights = _checked_weights(rows, sample_weight)
+        return cls(rows, targets, weights, _spread(rows, "offset", offset), column_names(X))
 
     def with_column(self, name: str, values: Any) -> "Observations":
         """With another "y", "sample_weight" or "offset", which is checked."""

@@ -16,6 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from c2s_cvx._support import validation
+from c2s_cvx._support.sums import accurate_sum
 from c2s_cvx._support.validation import Array, float_array
 from c2s_cvx.convex.objective.declaration import bind_terms, naming_term
 from c2s_cvx.convex.objective.design import Design
@@ -35,19 +36,19 @@ class SumOfTerms:
     `data` is `Observations`, or the `Source` of rows in Dask partitions, which is then also `source`.
     """
 
-    data: Any = _view("_data")
-    terms: Mapping[str, BoundTerm] = _view("_terms")
-    loss_function: Loss = _view("_loss")
-    loss: str = _view("_loss.name")
-    rows: Rows = _view("_data.rows")
-    X: Any = _view("_data.rows.stored")
-    targets: Array = _view("_data.targets")
-    sample_weight: Array | None = _view("_data.sample_weight")
-    offset: Array | None = _view("_data.offset")
-    column_names: tuple[Any, ...] | None = _view("_data.column_names")
-    n_rows: int = _view("_data.n_rows")
-    n_features: int = _view("_data.n_features")
-    n_outputs: int = _view("_data.n_outputs")
+    data: Any
+    terms: Mapping[str, BoundTerm]
+    loss_function: Loss
+    loss: str = _view("loss_function.name")
+    rows: Rows = _view("data.rows")
+    X: Any = _view("data.rows.stored")
+    targets: Array = _view("data.targets")
+    sample_weight: Array | None = _view("data.sample_weight")
+    offset: Array | None = _view("data.offset")
+    column_names: tuple[Any, ...] | None = _view("data.column_names")
+    n_rows: int = _view("data.n_rows")
+    n_features: int = _view("data.n_features")
+    n_outputs: int = _view("data.n_outputs")
 
     def __init__(
         self,
@@ -79,15 +80,15 @@ class SumOfTerms:
     def _hold(
         self, data: Any, terms: Mapping[str, BoundTerm], loss: Loss, design: Design | None = None
     ) -> None:
-        self._data = data
-        self._terms = MappingProxyType(dict(terms))
-        self._loss = loss
-        self._design = design
+        hold = super().__setattr__
+        hold("data", data)
+        hold("terms", MappingProxyType(dict(terms)))
+        hold("loss_function", loss)
+        if design is not None:
+            hold("design", design)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[0] != "_":
-            raise AttributeError(f"a {type(self).__name__} is immutable; use problem.replace({name}=...)")
-        super().__setattr__(name, value)
+        raise AttributeError(f"a {type(self).__name__} is immutable; use problem.replace({name}=...)")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_parts, (self.data, dict(self.terms), self.loss_function)
@@ -126,7 +127,7 @@ class SumOfTerms:
     @cached_property
     def design(self) -> Design:
         """The linear map from the weights to the fitted values."""
-        return self._design or Design(self.rows, self.terms)
+        return Design(self.rows, self.terms)
 
     @property
     def source(self) -> Any:
@@ -204,7 +205,7 @@ class SumOfTerms:
 
     def total(self, rows: Array) -> float:
         """The weighted sum of a vector over the rows."""
-        return float(np.add.reduce(self.weighted(rows)))
+        return accurate_sum(self.weighted(rows))
 
     def counted(self, fitted: Array) -> Array:
         """Fitted values with 0 on the rows of no weight, where the loss might otherwise overflow."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from c2s_cvx._support.sums import accurate_sum
 from c2s_cvx._support.validation import Array, Indices, Mask, number
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.penalties import Penalty
@@ -93,11 +94,11 @@ class BoundTerm(NamedTuple):
     @property
     def free_entries(self) -> Mask | None:
         """The entries of W with neither penalty nor ridge, if there are any."""
-        free: Any = self.penalty.free(self.shape) if self.penalty and self.strength else np.True_
-        if free is None:
-            return None
+        free = self.penalty.free(self.shape) if self.penalty and self.strength else np.ones(self.shape, bool)
+        if free is None or not self.has_ridge:
+            return free
         free = free & (self.ridge_column == 0)
-        return np.broadcast_to(free, self.shape) if free.any() else None
+        return free if free.any() else None
 
     def with_strength(self, strength: float) -> "BoundTerm":
         """The same term, with its penalty at another strength."""
@@ -126,7 +127,7 @@ class BoundTerm(NamedTuple):
         if self.penalty and self.strength and (size := self.penalty.norm(W)):  # ∞ · 0 is 0 here
             total = self.strength * size
         if self.has_ridge:
-            total += float(np.add.reduce(self.ridge * np.vecdot(W, W)))
+            total += accurate_sum(self.ridge * np.vecdot(W, W))
         return total
 
     def dual_norm(self, G: Array) -> float:
