@@ -2,9 +2,10 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from statistics import mode
 from typing import Any
 
@@ -128,22 +129,26 @@ def crosscheck(
             raise ValueError(f"{case.name} must be a {kind.__name__}, not {type(case.subject).__name__}")
     suite = chosen.suite
     recipes = [*(suite.named(seed) if catalogue else ()), *suite.drawn(examples, seed)]
-    cases += [_case(chosen, name, recipe, example) for name, recipe in recipes]
-    if not cases:
+    planned = len(cases) + len(recipes)
+    if not planned:
         raise ValueError("there is nothing to run: examples is 0 and catalogue is off")
 
-    findings = _search(solver, chosen, cases, max_failures)
+    built = (
+        _case(chosen, name, recipe, example) for name, recipe in recipes
+    )  # only as far as the search goes
+    runs = list(_search(solver, chosen, track(chain(cases, built), planned, "Cross-checking"), max_failures))
+    findings = tuple(finding for _, finding in runs)
     remarks = Counter(finding.report.reason for finding in findings if finding.report is not None)
     result = CrosscheckResult(
         findings,
-        len(cases),
+        planned,
         judge.tolerance.tol,
         seed,
         notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings)),
-        untested=_untested(chosen, cases, catalogue),
+        untested=_untested(chosen, [case for case, _ in runs], catalogue),
         atol=judge.tolerance.atol,
     )
-    failures = [(case, finding) for case, finding in zip(cases, findings, strict=False) if finding.failed]
+    failures = [(case, finding) for case, finding in runs if finding.failed]
     if failures:
         zeros = [case for case, finding in failures if _is_zero(finding)][:_ZERO_PROBES]
         probes = [_attempt(solver, chosen, _weakened(case), explain=True) for case in zeros]
@@ -180,17 +185,17 @@ def _attempt(solver: Any, target: Target, case: Case, explain: bool = False) -> 
     return replace(finding, case=case.name, arguments=arguments)
 
 
-def _search(solver: Any, target: Target, cases: list[Case], max_failures: int) -> tuple[Finding, ...]:
+def _search(
+    solver: Any, target: Target, cases: Iterable[Case], max_failures: int
+) -> Iterator[tuple[Case, Finding]]:
     """A finding for each case in turn, until enough have failed or one runs out of time."""
-    findings = []
     failures = 0
-    for case in track(cases, len(cases), "Cross-checking"):
+    for case in cases:
         finding = _attempt(solver, target, case, explain=failures < _MAX_EXPLAINED)
-        findings.append(finding)
+        yield case, finding
         failures += finding.failed
         if failures == max_failures or finding.outcome == Outcome.TIMEOUT:
             break
-    return tuple(findings)
 
 
 def _untested(target: Target, cases: list[Case], catalogue: bool) -> tuple[str, ...]:
