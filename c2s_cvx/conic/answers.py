@@ -19,7 +19,7 @@ Values = dict[int, Array]  # by the variable's id
 class Evaluation(NamedTuple):
     """A point's objective to within `error`, and what it may have gained by crossing constraints.
 
-    `breach` says why it is not feasible. `floor` is below the objective for any auxiliary variables.
+    `breach` says why it is not feasible.
     """
 
     values: Values
@@ -27,7 +27,6 @@ class Evaluation(NamedTuple):
     error: float = 0.0
     gain: float = 0.0
     breach: str | None = None
-    floor: float = -inf
 
     @property
     def ceiling(self) -> float:
@@ -54,7 +53,7 @@ def read_answer(variables: list[cp.Variable], answer: Any) -> Values:
             raise ValueError(f"answer for {key} must hold finite numbers")
         if value.squeeze().shape != tuple(length for length in shape if length != 1):
             raise ValueError(f"answer for {key} has shape {value.shape}, but the variable has {shape}")
-        values[matches[0].id] = value.reshape(shape).astype(np.result_type(value, float))
+        values[matches[0].id] = value.reshape(shape) * np.float64(1)
     return values
 
 
@@ -76,12 +75,16 @@ def evaluate(model: Model, given: Values, solution: Any, least_sizes: Values, sl
     gain = 0.0
     for number, constraint in enumerate(model.constraints + model.domain):
         scale = _total(constraint, [_value(side, optimum, sizes, slack) for side in constraint.args])
-        miss = _miss(constraint, values, scale, model.rounding)
+        residual, rounding = _miss(constraint, values, np.max(scale) or 1.0, model.rounding)
+        miss = residual + rounding
         if not (miss <= slack * scale).all():
             name = f"constraint {number}" if number < len(model.constraints) else "the domain of an atom"
             return Evaluation(given, breach=f"it breaks {name}, {str(constraint)[:80]}, by {miss.max():.3g}")
-        prices = np.abs(np.ravel(solution.dual_vars.get(constraint.id, 0.0), "F"))
-        gain += np.sum(prices * (miss.ravel("F") if miss.size == prices.size else miss.max()))
+        if constraint.id in solution.dual_vars:
+            prices = np.abs(np.ravel(solution.dual_vars[constraint.id], "F"))
+            gain += np.sum(prices * (miss.ravel("F") if miss.size == prices.size else miss.max()))
+        else:  # a domain's multiplier is spread over the rows of its atom
+            gain += residual.sum() * solution.attr["all multipliers"]
 
     objective, magnitude = _value(model.objective, values, values, model.rounding)
     if any((values[key] != given[key]).any() for key in values):
@@ -89,7 +92,7 @@ def evaluate(model: Model, given: Values, solution: Any, least_sizes: Values, sl
     error = model.rounding * magnitude.item()
     if not np.isfinite(objective + error + gain):
         return Evaluation(given, breach="the objective is not finite there")
-    return Evaluation(given, objective.item(), error, float(gain), floor=objective.item() - error)
+    return Evaluation(given, objective.item(), error, float(gain))
 
 
 def declared(variable: cp.Variable, value: Array) -> Array:
@@ -100,14 +103,14 @@ def declared(variable: cp.Variable, value: Array) -> Array:
     return value if variable.is_complex() else value.real
 
 
-def _miss(constraint: Any, values: Values, scale: Array, rounding: float) -> Array:
-    """The most by which each entry of a constraint is missed. CVXPY measures it, on sides of size 1."""
+def _miss(constraint: Any, values: Values, unit: float, rounding: float) -> tuple[Array, Array]:
+    """By how much each entry of a constraint is missed, and that amount's error.
+
+    CVXPY measures it, for some cones with a solver, so the sides are first divided by their `unit`.
+    """
     sides = [_value(side, values, values, rounding) for side in constraint.args]
-    if not all(np.isfinite(dense(value)).all() for value, _ in sides):
-        return np.array(inf)
-    unit = np.max(scale) or 1.0
     residual = constraint.copy([cp.Constant(dense(value) / unit) for value, _ in sides]).residual
-    return unit * np.abs(residual) + rounding * _total(constraint, sides)
+    return unit * np.abs(residual), rounding * _total(constraint, sides)
 
 
 def _total(constraint: Any, sides: list[tuple[Any, Any]]) -> Array:
@@ -132,7 +135,8 @@ def _value(expression: Any, values: Values, sizes: Values, step: float) -> tuple
     value = _apply(expression, arguments)
     if isinstance(expression, AffAtom | QuadForm) and not isinstance(expression, cp.imag):
         return value, np.abs(_apply(expression, magnitudes))
-    arguments, magnitude = list(map(dense, arguments)), np.abs(value)
+    arguments = list(map(dense, arguments))
+    magnitude = _finite_size(value)
     for place, argument in enumerate(arguments):
         if not expression.args[place].is_constant():
             # These directions move an entrywise atom, a monotone one and a norm the furthest.
@@ -141,9 +145,14 @@ def _value(expression: Any, values: Values, sizes: Values, step: float) -> tuple
                 _apply(expression, [*arguments[:place], argument + move, *arguments[place + 1 :]])
                 for move in moves
             ]
-            magnitude = magnitude + np.nan_to_num(np.abs(moved - value), posinf=0.0).max(axis=0) / step
+            magnitude = magnitude + _finite_size(moved - value).max(axis=0) / step
     # Just outside its domain, 1/x would be negative.
     return np.abs(value) if expression.is_nonneg() else value, magnitude
+
+
+def _finite_size(values: Array) -> Array:
+    """0 stands for whatever lies outside an atom's domain."""
+    return np.nan_to_num(np.abs(values), posinf=0.0)
 
 
 def _apply(atom: Any, arguments: Any) -> Array:

@@ -20,7 +20,7 @@ from c2s_cvx.convex.certificate.dependence import first_unproven, is_semidefinit
 from c2s_cvx.convex.certificate.projection import Mover
 
 _ACCURACY = 1e-18  # of the box, relative to the dual point
-_CONVEXIFYING = (1e-17, 1e-14)  # of a row's sum: enough for a singular matrix, and for one that was rounded
+_CONVEXIFYING = 1e-14  # of a row's sum: above what rounding takes from a singular covariance matrix
 _PROPAGATIONS = 3  # from a sign, to a budget, to a variable that CVXPY sets equal to an expression
 
 
@@ -51,11 +51,10 @@ class ConeProgram:
         """δ and r such that P + diag(δ) is semidefinite, and feasible points have |x| ≤ r wherever δ > 0."""
         if is_semidefinite(self.P):
             return 0 * self.c, 0 * self.c
-        sums = abs(self.P).sum(axis=1)
-        reach = np.where(sums > 0, self._reach(), 0.0)
-        for share in _CONVEXIFYING:
-            if np.isfinite(reach).all() and is_semidefinite(self.P, share * sums):
-                return share * sums, reach
+        shift = _CONVEXIFYING * abs(self.P).sum(axis=1)
+        reach = np.where(shift > 0, self._reach(), 0.0)
+        if np.isfinite(reach).all() and is_semidefinite(self.P, shift):
+            return shift, reach
         raise NoProof("the objective's quadratic form is not provably convex")
 
     def _reach(self) -> Array:
@@ -79,12 +78,10 @@ def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> fl
     shift, reach = program.concavity
     columns = program.equations
     mover, targets = Mover(columns, mobility), -program.c[columns.order]
-    if mover.factor.too_large.any():
-        raise NoProof("the dual's equations are too dense to factorise")
     if not mover.is_kept.all():
         with_targets = scipy.sparse.vstack([columns.rows.matrix[mobility > 0], targets[None]], format="csr")
         if first_unproven(with_targets, mover.factor) is not None:
-            raise NoProof("the dual's equations are nearly dependent, but not provably so")
+            raise NoProof("the dual's equations are nearly dependent but not provably so, or too dense")
     # The low part is within half an ulp, which the rounding allowances below include.
     centre, _, radius = mover.move(np.outer((1, 0, 0), np.r_[z, u]), targets, _ACCURACY)
     z, u = np.split(centre, [len(z)])

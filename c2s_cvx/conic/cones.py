@@ -56,10 +56,6 @@ class Cones:
         return True
 
 
-def _nonnegative(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask:
-    return z >= radius
-
-
 def _second_order(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask:
     """t ≥ ‖x‖. Dividing by t keeps the squares that matter from underflowing."""
     heads = (z - radius)[centre == 1]
@@ -103,7 +99,7 @@ def _power(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask:
 
 
 _DUAL_TESTS = {
-    NONNEGATIVE: _nonnegative,
+    NONNEGATIVE: _second_order,  # with an empty x
     SECOND_ORDER: _second_order,
     SEMIDEFINITE: _semidefinite,
     EXPONENTIAL: _exponential,

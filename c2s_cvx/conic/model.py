@@ -61,6 +61,7 @@ class Model:
         )
         solution = self._chain.invert(result, self._inverses)
         solution.primal_vars = {each.id: dense(solution.primal_vars[each.id]) for each in self.variables}
+        solution.attr["all multipliers"] = np.abs(z).sum()
         return solution
 
     def past_limit(self) -> str | None:

@@ -128,19 +128,22 @@ class Proof:
         )
 
     @np.errstate(all="ignore")
-    def evaluate(self, given: Values) -> Evaluation:
-        """Judge an answer, with the best values for the variables that it leaves out."""
+    def evaluate(self, given: Values) -> tuple[Evaluation, float]:
+        """Judge an answer, with the best values found for the variables that it leaves out.
+
+        The number is below its objective for any values of those.
+        """
         left_out = self.best.values.keys() - given.keys()
         floor, others = self._complete(given, left_out) if left_out else (inf, {})
         evaluation = self._judge(others | given, self.solution)
-        return evaluation._replace(floor=min(floor, evaluation.floor))
+        return evaluation, min(floor, evaluation.objective - evaluation.error)
 
     def _complete(self, given: Values, left_out: set[int]) -> tuple[float, Values]:
         """A lower bound on the objective with the given variables held, and values that nearly reach it."""
         model = self.model
         held = [each == declared(each, given[each.id]) for each in model.variables if each.id in given]
-        open_ = [each for each in model.constraints if left_out & {other.id for other in each.variables()}]
-        rest = cp.Problem(cp.Minimize(model.objective), open_ + held)
+        linked = [each for each in model.constraints if left_out & {other.id for other in each.variables()}]
+        rest = cp.Problem(cp.Minimize(model.objective), linked + held)
         try:
             proof = Proof(rest, self.tol / 10, self.atol / 10, refuse=False)
         except SolverError:  # an answer that is feasible only within `tol` may leave no point at all
@@ -186,8 +189,7 @@ def solve(problem: cp.Problem, method: str, tol: float = DEFAULT_TOL, atol: floa
     result = proof.certificate(proof.best)
     if result.status != Status.OPTIMAL:
         proof.solution.status = cp.OPTIMAL_INACCURATE
-        message = f"not proven optimal: {result.obstacle or f'the relative gap is {result.relative_gap:.3g}'}"
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(f"not proven optimal: {result}", ConvergenceWarning, stacklevel=3)
     problem.unpack(proof.solution)
     return result
 
@@ -198,4 +200,4 @@ def certify(
     """Bound how far an answer is from the optimum."""
     given = read_answer(problem.variables(), answer)
     proof = Proof(problem, tol, atol)
-    return proof.certificate(proof.evaluate(given))
+    return proof.certificate(proof.evaluate(given)[0])

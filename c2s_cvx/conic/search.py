@@ -13,13 +13,12 @@ import scipy.sparse
 from c2s_cvx._support.conic import last_iterate
 from c2s_cvx._support.validation import Array, Mask
 from c2s_cvx.conic.bound import ConeProgram
-from c2s_cvx.conic.cones import NONNEGATIVE, ZERO
+from c2s_cvx.conic.cones import ZERO
 from c2s_cvx.status import SolverError
 
 _ACCURACY = 1e-12  # about the most that Clarabel reaches; it stops by itself where it cannot
 _INWARD_SHARES = (0.03, 0.4)  # of the allowed gap, spent on holding the dual point inside its cone
-_CURVED_ROOM = 1e-3  # of its size: a move takes z out of a curved cone far sooner than out of an orthant
-_FREE_ROOM = 1e-3  # of the largest entry, added for those that no cone holds
+_LEAST_SHARE = 1e-3  # of its cone's size, or of the largest entry if it is free: an entry of 0 may move too
 _LOOSENED = 1e-6  # of a direction's total slack: less is the solver's noise
 _RIDGE = 1e-6  # settles the exponents that the entries leave open
 _NO_POINT = {"PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
@@ -53,12 +52,10 @@ def equilibrate(program: ConeProgram) -> Scaling:
     of_row = one + 2 + program.cones.owner
     upper = scipy.sparse.hstack([program.P, program.c[:, None]], format="coo")
     lower = scipy.sparse.hstack([program.A, program.b[:, None]], format="coo")
-    unknowns = np.r_[
-        np.c_[upper.col, upper.row, np.full(upper.nnz, one + 1)],
-        np.c_[lower.col, of_row[lower.row], np.full(lower.nnz, one)],
-    ]
     identity = scipy.sparse.eye_array(one + 2 + len(of_row), format="csr")
-    incidence = sum(identity[each] * (each != one)[:, None] for each in unknowns.T)
+    unknowns = identity - identity[:, [one]] @ identity[[one]]
+    costs = unknowns[upper.col] + unknowns[upper.row] + unknowns[0 * upper.row + one + 1]
+    incidence = scipy.sparse.vstack([costs, unknowns[lower.col] + unknowns[of_row[lower.row]]])
     normal = qdldl.Solver((incidence.T @ incidence + _RIDGE * identity).tocsc())
     scales = 0.5 ** normal.solve(np.log2(np.abs(np.r_[upper.data, lower.data])) @ incidence).round()
     return Scaling(scales[of_row], scales[:one], scales[one + 1])
@@ -80,10 +77,10 @@ def dual_points(program: ConeProgram, x: Array, z: Array, allowed: float) -> Ite
     cones = program.cones
     slacks = np.abs(cones.total(cones.centre * (program.b - program.A @ x)))
     # Holding z inside by this much costs the same in every cone, or less where the cone is active.
-    inward = cones.centre * allowed / np.count_nonzero(cones.centre) / (slacks + np.abs(x).mean())
+    inward = cones.centre * allowed / len(z) / (slacks + np.abs(x).mean())
     yield from _held_inside(program, _INWARD_SHARES[0] * inward, True)
     is_kept = ~_loosened(program)
-    for share in _INWARD_SHARES[int(is_kept.all()) :]:
+    for share in _INWARD_SHARES:
         yield from _held_inside(program, share * inward, is_kept)
 
 
@@ -110,10 +107,7 @@ def _loosened(program: ConeProgram) -> Mask:
 
 
 def mobility(program: ConeProgram, u: Array, z: Array) -> Array:
-    """How freely each entry of (z, u) may be moved: the less, the nearer it is to its cone's boundary."""
-    cones, sizes = program.cones, np.abs(z)
-    curved = _CURVED_ROOM * (sizes + _CURVED_ROOM * cones.total(sizes))
-    sizes = np.r_[np.where(cones.kind > NONNEGATIVE, curved, sizes), np.abs(u)]
-    is_held = np.pad(cones.kind != ZERO, (0, len(u)))
-
-    return sizes + ~is_held * _FREE_ROOM * sizes.max()
+    """How freely each entry of (z, u) may be moved: in proportion to its size, so that few change sign."""
+    sizes = np.abs(np.r_[np.abs(z) + _LEAST_SHARE * program.cones.total(np.abs(z)), u])
+    is_held = np.pad(program.cones.kind != ZERO, (0, len(u)))
+    return sizes + ~is_held * _LEAST_SHARE * sizes.max()

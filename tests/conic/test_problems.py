@@ -99,6 +99,14 @@ def test_an_answer_outside_a_domain_is_invalid_whatever_it_evaluates_to():
     assert not c2s.check(problem, {v: [-1e-8 / (1 - 2e-4), 2]}).passed
 
 
+def test_what_an_answer_gains_just_outside_a_domain_is_charged():
+    w = cp.Variable(2)
+    problem = cp.Problem(cp.Minimize(1e7 * w[0] + w[0] ** 3 + cp.square(w[1] - 1) + 1))
+    assert c2s.check(problem, {w: [0, 1]}).passed and not c2s.check(problem, {w: [-1e-7, 2]}).passed
+    problem = cp.Problem(cp.Minimize(cp.sum(w)), [cp.sum(cp.sqrt(w)) >= 1])
+    assert c2s.check(problem, {w: [-1, 1.5]}).verdict == "invalid"
+
+
 @pytest.mark.parametrize("declared", [False, True])
 def test_what_an_answer_gains_within_a_constraints_slack_is_charged(declared):
     w = cp.Variable(2, nonneg=declared)
@@ -124,6 +132,7 @@ def test_weights_that_cancel_are_charged_their_rounding():
     assert not c2s.check(cp.Problem(cp.Minimize(cp.abs(b - 5) + 1), [a + b - c == 0]), lost).passed
 
 
+@pytest.mark.filterwarnings("ignore:Power atom")
 def test_a_bound_that_a_point_beats_is_withdrawn():
     x = cp.Variable()
     problem = cp.Problem(cp.Minimize(cp.power(x, 1.4, max_denom=3)), [x >= 4])  # CVXPY solves for 3/2

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import inf
+from math import inf, ulp
 from typing import Any
 
 from c2s_cvx._support.validation import is_cvxpy_problem
@@ -29,7 +29,8 @@ def check_cvxpy(model: Any, answer: Any, tolerance: Tolerance, may_agree: bool =
         given = read_answer(model.variables(), answer)
     except ValueError as error:
         return replace(report, reason=str(error))
-    point, best = proof.evaluate(given), proof.best
+    point, floor = proof.evaluate(given)
+    best = proof.best
     result = proof.certificate(point)
     if point.breach:
         return replace(report, reason=point.breach)
@@ -37,8 +38,9 @@ def check_cvxpy(model: Any, answer: Any, tolerance: Tolerance, may_agree: bool =
         return replace(report, reason=f"it gains up to {point.gain:.3g} by crossing constraints")
 
     # The optimum is no higher than the best point's ceiling, so a lead over that is an error.
-    lead, allowed = point.floor - best.ceiling, tolerance.allowed(abs(best.ceiling))
-    size = max(abs(end) for end in (best.ceiling, proof.lower, 1e-300) if abs(end) < inf)
+    lead = floor - best.ceiling
+    allowed = tolerance.allowed(abs(best.ceiling))
+    size = max(abs(end) for end in (best.ceiling, proof.lower, ulp(0.0)) if abs(end) < inf)
     report = replace(
         report,
         suboptimality=(max(lead, 0.0) / size, result.relative_gap),
