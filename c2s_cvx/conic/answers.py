@@ -87,8 +87,8 @@ def evaluate(model: Model, given: Values, solution: Any, least_sizes: Values, sl
             gain += residual.sum() * solution.attr["all multipliers"]
 
     objective, magnitude = _value(model.objective, values, values, model.rounding)
-    if any((values[key] != given[key]).any() for key in values):
-        gain += abs(objective - _value(model.objective, given, given, model.rounding)[0]).item()
+    # The answer as given may gain by crossing what its variables declare.
+    gain += abs(objective - _value(model.objective, given, given, model.rounding)[0]).item()
     error = model.rounding * magnitude.item()
     if not np.isfinite(objective + error + gain):
         return Evaluation(given, breach="the objective is not finite there")

@@ -21,6 +21,7 @@ from c2s_cvx.convex.certificate.projection import Mover
 
 _ACCURACY = 1e-18  # of the box, relative to the dual point
 _CONVEXIFYING = 1e-14  # of a row's sum: above what rounding takes from a singular covariance matrix
+_UNDERFLOW = 1e-290  # more than all products together can lose by underflowing
 _PROPAGATIONS = 3  # from a sign, to a budget, to a variable that CVXPY sets equal to an expression
 
 
@@ -40,11 +41,9 @@ class ConeProgram:
     cones: Cones
 
     @cached_property
-    def equations(self) -> Components:
-        """The matrix whose columns are the dual's equations, and whose rows go with z and u."""
-        matrix = scipy.sparse.vstack([self.A, self.P], format="csr")
-        pattern = matrix.astype(bool)
-        return Components(matrix, elimination_order(pattern.T @ pattern))
+    def matrix(self) -> Any:
+        """Its columns are the dual's equations, and its rows go with z and u."""
+        return scipy.sparse.vstack([self.A, self.P], format="csr")
 
     @cached_property
     def concavity(self) -> tuple[Array, Array]:
@@ -76,8 +75,10 @@ class ConeProgram:
 def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> float:
     """No feasible point has a lower objective. `mobility` says how freely each entry of (z, u) moves."""
     shift, reach = program.concavity
-    columns = program.equations
-    mover, targets = Mover(columns, mobility), -program.c[columns.order]
+    pattern = program.matrix.astype(bool)
+    columns = Components(program.matrix, elimination_order(pattern.T @ pattern))
+    mover = Mover(columns, mobility)
+    targets = -program.c[columns.order]
     if not mover.is_kept.all():
         with_targets = scipy.sparse.vstack([columns.rows.matrix[mobility > 0], targets[None]], format="csr")
         if first_unproven(with_targets, mover.factor) is not None:
@@ -94,4 +95,4 @@ def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> fl
     u_size = np.abs(u) + u_radius
     charge = np.abs(program.b) @ (z_radius + EPSILON * np.abs(z)) + EPSILON * abs(program.d)
     charge += (u_radius + rounding * u_size) @ (abs(program.P) @ u_size) + shift @ np.square(reach + u_size)
-    return -math.fsum(np.r_[-program.d, program.b * z, u * (program.P @ u) / 2, 2 * charge])
+    return -math.fsum(np.r_[-program.d, program.b * z, u * (program.P @ u) / 2, 2 * charge, _UNDERFLOW])

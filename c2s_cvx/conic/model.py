@@ -54,7 +54,7 @@ class Model:
             raise ValueError(f"problem's constants must be finite and at most {MAX_MAGNITUDE:g} in size")
         self.program = ConeProgram(P=(P + P.T) / 2, c=data["c"], d=d, A=A, b=b, cones=cones)
 
-    def solution(self, x: Array, z: Array) -> Any:
+    def solution(self, x: Array, z: Array | float) -> Any:
         """CVXPY's `Solution` for this point of the cone program."""
         result = SimpleNamespace(
             status="Solved", x=x, z=z * self._is_real, obj_val=0.0, solve_time=None, iterations=None
@@ -67,7 +67,7 @@ class Model:
     def past_limit(self) -> str | None:
         """Why a proof would take too long, if it would."""
         program = self.program
-        lengths = np.r_[np.diff(program.A.indptr), np.diff(program.P.indptr)].astype(float)
+        lengths = np.diff(program.matrix.indptr).astype(float)
         return (
             past(len(program.c), MAX_VARIABLES, "variables")
             or past(lengths.max(), MAX_ROW, "variables in one row")
@@ -92,7 +92,7 @@ class Model:
 def past(size: float, limit: int, what: str) -> str | None:
     """A message, if this size of a cone program is past its limit."""
     return (
-        f"its cone program has {size:,.0f} {what}, and a proof can take {limit:,}" if size > limit else None
+        f"the cone program has {size:,.0f} {what}, and a proof can take {limit:,}" if size > limit else None
     )
 
 

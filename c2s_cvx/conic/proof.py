@@ -69,19 +69,17 @@ class Proof:
             self.model = Model(problem)
             excess = self.model.past_limit()
         if excess and refuse:
-            raise TooLargeError(f"problem is too large: {excess}")
-        self.obstacle = excess or self.model.doubtful_form()
-        self._is_provable = not self.obstacle
+            raise TooLargeError(excess)
+        self.obstacle = self._refusal = excess or self.model.doubtful_form()
         self.lower = -inf
         self.best = Evaluation({})
         for is_scaled in (False, True):
             try:
-                with np.errstate(all="ignore"):  # a NaN or an overflow proves nothing
-                    if self._search(is_scaled):
-                        break
-            except (SolverError, FloatingPointError) as error:
+                if self._search(is_scaled):
+                    break
+            except SolverError:
                 if is_scaled and not self.best.values:
-                    raise SolverError(error) from None
+                    raise
         if self.best.ceiling < self.lower - _CLOSE_ENOUGH * self.allowed(self.best):
             self.lower = -inf
             self.obstacle = (
@@ -89,25 +87,24 @@ class Proof:
             )
 
     @cached_property
-    def _scaling(self) -> search.Scaling:
+    def _scaled(self) -> search.Scaled:
         return search.equilibrate(self.model.program)
 
+    @np.errstate(all="ignore")  # a NaN or an overflow proves nothing
     def _search(self, is_scaled: bool) -> bool:
         """Improve the point and the bound, and say whether they are close enough."""
-        rows, columns, unit = self._scaling if is_scaled else (1.0, 1.0, 1.0)
-        program = self._scaling.apply(self.model.program) if is_scaled else self.model.program
-        x, z = search.solve(program)
-        solution = self.model.solution(x * columns, z * rows / unit)
-        evaluation = self._judge(solution.primal_vars, solution)
-        if evaluation.ceiling <= self.best.ceiling:
-            self.best, self.solution = evaluation, solution
-        if not self._is_provable:
-            return not self.best.breach
-        value = program.d + x @ (program.c + program.P @ x / 2)
-        for u, dual in search.dual_points(program, x, z, max(self.tol * abs(value), self.atol * unit)):
+        program, rows, columns, unit = self._scaled if is_scaled else (self.model.program, 1.0, 1.0, 1.0)
+        for x, z in search.proposals(program, self.tol, self.atol * unit):
+            solution = self.model.solution(x * columns, z * rows / unit)
+            evaluation = self._judge(solution.primal_vars, solution)
+            if evaluation.ceiling <= self.best.ceiling:
+                self.best, self.solution = evaluation, solution
+            if self._refusal:
+                return not self.best.breach
             try:
-                bound = lower_bound(program, dual, u, search.mobility(program, u, dual))
-                self.lower = max(self.lower, float(bound / unit))
+                self.lower = max(
+                    self.lower, lower_bound(program, z, x, search.mobility(program, x, z)) / unit
+                )
             except NoProof as error:
                 self.obstacle = str(error)
             if self.gap(self.best) <= _CLOSE_ENOUGH * self.allowed(self.best):
@@ -119,13 +116,11 @@ class Proof:
         evaluation = evaluate(self.model, given, solution, {}, slack)
         if not evaluation.breach:
             return evaluation
-        # A variable that is 0 at the optimum still has a size, from the data's units. A loose bound could
-        # make that huge.
-        natural = _LEAST_SIZE * np.minimum(self._scaling.columns, 1.0)
-        ends = [self.model.solution(side * natural, self.model.program.b).primal_vars for side in (-1, 1)]
-        return evaluate(
-            self.model, given, solution, {key: abs(ends[1][key] - ends[0][key]) for key in given}, slack
-        )
+        # A variable that is 0 at the optimum still has a size, from the data's units. It is capped, since a
+        # loose bound could make it huge, and taken both ways, since CVXPY clips it to a declared sign.
+        natural = _LEAST_SIZE * np.minimum(self._scaled.columns, 1.0)
+        low, high = (self.model.solution(x, 0.0).primal_vars for x in (-natural, natural))
+        return evaluate(self.model, given, solution, {key: abs(high[key] - low[key]) for key in given}, slack)
 
     @np.errstate(all="ignore")
     def evaluate(self, given: Values) -> tuple[Evaluation, float]:
@@ -168,7 +163,7 @@ class Proof:
         obstacle = answer.breach or (self.obstacle if self.lower == -inf else None)
         is_optimal = gap <= self.allowed(answer)
         if not (is_optimal or obstacle or scale):
-            obstacle = "the optimum may be 0, so only an atol can be met"
+            obstacle = "the objective and the bound differ in sign, so only an atol can be met"
         ends = self.model.sign * self.lower, self.model.sign * max(self.best.ceiling, self.lower)
         return ConicCertificate(
             status=Status.OPTIMAL if is_optimal else Status.STALLED,
@@ -198,6 +193,5 @@ def certify(
     problem: cp.Problem, answer: Any, tol: float = DEFAULT_TOL, atol: float = 0.0
 ) -> ConicCertificate:
     """Bound how far an answer is from the optimum."""
-    given = read_answer(problem.variables(), answer)
     proof = Proof(problem, tol, atol)
-    return proof.certificate(proof.evaluate(given)[0])
+    return proof.certificate(proof.evaluate(read_answer(problem.variables(), answer))[0])

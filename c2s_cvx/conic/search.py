@@ -24,56 +24,53 @@ _RIDGE = 1e-6  # settles the exponents that the entries leave open
 _NO_POINT = {"PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
 
 
-class Scaling(NamedTuple):
-    """Powers of two for the rows, the variables and the objective. They change no digit."""
+class Scaled(NamedTuple):
+    """A program in other units, and the powers of two that multiply its rows, variables and objective."""
 
-    rows: Array
+    program: ConeProgram
+    rows: Array | float
     columns: Array
-    objective: float
-
-    def apply(self, program: ConeProgram) -> ConeProgram:
-        """The same program in these units, or a `FloatingPointError` if doubles cannot hold it."""
-        costs = self.objective * self.columns
-        with np.errstate(all="raise"):
-            return replace(
-                program,
-                P=(program.P * costs * self.columns[:, None]).tocsr(),
-                c=program.c * costs,
-                d=program.d * self.objective,
-                A=(program.A * self.columns * self.rows[:, None]).tocsr(),
-                b=program.b * self.rows,
-            )
+    unit: float
 
 
-def equilibrate(program: ConeProgram) -> Scaling:
+def equilibrate(program: ConeProgram) -> Scaled:
     """Curtis and Reid's scaling, which brings the entries' logarithms closest to 0, whatever the units."""
     # The unknowns are the exponents of the variables, of 1 (held at 0), of the objective and of the cones.
     one = len(program.c)
     of_row = one + 2 + program.cones.owner
     upper = scipy.sparse.hstack([program.P, program.c[:, None]], format="coo")
     lower = scipy.sparse.hstack([program.A, program.b[:, None]], format="coo")
-    identity = scipy.sparse.eye_array(one + 2 + len(of_row), format="csr")
-    unknowns = identity - identity[:, [one]] @ identity[[one]]
+    unknowns = scipy.sparse.eye_array(one + 2 + len(of_row), format="csr")
     costs = unknowns[upper.col] + unknowns[upper.row] + unknowns[0 * upper.row + one + 1]
     incidence = scipy.sparse.vstack([costs, unknowns[lower.col] + unknowns[of_row[lower.row]]])
-    normal = qdldl.Solver((incidence.T @ incidence + _RIDGE * identity).tocsc())
-    scales = 0.5 ** normal.solve(np.log2(np.abs(np.r_[upper.data, lower.data])) @ incidence).round()
-    return Scaling(scales[of_row], scales[:one], scales[one + 1])
+    normal = incidence.T @ incidence + _RIDGE * unknowns
+    normal[one, one] = 1 / _RIDGE
+    exponents = qdldl.Solver(normal).solve(-np.log2(np.abs(np.r_[upper.data, lower.data])) @ incidence)
+    scales = np.ldexp(1.0, exponents.round().astype(int))
+    rows, columns, unit = scales[of_row], scales[:one], scales[one + 1]
+    with np.errstate(all="raise"), suppress(FloatingPointError):  # short of underflow, no digit changes
+        P = unit * program.P * columns * columns[:, None]
+        A = program.A * columns * rows[:, None]
+        c, d, b = unit * program.c * columns, unit * program.d, rows * program.b
+        return Scaled(ConeProgram(P.tocsr(), c, d, A.tocsr(), b, program.cones), rows, columns, unit)
+    return Scaled(program, 1.0, np.ones(one), 1.0)
 
 
 def solve(program: ConeProgram) -> tuple[Array, Array]:
     """Clarabel's last x and z, or a `SolverError`."""
-    status, x, z = last_iterate(
-        vars(program) | {"A": program.A.tocsc(), "dims": program.cones.dims}, _ACCURACY
-    )
-    if word := _NO_POINT.get(status.removeprefix("Almost")):
+    data = vars(program) | {"A": program.A.tocsc(), "dims": program.cones.dims}
+    status, x, z = last_iterate(data, _ACCURACY)
+    word = _NO_POINT.get(status.removeprefix("Almost"))
+    if word:
         raise SolverError(f"Clarabel reports that the problem is {word}. That is its word, and not a proof")
     return np.nan_to_num(x), z
 
 
-def dual_points(program: ConeProgram, x: Array, z: Array, allowed: float) -> Iterator[tuple[Array, Array]]:
-    """Pairs (u, z) to try, from the solver's own on, each meant to lose less than `allowed` of the bound."""
+def proposals(program: ConeProgram, tol: float, atol: float) -> Iterator[tuple[Array, Array]]:
+    """Pairs (x, z) to try, from the solver's own on, each meant to lose less than the tolerance."""
+    x, z = solve(program)
     yield x, z
+    allowed = max(tol * abs(program.d + x @ (program.c + program.P @ x / 2)), atol)
     cones = program.cones
     slacks = np.abs(cones.total(cones.centre * (program.b - program.A @ x)))
     # Holding z inside by this much costs the same in every cone, or less where the cone is active.
@@ -93,7 +90,7 @@ def _held_inside(program: ConeProgram, inward: Array, is_kept: Any) -> Iterator[
         yield x, (z + inward) * is_kept
 
 
-def _loosened(program: ConeProgram) -> Mask:
+def _loosened(program: ConeProgram) -> Mask | np.bool_:
     """The cones that some direction loosens at no cost. There every dual point is on the boundary."""
     cones = copy.deepcopy(program.cones)
     cones.dims.zero += 2 + len(program.c)
@@ -103,7 +100,7 @@ def _loosened(program: ConeProgram) -> Mask:
         direction = solve(ConeProgram(0 * program.P, 0 * program.c, 0.0, A, b, cones))[0]
         if np.abs(b - A @ direction)[: cones.dims.zero].max() < _LOOSENED:
             return cones.total(cones.centre * (program.A @ direction)) < -_LOOSENED
-    return np.zeros(len(program.b), bool)
+    return np.False_
 
 
 def mobility(program: ConeProgram, u: Array, z: Array) -> Array:

@@ -130,6 +130,11 @@ def test_the_bound_pays_for_its_own_rounding(part):
         assert optimum - 1e-14 * abs(optimum) < value <= optimum
 
 
+@np.errstate(all="ignore")
+def test_the_bound_pays_for_underflow():
+    assert proven(program_of([[0]], [1e-100], [[-1]], [1e-250]), [1e-100], [0]) < 0  # the optimum is −1e-350
+
+
 def test_the_box_pays_for_what_the_dual_point_misses(monkeypatch):
     monkeypatch.setattr(bound, "_ACCURACY", np.inf)  # so that the point is not corrected
     assert 2.9 < proven(program_of([[0]], [1], [[-1]], [-3]), [1.001], [0]) <= 3

@@ -21,6 +21,7 @@ MODELS = {
     "an optimum at 0": lambda w: (cp.sum_squares(X @ w - Y), [w == 0]),
     "an infinite bound": lambda w: (cp.norm2(X @ w - Y), [w <= [0, np.inf, 1, np.inf]]),
     "tiny units": lambda w: (cp.sum(cp.logistic(1e-8 * X @ w - Y)) + 1e-8 * cp.norm1(w), []),
+    "entries near underflow": lambda w: (cp.norm1(X * np.c_[[1e-320] + [1] * 11] @ w - Y), [w <= -1]),
     "a singular risk": lambda w: (cp.quad_form(w, COVARIANCE) + Y[:4] @ w, [w >= 0, cp.sum(w) == 1]),
     "a limit on risk": lambda w: (Y[:4] @ w, [cp.quad_form(w, X.T @ X) <= 1]),
     "a concave form": lambda w: (Y[:4] @ w, [cp.quad_form(w, -X.T @ X) >= -1]),
