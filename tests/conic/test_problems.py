@@ -96,8 +96,8 @@ def test_an_answer_outside_a_domain_is_invalid_whatever_it_evaluates_to():
     assert report.verdict == "invalid" and "domain" in report.reason
     # So close to the domain that it counts as inside, where 1/x would pay for the other entry's error.
     v = cp.Variable(2)
-    problem = cp.Problem(cp.Minimize(1e-8 * cp.inv_pos(v[0]) + v[0] + cp.square(v[1] - 1) + 1))
-    assert not c2s.check(problem, {v: [-1e-8 / (1 - 2e-4), 2]}).passed
+    problem = cp.Problem(cp.Minimize(1e-14 * cp.inv_pos(v[0]) + cp.abs(v[0]) + cp.square(v[1] - 1) + 1))
+    assert c2s.certify(problem, {v: [-1e-14, 2]}).objective > 2
 
 
 def test_what_an_answer_gains_just_outside_a_domain_is_charged():
