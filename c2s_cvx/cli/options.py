@@ -51,7 +51,7 @@ class Reading:
     encoding: Annotated[str, Option(help="The text encoding.")] = "utf-8-sig"
     skip_rows: Annotated[int, Option(min=0, help="Lines above the header.")] = 0
 
-    def table(self, path: Path, *columns: Any, **options: bool) -> Any:
+    def table(self, path: Path, *columns: Any, **options: Any) -> Any:
         """`read_table` in this dialect."""
         from c2s_cvx.tables.formats import Dialect, read_table
 

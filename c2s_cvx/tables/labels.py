@@ -53,7 +53,7 @@ def positions(labels: Sequence[Any], known: Sequence[Any]) -> Indices:
     missed = np.flatnonzero(found < 0)
     if missed.size:
         by_meaning = {_sort_key(label): index for index, label in enumerate(known)}
-        found[missed] = [by_meaning.get(_sort_key(labels[index]), -1) for index in missed]
+        found[missed] = [by_meaning.get(_sort_key(labels[index]), -1) for index in missed.tolist()]
     return found
 
 

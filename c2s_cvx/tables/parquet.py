@@ -34,7 +34,7 @@ class _File(NamedTuple):
 
     path: Path
     group_rows: list[int]
-    kinds: dict[str, str | None]  # None for a column that is all empty, which goes with any other
+    kinds: dict[str, str | None]  # None goes with any other, as a column that is all empty does
     implied: dict[str, Any]  # columns that are not stored: a folder such as `shop=7`, or a range as index
     index_names: list[str]
     categories: list[str]
@@ -175,7 +175,7 @@ def _describe(path: Path, root: Path, names: Sequence[Any]) -> _File:
         name, equals, text = map(unquote, folder.partition("="))
         if equals and name not in kinds:
             implied[name] = _FOLDER_WORDS.get(text.lower(), text)
-            kinds[name] = {str: "text", bool: "numbers"}.get(type(implied[name]))
+            kinds[name] = "text" if isinstance(implied[name], str) else None  # `true` may be a word too
     categories = [field.name for field in schema if hasattr(field.type, "index_type")]
     return _File(path.absolute(), group_rows, kinds, implied, index, categories)
 

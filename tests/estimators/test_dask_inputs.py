@@ -235,3 +235,14 @@ def test_empty_rows_and_a_range_as_index_do_not_depend_on_the_columns_read(tmp_p
     frame = parquet.ParquetTable(tmp_path, []).on_dask()
     assert list(frame.columns) == ["a", "b"] and len(frame["a"].compute()) == len(frame.compute()) == 3
     assert parquet.ParquetTable(tmp_path, ["ID"]).on_dask()["ID"].compute().tolist() == [10, 12, 14, 16]
+
+
+def test_true_among_other_words_in_folder_names_is_a_word(tmp_path, monkeypatch):
+    table = ratings().assign(topic=np.resize(["true", "false", "unknown"], 1200))
+    table.to_parquet(tmp_path / "rows", partition_cols=["topic"], index=False)
+    expected = regressor().fit(table.drop(columns="y"), table.y).predict(table)
+    assert main(["fit", str(tmp_path / "rows"), *FIT, "--out", str(tmp_path / "model.npz")]) == 0
+    np.testing.assert_allclose(c2s.load_model(tmp_path / "model.npz").predict(table), expected, atol=1e-5)
+    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.sampling.SAMPLE_ROWS", 500)
+    frame = parquet.ParquetTable(tmp_path / "rows", []).on_dask()
+    assert regressor().fit(frame.drop(columns="y"), frame["y"]).count_unseen(table) == {}
