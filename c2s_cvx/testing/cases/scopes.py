@@ -13,8 +13,8 @@ from c2s_cvx.split.problem import SPLIT_LOSSES
 from c2s_cvx.testing.cases.models import PAPER, Model
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, ProblemRecipe
 
-_MAX_ORDERS = 12
-_ROWS_WITHOUT_GROUPS = 30
+_MAX_ORDERS = 12  # of a double's 16 digits; a larger value is likely the factor itself, not its power
+_ROWS_WITHOUT_GROUPS = 30  # about what a problem with groups has in all
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from c2s_cvx.testing.claims.cases import ALL_LOSSES, ALL_SMOOTH, any_problems, s
 from c2s_cvx.testing.claims.claim import Comparison, claim
 
 _SOURCE = "this package"
-_ROUNDING_SHARE = 0.01
+_ROUNDING_SHARE = 0.01  # of a gap, to which the certificate refines its charge for rounding
 _SOLVED = 2e-8  # a solve's relative gap of 1e-8, and as much again for rounding
 # The certificate has a branch for a norm that is not absolute, and few drawn models make it the binding one.
 _LOW_RANK = ProblemRecipe(

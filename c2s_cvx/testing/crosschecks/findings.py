@@ -15,8 +15,8 @@ from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, l
 
 Arguments = dict[str, Any]
 
-_MAX_PRINTED_LINES = 40
-_MAX_LISTED = 10
+_MAX_PRINTED_LINES = 40  # of code: one screen
+_MAX_LISTED = 10  # undecided cases; as many as the failures, by default
 _SWITCHES = {
     "units far from 1": "unit_orders=0",
     "rows not sorted by group": "awkward_labels=False",

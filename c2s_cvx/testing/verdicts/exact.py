@@ -23,7 +23,7 @@ MAX_ENTRIES = 200_000  # of X
 MAX_FREE_WEIGHTS = 60  # their fractions grow with each one, so the time grows as the fifth power
 
 _RATIONAL_NORMS = (L1, FeatureL2, GroupL2, BlockL2, FeatureMax)
-_BITS = 128
+_BITS = 128  # of a root: its rounding is then far below any tolerance that doubles can meet
 _ZERO = Fraction(0)
 _fractions: Any = np.frompyfunc(Fraction, 1, 1)
 
