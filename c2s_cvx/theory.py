@@ -338,6 +338,7 @@ def _require_papers_model(problem: Any) -> None:
     if not isinstance(problem, HierarchicalProblem):
         raise ValueError(f"problem must be a HierarchicalProblem, not {type(problem).__name__}")
     problem.require_plain_targets("the paper's theory")
+    problem.require_plain_targets("the paper's theory")
     if not problem.loss_function.quadratic or problem.sample_weight is not None or problem.is_extended:
         raise ValueError(
             "problem must be the paper's model: the squared loss, with no sample weights, scales or ridges"

@@ -81,3 +81,9 @@ def test_paper_bounds_by_hand():
 def test_bad_input(raw, call, message):
     with pytest.raises(ValueError, match=message):
         call(raw)
+
+
+def test_an_offset_is_refused_and_not_dropped():
+    problem = c2s.HierarchicalProblem([[2.0]], [1.0], [0], [0], (1, 1, 1), offset=[5.0])
+    with pytest.raises(ValueError, match="offset"):
+        c2s.theory.unit_columns(problem)
