@@ -62,7 +62,8 @@ def test_a_matrix_y_is_x_repeated_for_each_output(loss, layout):
     np.testing.assert_allclose(short.fitted(point), long.fitted(point).reshape(Y.shape), atol=1e-14)
     for name, gradient in short.gradient(point).items():
         np.testing.assert_allclose(gradient, long.gradient(point)[name], atol=1e-12)
-    assert short.lambda_max() == pytest.approx(long.lambda_max(), rel=1e-6)
+    if loss != "hinge":  # whose optimal dual point need not be unique
+        assert short.lambda_max() == pytest.approx(long.lambda_max(), rel=1e-6)
     for method in methods(loss):
         solution = c2s.solve(short, method)
         assert solution.status == "optimal" and solution.fitted.shape == solution.dual.shape == Y.shape
