@@ -170,7 +170,7 @@ class Observations(NamedTuple):
 
 
 def _read_only(*fields: Any) -> Observations:
-    return Observations(*[frozen(each) if isinstance(each, np.ndarray) else each for each in fields])
+    return Observations._make(frozen(each) if isinstance(each, np.ndarray) else each for each in fields)
 
 
 def dimensions(values: Any) -> int:
