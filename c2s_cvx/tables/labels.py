@@ -3,7 +3,9 @@
 import datetime
 import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,21 +48,43 @@ def as_ids(column: pd.Series) -> tuple[list[Any], Indices]:
     return labels, codes
 
 
-def positions(labels: Sequence[Any], known: Sequence[Any]) -> Indices:
-    """Each label's position among `known`, or −1."""
-    by_spelling = {label: index for index, label in enumerate(known)}
-    found = np.array([by_spelling.get(label, -1) for label in labels], np.intp)
-    missed = np.flatnonzero(found < 0)
-    if missed.size:
-        by_meaning = {_sort_key(label): index for index, label in enumerate(known)}
-        found[missed] = [by_meaning.get(_sort_key(labels[index]), -1) for index in missed.tolist()]
-    return found
+class KnownLabels:
+    """Labels seen in fitting. After the first, a look-up takes no longer for there being many."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self.labels = labels
+        self._by_spelling = {label: index for index, label in enumerate(labels)}
+
+    @cached_property
+    def _by_meaning(self) -> dict[Any, int]:
+        return {_sort_key(label): index for index, label in enumerate(self.labels)}
+
+    @cached_property
+    def _by_letters(self) -> dict[str, Any]:
+        return {_letters(label): label for label in self.labels}
+
+    def positions(self, labels: Sequence[Any], column: Any) -> Indices:
+        """Each label's position, or −1. One that is new only in its case or spacing gets a warning."""
+        found = np.array([self._by_spelling.get(label, -1) for label in labels], dtype=np.intp)
+        for index in np.flatnonzero(found < 0).tolist():
+            found[index] = self._by_meaning.get(_sort_key(labels[index]), -1)
+        for index in np.flatnonzero(found < 0).tolist():
+            similar = self._by_letters.get(_letters(labels[index]))
+            if similar is not None and labels[index] is not None:
+                message = f"column {column!r} has {labels[index]!r}, which is new, unlike {similar!r}"
+                warnings.warn(message, stacklevel=1)
+                break
+        return found
 
 
 def look_up(column: pd.Series, known: Sequence[Any]) -> Indices:
     """Each row's position among `known`, or −1."""
     labels, codes = _distinct(column)
-    return positions(labels, known)[codes]
+    return KnownLabels(known).positions(labels, column.name)[codes]
+
+
+def _letters(label: Any) -> str:
+    return "".join(str(label).casefold().split())
 
 
 def _distinct(column: pd.Series) -> tuple[list[Any], Indices]:

@@ -1,6 +1,8 @@
 """What the hierarchical regressor, classifier and ranker share."""
 
 from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,12 +13,20 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from c2s_cvx._support import validation
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.methods import solve
 from c2s_cvx.estimators.folds import Split, given_folds
 from c2s_cvx.estimators.hierarchical.groups import IdReader
-from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK, Candidate, Triple
+from c2s_cvx.estimators.hierarchical.intervals import Posterior
+from c2s_cvx.estimators.hierarchical.models import (
+    ATTRIBUTE,
+    COMMON,
+    SHARED,
+    TASK,
+    Candidate,
+    Models,
+    Structure,
+    Triple,
+)
 from c2s_cvx.estimators.hierarchical.summary import Summary, summarise
-from c2s_cvx.estimators.hierarchical.training import EstimatorSolution, Structure, Training
 from c2s_cvx.estimators.hierarchical.tuning import Folds, Search
 from c2s_cvx.estimators.inputs import read_frame
 from c2s_cvx.tables.columns import Kind
@@ -32,25 +42,27 @@ class ChosenLambdas(tuple[float, ...]):
     ridges: Triple
 
 
+@dataclass(eq=False, repr=False)
 class HierarchicalEstimator(BaseEstimator):
     """Fits common weights plus effects for each grouping. See `HierarchicalRegressor`."""
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
-    attribute: Any
-    user: Any
-    group_by: Any
-    loss: str
-    features: Any
-    model: str
-    lambdas: Any
-    ridges: Any
-    fit_intercept: bool
-    scaling: str | None
-    cv: Any
-    tol: float
-    n_jobs: int | None
-    random_state: Any
+    attribute: Any = None
+    user: Any = None
+    _: KW_ONLY
+    group_by: Any = None
+    loss: str = "squared"
+    features: Any = None
+    model: str = "auto"
+    lambdas: Any = None
+    ridges: Any = (1.0, 1.0, 1.0)
+    fit_intercept: bool = True
+    scaling: str | None = "standard"
+    cv: Any = 5
+    tol: float = 1e-8
+    n_jobs: int | None = None
+    random_state: Any = 0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -82,8 +94,12 @@ class HierarchicalEstimator(BaseEstimator):
         further = (name for columns in self._groupings() for name in columns)
         return [name for name in dict.fromkeys([*names.values(), *further]) if name is not None]
 
+    def reserved_columns(self) -> list[Any]:
+        """The columns of X that are read, but not as features."""
+        return self.id_columns()
+
     def _frame(self, X: Any, fitting: bool) -> Any:
-        return read_frame(self, X, fitting=fitting, ids=self.id_columns(), keep_sparse=True)
+        return read_frame(self, X, fitting=fitting, ids=self.reserved_columns(), keep_sparse=True)
 
     def _targets(self, y: Any, frame: Any) -> np.ndarray:
         if y is None:
@@ -94,7 +110,7 @@ class HierarchicalEstimator(BaseEstimator):
 
     def _learn_columns(self, frame: Any, targets: np.ndarray) -> Encoding:
         """How the columns of X become features, with those that are left out."""
-        return Encoding.learn(frame, self.features, self.id_columns(), targets)
+        return Encoding.learn(frame, self.features, self.reserved_columns(), targets)
 
     def _encodings(self) -> list[Encoding]:
         """The parts of the design, in order."""
@@ -107,7 +123,12 @@ class HierarchicalEstimator(BaseEstimator):
         """Choose the penalties. `given` is the target as the user passed it, and `y` its numbers."""
         validation.choice("model", self.model, ("auto", "paper", "scaled"))
         validation.choice("scaling", self.scaling, ("standard", None))
-        for name in ("effects_", "cv_results_", "_uncertainty"):  # a failed refit must leave no old weights
+        for name in (
+            "effects_",
+            "cv_results_",
+            "_posterior",
+            "_noise",
+        ):  # a failed refit must leave nothing old
             self.__dict__.pop(name, None)
         weight = np.ones(len(y)) if sample_weight is None else validation.row_weights(sample_weight, len(y))
         kept, targets = np.flatnonzero(weight), column_or_1d(given)
@@ -120,7 +141,7 @@ class HierarchicalEstimator(BaseEstimator):
             name for name, _, levels in encoding.columns if len(levels) > MANY_LEVELS and self.has_intercept_
         ]
         self.encoding_ = encoding.without([*encoding.names(Kind.LEFT_OUT), *categories])
-        self._training = training = Training(
+        self._models = models = Models(
             self._design(frame),
             [width for part in self._encodings() for width in part.widths],
             y[kept],
@@ -131,13 +152,12 @@ class HierarchicalEstimator(BaseEstimator):
             standardise=self.scaling is not None,
             frequencies=hasattr(self, "classes_"),
         )
-        models = training.models
         folds = Folds(
-            training.source,
-            models.copies,
-            self._own_folds(table, targets, groups, kept),
-            self._n_splits(),
-            self.random_state,
+            source=models.source,
+            copies=models.copies,
+            given=self._own_folds(table, targets, groups, kept),
+            n_splits=validation.count("cv", self.cv, 2) if isinstance(self.cv, int | np.integer) else 5,
+            random_state=self.random_state,
         )
         self._search = search = Search(models, folds, self.n_jobs)
         with own_threads():
@@ -147,13 +167,17 @@ class HierarchicalEstimator(BaseEstimator):
 
     def _solve(self) -> Self:
         """Fit the chosen model to the rows that it was chosen on."""
-        models = self._training.models
         with own_threads():
-            problem = models.problem(self._chosen)
-            start = models.start(problem) if any(self._chosen.ridges) else None
-            self.solution_ = EstimatorSolution(**vars(solve(problem, tol=self.tol, start=start)))
-        self.effects_ = self._training.effects(self.solution_)
+            self.solution_ = self._models.solve(self._chosen, self.tol)
+        self._averaging = "posterior" if self._models.gives_means(self._chosen) else "new groups"
+        self.effects_ = self._models.effects(self.solution_)
         return self
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        """Found when first needed: for fixed penalties it costs more than the fit."""
+        with own_threads():
+            return Posterior.of(self._models, self._models.sizes)
 
     def _record(self, chosen: Candidate) -> None:
         self._chosen, self.model_, self.best_params_ = chosen, chosen.model, chosen._asdict()
@@ -166,11 +190,8 @@ class HierarchicalEstimator(BaseEstimator):
         model, ridges = self.model, _triple("ridges", self.ridges, infinite=False)
         if model == "auto" and isinstance(self.lambdas, ChosenLambdas):
             model, ridges = self.lambdas.model, self.lambdas.ridges
-        lambdas = self._training.models.with_absent(_triple("lambdas", self.lambdas, infinite=True))
+        lambdas = self._models.with_absent(_triple("lambdas", self.lambdas, infinite=True))
         return Candidate("scaled", lambdas, ridges) if model == "scaled" else Candidate("paper", lambdas)
-
-    def _n_splits(self) -> int:
-        return validation.count("cv", self.cv, 2) if isinstance(self.cv, int | np.integer) else 5
 
     def _own_folds(self, table: Any, targets: np.ndarray, groups: Any, kept: Indices) -> list[Split] | None:
         """The folds of the user's splitter, among the `kept` rows of the table."""
@@ -178,7 +199,7 @@ class HierarchicalEstimator(BaseEstimator):
             return None
         if groups is None:
             groups = np.zeros(len(table), np.intp)
-            groups[kept] = self._training.models.base.terms[TASK].grouping.index[: len(kept)]
+            groups[kept] = self._models.groupings[TASK].index[: len(kept)]
         folds = given_folds(
             self.cv, table.matrix if isinstance(table, SparseTable) else table, targets, groups
         )
@@ -187,15 +208,25 @@ class HierarchicalEstimator(BaseEstimator):
             for train, test in folds
         ]
 
-    def _rows(self, X: Any) -> tuple[Any, dict[str, Indices]]:
-        """The design of X, and each row's group in each grouping."""
+    def _rows(self, X: Any) -> tuple[Any, Any, dict[str, Indices]]:
+        """X as a frame, its design, and each row's group in each grouping."""
         check_is_fitted(self)
         frame = self._frame(X, fitting=False)
-        return self._design(frame), self.effects_.find(frame)
+        return frame, self._design(frame), self.effects_.find(frame)
 
     def _scores(self, X: Any) -> Array:
-        design, found = self._rows(X)
+        _, design, found = self._rows(X)
         return self.effects_.predict(design, found)
+
+    def _variances(self, design: Any, found: dict[str, Indices]) -> Array:
+        """The variance of each row's score, over which counts and probabilities are averaged.
+
+        A penalised fit's rates and probabilities are means already for the groups that it has seen, since
+        they add up to the events. Models from files of formats 1 and 2 average over nothing.
+        """
+        if self._averaging == "posterior":
+            return self._posterior.variances(design, found)
+        return self.effects_.variances_of_new(design, found) * (self._averaging == "new groups")
 
     def count_unseen(self, X: Any) -> dict[Any, int]:
         """Count the rows of X that have an id or a category not seen in fitting.
@@ -210,11 +241,10 @@ class HierarchicalEstimator(BaseEstimator):
         frame, effects = self._frame(X, fitting=False), self.effects_
         reader, unseen = IdReader(frame, effects.categories), {}
         for groups in effects.groups.values():
-            for name, labels in zip(groups.columns, groups.labels, strict=True):
-                unseen[name] = reader.codes(name, labels) < 0
-            if len(groups.columns) > 1:
-                each_seen = ~np.any([unseen[name] for name in groups.columns], axis=0)
-                unseen[groups.columns] = each_seen & (reader.find(groups) < 0)
+            codes = reader.codes(groups)
+            unseen |= {name: each < 0 for name, each in zip(groups.columns, codes, strict=True)}
+            if len(codes) > 1:
+                unseen[groups.columns] = (np.min(codes, axis=0) >= 0) & (groups.find(codes, len(frame)) < 0)
         unseen |= {name: look_up(frame[name], levels) < 0 for name, levels in self._known_levels().items()}
         return {name: int(rows.sum()) for name, rows in unseen.items() if rows.any()}
 
@@ -277,14 +307,14 @@ class HierarchicalEstimator(BaseEstimator):
         }
 
     def summary(self) -> Summary:
-        """What each grouping explains, which features are shared, and who deviates most."""
+        """What each grouping explains, the common weights with their errors, and each group's effect."""
         check_is_fitted(self)
-        if not hasattr(self, "_training"):
+        if not hasattr(self, "_models"):
             raise ValueError(
                 "a summary needs the training rows, which a model file does not hold, nor a fit on Dask"
             )
         with own_threads():
-            return summarise(self, self._training)
+            return summarise(self, self._models, self._chosen)
 
 
 def _triple(name: str, values: Any, infinite: bool) -> Triple:

@@ -1,178 +1,156 @@
-"""One exact ridge step along nested groupings, with the degrees of freedom that each grouping uses.
+"""The normal posterior of nested groups' weights, by block elimination.
 
-Going up, each group's weights are eliminated from its Gram matrix, and what is left is added to its
-parent's. Going down, they are substituted back, along with their posterior covariance.
+Going up, each group's weights are eliminated from its normal equations, and the Schur complement is added to
+its parent's. Going down, they are substituted back, along with their covariance. Every covariance here is in
+units of the dispersion.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from c2s_cvx._support.compiled import fortran, lean_kernel
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.grouping import Grouping
 
-dger = fortran("blas", "dger")
+
+class Estimate(NamedTuple):
+    """The posterior of one level, with a first axis for its groups.
+
+    `weights` has every feature, and `covariance` the level's own. `total` is the covariance of the weights
+    plus those of all coarser levels. The level's share of it is xᵀ[features] · `increment` · x for a row x.
+    """
+
+    weights: Array
+    covariance: Array
+    total: Array
+    increment: Array
 
 
 @dataclass(eq=False)
 class Level:
-    """The weights of one grouping, a row per group, with a normal prior on each of its `features`.
-
-    The degrees of freedom are counted by feature and by group. `responses` holds (G + Λ)⁻¹G for each group,
-    with G its Gram matrix and Λ the ridges: how its weights respond to the true ones, given its parent's.
-    """
+    """A grouping of the rows X, whose groups' weights on `features` have the covariance `prior`."""
 
     name: str
     grouping: Grouping
+    X: Array
     features: Indices
-    variances: Array
-    weights: Array = field(init=False)
-    feature_freedom: Array = field(init=False)
-    group_freedom: Array = field(init=False)
-    responses: Array = field(init=False)
+    prior: Array
 
-    def __post_init__(self) -> None:
-        self.weights = np.zeros((self.grouping.count, len(self.features)))
-        self.feature_freedom = np.zeros(len(self.features))
+    @cached_property
+    def design(self) -> Any:
+        """The rows, with columns of their own for each group."""
+        return by_group(self.X, self.grouping.index, self.grouping.count)
 
+    @cached_property
+    def adjoint(self) -> Any:
+        """The transpose of `design`."""
+        return self.design.T
 
-def chains(root: Level, levels: list[Level]) -> list[list[Level]]:
-    """Lists of nested levels, from a finest one up to `root`, that between them hold every level."""
-    finest_first, found = sorted(levels, key=lambda level: -level.grouping.count), list[list[Level]]()
-    for position, level in enumerate(finest_first):
-        if not any(level in chain for chain in found):
-            chain = [level]
-            for finer in reversed(finest_first[:position]):
-                if finer.grouping.parents(chain[0].grouping) is not None:
-                    chain.insert(0, finer)
-            for coarser in finest_first[position + 1 :]:
-                if chain[-1].grouping.parents(coarser.grouping) is not None:
-                    chain.append(coarser)
-            found.append([*chain, root])
-    return found or [[root]]
+    def grams(self, weight: Array) -> Array:
+        """XᵀWX for each group."""
+        return (self.adjoint @ (self.X * weight[:, None])).reshape(self.grouping.count, self.X.shape[1], -1)
 
 
-def parents(finer: Level, coarser: Level) -> Indices:
-    """The group of `coarser` that holds each group of `finer`, which is nested in it."""
-    found = finer.grouping.parents(coarser.grouping)
-    assert found is not None
+def by_group(X: Array, index: Indices, count: int) -> Any:
+    """The sparse matrix that takes weights with a row per group, flattened, to each row's score."""
+    rows, width = X.shape
+    columns = width * index[:, None] + np.arange(width)
+    return sparse.csr_array((X.ravel(), columns.ravel(), width * np.arange(rows + 1)), (rows, width * count))
+
+
+class Chain:
+    """Levels from the finest to the one that has a single group, each nested in the next."""
+
+    def __init__(self, levels: list[Level]) -> None:
+        self.levels = levels
+        self._parents: list[Any] = [
+            finer.grouping.parents(coarser.grouping) for finer, coarser in pairwise(levels)
+        ]
+        self._parents.append(np.zeros(1, np.intp))
+        self._sums = [by_group(np.ones((len(each), 1)), each, each.max() + 1).T for each in self._parents]
+
+    def weights(self, estimates: Mapping[str, Estimate]) -> Array:
+        """The sum of the levels' weights, for each of the finest groups."""
+        total = np.zeros((1, 1))
+        for level, parents in zip(self.levels[::-1], self._parents[::-1], strict=True):
+            total = total[parents] + estimates[level.name].weights
+        return total
+
+    def solve(
+        self, grams: Array, targets: Array | float = 0.0, growth: Array | None = None
+    ) -> dict[str, Estimate]:
+        """Each level's posterior, from XᵀWX and XᵀWz for each of the finest groups.
+
+        Where these are of a sample, `growth` says how many groups each group of a level stands for.
+        """
+        width = grams.shape[1]
+        systems = np.empty((len(grams), width, width + 1))
+        systems[..., :width] = grams
+        systems[..., width] = targets
+        eliminated = []
+        for depth, (level, sums) in enumerate(zip(self.levels, self._sums, strict=True)):
+            own = level.features
+            others = np.delete(np.arange(width), own)
+            precision = np.linalg.inv(level.prior)
+            own_rows = systems.take(own, axis=1)
+            conditional = np.linalg.inv(own_rows.take(own, axis=2) + precision)
+            solved = conditional @ own_rows
+            eliminated.append((conditional, solved))
+            systems[:, own] = precision @ solved  # the Schur complement's own rows, without cancellation
+            systems[:, others] -= own_rows.take(others, axis=2).mT @ solved
+            systems = (sums @ systems.reshape(len(systems), -1)).reshape(-1, width, width + 1)
+            if growth is not None:
+                systems *= growth[depth]
+
+        estimates = {}
+        above = np.zeros((1, width))
+        total = np.zeros((1, width, width))
+        for level, parents in zip(self.levels[::-1], self._parents[::-1], strict=True):
+            conditional, solved = eliminated.pop()
+            own = level.features
+            response = solved[..., :width]  # of the group's weights, to an error in its parent's
+            above = above[parents]
+            total = total[parents]
+            weights = np.zeros(above.shape)
+            weights[:, own] = solved[..., width] - np.vecdot(response, above[:, None])
+            cross = response @ total
+            covariance = conditional + cross @ response.mT
+            increment = -2 * cross
+            increment[..., own] += covariance
+            total[:, own] += increment
+            total = (total + total.mT) / 2
+            above += weights
+            estimates[level.name] = Estimate(weights, covariance, total, increment)
+        return estimates
+
+
+def chains(levels: list[Level]) -> list[tuple[Chain, int]]:
+    """Chains that between them hold every level, each with the sign +1. A level joins all that it can.
+
+    What a chain shares with earlier ones follows it as a chain of the sign −1. Variances that are added up
+    with these signs count each level once, and are exact for balanced crossed groups.
+    """
+    finest_first = sorted(levels, key=lambda level: level.grouping.count)[::-1]
+    found, covered = [], set[Level]()
+    for level in finest_first:
+        if level not in covered:
+            members: list[Level] = []
+            for other in finest_first:
+                if all(_is_nested(each, other) for each in members) and (
+                    level in members or _is_nested(other, level)
+                ):
+                    members.append(other)
+            found.append((Chain(members), 1))
+            if covered:
+                found.append((Chain([each for each in members if each in covered]), -1))
+            covered.update(members)
     return found
 
 
-def total_weights(chain: list[Level]) -> Array:
-    """The sum of the chain's weights, for each of its finest groups."""
-    total = chain[-1].weights.copy()
-    for level, above in zip(chain[-2::-1], chain[:0:-1], strict=True):
-        total = total[parents(level, above)]
-        total[:, level.features] += level.weights
-    return total
-
-
-def solve_chain(chain: list[Level], systems: Array) -> None:
-    """Set the chain's weights and degrees of freedom, from [XᵀWX, XᵀWz] of each of its finest groups."""
-    width, steps = systems.shape[1], []
-    for level, above in pairwise(chain):
-        size, reduced = len(level.features), np.zeros((above.grouping.count, width, width + 1))
-        solved, scratch = np.empty((len(systems), size, width + 1)), np.empty((2, width + 1))
-        _eliminate(
-            systems, level.features, 1 / level.variances, parents(level, above), scratch, solved, reduced
-        )
-        steps.append((level, above, solved))
-        systems = reduced
-
-    root, gram = chain[-1], systems[0, :, :width]
-    covariance = np.linalg.inv(gram + np.diag(1 / root.variances))[None]
-    total = root.weights = systems[:, :, width] @ covariance[0]
-    root.feature_freedom = np.vecdot(covariance[0], gram)
-    root.group_freedom = root.feature_freedom.sum(keepdims=True)
-
-    for level, above, solved in reversed(steps):
-        own, diagonal, responses = level.features, np.arange(len(level.features)), solved[..., :width]
-        total, covariance = total[parents(level, above)], covariance[parents(level, above)]
-        level.weights = solved[..., width] - np.einsum("gjk,gk->gj", responses, total)
-        level.responses = responses.take(own, axis=2)
-        # What is uncertain about the parent's weights is not this level's to explain.
-        inherited = np.einsum("gjk,gjk->gj", responses @ covariance, responses)
-        freedom = np.maximum(responses[:, diagonal, own] - inherited / level.variances, 0.0)
-        level.feature_freedom, level.group_freedom = np.einsum("gj->j", freedom), np.einsum("gj->g", freedom)
-        if level is not chain[0]:
-            total[:, own] += level.weights
-            passed = np.tile(np.eye(width), (len(total), 1, 1))
-            passed[:, own] -= responses
-            covariance = passed @ covariance @ passed.mT
-            covariance[:, own[:, None], own] += passed[:, own[:, None], own] * level.variances
-
-
-@lean_kernel
-def add_grams(X: Array, weight: Array, group: Indices, systems: Array) -> None:
-    """Add weight[i]·x_i x_iᵀ to the first columns of systems[group[i]]."""
-    for i in range(len(X)):
-        row, gram = X[i], systems[group[i]]
-        for j in range(len(row)):
-            if row[j] != 0:
-                factor, line = weight[i] * row[j], gram[j]
-                for k in range(len(row)):
-                    line[k] += factor * row[k]
-
-
-@lean_kernel
-def posterior_variances(
-    X: Array, group: Indices, features: Indices, variances: Array, responses: Array, out: Array
-) -> None:
-    """out[i] = x_iᵀ(G + Λ)⁻¹x_i for row i's group, where (G + Λ)⁻¹ = (I − responses)·diag(variances)."""
-    for i in range(len(X)):
-        row, response, total = X[i], responses[group[i]], 0.0
-        for j in range(len(features)):
-            inner = variances[j] * row[features[j]]
-            for k in range(len(features)):
-                inner -= response[j, k] * variances[k] * row[features[k]]
-            total += inner * row[features[j]]
-        out[i] = total
-
-
-@lean_kernel
-def _eliminate(
-    systems: Array,
-    features: Indices,
-    ridges: Array,
-    parent: Indices,
-    scratch: Array,
-    solved: Array,
-    reduced: Array,
-) -> None:
-    """Write each group's (G_ff + Λ)⁻¹[G b]_f to `solved`, and add its Schur complement to `reduced`."""
-    size, columns = len(features), systems.shape[2]
-    pivot_row, factors = scratch[0], scratch[1]
-    for group in range(len(systems)):
-        system, above, work = systems[group], reduced[parent[group]], solved[group]
-        for j in range(size):
-            source, row = system[features[j]], work[j]
-            for k in range(columns):
-                row[k] = source[k]
-            row[features[j]] += ridges[j]
-        for j in range(size):  # Gauss–Jordan in place; no pivot of a ridge system is below its ridge
-            row, column = work[j], features[j]
-            inverse = 1.0 / max(row[column], ridges[j])
-            for other in range(size):
-                factors[other], work[other, column] = work[other, column], 0.0
-            factors[j], row[column] = 0.0, 1.0
-            for k in range(columns):
-                pivot_row[k] = row[k] = row[k] * inverse
-            dger(columns, size, -1.0, pivot_row, 1, factors, 1, work, columns)
-        for j in range(size):  # the features' own columns hold the inverse, and (G + Λ)⁻¹G = I − (G + Λ)⁻¹Λ
-            for k in range(size):
-                work[j, features[k]] = (j == k) - work[j, features[k]] * ridges[k]
-        j = 0
-        for line in range(columns - 1):
-            if j < size and line == features[j]:  # here the complement is Λ times the solution, exactly
-                for k in range(columns):
-                    above[line, k] += ridges[j] * work[j, k]
-                j += 1
-            else:
-                for k in range(columns):
-                    above[line, k] += system[line, k]
-                for other in range(size):
-                    for k in range(columns):
-                        above[line, k] -= system[line, features[other]] * work[other, k]
+def _is_nested(finer: Level, coarser: Level) -> bool:
+    return finer.grouping.parents(coarser.grouping) is not None

@@ -1,16 +1,18 @@
-"""The groupings of a frame's rows, and finding a later frame's rows among them."""
+"""The groups of a frame's rows, their fitted weights, and finding a later frame's rows among them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from c2s_cvx._support.validation import Indices
+from c2s_cvx._support.validation import Array, Indices, frozen
+from c2s_cvx.convex.objective import products
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.tables.labels import as_categories, as_ids, positions
+from c2s_cvx.convex.objective.rows import Rows
+from c2s_cvx.tables.labels import KnownLabels, as_categories, as_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,34 @@ class Groups:
     columns: tuple[Any, ...]
     labels: Sequence[list[Any]]
     codes: Indices
+
+    @property
+    def count(self) -> int:
+        """The number of groups."""
+        return len(self.codes)
+
+    @cached_property
+    def known(self) -> list[KnownLabels]:
+        """Each column's labels, ready for looking up."""
+        return [KnownLabels(labels) for labels in self.labels]
+
+    @cached_property
+    def _prefixes(self) -> list[Indices]:
+        """For each column, the sorted keys of the groups' labels up to it. The groups are sorted too."""
+        found, numbers = [], np.zeros(self.count, np.intp)
+        for labels, codes in zip(self.labels, self.codes.T, strict=True):
+            distinct, numbers = np.unique(numbers * len(labels) + codes, return_inverse=True)
+            found.append(distinct)
+        return found
+
+    def find(self, codes: Sequence[Indices], n_rows: int) -> Indices:
+        """Each row's group or −1, from its position in each column's labels or −1."""
+        rows = np.zeros(n_rows, np.intp)
+        for labels, distinct, own in zip(self.labels, self._prefixes, codes, strict=True):
+            keys = np.where((rows < 0) | (own < 0), -1, rows * len(labels) + own)
+            rows = np.minimum(distinct.searchsorted(keys), len(distinct) - 1)
+            rows[distinct[rows] != keys] = -1
+        return rows
 
     @property
     def key(self) -> Any:
@@ -79,19 +109,69 @@ class IdReader:
         members[grouping.index] = rows
         return Groups(columns, labels, np.column_stack([code[members] for code in codes])), grouping
 
-    def codes(self, name: Any, known: list[Any]) -> Indices:
-        """Each row's position among a column's `known` labels, or −1."""
-        labels, codes = self.labels(name)
-        return positions(labels, known)[codes]
+    def codes(self, groups: Groups) -> list[Indices]:
+        """For each of the groups' columns, each row's position among its labels, or −1."""
+        read = map(self.labels, groups.columns)
+        return [
+            known.positions(labels, name)[codes]
+            for name, known, (labels, codes) in zip(groups.columns, groups.known, read, strict=True)
+        ]
 
-    def find(self, groups: Groups) -> Indices:
-        """Each row's position among the groups, or −1."""
-        known, rows = np.zeros(len(groups.codes), np.intp), np.zeros(len(self.frame), np.intp)
-        for name, labels, codes in zip(groups.columns, groups.labels, groups.codes.T, strict=True):
-            # The groups are sorted, so numbering them afresh after each column keeps their order.
-            distinct, known = np.unique(known * len(labels) + codes, return_inverse=True)
-            own = self.codes(name, labels)
-            keys = np.where((rows < 0) | (own < 0), -1, rows * len(labels) + own)
-            rows = np.minimum(distinct.searchsorted(keys), len(distinct) - 1)
-            rows[distinct[rows] != keys] = -1
-        return rows
+
+class Effect(NamedTuple):
+    """One term's weights, with a row for each of its groups and a column for each of its `features`."""
+
+    features: Indices
+    weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The groups and the weights of each term, by name. The intercept, if any, is the last feature.
+
+    `categories` are the columns of categories that became groupings. A grouping that the model does not use
+    has groups and no weights.
+    """
+
+    groups: Mapping[str, Groups]
+    terms: Mapping[str, Effect]
+    categories: list[Any]
+
+    def find(self, frame: Any) -> dict[str, Indices]:
+        """For each grouping, each row's group, or −1 for one not seen in fitting."""
+        reader = IdReader(frame, self.categories)
+        return {name: groups.find(reader.codes(groups), len(frame)) for name, groups in self.groups.items()}
+
+    def predict(self, design: Any, found: Mapping[str, Indices]) -> Array:
+        """The sum of the effects of each row's groups. An unseen group has none."""
+        rows, scores = Rows(design), np.zeros(design.shape[0])
+        for name, (features, weights) in self.terms.items():
+            own = rows.select(None if len(features) == design.shape[1] else features)
+            groups, index = np.unique(found[name], return_inverse=True)
+            used = np.ascontiguousarray(weights[groups] * (groups >= 0)[:, None])
+            products.add_fitted(*own.layout, frozen(index), used, None, scores, None)
+        return scores
+
+    def variances_of_new(self, design: Any, found: Mapping[str, Indices]) -> Array:
+        """The variance of each row's score, if each of its unseen groups is like one of the fitted ones."""
+        variances = np.zeros(design.shape[0])
+        for name, (features, _) in self.terms.items():
+            new = np.flatnonzero(found[name] < 0)
+            if len(new):
+                variances[new] += np.square(design[new][:, features] @ self._spreads[name]).sum(axis=1)
+        return variances
+
+    @cached_property
+    def _spreads(self) -> dict[str, Array]:
+        """A square root of each term's mean outer product of weights."""
+        return {
+            name: np.linalg.qr(weights, "r").T / np.sqrt(len(weights))
+            for name, (_, weights) in self.terms.items()
+        }
+
+    def full(self, name: str, width: int) -> Array:
+        """A term's weights with a column for every feature."""
+        weights = np.zeros((self.groups[name].count, width))
+        if name in self.terms:
+            weights[:, self.terms[name].features] = self.terms[name].weights
+        return weights

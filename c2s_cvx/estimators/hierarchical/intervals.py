@@ -1,127 +1,166 @@
-"""Prediction intervals: the noise, plus what the data leave open about each of a row's groups."""
+"""Prediction intervals: the posterior variance of a row's score, and the noise around it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.estimators.hierarchical.elimination import Level
-from c2s_cvx.estimators.hierarchical.mixed import MixedModel
-from c2s_cvx.estimators.hierarchical.models import COMMON, Candidate, Models
+from c2s_cvx.estimators.hierarchical.elimination import by_group
+from c2s_cvx.estimators.hierarchical.models import Candidate, Models
 from c2s_cvx.estimators.hierarchical.tuning import Search
 from c2s_cvx.tables.standardisation import Standardisation
 
 _QUANTILES = 200
 _LARGEST_LOG = 30.0  # of a mean count; doubles hold whole numbers only a little further
+_MOST_BINS, _LEAST_BIN = 15, 50  # of predictions; 50 residuals give their size to a tenth
+
+
+class Share(NamedTuple):
+    """A term's share of the variance of the score of a row x in group g: xᵀ[own] · matrices[index[g]] · x.
+
+    The last entry of `index` is for a group that has not been seen.
+    """
+
+    own: Indices
+    matrices: Array
+    index: Indices
 
 
 @dataclass(frozen=True, eq=False)
-class Uncertainty:
-    """How far a score may be off.
+class Posterior:
+    """What the data leave open about the weights of these `features`, once they are standardised.
 
-    An unseen group of a term adds Σ_j variances[term][j]·(x_j − centres[j])² to the variance of a row's
-    score, and a seen group the share `remaining[term][group]` of that. `noise` has two rows: normal scores,
-    and the sizes that the noise has at those. `dispersion` is that of `MixedModel`.
+    `freedom` is that of the estimate of the noise's variance.
     """
 
+    features: Indices
     centres: Array
-    variances: Mapping[str, Array]
-    remaining: Mapping[str, Array]
-    noise: Array
-    dispersion: float
+    factors: Array
+    freedom: float
+    shares: Mapping[str, Share]
 
-    def score_variance(self, design: Any, found: Mapping[str, Indices]) -> Array:
-        """The variance of each row's score, given its group in each term."""
-        return sum(
-            np.append(self.remaining[name], 1.0)[found[name]] * _spread(design, self.centres, variances)
-            for name, variances in sorted(self.variances.items())
-        ) + np.zeros(design.shape[0])
+    @classmethod
+    def of(cls, models: Models, sizes: Mapping[str, Array]) -> "Posterior":
+        """That of the mixed model, for groups of these sizes."""
+        mixed, shares = models.mixed, {}
+        estimates = mixed.on_all_rows(sizes)
+        for level in (mixed.root, *mixed.levels):
+            estimate, index = estimates[level.name]
+            used, index = np.unique(index, return_inverse=True)
+            unseen = level.prior @ np.eye(mixed.problem.n_features)[level.features]
+            matrices = mixed.dispersion * np.concatenate([estimate.increment[used], unseen[None]])
+            shares[level.name] = Share(level.features, matrices, np.append(index, len(used)))
+        scaling = models.scaling.select(models.mixed_features)
+        freedom = max(mixed.copies.sum() - mixed.freedom, 1.0)
+        return cls(models.mixed_features, scaling.centres, scaling.factors, freedom, shares)
 
-    def around(self, scores: Array, variance: Array, level: float) -> Array:
+    def variances(self, design: Any, found: Mapping[str, Indices], level: float | None = None) -> Array:
+        """The variance of each row's score, given its group in each term.
+
+        For an interval at some `level`, each estimated variance is widened from a normal quantile to
+        Student's (Banerjee's method), which allows for having few groups or few rows.
+        """
+        X = design[:, self.features]
+        X = Standardisation(self.centres, self.factors).apply(X.toarray() if sparse.issparse(X) else X)
+        return self.of_standardised(X, found, level)
+
+    def of_standardised(self, X: Array, found: Mapping[str, Indices], level: float | None = None) -> Array:
+        """`variances`, for rows that are standardised already."""
+
+        def widening(freedom: float) -> float:
+            tail = 0.5 + (level or 0.0) / 2
+            return 1.0 if level is None else (special.stdtrit(freedom, tail) / special.ndtri(tail)) ** 2
+
+        total = np.zeros(len(X))
+        for name, (own, matrices, index) in sorted(self.shares.items()):
+            rows = by_group(X.take(own, axis=1), index[found[name]], len(matrices))
+            share = np.vecdot(rows @ matrices.reshape(-1, X.shape[1]), X)
+            total += share * np.where(
+                found[name] < 0, widening(max(len(index) - 2, 1)), widening(self.freedom)
+            )
+        return np.maximum(total, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """How observations vary around their scores, in a row whose weight is `mean_weight`.
+
+    `quantiles` has two rows: normal scores, and the sizes that a real target's noise has at those. `trend`
+    has predictions, and what those sizes are multiplied by there. Counts have `overdispersion` instead.
+    """
+
+    quantiles: Array
+    trend: Array
+    overdispersion: Array
+    mean_weight: float
+
+    @classmethod
+    def of(cls, search: Search, chosen: Candidate, posterior: Posterior, mean_weight: float) -> "Noise":
+        """That of the chosen model, measured on residuals that its fit has not seen."""
+        models, mixed = search.models, search.models.mixed
+        if models.is_mixed(chosen) or not search.folds or not models.loss.of_residual:
+            scores, leverages = mixed.left_out()
+            residuals = (mixed.problem.y - mixed.fitted) * np.sqrt(mixed.weight / (1 - leverages))
+        else:
+            rows, scores = search.held_out_fitted(chosen)
+            part = models.dense_part(rows)
+            variances = posterior.of_standardised(
+                part.X, {name: groups.index[rows] for name, groups in models.groupings.items()}
+            )
+            weight = part.weighted(np.ones(len(rows))) / models.mean_weight
+            residuals = (part.y - scores) / np.sqrt(1 / weight + variances / mixed.dispersion)
+        trend = _trend(scores + models.offset, np.abs(residuals))
+        sizes = np.sort(np.abs(residuals) / np.interp(scores + models.offset, *trend))
+        normal = special.ndtri(0.5 + 0.5 * np.arange(len(sizes) + 1) / (len(sizes) + 1))
+        grid = np.linspace(0, normal[-1], _QUANTILES)
+        return cls(
+            np.stack([grid, np.interp(grid, normal, np.append(0, sizes))]),
+            trend,
+            mixed.overdispersion,
+            mean_weight,
+        )
+
+    def around(self, scores: Array, variances: Array, weight: Array | float, level: float) -> Array:
         """Intervals for real targets."""
-        z, (normal, sizes) = special.ndtri((1 + level) / 2), self.noise
+        z = special.ndtri((1 + level) / 2)
+        normal, sizes = self.quantiles
         noise = np.interp(z, normal, sizes) * max(1.0, z / normal[-1])  # normal beyond the residuals seen
-        half = np.sqrt(noise**2 + z**2 * variance)
+        noise = noise * np.interp(scores, *self.trend)
+        half = np.sqrt(noise**2 * self.mean_weight / weight + z**2 * variances)
         return np.column_stack([scores - half, scores + half])
 
-    def of_counts(self, scores: Array, variance: Array, level: float) -> Array:
+    def of_counts(self, scores: Array, variances: Array, exposure: Array | float, level: float) -> Array:
         """Intervals for counts: negative binomial around a mean whose logarithm is normal.
 
         Each end shares its normal score between the two, by their variances on the log scale.
         """
         from scipy.stats import nbinom
 
-        ends, ratio = special.ndtri([(1 - level) / 2, (1 + level) / 2]), max(2 * self.dispersion, 1 + 1e-6)
-        scores, variance = np.clip(scores, -_LARGEST_LOG, _LARGEST_LOG)[:, None], variance[:, None]
-        share = variance / (variance + ratio * np.exp(-scores))
-        means = np.exp(np.clip(scores + ends * np.sqrt(share * variance), -_LARGEST_LOG, _LARGEST_LOG))
-        return nbinom.ppf(special.ndtr(ends * np.sqrt(1 - share)), means / (ratio - 1), 1 / ratio)
-
-
-def estimate_uncertainty(search: Search, chosen: Candidate, scaling: Standardisation) -> Uncertainty:
-    """The uncertainty of the chosen model. The noise is measured on residuals that its fit has not seen."""
-    models, mixed = search.models, search.models.mixed
-    variances, remaining = open_variances(models)
-    if (chosen == search.mixed_candidate() and not models.wide) or not search.folds:
-        residuals = (mixed.problem.y - mixed.fitted) * np.sqrt(mixed.weight / (1 - mixed.leverages))
-    else:
-        rows, fitted = search.held_out_fitted(chosen)
-        rows, base = search.sample_rows[rows], models.base
-        standard = Uncertainty(np.zeros(base.n_features), variances, remaining, np.empty(0), mixed.dispersion)
-        variance = standard.score_variance(
-            base.X[rows], {name: base.terms[name].grouping.index[rows] for name in variances}
+        linear, quadratic = self.overdispersion
+        ends = special.ndtri([[(1 - level) / 2], [(1 + level) / 2]])
+        scores = np.clip(
+            scores + np.log(np.maximum(exposure, np.finfo(float).tiny)), -_LARGEST_LOG, _LARGEST_LOG
         )
-        weight = base.weighted(np.ones(base.n_rows))[rows] / models.mean_weight
-        residuals = (base.y[rows] - fitted) / np.sqrt(1 / weight + variance / mixed.dispersion)
-    sizes = np.sort(np.abs(residuals))
-    normal = special.ndtri(0.5 + 0.5 * np.arange(1, len(sizes) + 1) / (len(sizes) + 1))
-    grid = np.linspace(0, normal[-1], _QUANTILES)
-    noise = np.stack([grid, np.interp(grid, np.append(0, normal), np.append(0, sizes))])
-    variances = {name: each * np.square(scaling.factors) for name, each in variances.items()}
-    return Uncertainty(scaling.centres, variances, remaining, noise, mixed.dispersion)
+        share = variances / (variances + linear * np.exp(-scores) + quadratic)
+        means = np.exp(np.clip(scores + ends * np.sqrt(share * variances), -_LARGEST_LOG, _LARGEST_LOG))
+        ratio = np.maximum(linear + quadratic * means, 1 + 1e-6)  # at 1 it would be Poisson's
+        return nbinom.ppf(special.ndtr(ends * np.sqrt(1 - share)), means / (ratio - 1), 1 / ratio).T
 
 
-def open_variances(models: Models) -> tuple[dict[str, Array], dict[str, Array]]:
-    """`variances` and `remaining` of `Uncertainty`, on the standardised columns."""
-    base, mixed = models.base, models.mixed
-    weight = base.weighted(np.ones(base.n_rows)) / models.mean_weight
-    variances = {level.name: mixed.dispersion * models.variances[level.name] for level in mixed.levels}
-    remaining = {}
-    for level in mixed.levels:
-        sizes = np.bincount(base.terms[level.name].grouping.index, weight)
-        remaining[level.name] = 1 / (1 + sizes * np.interp(sizes, *_learning_rates(mixed, level)))
-    # The common weights are known as well as least squares on uncorrelated columns would know them.
-    information = base.rows.column_squares(weight) * mixed.working_weight.sum() / mixed.weight.sum()
-    share = mixed.root.feature_freedom.sum() / base.n_features
-    variances[COMMON] = share * mixed.dispersion / np.where(information > 0, information, np.inf)
-    return variances, remaining | {COMMON: np.ones(1)}
-
-
-def _learning_rates(mixed: MixedModel, level: Level) -> tuple[Array, Array]:
-    """By group size n, the rate κ at which n rows leave the share 1 / (1 + κn) of a group's variance open.
-
-    A row's leverage h says what the other rows of its group leave open about it: h / (1 − h) of its noise.
-    """
-    index, rows = level.grouping.index, level.grouping.sizes
-    prior = np.square(mixed.problem.X[:, level.features]) @ level.variances
-    signal, sizes = np.bincount(index, prior * mixed.working_weight) / rows, np.bincount(index, mixed.weight)
-    leverage = np.clip(np.einsum("gjj->g", level.responses) / rows, EPSILON, 1 - 1e-9)
-    others = np.maximum(rows - 1, 1) / rows * sizes
-    rates = np.where(rows > 1, (signal * (1 - leverage) / leverage - 1) / others, signal / sizes)
-    bins = np.unique(rows, return_inverse=True)[1]
-    typical, rates = (np.bincount(bins, each) / np.bincount(bins) for each in (sizes, np.maximum(rates, 0)))
-    return np.sort(typical), rates[np.argsort(typical)]
-
-
-def _spread(design: Any, centres: Array, variances: Array) -> Array:
-    """Σ_j variances[j]·(x_j − centres[j])² for each row."""
-    if isinstance(design, np.ndarray):
-        return np.square(design - centres) @ variances
-    centred, plain = np.flatnonzero(centres), np.where(centres == 0, variances, 0.0)
-    return (
-        design.power(2) @ plain
-        + np.square(design[:, centred].toarray() - centres[centred]) @ variances[centred]
-    )
+def _trend(predictions: Array, sizes: Array) -> Array:
+    """The residuals' relative size in bins of the predictions, shrunk towards 1 as James and Stein would."""
+    typical = np.median(sizes) or 1.0
+    sizes = np.minimum(sizes, 10 * typical) + EPSILON * typical  # an outlier says nothing of its bin
+    # Predictions that differ by far less than the noise differ mostly by their own row's noise.
+    rounded = np.round(2 * (predictions - np.median(predictions)) / typical)
+    count = np.clip(len(sizes) // _LEAST_BIN, 1, _MOST_BINS)
+    edges = np.quantile(rounded, np.arange(1, count) / count)
+    _, bins, counts = np.unique(edges.searchsorted(rounded), return_inverse=True, return_counts=True)
+    centres, means = (np.bincount(bins, each) / counts for each in (predictions, sizes))
+    deviations = means / sizes.mean() - 1
+    chance = (len(counts) - 1) * np.var(sizes / means[bins])
+    kept = max(1 - chance / (counts @ deviations**2 + EPSILON), 0.0)
+    return np.stack([centres, 1 + kept * deviations])

@@ -1,250 +1,404 @@
-"""The variances of a mixed model with nested or crossed groupings, by empirical Bayes.
+"""A mixed model with nested or crossed groupings: its variances, and the posterior of its weights.
 
-Each term's weights are independent and normal, with a variance per feature: `dispersion` times its entry of
-`variances`, which makes the term a ridge of 1 / variance. Each round takes a Newton step on the weights, and
-rescales every variance by the ratio of what its weights explain to what they would explain by chance. For
-nested groupings and the squared loss, that is a fixed point of the restricted likelihood. Crossed groupings
-take turns, each ignoring the others' uncertainty.
+A normal likelihood stands in for each row's loss. It is exact for the squared loss, and otherwise comes from
+reweighting (Huber), expectation propagation (classes) or a variational normal posterior (counts). The
+variances then maximise the marginal likelihood, with all weights integrated out as in REML, by MacKay's fixed
+point: the estimates should scatter as much as the prior says they would. Crossed groupings take turns, each
+given the others' estimates. docs/estimators.md names the sources.
 """
 
-from functools import cached_property
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg, optimize, sparse, special
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.convex.objective import products
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.elimination import (
-    Level,
-    add_grams,
-    chains,
-    posterior_variances,
-    solve_chain,
-    total_weights,
-)
-from c2s_cvx.losses import Huber, SmoothLoss
+from c2s_cvx.estimators.hierarchical.elimination import Chain, Estimate, Level, by_group, chains
+from c2s_cvx.losses import Huber, Loss, sigmoid
 
-_MAX_ROUNDS = 30
-_SETTLED = 0.005  # the last round moves the fitted values by less than this share of the noise
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(16)  # for averages over a standard normal
+_NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
+
+_MAX_ROUNDS = 80  # over the root of the number of features: with many, the likelihood has flat directions
+_SETTLED = 0.005  # of the noise, in a round's move of the scores; classes converge five times more slowly
+_ROUGHLY_SETTLED = 0.03  # enough to see which weights differ between groups
+_MOMENTUM, _MOST_MOMENTUM = 0.7, 0.15  # of log variances, which for classes would creep for a hundred rounds
+_JOINT_WORK = 3e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
 _FIRST_VARIANCE = 0.3  # of a level's intercepts, and of its slopes together, relative to the noise
 _VARIANCE_RANGE = (1e-8, 1e6)  # relative to the noise; beyond it the systems lose their digits
-_POOLING = 1.0  # each slope's variance is drawn towards their mean, with the weight of this many groups
+_FLAT = 1e12  # the variance that stands for no prior on the common intercept
+_POOLING = 0.1  # each slope's variance is drawn towards their mean, by one group or this many for each slope
 _COMMON_POOLING = 6.0  # a common slope has only itself to learn its variance from
 _COMMON_PREFERENCE = 10.0  # its variance is at least this times a grouping's: what all groups share is common
+_UNCORRELATED = 0.25  # correlations are drawn towards 0 with the weight of this many groups
+_MOST_CORRELATED = 4  # weights of a group, which have six correlations
+_FREEDOM_TO_CORRELATE = 4.0  # with fewer groups' worth of information, a correlation is mostly chance
 _LEAST_FREEDOM = 0.01  # per group: an optional slope that uses less is dropped
 _HUBER_THRESHOLD = 1.345 / 0.6745  # in median absolute residuals: 95% efficient where the noise is normal
-_MAX_HALVINGS = 30
+_LONGEST_STEP = 2.0  # in log-means, beyond which a quadratic model of the loss is no guide
+_LEAST_VARIANCE = 1e-6  # of log-odds; a smaller one would be lost in the quadrature's rounding
+_NARROWEST = 0.1  # of a standard normal's variance: the nodes resolve no less
 _MAX_LEVERAGE = 0.99
 _UNEVEN = 1.5  # how much uneven leverage must raise the left-out loss to put the slopes in doubt
+_CLEAR_GAIN = 3.0  # standard errors that then clear them; left-out losses flatter the variances they share
+
+
+class Features(NamedTuple):
+    """Features with the same entry of `blocks` share a variance, in proportion to their `units`.
+
+    If `intercept`, the last feature is constant.
+    """
+
+    blocks: Indices
+    units: Array
+    intercept: bool
 
 
 class MixedModel:
     """A mixed model, fitted to the terms of a dense problem. Their penalties are ignored.
 
-    The first term has one group and all features. If `intercept`, the last feature is constant, and free in
-    that term. Features with the same entry of `blocks` share a variance, in proportion to their `units`.
-    Terms named in `optional` lose the features that the data do not support. Without `slopes`, groups
-    differ in their intercepts alone.
+    The first term has one group and all features. Row i stands for `copies[i]` observations. Terms named in
+    `optional` lose the features that the data do not support. Without `slopes`, groups differ in their
+    intercepts alone.
+
+    Attributes
+    ----------
+    precision, score : array
+        The curvature and the slope at `fitted` of each row's normal log-likelihood, times `dispersion`.
+    overdispersion : array
+        φ and α, where a count of mean μ has the variance φμ + αμ².
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        intercept: bool,
-        blocks: Indices,
-        units: Array,
-        optional: list[str],
-        copies: Array,
-        slopes: bool = True,
+        self, problem: Problem, copies: Array, features: Features, optional: list[str], slopes: bool = True
     ) -> None:
-        assert isinstance(problem.loss_function, SmoothLoss)
-        self.problem, self.loss, self.intercept = problem, problem.loss_function, intercept
-        self.blocks, self.units, self.slopes = blocks, units, slopes
+        self.problem = problem
         self.copies = copies
-        self.weight, self.fitted = problem.weighted(np.ones(problem.n_rows)), np.zeros(problem.n_rows)
-        self.dispersion, self._systems = 1.0, dict[str, Array]()
-        self._typical = float(np.median(np.abs(problem.y[problem.y != 0]))) if problem.y.any() else 1.0
-        self._least_noise = EPSILON * self._typical**2
-        self.root, *self.levels = (
-            Level(name, term.grouping, term.columns.copy(), np.ones(term.shape[0]))
+        self.features = features
+        self.slopes = slopes
+        self.loss: Loss = problem.loss_function
+        self.weight = problem.weighted(np.ones(problem.n_rows))
+        self.root, *self.levels = levels = [
+            Level(name, term.grouping, problem.X, term.columns, np.empty(0))
             for name, term in problem.terms.items()
-        )
-        self._linearise(freedom=0.0)
-        # A variance of 1 / precision is that of the noise in one row, on the scale of the fitted values.
-        self._precision = float(np.average(self.working_weight / self.weight, weights=self.weight))
-        if not (self.loss.of_residual or self.loss.binary):  # counts, which start far from their mean
-            self._precision = float(np.average(problem.y, weights=self.weight)) / 2 or 1.0
-            self._precision *= float(self.weight.mean())
-        for level in (self.root, *self.levels):
-            is_slope = self._is_slope(level)
-            varying = int(np.count_nonzero(problem.rows.column_norms[level.features[is_slope]]))
-            share = np.where(is_slope, _FIRST_VARIANCE / max(varying, 1), _FIRST_VARIANCE)
-            self._set_variances(level, (1.0 if level is self.root else share) / self._precision)
+        ]
+        self.chains = chains(levels)
+        self.correlated: dict[str, Indices] = {}
+        self.estimates = {
+            level.name: Estimate._make(np.zeros((4, level.grouping.count, problem.n_features)))
+            for level in levels
+        }
+        self.fitted = np.zeros(problem.n_rows)
+        self.dispersion = 1.0
+        self.overdispersion = np.array([1.0, 0.0])
+        self._grams: dict[Level, Array] = {}
+        self._totals: dict[Chain, Array] = {}
+        self._moments = problem.X.T @ (problem.X * self.weight[:, None]) / self.weight.sum()
+        self._typical = float(np.median(np.abs(problem.y[problem.y != 0]))) if problem.y.any() else 1.0
+        if self.loss.of_residual:
+            self._linearise_residuals(freedom=0.0)
+        elif self.loss.binary:
+            self.precision = self.weight / 4
+            self.score = self.weight * problem.y / 2
+        else:  # as in `glm`, each count's loss is first expanded near the count itself
+            rates = (problem.y + (np.average(problem.y, weights=self.weight) or 1.0)) / 2
+            self._centres = np.log(rates)
+            self.precision = self.weight * rates
+            self.score = self.precision * (self._centres + problem.y / rates - 1)
 
+        self._noise = copies.sum() / self.precision.sum()  # of one observation, on the scale of the scores
+        for level in levels:
+            is_slope = self._is_slope(level)
+            varying = np.count_nonzero(problem.rows.column_norms[level.features[is_slope]])
+            share = _FIRST_VARIANCE / np.where(is_slope, max(varying, 1), 1)
+            self._set_prior(level, self._noise * (1.0 if level is self.root else share))
         self._sweep()
-        for _ in range(_MAX_ROUNDS):
-            before = self.fitted.copy()
-            for level in (self.root, *self.levels):
-                self._update_variances(level)
-            for level in self.levels:
-                common = self.root.variances[level.features]
-                self.root.variances[level.features] = np.maximum(common, _COMMON_PREFERENCE * level.variances)
+        self._settle(_ROUGHLY_SETTLED)
+        for level in self.levels:
+            is_number = np.bincount(features.blocks)[features.blocks[level.features]] == 1
+            informed = np.flatnonzero(is_number & (self._feature_freedom(level) > _FREEDOM_TO_CORRELATE))
+            if 1 < len(informed) <= _MOST_CORRELATED:
+                self.correlated[level.name] = informed
+        self._settle(_SETTLED / 5 if self.loss.binary else _SETTLED)
+        if sum(self._prune(level) for level in self.levels if level.name in optional):
             self._sweep()
-            if (
-                self.working_weight @ np.square(self.fitted - before)
-                < _SETTLED**2 * self.dispersion * copies.sum()
-            ):
-                break
-        if any([self._prune(level) for level in list(self.levels) if level.name in optional]):  # noqa: C419
-            self._sweep()
+        self.levels = [level for level in self.levels if len(level.features)]
 
     @property
     def freedom(self) -> float:
         """The degrees of freedom of the fit."""
-        return float(sum(level.feature_freedom.sum() for level in (self.root, *self.levels)))
+        return sum(
+            np.linalg.solve(level.prior, self._scatter(level)).trace() for level in (self.root, *self.levels)
+        )
 
-    @cached_property
-    def leverages(self) -> Array:
-        """Each row's influence on its own fitted value. In all but the finest groups, rows count as alike."""
-        finest, free = [chain[0] for chain in chains(self.root, self.levels)], np.ones(self.problem.n_rows)
-        for level in (self.root, *self.levels):
-            index, variance = level.grouping.index, np.empty(self.problem.n_rows)
-            if level in finest and level is not self.root:
-                posterior_variances(
-                    self.problem.X, index, level.features, level.variances, level.responses, variance
-                )
-            else:
-                variance = (level.group_freedom / np.bincount(index, self.working_weight))[index]
-            free *= np.maximum(1 - variance * self.working_weight / self.copies, 0.0)
-        return np.minimum(1 - free, _MAX_LEVERAGE)
+    def variances(self) -> list[float]:
+        """For each of `levels`, the variance of a new group's effect on a row, in units of the dispersion."""
+        return [
+            np.vdot(level.prior, self._moments[level.features][:, level.features]) for level in self.levels
+        ]
 
-    def left_out_loss(self, leverages: Array | float | None = None) -> float:
-        """The mean loss of a row had it been left out of the fit, by one Newton step."""
-        leverages = self.leverages if leverages is None else leverages
-        shift = leverages / (1 - leverages) * self.score / self.working_weight
-        with np.errstate(over="ignore"):
-            return float(
-                np.average(self.loss.values(self.problem.y, self.fitted - shift), weights=self.weight)
+    def left_out_variances(self) -> Array:
+        """The variance of each observation's score given all the others, in units of the dispersion."""
+        found = np.zeros(len(self.fitted))
+        for chain, sign in self.chains:
+            finest = chain.levels[0]
+            if sign < 0:
+                self._totals[chain] = chain.solve(self._gram(finest))[finest.name].total
+            variances = np.vecdot(
+                finest.design @ self._totals[chain].reshape(-1, finest.X.shape[1]), finest.X
             )
+            found += (
+                sign * variances / np.maximum(1 - variances * self.precision / self.copies, 1 - _MAX_LEVERAGE)
+            )
+        return np.maximum(found, 0.0)
 
-    def _is_slope(self, level: Level) -> np.ndarray:
-        return level.features < self.problem.n_features - self.intercept
+    def left_out(self) -> tuple[Array, Array]:
+        """Each observation's score had it been left out of the fit, and its leverage."""
+        variances = self.left_out_variances() / self.copies
+        return self.fitted - variances * self.score, 1 - 1 / (1 + variances * self.precision)
 
-    def _linearise(self, freedom: float) -> None:
-        """The weighted least squares that stands in for the loss at `fitted`, and the dispersion."""
-        y, rows = self.problem.y, float(self.copies.sum())
-        inflation = rows / max(rows - freedom, 1.0)
-        if isinstance(self.loss, Huber):
-            sizes = np.abs(y - self.fitted)
-            threshold = _HUBER_THRESHOLD * np.median(sizes) * np.sqrt(inflation)
-            # Where most rows are fitted exactly, the median says nothing of the others.
-            least = 0.1 * np.minimum(sizes, self._typical).mean()
-            self.loss = Huber(max(threshold, least, np.sqrt(self._least_noise)))
-            curvature = self.loss.threshold / np.maximum(sizes, self.loss.threshold)
-        else:
-            curvature = np.maximum(self.loss.curvature(y, self.fitted) / 2, EPSILON)
-        slope = self.loss.dual(y, self.fitted) / 2
-        self.working_weight, self.score = self.weight * curvature, self.weight * slope
-        # The objective is 2·dispersion times a negative log-likelihood.
-        if self.loss.of_residual:
-            noise = float(self.score @ slope) / rows * self.weight.sum() / self.working_weight.sum()
-            self.dispersion = max(inflation * noise, self._least_noise)
-        elif self.loss.binary:
-            self.dispersion = 0.5
-        else:  # counts may vary more than Poisson's, and are then worth less
-            self.dispersion = max(inflation * float(self.score @ (slope / curvature)) / rows, 0.5)
+    def left_out_losses(self, leverages: Array | float | None = None) -> Array:
+        """Each observation's loss had it been left out of the fit, or if it had had this leverage."""
+        leverages = self.left_out()[1] if leverages is None else leverages
+        variances = leverages / (1 - leverages) / self.precision
+        scores = self.fitted - variances * self.score
+        if self.loss.binary:
+            scores = mean_log_odds(scores, variances * self.copies)
+        return self.loss.values(self.problem.y, scores)
+
+    def on_all_rows(self, sizes: Mapping[str, Array]) -> dict[str, tuple[Estimate, Indices]]:
+        """Each level's covariances in the data that these rows are a sample of, whose groups have `sizes`.
+
+        They come with the sampled group that stands for each group: itself, or one of about its size.
+        """
+        found = {}
+        increments: dict[str, Any] = dict.fromkeys(self.estimates, 0.0)
+        rows = sizes[self.root.name][0] / len(self.fitted)
+        for chain, sign in self.chains[::-1]:
+            groups = np.array([len(sizes[level.name]) / level.grouping.count for level in chain.levels])
+            grams = self._gram(chain.levels[0]) * rows / groups[0]
+            estimates = chain.solve(grams, growth=groups / np.append(groups[1:], 1.0))
+            for level, growth in zip(chain.levels, groups, strict=True):
+                increments[level.name] += sign * estimates[level.name].increment
+                sampled = level.grouping.sizes * rows / growth
+                order = sampled.argsort(kind="stable")
+                alike = order[np.minimum(sampled[order].searchsorted(sizes[level.name]), len(order) - 1)]
+                estimate = estimates[level.name]._replace(increment=increments[level.name])
+                found[level.name] = estimate, np.arange(len(order)) if rows == 1 else alike
+        return found
+
+    def tilted(self) -> Problem:
+        """The problem with the rows reweighted so that its penalised optimum is the posterior mean."""
+        y = self.problem.y
+        if self.loss.binary:
+            ratio = self.score / (self.weight * self.loss.dual(y, self.fitted))
+            return self.problem.replace(sample_weight=self.weight * np.clip(ratio, 1e-4, 1e4))
+        rates = np.exp(self.fitted - self._centres)
+        return self.problem.replace(y=y * rates, sample_weight=self.precision / np.exp(self.fitted))
+
+    def _settle(self, tolerance: float) -> None:
+        """Update the variances and the weights in turn, until both move by less than this share."""
+        steps = {level: np.zeros(len(level.features)) for level in self.levels}
+        for _ in range(round(_MAX_ROUNDS / np.sqrt(self.problem.n_features))):
+            scores = self.fitted.copy()
+            variances = self.variances()
+            self._linearise()
+            self._update_prior(self.root)
+            for level in self.levels:
+                old = level.prior.diagonal()
+                self._update_prior(level)
+                if self.loss.binary:
+                    stretch = np.exp(_MOMENTUM * np.clip(steps[level], -_MOST_MOMENTUM, _MOST_MOMENTUM) / 2)
+                    level.prior *= np.outer(stretch, stretch)
+                    steps[level] = np.log(level.prior.diagonal() / old)
+                own = level.features
+                self.root.prior[own, own] = np.maximum(
+                    self.root.prior[own, own], _COMMON_PREFERENCE * level.prior.diagonal()
+                )
+            self._sweep()
+            moved = self.precision @ np.square(self.fitted - scores) / self.dispersion / self.copies.sum()
+            if moved < tolerance**2 and np.allclose(
+                self.variances(), variances, 2 * tolerance, tolerance * self._noise / 5
+            ):
+                return
+
+    def _gram(self, level: Level) -> Array:
+        if level not in self._grams:
+            self._grams[level] = level.grams(self.precision)
+        return self._grams[level]
 
     def _sweep(self) -> None:
-        for chain in chains(self.root, self.levels):
-            self._step(chain)
-            self._linearise(self.freedom)
+        """Solve for each chain in turn. The one with the finest groups has the last word."""
+        for chain in [chain for chain, sign in self.chains[::-1] if sign > 0]:
+            finest = chain.levels[0]
+            grams = self._gram(finest)
+            old = chain.weights(self.estimates)
+            targets = np.vecdot(grams, old[:, None]) + (finest.adjoint @ self.score).reshape(old.shape)
+            self.estimates |= chain.solve(grams, targets)
+            self._totals[chain] = self.estimates[finest.name].total
+            change = finest.design @ (chain.weights(self.estimates) - old).ravel()
+            self.fitted += change
+            self.score -= self.precision * change
+        if len(self.chains) > 1:
+            self._invert_jointly()
 
-    def _step(self, chain: list[Level]) -> None:
-        """A Newton step on the chain's weights, halved until it lowers the objective."""
-        finest, width, layout = chain[0], self.problem.n_features, self.problem.rows.layout
-        if not self.loss.quadratic or finest.name not in self._systems:
-            self._systems[finest.name] = np.zeros((finest.grouping.count, width, width + 1))
-            add_grams(self.problem.X, self.working_weight, finest.grouping.index, self._systems[finest.name])
-        systems, old, old_total = (
-            self._systems[finest.name],
-            [level.weights for level in chain],
-            total_weights(chain),
+    def _invert_jointly(self) -> None:
+        """Where crossed groups are few, give them their exact covariances."""
+        levels = self.root, *self.levels
+        shapes = np.array([(level.grouping.count, len(level.features)) for level in levels])
+        ends = shapes.prod(axis=1).cumsum()
+        if float(ends[-1]) ** 3 + len(self.fitted) * shapes[:, 1].sum() ** 2 > _JOINT_WORK:
+            return
+        rows = self.problem.X * np.sqrt(self.precision)[:, None]
+        design = sparse.hstack(
+            [by_group(rows[:, each.features], each.grouping.index, each.grouping.count) for each in levels]
         )
-        correlations = np.einsum("gjk,gk->gj", systems[..., :width], old_total, order="C")
-        products.add_correlations(*layout, finest.grouping.index, self.score, correlations, None)
-        systems[..., width] = correlations
-        before = np.inf if self.loss.of_residual else self._objective(chain, self.fitted)
-        solve_chain(chain, systems)
-        change = np.zeros(self.problem.n_rows)
-        products.add_fitted(
-            *layout, finest.grouping.index, total_weights(chain) - old_total, None, change, None
+        priors = [np.kron(np.eye(level.grouping.count), np.linalg.inv(level.prior)) for level in levels]
+        joint = np.linalg.inv((design.T @ design).toarray() + linalg.block_diag(*priors))
+        for level, (count, width), end in zip(levels, shapes, ends, strict=True):
+            own = slice(end - count * width, end)
+            self.estimates[level.name].covariance[:] = np.einsum(
+                "gjgk->gjk", joint[own, own].reshape(count, width, count, width)
+            )
+
+    def _linearise(self) -> None:
+        """Set `precision`, `score` and `dispersion`."""
+        if self.loss.of_residual:
+            self._linearise_residuals(self.freedom)
+        elif self.loss.binary:
+            # Without groups, the weights are those of a penalised regression: the posterior mode.
+            self._linearise_classes(
+                np.maximum(self.left_out_variances() * bool(self.levels), _LEAST_VARIANCE)
+            )
+        else:
+            self._linearise_counts(self.left_out_variances())
+        if not self.loss.quadratic:
+            self._grams.clear()
+
+    def _linearise_residuals(self, freedom: float) -> None:
+        residuals = self.problem.y - self.fitted
+        count = self.copies.sum()
+        inflation = count / max(count - freedom, 1.0)
+        least_noise = EPSILON * self._typical**2
+        self.precision = self.weight
+        if isinstance(self.loss, Huber):
+            sizes = np.abs(residuals)
+            threshold = _HUBER_THRESHOLD * np.median(sizes) * np.sqrt(inflation)
+            # Where most rows are fitted exactly, the median says nothing of the others.
+            self.loss = Huber(
+                max(threshold, 0.1 * np.minimum(sizes, self._typical).mean(), np.sqrt(least_noise))
+            )
+            self.precision = self.weight * self.loss.threshold / np.maximum(sizes, self.loss.threshold)
+        self.score = self.precision * residuals
+        noise = self.score @ (self.score / self.weight) / count * self.weight.sum() / self.precision.sum()
+        self.dispersion = max(float(inflation * noise), least_noise)
+
+    def _linearise_classes(self, variances: Array) -> None:
+        """Match the mean and variance that each observation's score has under its true likelihood."""
+        centres = self.fitted - variances * self.score / self.copies
+        spreads = np.sqrt(variances)
+        likelihood = sigmoid(self.problem.y[:, None] * (centres[:, None] + spreads[:, None] * _NODES))
+        partial = self.weight < self.copies
+        likelihood[partial] **= (self.weight / self.copies)[partial, None]
+        mass, first, second = (_NODE_WEIGHTS * _NODES ** np.arange(3)[:, None]) @ likelihood.T
+        mean = first / mass
+        precision = self.copies * (1 / np.maximum(second / mass - mean**2, _NARROWEST) - 1) / variances
+        self.precision = np.clip(precision, EPSILON * self.weight, self.weight / 4)
+        self.score = self.copies * mean / spreads + self.precision * (centres + spreads * mean - self.fitted)
+
+    def _linearise_counts(self, variances: Array) -> None:
+        """Expand the expected log-likelihood, which is Poisson's at the mean rate, and weight it."""
+        free = 1 / (1 + variances * self.precision)
+        shift = self.dispersion * variances * free / 2 * bool(self.levels)
+        self._centres = np.clip(
+            self.fitted + shift, self._centres - _LONGEST_STEP, self._centres + _LONGEST_STEP
         )
-        for _ in range(_MAX_HALVINGS):  # for a loss of the residual, the least squares lie above it
-            if self.loss.of_residual or self._objective(chain, self.fitted + change) <= before * (1 + 1e-9):
-                break
-            change /= 2
-            for level, weights in zip(chain, old, strict=True):
-                level.weights = (level.weights + weights) / 2
-        self.fitted += change
+        means = self.weight * np.exp(self._centres)
+        residuals = self.weight * self.problem.y - means
+        # Pearson's squared residuals have the mean φ + αμ, less their leverage. They are weighted
+        # by one over their standard deviation.
+        ratios = self.overdispersion[0] + self.overdispersion[1] * means
+        trust = 1 / (ratios * np.sqrt(2 + ratios / means))
+        excess = optimize.nnls(
+            (free * trust * [np.ones(len(means)), means]).T, trust * (residuals**2 / means - free)
+        )[0]
+        self.overdispersion = excess + np.array([1.0, 0.0])
+        ratios = self.overdispersion[0] + self.overdispersion[1] * means
+        self.dispersion = float(means.sum() / (means / ratios).sum())
+        self.precision = means * self.dispersion / ratios
+        self.score = self.precision * (residuals / means + self._centres - shift - self.fitted)
 
-    def _objective(self, chain: list[Level], fitted: Array) -> float:
-        with np.errstate(over="ignore"):
-            loss = float(self.weight @ self.loss.values(self.problem.y, fitted))
-        return loss + sum(float((np.square(level.weights) / level.variances).sum()) for level in chain)
+    def _is_slope(self, level: Level) -> np.ndarray:
+        return level.features < self.problem.n_features - self.features.intercept
 
-    def _update_variances(self, level: Level) -> None:
-        slopes, blocks = self._is_slope(level), self.blocks[level.features]
-        explained = np.einsum("gj,gj->j", level.weights, level.weights) / self.units[level.features]
-        explained, chance = explained / self.dispersion, np.maximum(level.feature_freedom, EPSILON)
-        pooling = (_COMMON_POOLING if level is self.root else _POOLING) * slopes
-        mean = explained[slopes].sum() / max(chance[slopes].sum(), EPSILON)
-        explained, chance = (np.bincount(blocks, part)[blocks] for part in (explained, chance))
-        self._set_variances(level, (explained + pooling * mean) / (chance + pooling))
+    def _scatter(self, level: Level) -> Array:
+        """What the sum of the outer products of the groups' estimated weights should be, given the prior."""
+        return level.grouping.count * level.prior - self.estimates[level.name].covariance.sum(axis=0)
 
-    def _set_variances(self, level: Level, variances: Array | float) -> None:
-        lowest, highest = (bound / self._precision for bound in _VARIANCE_RANGE)
+    def _feature_freedom(self, level: Level) -> Array:
+        return np.maximum(self._scatter(level).diagonal() / level.prior.diagonal(), EPSILON)
+
+    def _update_prior(self, level: Level) -> None:
+        weights = self.estimates[level.name].weights.take(level.features, axis=1)
+        found = weights.T @ weights / self.dispersion
+        expected, prior = self._scatter(level), level.prior
+        slopes = self._is_slope(level)
+        blocks = self.features.blocks[level.features]
+        explained = found.diagonal() / self.features.units[level.features]
+        freedom = self._feature_freedom(level)
+        pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
+        mean = explained[slopes].sum() / max(freedom[slopes].sum(), EPSILON)
+        explained, freedom = (np.bincount(blocks, part)[blocks] for part in (explained, freedom))
+        self._set_prior(level, (explained + pooling * mean) / (freedom + pooling))
+        if level.name in self.correlated:
+            # The same ratio for matrices: `ratio` is the square root of prior / expected.
+            part = np.ix_(self.correlated[level.name], self.correlated[level.name])
+            values, vectors = linalg.eigh(expected[part], prior[part])
+            ratio = prior[part] @ vectors / np.sqrt(np.maximum(values, 0.0) + _UNCORRELATED) @ vectors.T
+            level.prior[part] = ratio @ (found[part] + _UNCORRELATED * level.prior[part]) @ ratio.T
+
+    def _set_prior(self, level: Level, variances: Array | float) -> None:
         if not self.slopes and level is not self.root:
             variances = np.where(self._is_slope(level), 0.0, variances)
-        level.variances = np.minimum(np.maximum(variances, lowest), highest) * self.units[level.features]
-        if level is self.root and self.intercept:
-            level.variances[-1] = np.inf
+        lowest, highest = self._noise * np.array(_VARIANCE_RANGE)
+        level.prior = np.diag(np.clip(variances, lowest, highest) * self.features.units[level.features])
+        if level is self.root and self.features.intercept:
+            level.prior[-1, -1] = _FLAT * self._noise
 
     def _prune(self, level: Level) -> bool:
-        """Drop the level's idle features, or all of it. Returns whether anything went."""
-        blocks = self.blocks[level.features]
-        kept = np.bincount(blocks, level.feature_freedom)[blocks] >= _LEAST_FREEDOM * level.grouping.count
-        kept |= ~self._is_slope(level)
-        if kept.all():
-            return False
-        dropped = np.zeros((level.grouping.count, self.problem.n_features))
-        dropped[:, level.features[~kept]] = -level.weights[:, ~kept]
-        products.add_fitted(*self.problem.rows.layout, level.grouping.index, dropped, None, self.fitted, None)
-        level.features, level.variances, level.weights = (
-            level.features[kept],
-            level.variances[kept],
-            level.weights[:, kept],
-        )
-        if not kept.any():
-            self.levels.remove(level)
-        self._linearise(self.freedom)
-        return True
+        """Drop the level's idle slopes. Returns whether any went."""
+        blocks = self.features.blocks[level.features]
+        freedom = np.bincount(blocks, self._feature_freedom(level))[blocks]
+        kept = (freedom >= _LEAST_FREEDOM * level.grouping.count) | ~self._is_slope(level)
+        level.features = level.features[kept]
+        level.prior = level.prior[np.ix_(kept, kept)]
+        return not kept.all()
 
 
-def fit_mixed_model(
-    problem: Problem, intercept: bool, blocks: Indices, units: Array, optional: list[str], copies: Array
-) -> MixedModel:
-    """The mixed model, with slopes for the groups unless they predict worse than none.
+def fit_mixed_model(problem: Problem, copies: Array, features: Features, optional: list[str]) -> MixedModel:
+    """The mixed model, with slopes for the groups unless outliers put them in doubt.
 
     Where a feature has outliers, the likelihood favours slopes that each fit one of them.
     """
-    model = MixedModel(problem, intercept, blocks, units, optional, copies)
-    has_both = intercept and model.levels and problem.n_features > 1
-    if has_both and model.left_out_loss() > _UNEVEN * model.left_out_loss(
-        float(np.average(model.leverages, weights=copies))
-    ):
-        plain = MixedModel(problem, intercept, blocks, units, optional, copies, slopes=False)
-        return min(model, plain, key=MixedModel.left_out_loss)
-    return model
+    model = MixedModel(problem, copies, features, optional)
+    if not (features.intercept and model.levels and problem.n_features > 1):
+        return model
+    leverages = model.left_out()[1]
+    losses = model.left_out_losses(leverages)
+    if model.weight @ (losses - _UNEVEN * model.left_out_losses(np.average(leverages, weights=copies))) <= 0:
+        return model
+    plain = MixedModel(problem, copies, features, optional, slopes=False)
+    gains = model.weight * (plain.left_out_losses() - losses)
+    return model if gains.sum() > _CLEAR_GAIN * np.sqrt(gains @ (gains / copies)) else plain
+
+
+def mean_log_odds(scores: Array, variances: Array) -> Array:
+    """The log-odds of the mean probability, where the log-odds are normal with these means and variances."""
+    # The smaller of the two probabilities keeps its digits.
+    smaller = sigmoid(np.sqrt(variances)[:, None] * _NODES - np.abs(scores)[:, None]) @ _NODE_WEIGHTS
+    return np.where(variances > 0, np.copysign(special.logit(smaller), scores), scores)
 
 
 def evidence_of_few_deviating(model: MixedModel, level: Level) -> float:
@@ -252,10 +406,14 @@ def evidence_of_few_deviating(model: MixedModel, level: Level) -> float:
 
     Each group's weights are treated as `rank` directions that the data determine equally well.
     """
-    freedom = np.maximum(np.einsum("gjj->g", level.responses), EPSILON)
-    squares = np.maximum(np.einsum("gjk,gkj->g", level.responses, level.responses), EPSILON**2)
-    reliability, rank = np.minimum(squares / freedom, 1 - 1e-9), freedom**2 / squares
-    statistic = np.square(level.weights) @ (1 / level.variances) / model.dispersion / reliability
+    estimate = model.estimates[level.name]
+    precision = np.linalg.inv(level.prior)
+    responses = np.eye(len(precision)) - estimate.covariance @ precision
+    freedom = np.maximum(np.einsum("gjj->g", responses), EPSILON)
+    squares = np.maximum(np.einsum("gjk,gkj->g", responses, responses), EPSILON**2)
+    reliability = np.minimum(squares / freedom, 1 - 1e-9)
+    rank = freedom**2 / squares
+    statistic = np.vecdot(estimate.weights @ precision, estimate.weights) / model.dispersion / reliability
 
     def log_likelihood(multiple: float) -> Array:
         variance = 1 - reliability + reliability * multiple

@@ -1,34 +1,36 @@
-"""The problems that an estimator chooses among: all on the same rows and groupings."""
+"""The problems that an estimator chooses among, all on the same standardised rows and groupings."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.labels import encode_integers
-from c2s_cvx._support.validation import Array, Indices, Mask
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve
-from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.convex.objective.terms import Point, Term
+from c2s_cvx.convex.objective.terms import Term
+from c2s_cvx.convex.paper.problem import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.mixed import MixedModel, fit_mixed_model
-from c2s_cvx.losses import Huber, Loss
+from c2s_cvx.estimators.hierarchical.groups import Effect, Effects, Groups, IdReader
+from c2s_cvx.estimators.hierarchical.mixed import Features, MixedModel, fit_mixed_model
+from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
+from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
+from c2s_cvx.tables.standardisation import Standardisation
 
 Triple = tuple[float, float, float]
 
 BLOCKS = COMMON, ATTRIBUTE, TASK = "theta", "P", "U"
 SHARED = "shared by user"  # a user's effect across attributes
 SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
-MIXED_FEATURES = 100  # the mixed model takes at most this many
 
-_FOLD_RIDGE = 0.01  # on the intercept of centred columns: a hundredth of one row's weight
+_MIXED_FEATURES = 100  # the mixed model takes at most this many
 _WIDE_FEATURES = 50  # and of wider data this many, since its cost grows as their cube
 _MIXED_WORK = 3e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
-_LEAST_GROUPS, _LEAST_ROWS = 200, 5_000  # in that sample
-_ROWS_PER_SAMPLED_GROUP = 5
+_OVERHEAD = 300  # in multiplications: of each group, and of each row's quadrature
+_FOLD_RIDGE = 0.01  # on the intercept of centred columns: a hundredth of one row's weight
 
 
 class Candidate(NamedTuple):
@@ -42,55 +44,190 @@ class Candidate(NamedTuple):
     ridges: Triple = (0.0, 0.0, 0.0)
 
 
-@dataclass(eq=False)
-class Models:
-    """The candidates' problems.
+@dataclass(frozen=True)
+class Structure:
+    """Which columns define groups. `categories` get an intercept for each group, and the rest slopes too."""
 
-    `base` has the rows, the loss, and a term without a penalty for each grouping: θ, P and U, then any
-    others. `absent` are the terms that no model has, and `single` those with a group for each row, which the
-    mixed model lacks. `blocks` and `units` are as for `MixedModel`. `mean_weight` is that of an observation,
-    and `copies` the number of observations that each row stands for.
+    attribute: Any
+    user: Any
+    group_by: Sequence[tuple[Any, ...]]
+    categories: list[Any]
+
+    def columns(self) -> dict[str, tuple[Any, ...]]:
+        """The columns of each term's grouping, by the term's name."""
+        attribute, user = ((name,) * (name is not None) for name in (self.attribute, self.user))
+        found = {COMMON: (), ATTRIBUTE: attribute, TASK: attribute + user}
+        if attribute and user:
+            found[SHARED] = user
+        for columns in (*self.group_by, *zip(self.categories)):
+            if set(columns) == set(found.get(SHARED, ())):  # asked for, so every model has it
+                del found[SHARED]
+            if set(columns) not in map(set, found.values()):
+                found[f"by {' × '.join(map(str, columns))}"] = columns
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatorSolution(HierarchicalSolution):
+    """The solution behind an estimator. Its problem has the terms "theta", "P" and "U", and may have more.
+
+    A term whose weights are correlated acts on further columns of the problem: the features times its
+    entry of `loadings`, which is the Cholesky factor of its covariance.
     """
 
-    base: Problem
-    absent: set[str]
-    single: set[str]
-    intercept: bool
-    centred: bool
-    blocks: Indices
-    units: Array
-    mean_weight: float
-    copies: Array
+    loadings: Mapping[str, Array] = field(default_factory=dict, repr=False)
 
-    @cached_property
-    def wide(self) -> bool:
-        """Whether the mixed model sees only some of the features."""
-        return self.base.n_features > MIXED_FEATURES
+    def on_features(self, name: str) -> Array:
+        """A term's weights, with a row for every standardised feature and a column for each group."""
+        if name in self.loadings:
+            return self.loadings[name] @ self.coefficients[name]
+        weights = np.zeros((len(self.theta), self.problem.terms[name].shape[1]))
+        weights[self.problem.terms[name].columns] = self.coefficients[name]
+        return weights
+
+    @property
+    def P(self) -> Array:
+        """P, of shape (features, attributes)."""
+        return self.on_features(ATTRIBUTE)
+
+    @property
+    def U(self) -> Array:
+        """U, of shape (features, tasks)."""
+        return self.on_features(TASK)
+
+    @property
+    def weights(self) -> Array:
+        """θ + p_a + u_t, of shape (features, tasks)."""
+        tasks, attributes = (self.problem.terms[name].grouping for name in (TASK, ATTRIBUTE))
+        return self.theta[:, None] + self.P[:, tasks.parents(attributes)] + self.U
+
+
+class Models:
+    """The training rows, and each candidate's problem on them.
+
+    The design's last column is the intercept's if there is one, and `widths` gives the number of its columns
+    that each column of the frame became. With `frequencies`, a weight counts observations. Otherwise it is
+    an exposure for counts, and a relative precision for real targets.
+
+    Attributes
+    ----------
+    base : Problem
+        It has a term without a penalty for each grouping: θ, P and U, then any others. Its row i stands for
+        `copies[i]` observations in row `source[i]` of the design, and its scores lack `offset`.
+    absent : set of str
+        The terms that no model has.
+    """
+
+    def __init__(
+        self,
+        design: Any,
+        widths: list[int],
+        y: Array,
+        weight: Array,
+        ids: IdReader,
+        structure: Structure,
+        *,
+        loss: str,
+        standardise: bool,
+        frequencies: bool,
+    ) -> None:
+        if not design.shape[1]:
+            raise ValueError("X has no features, and there is no intercept: there is nothing to fit")
+        self.intercept = design.shape[1] > sum(widths)
+        self.centred = standardise and self.intercept
+        self.scaling = Standardisation.learn(design, weight, centre=self.centred, scale=standardise)
+        if self.intercept:
+            self.scaling.centres[-1] = 0.0
+            self.scaling.factors[-1] = 1.0
+        design = self.scaling.apply(design)
+
+        self.offset = 0.0
+        self.source = np.arange(len(y))
+        self.copies = np.maximum(weight, 1.0) if frequencies else np.ones(len(y))
+        self.n_observations = self.copies.sum()
+        self.mean_weight = float(weight.mean()) if as_loss(loss).of_residual and not frequencies else 1.0
+        if self.intercept and loss == "poisson" and y.any():  # in the unit of exposure that has one event
+            rate = np.average(y, weights=weight)
+            self.offset = math.log(rate)
+            y = y / rate
+            weight = weight * rate
+        elif self.intercept and as_loss(loss).of_residual:
+            self.offset = float(np.average(y, weights=weight) if loss == "squared" else np.median(y))
+            y = y - self.offset
+        if loss == "logistic" and not y.all():  # a tie is a win and a loss, of half weight each
+            ties = np.flatnonzero(y == 0)
+            self.source = np.append(self.source, ties)
+            self.copies = self.copies[self.source]
+            design = design[self.source]
+            weight = (weight * np.where(y == 0, 0.5, 1.0))[self.source]
+            y = np.append(np.where(y == 0, 1.0, y), -np.ones(len(ties)))
+
+        self.categories = structure.categories
+        self.groups: dict[str, Groups] = {}
+        terms = {}
+        for name, columns in structure.columns().items():
+            groups, grouping = ids.groups(columns, self.source)
+            if name != SHARED or grouping.count < self.groups[TASK].count:  # else users keep to one attribute
+                only_intercept = len(columns) == 1 and columns[0] in structure.categories
+                terms[name] = Term(by=grouping, features=[design.shape[1] - 1] if only_intercept else None)
+                self.groups[name] = groups
+        self.base = Problem(
+            design, y, terms, loss=loss, sample_weight=None if (weight == 1).all() else weight
+        )
+        self.groupings = {name: term.by for name, term in terms.items()}
+        roles = {ATTRIBUTE: structure.attribute, TASK: structure.user}
+        self.absent = {name for name, column in roles.items() if column is None}
+        self.wide = design.shape[1] > _MIXED_FEATURES
+        self.blocks = np.repeat(np.arange(len(widths) + self.intercept), widths + [1] * self.intercept)
+
+        # These units give each column of the frame the same say, and its categories equal raw effects.
+        squares = self.base.rows.column_squares(weight / weight.sum())
+        raw = np.square(self.scaling.spreads)
+        typical = (np.bincount(self.blocks, raw * squares) / np.bincount(self.blocks))[self.blocks]
+        self.units = np.where(squares > 0, raw / np.where(typical > 0, typical, 1.0), 1.0)
 
     @property
     def loss(self) -> Loss:
         """That of every candidate. Huber's takes its threshold from the mixed model."""
         return self.mixed.loss if isinstance(self.base.loss_function, Huber) else self.base.loss_function
 
-    def with_absent(self, lambdas: Triple) -> Triple:
+    @property
+    def sizes(self) -> dict[str, Any]:
+        """The number of rows in each group of each term."""
+        return {name: grouping.sizes for name, grouping in self.groupings.items()}
+
+    def with_absent(self, lambdas: Sequence[float]) -> Triple:
         """These penalties, made infinite for the blocks that no model has."""
-        common, attribute, task = (
-            math.inf if name in self.absent else float(value)
-            for name, value in zip(BLOCKS, lambdas, strict=True)
-        )
+        common, attribute, task = np.where([name in self.absent for name in BLOCKS], np.inf, lambdas).tolist()
         return common, attribute, task
 
+    def mixed_candidate(self, common_ridge: float = 1.0) -> Candidate:
+        """The mixed model itself, or with another ridge on θ."""
+        attribute, task = (0.0 if name in self.variances else math.inf for name in (ATTRIBUTE, TASK))
+        return Candidate("scaled", (0.0, attribute, task), (common_ridge, 1.0, 1.0))
+
+    def is_mixed(self, candidate: Candidate) -> bool:
+        """Whether the candidate is the mixed model, on all features."""
+        return candidate.model == "scaled" and not self.wide and candidate == self.mixed_candidate()
+
+    def gives_means(self, candidate: Candidate) -> bool:
+        """Whether `solve` gives the posterior means of groups' weights, where those are not the modes."""
+        if self.loss.of_residual or not self.is_mixed(candidate):
+            return False
+        return bool(self.mixed.levels) and self.mixed.problem.n_rows == self.base.n_rows
+
     def problem(self, candidate: Candidate, base: Problem | None = None) -> Problem:
-        """The problem that a candidate stands for, on the rows of `base` if those are a fold."""
+        """The candidate's problem with uncorrelated weights, on the rows of `base` if those are a fold."""
         base = base or self.base
-        by, (common, attribute, task) = base.design.groupings, candidate.lambdas
+        by = {name: term.grouping for name, term in base.terms.items()}
+        common, attribute, task = candidate.lambdas
         scaled = candidate.model == "scaled"
-        variances = dict(self.variances) if scaled or len(base.terms.keys() - {SHARED}) > len(BLOCKS) else {}
+        variances = dict(self.variances) if scaled or len(by.keys() - {SHARED}) > len(BLOCKS) else {}
         # Without a ridge on θ, U stands in for the shared term, and the model keeps three levels.
         if SHARED in variances and not candidate.ridges[0] and (TASK in variances or not scaled):
             variances[TASK] = variances.get(TASK, 0.0) + variances.pop(SHARED)
         ridges = {
-            name: multiple * self.mean_weight / (1.0 if name == TASK else variances[name])
+            name: multiple * self._unit_ridge / (1.0 if name == TASK else variances[name])
             for name, multiple in zip(BLOCKS, candidate.ridges, strict=True)
             if name in variances
         }
@@ -100,8 +237,7 @@ class Models:
             scales = np.append(np.ones(len(scales) - 1), scales[-1] / slopes)
         if base is not self.base and self.centred:
             # Free weights double the cost of a small solve, and a fold's fit is not the answer.
-            is_intercept = np.arange(base.n_features) == base.n_features - 1
-            ridges[COMMON] = ridges.get(COMMON, 0.0) + _FOLD_RIDGE * self.mean_weight * is_intercept
+            ridges[COMMON] = ridges.get(COMMON, 0.0) + _FOLD_RIDGE * self.mean_weight * (1 - self._penalised)
         terms = {
             COMMON: Term(L1(common, self._penalised), by=by[COMMON], ridge=ridges.get(COMMON, 0.0)),
             ATTRIBUTE: Term(FeatureL2(attribute), by=by[ATTRIBUTE], ridge=ridges.get(ATTRIBUTE, 0.0)),
@@ -111,20 +247,52 @@ class Models:
             if name not in BLOCKS:
                 features = np.flatnonzero(variance)
                 terms[name] = Term(
-                    by=by[name], features=features, ridge=self.mean_weight / variance[features]
+                    by=by[name], features=features, ridge=self._unit_ridge / variance[features]
                 )
         problem = base.with_terms(terms)
         return problem if self.loss is base.loss_function else problem.replace(loss=self.loss)
 
-    def start(self, problem: Problem) -> Point | None:
-        """The mixed model's weights as a point of the problem, if it saw all the rows and features."""
-        if self.mixed.problem.X.shape != self.base.X.shape:
-            return None
-        point = problem.zero_point()
-        for level in (self.mixed.root, *self.mixed.levels):
-            if level.name in point:
-                point[level.name] = level.weights.T
-        return point
+    def solve(self, candidate: Candidate, tol: float) -> EstimatorSolution:
+        """The candidate's certified solution on all rows."""
+        problem = self.problem(candidate)
+        if not self.is_mixed(candidate):
+            return EstimatorSolution(**vars(solve(problem, tol=tol)))
+        mixed, terms, loadings = self.mixed, dict[str, Any](problem.terms), {}
+        X = problem.X
+        start = problem.zero_point()
+        for level in (mixed.root, *mixed.levels):
+            start[level.name] = mixed.estimates[level.name].weights[:, level.features].T
+            if level.name in mixed.correlated:
+                factor = np.linalg.cholesky(level.prior)
+                loadings[level.name] = np.eye(problem.n_features)[:, level.features] @ factor
+                start[level.name] = np.linalg.solve(factor, start[level.name])
+                features = X.shape[1] + np.arange(len(factor))
+                terms[level.name] = Term(
+                    by=self.groupings[level.name], features=features, ridge=self._unit_ridge
+                )
+                X = np.hstack([X, problem.X @ loadings[level.name]])
+        if loadings or self.gives_means(candidate):
+            rows = mixed.tilted() if self.gives_means(candidate) else problem
+            for name in terms.keys() - loadings.keys():
+                terms[name] = terms[name]._replace(features=terms[name].columns)
+            problem = Problem(X, rows.y, terms, loss=self.loss, sample_weight=rows.sample_weight)
+        solution = solve(problem, tol=tol, start=start if mixed.problem.n_rows == problem.n_rows else None)
+        return EstimatorSolution(**vars(solution), loadings=loadings)
+
+    def effects(self, solution: EstimatorSolution) -> Effects:
+        """The solution's weights on the raw columns."""
+        terms = {}
+        for name, term in solution.problem.terms.items():
+            if not term.removed:
+                features = (
+                    np.flatnonzero(solution.loadings[name].any(axis=1))
+                    if name in solution.loadings
+                    else term.columns
+                )
+                weights, shift = self.scaling.select(features).restore(solution.on_features(name)[features].T)
+                weights[:, -1] += shift + self.offset * (name == COMMON)
+                terms[name] = Effect(features, weights)
+        return Effects(self.groups, terms, self.categories)
 
     @cached_property
     def mixed_features(self) -> Indices:
@@ -135,45 +303,56 @@ class Models:
         correlations = self.base.design.correlations(dual)[COMMON][:, 0]
         rank = np.abs(weights) * self.base.rows.column_norms + 1e-9 * np.abs(correlations) / chance
         rank[-1] += np.inf if self.intercept else 0.0
-        return np.sort(np.argsort(-rank)[: max(1, min(_WIDE_FEATURES, int(self.copies.sum()) // 5))])
+        return np.sort(np.argsort(-rank)[: int(np.clip(self.n_observations // 5, 1, _WIDE_FEATURES))])
+
+    def dense_part(self, rows: Indices) -> Problem:
+        """These rows of `base`, with the mixed model's features."""
+        return subset(self.base, rows, self.mixed_features)
 
     @cached_property
     def mixed(self) -> MixedModel:
         """The mixed model, fitted to a sample of the groups where all would take long."""
-        base, kept = self.base, self.mixed_features
-        terms = {name: term for name, term in base.terms.items() if name not in self.absent | self.single}
+        kept = self.mixed_features
         width = len(kept)
-        work: float = sum(term.shape[1] * min(term.shape[0], width) for term in terms.values()) * width**2
-        work += base.n_rows * width * (1 if base.loss_function.quadratic else width / 2)
+        # Where no group has two observations, its effects cannot be told from noise.
+        terms = {
+            name: term
+            for name, term in self.base.terms.items()
+            if name == COMMON or (name not in self.absent and term.shape[1] < self.n_observations)
+        }
+        work = sum(
+            term.shape[1] * (min(term.shape[0], width) * width**2 + _OVERHEAD) for term in terms.values()
+        )
+        work += self.base.n_rows * (width if self.base.loss_function.quadratic else width**2 / 2 + _OVERHEAD)
         rows = sample_rows([term.grouping for term in terms.values()], _MIXED_WORK / work)
-        sample = subset(base.with_terms(terms), rows, kept)
+        sample = self.base if len(rows) == self.base.n_rows and not self.wide else self.dense_part(rows)
+        sample = sample.with_terms({name: sample.terms[name] for name in terms})
         sample = sample.replace(sample_weight=sample.weighted(np.ones(len(rows))) / self.mean_weight)
-        optional = [name for name in terms if name not in BLOCKS]
+        features = Features(self.blocks[kept], self.units[kept], self.intercept)
         return fit_mixed_model(
-            sample, self.intercept, self.blocks[kept], self.units[kept], optional, self.copies[rows]
+            sample, self.copies[rows], features, [name for name in terms if name not in BLOCKS]
         )
 
     @cached_property
     def variances(self) -> dict[str, Array]:
         """For each term of the mixed model, a variance for every feature: 0 where the term lacks it."""
-        kept, width, found = self.mixed_features, self.base.n_features, {}
-        for level in (self.mixed.root, *self.mixed.levels):
-            found[level.name] = variances = np.zeros(width)
-            variances[kept[level.features]] = level.variances
-            if (
-                self.wide and level.name in BLOCKS
-            ):  # the slopes' total variance is shared out among all features
-                others = np.setdiff1d(np.arange(width), kept)
-                variances[others] = np.median(level.variances / self.units[kept]) * self.units[others]
-                variances[: width - self.intercept] *= self._share_kept[: width - self.intercept]
-        return found
-
-    @cached_property
-    def _share_kept(self) -> Array:
-        """The share that the mixed model has of each feature's like: one column's categories, or numbers."""
+        kept, found = self.mixed_features, {}
+        # On wide data, the slopes' total variance is shared out among their like: the categories of one
+        # column, or all numbers.
         kinds = np.where(np.bincount(self.blocks)[self.blocks] > 1, self.blocks + 1, 0)
-        kept = np.bincount(kinds[self.mixed_features], minlength=kinds.max() + 1)
-        return np.maximum(kept, 1)[kinds] / np.bincount(kinds)[kinds]
+        share = (
+            np.maximum(np.bincount(kinds[kept], minlength=kinds.max() + 1), 1)[kinds]
+            / np.bincount(kinds)[kinds]
+        )
+        for level in (self.mixed.root, *self.mixed.levels):
+            own = level.prior.diagonal()
+            variances = (
+                np.median(own / self.units[kept]) * self.units if level.name in BLOCKS else 0 * self.units
+            )
+            variances[kept[level.features]] = own
+            found[level.name] = variances * (share**self._penalised if level.name in BLOCKS else 1.0)
+        found[COMMON][self._penalised == 0] = np.inf
+        return found
 
     @cached_property
     def pooled_on_all_rows(self) -> tuple[Array, Array, float]:
@@ -197,64 +376,11 @@ class Models:
         return solution.coefficients[COMMON][:, 0], dual, size * float(np.linalg.norm(dual)) or 1.0
 
     @property
-    def _penalised(self) -> Array | None:
+    def _penalised(self) -> Array:
         """The weights of θ's penalty, which leave the intercept free."""
-        return np.append(np.ones(self.base.n_features - 1), 0.0) if self.intercept else None
+        return np.append(np.ones(self.base.n_features - 1), not self.intercept)
 
-
-def sample_rows(groupings: list[Grouping], share: float) -> Indices:
-    """About this share of the rows: whole groups of a fine grouping, or a part of each if they are few."""
-    n_rows = len(groupings[0].index)
-    share = max(share, _LEAST_ROWS / n_rows)
-    if share >= 1:
-        return np.arange(n_rows)
-    finest = max(
-        groupings,
-        key=lambda each: (
-            each.count * _ROWS_PER_SAMPLED_GROUP <= n_rows and each.count > _LEAST_GROUPS,
-            each.count,
-        ),
-    )
-    # What a user's tasks share shows only where several of them are sampled.
-    coarser = [each for each in groupings if _LEAST_GROUPS < each.count < finest.count]
-    nested = sorted(
-        (each for each in coarser if finest.parents(each) is not None), key=lambda each: each.count
-    )
-    generator = np.random.default_rng(0)
-    chosen, within = choose_groups(
-        [each.index for each in (*nested[-1:], finest)], np.ones(n_rows), share, generator
-    )
-    return np.flatnonzero(chosen & (generator.random(n_rows) < within))
-
-
-def choose_groups(
-    levels: list[Indices], sizes: Array | Indices, share: float, generator: np.random.Generator
-) -> tuple[Mask, float]:
-    """Which units of these `sizes` to sample, and what part of each, to get this share of their total.
-
-    `levels` give each unit's group, from coarse to fine. Groups are taken whole unless too few would be.
-    Cutting short ones would bias the variances that labels give.
-    """
-    chosen, wanted = np.ones(len(sizes), bool), share * sizes.sum()
-    for level in levels:
-        groups, index = encode_integers(level[chosen])
-        count = len(groups) * wanted / sizes[chosen].sum()
-        chosen[chosen] = (generator.permutation(len(groups)) < max(count, _LEAST_GROUPS))[index]
-        if count >= _LEAST_GROUPS:
-            return chosen, 1.0
-    return chosen, min(1.0, wanted / sizes[chosen].sum())
-
-
-def subset(base: Problem, rows: Indices, features: Indices | None = None) -> Problem:
-    """A problem without penalties on some rows of another, and for `features` on those alone, dense."""
-    if len(rows) == base.n_rows and (features is None or len(features) == base.n_features):
-        return base
-    X, terms = base.X[rows], {}
-    for name, term in base.terms.items():
-        labels, index = encode_integers(term.grouping.index[rows])
-        own = term.features if features is None else np.flatnonzero(np.isin(features, term.columns))
-        terms[name] = Term(by=Grouping(index, (labels,)), features=own)
-    if features is not None:
-        X = X[:, features].toarray() if base.rows.is_sparse else X[:, features]
-    weight = None if base.sample_weight is None else base.sample_weight[rows]
-    return Problem(X, base.y[rows], terms, loss=base.loss_function, sample_weight=weight)
+    @property
+    def _unit_ridge(self) -> float:
+        """The ridge of a variance of 1. A squared residual is twice a negative log-likelihood."""
+        return self.mean_weight if self.base.loss_function.of_residual else 0.5

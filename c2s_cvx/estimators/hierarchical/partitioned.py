@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -16,16 +16,14 @@ from sklearn.utils.validation import check_is_fitted
 from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex import driver
-from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.partitioned.blocks import Source, require_partitioned_loss
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.hierarchical import sampling
 from c2s_cvx.estimators.hierarchical.groups import IdReader
-from c2s_cvx.estimators.hierarchical.intervals import Uncertainty
-from c2s_cvx.estimators.hierarchical.models import COMMON
-from c2s_cvx.estimators.hierarchical.training import EstimatorSolution
+from c2s_cvx.estimators.hierarchical.intervals import Posterior
+from c2s_cvx.estimators.hierarchical.models import EstimatorSolution
 from c2s_cvx.losses import as_loss
 from c2s_cvx.tables import columns
 from c2s_cvx.tables.encoding import Encoding
@@ -40,7 +38,7 @@ _UNPAIRED = (
     "X, y and sample_weight are paired by position, but their partitions do not hold the same rows in the "
     "same order. Take them from one Dask frame, as in frame.drop(columns='y') and frame['y']"
 )
-_TRAINING_STATE = ("solution_", "cv_results_", "_training", "_search")
+_TRAINING_STATE = ("solution_", "cv_results_", "_models", "_search")
 
 
 @dataclass(frozen=True)
@@ -126,19 +124,19 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
 def _fit_all_rows(
     estimator: Any, X: Any, given: dict[str, Any], cells: Cells, growth: float, within: float
 ) -> None:
-    training, chosen = copy.copy(estimator._training), estimator._chosen
-    if training.categories:
-        cells = Cells(X, [*cells.ids, *training.categories], optional=training.categories)
+    models, chosen = copy.copy(estimator._models), estimator._chosen
+    if models.categories:
+        cells = Cells(X, [*cells.ids, *models.categories], optional=models.categories)
     if estimator.lambdas is None:
         # Chance correlations grow with the square root of the rows that they sum. Ridges are variances.
         factors = math.sqrt(growth), math.sqrt(growth), math.sqrt(1 / within)
         common, attribute, task = np.multiply(chosen.lambdas, factors).tolist()
         chosen = chosen._replace(lambdas=(common, attribute, task))
-    width, sampled = training.models.base.n_features, training.models.problem(chosen).terms
+    width, sampled = models.base.n_features, models.problem(chosen).terms
 
-    ids, every_cell = IdReader(to_pandas(cells.table), training.categories), np.arange(len(cells.sizes))
-    found = {name: ids.groups(groups.columns, every_cell) for name, groups in training.groups.items()}
-    training.groups = {name: groups for name, (groups, _) in found.items()}
+    ids, every_cell = IdReader(to_pandas(cells.table), models.categories), np.arange(len(cells.sizes))
+    found = {name: ids.groups(groups.columns, every_cell) for name, groups in models.groups.items()}
+    models.groups = {name: groups for name, (groups, _) in found.items()}
     groupings = {name: grouping for name, (_, grouping) in found.items()}
     terms = {
         name: term._replace(grouping=groupings[name], shape=(term.shape[0], groupings[name].count))
@@ -147,7 +145,7 @@ def _fit_all_rows(
     classes = estimator.classes_.tolist() if hasattr(estimator, "classes_") else None
     names = {key: each.name for key, each in given.items()}
     read = _Reader(
-        estimator.encoding_, estimator.has_intercept_, training.scaling, training.offset, classes, names
+        estimator.encoding_, estimator.has_intercept_, models.scaling, models.offset, classes, names
     )
     used = [*estimator.encoding_.names(), *cells.ids]
     source = Source(_paired(X[list(dict.fromkeys(used))], given), cells, read, width)
@@ -156,21 +154,13 @@ def _fit_all_rows(
     solution = next(driver.solutions([problem], EstimatorSolution, tol=estimator.tol))
 
     if hasattr(estimator, "predict_interval"):
-        estimator._uncertainty = _for_all_rows(estimator, groupings, cells, growth)
-    del estimator._training, estimator._search
-    estimator.solution_, estimator.effects_ = solution, training.effects(solution)
+        estimator._noise = estimator._noise  # it needs the sample
+        sizes = {name: np.bincount(grouping.index, cells.sizes) for name, grouping in groupings.items()}
+        estimator._posterior = Posterior.of(estimator._models, sizes)
+    del estimator._models, estimator._search
+    estimator._averaging = "new groups"
+    estimator.solution_, estimator.effects_ = solution, models.effects(solution)
     estimator._record(chosen)
-
-
-def _for_all_rows(estimator: Any, groupings: dict[str, Grouping], cells: Cells, growth: float) -> Uncertainty:
-    """The sample's uncertainty, where each group learns from all its rows at the rate seen in the sample."""
-    uncertainty, remaining = estimator._uncertainty, {COMMON: np.array([1 / growth])}
-    for name in uncertainty.remaining.keys() - {COMMON}:
-        seen = estimator._training.models.base.terms[name].grouping.sizes
-        rates, order = (1 / uncertainty.remaining[name] - 1) / seen, seen.argsort()
-        sizes = np.bincount(groupings[name].index, cells.sizes)
-        remaining[name] = 1 / (1 + sizes * np.interp(sizes, seen[order], rates[order]))
-    return replace(uncertainty, remaining=remaining)
 
 
 def _without_training_state(estimator: Any) -> Any:
@@ -190,9 +180,12 @@ def lazy_on_dask(*names: str) -> Callable[[Method], Method]:
             if not cluster.is_dask(X):
                 return method(self, X, *arguments, **options)
             check_is_fitted(self)
-            require_columns(X, [*self.id_columns(), *self.encoding_.names()])
+            require_columns(X, [*self.reserved_columns(), *self.encoding_.names()])
+            # These are found from the training state, which the workers do not get.
             if method.__name__ == "predict_interval":
-                self.__dict__["_uncertainty"] = self._uncertainty  # it needs the training state
+                self._noise = self._noise
+            if self._averaging == "posterior":
+                self._posterior = self._posterior
             is_label = method.__name__ == "predict" and hasattr(self, "classes_")
             example = self.classes_[:1] if is_label else np.zeros((1, len(names)))
             empty = _labelled(example, None, names).iloc[:0]

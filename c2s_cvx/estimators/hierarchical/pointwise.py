@@ -1,5 +1,7 @@
 """The hierarchical regressor and classifier."""
 
+from collections.abc import Hashable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,10 +16,14 @@ from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, choice, float_array, number, row_weights
 from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
-from c2s_cvx.estimators.hierarchical.intervals import Uncertainty, estimate_uncertainty
+from c2s_cvx.estimators.hierarchical.intervals import Noise
+from c2s_cvx.estimators.hierarchical.mixed import mean_log_odds
 from c2s_cvx.losses import LOSSES, Logistic, Poisson, as_loss, sigmoid
+from c2s_cvx.tables.columns import as_numbers
+from c2s_cvx.tables.frames import place
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     """A linear model with common weights and effects for attributes, users and any other groups.
 
@@ -31,6 +37,9 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         Further groupings, nested or crossed. Each gets an intercept, and slopes where the data support them.
     loss : {"squared", "huber", "poisson"}
         "huber" resists outliers, at a threshold set from the residuals. "poisson" is for counts.
+    exposure : column name, or position in an array, optional
+        For counts, the column of X with each row's exposure, such as years at risk. Predictions and
+        intervals are then counts at each row's own.
     features : list of columns, optional
         By default all others, less any that name the rows.
     model : {"auto", "paper", "scaled"}
@@ -75,28 +84,7 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     array([1., 3.])
     """
 
-    def __init__(
-        self,
-        attribute: Any = None,
-        user: Any = None,
-        *,
-        group_by: Any = None,
-        loss: str = "squared",
-        features: Any = None,
-        model: str = "auto",
-        lambdas: Any = None,
-        ridges: Any = (1.0, 1.0, 1.0),
-        fit_intercept: bool = True,
-        scaling: str | None = "standard",
-        cv: Any = 5,
-        tol: float = 1e-8,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.attribute, self.user, self.group_by, self.features = attribute, user, group_by, features
-        self.loss, self.model, self.lambdas, self.ridges = loss, model, lambdas, ridges
-        self.fit_intercept, self.scaling = fit_intercept, scaling
-        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
+    exposure: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -106,27 +94,54 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
         choice("loss", self.loss, ("squared", "huber", "poisson"))
+        if self.exposure is not None and self.loss != "poisson":
+            raise ValueError(f"exposure is for counts, with loss='poisson', not {self.loss!r}")
         if is_dask(X):
             return partitioned.fit(self, X, y, sample_weight, groups)
         frame, targets = self._checked(X, y, sample_weight)
+        if self.exposure is not None:  # the rates are fitted, weighted by their exposure
+            exposure = self._exposure(frame)
+            for row in np.flatnonzero((exposure == 0) & (targets > 0)):
+                raise ValueError(f"{place(frame[self.exposure], row)} is 0, but that row's count is not")
+            targets = targets / np.where(exposure > 0, exposure, 1.0)
+            sample_weight = exposure * (1.0 if sample_weight is None else sample_weight)
         self._tune(frame, y, targets, sample_weight, groups)
         return self._solve()
+
+    def reserved_columns(self) -> list[Any]:
+        """The columns of X that are read, but not as features."""
+        if not isinstance(self.exposure, Hashable):
+            raise ValueError("exposure must be the name or position of a column of X. Add it to X")
+        return self.id_columns() + [self.exposure] * (self.exposure is not None)
+
+    def _exposure(self, frame: Any) -> Array:
+        if self.exposure is None:
+            return np.ones(len(frame))
+        exposure = as_numbers(frame[self.exposure])
+        for row in np.flatnonzero(exposure < 0):
+            raise ValueError(f"{place(frame[self.exposure], row)} has a negative exposure")
+        return exposure
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array]:
         """X as a frame, and y as numbers."""
         frame = self._frame(X, fitting=True)
         targets = float_array("y", self._targets(y, frame), 1)
         as_loss(self.loss).check_targets("y", targets)
+        weight = np.ones(1) if sample_weight is None else row_weights(sample_weight, len(targets))
+        self._mean_weight = float(weight[weight > 0].mean())
         return frame, targets
 
     @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> Array:
-        """Predictions, which for counts are means. A group not seen in fitting has no effect."""
-        scores = self._scores(X)
-        return scores if as_loss(self.loss).of_residual else np.exp(scores)
+        """Mean targets. A group not seen in fitting has no effect, but counts average over it."""
+        frame, design, found = self._rows(X)
+        scores = self.effects_.predict(design, found)
+        if as_loss(self.loss).of_residual:
+            return scores
+        return self._exposure(frame) * np.exp(scores + self._variances(design, found) / 2)
 
     @partitioned.lazy_on_dask("lower", "upper")
-    def predict_interval(self, X: Any, level: float = 0.9) -> Array:
+    def predict_interval(self, X: Any, level: float = 0.9, sample_weight: Any = None) -> Array:
         """Intervals that hold a new observation with probability `level`.
 
         They are wider for groups that are new or were rarely seen.
@@ -136,41 +151,62 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         X : data frame or array
         level : float
             Between 0 and 1.
+        sample_weight : array of shape (rows,), optional
+            As in `fit`, and above 0. By default every row has the average weight of the fitted ones.
 
         Returns
         -------
         ndarray of shape (rows, 2)
-            The lower and upper ends, for a row of average weight.
+            The lower and upper ends.
         """
         if not number("level", level) < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level}")
-        design, found = self._rows(X)
-        scores, uncertainty = self.effects_.predict(design, found), self._uncertainty
-        if uncertainty is None:
+        frame, design, found = self._rows(X)
+        if self._noise is None:
             raise ValueError("this model file was saved without what intervals need. Fit the model again")
-        interval = uncertainty.around if as_loss(self.loss).of_residual else uncertainty.of_counts
-        return interval(scores, uncertainty.score_variance(design, found), level)
+        weight = (
+            np.full(len(frame), self._noise.mean_weight)
+            if sample_weight is None
+            else row_weights(sample_weight, len(frame))
+        )
+        if not weight.all():
+            raise ValueError(f"sample_weight is 0 at row {weight.argmin()}, which could then be anything")
+        scores = self.effects_.predict(design, found)
+        variances = self._posterior.variances(design, found, level)
+        if as_loss(self.loss).of_residual:
+            return self._noise.around(scores, variances, weight, level)
+        return (
+            self._noise.of_counts(scores, variances, weight * self._exposure(frame), level) / weight[:, None]
+        )
 
     @cached_property
-    def _uncertainty(self) -> Uncertainty | None:
-        """Estimated when first needed: for fixed penalties it costs more than the fit."""
+    def _noise(self) -> Noise | None:
+        """Measured when first needed: for fixed penalties it costs more than the fit."""
         with own_threads():
-            return estimate_uncertainty(self._search, self._chosen, self._training.scaling)
+            return Noise.of(self._search, self._chosen, self._posterior, self._mean_weight)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Probabilities(HierarchicalEstimator):
     """Scores as log-odds."""
 
+    loss: str = "logistic"
+
     @partitioned.lazy_on_dask("score")
     def decision_function(self, X: Any) -> Array:
-        """Positive for the second class, or where the first item of a pair wins."""
-        return self._scores(X)
+        """Positive for the second class, or where the first item of a pair wins. Log-odds, if logistic."""
+        _, design, found = self._rows(X)
+        scores = self.effects_.predict(design, found)
+        return mean_log_odds(scores, self._variances(design, found)) if self.loss == "logistic" else scores
 
     @available_if(lambda self: isinstance(LOSSES.get(self.loss), Logistic))
     @partitioned.lazy_on_dask("first", "second")
     def predict_proba(self, X: Any) -> Array:
-        """Two columns. The second is the probability of the second class, or that the first item wins."""
-        scores = self._scores(X)
+        """Two columns. The second is the probability of the second class, or that the first item wins.
+
+        It is averaged over what is unknown about the row's groups.
+        """
+        scores = self.decision_function(X)
         return np.column_stack([sigmoid(-scores), sigmoid(scores)])
 
 
@@ -190,29 +226,6 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
     >>> model.predict(X[:2]).tolist()
     ['yes', 'no']
     """
-
-    def __init__(
-        self,
-        attribute: Any = None,
-        user: Any = None,
-        *,
-        group_by: Any = None,
-        loss: str = "logistic",
-        features: Any = None,
-        model: str = "auto",
-        lambdas: Any = None,
-        ridges: Any = (1.0, 1.0, 1.0),
-        fit_intercept: bool = True,
-        scaling: str | None = "standard",
-        cv: Any = 5,
-        tol: float = 1e-8,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.attribute, self.user, self.group_by, self.features = attribute, user, group_by, features
-        self.loss, self.model, self.lambdas, self.ridges = loss, model, lambdas, ridges
-        self.fit_intercept, self.scaling = fit_intercept, scaling
-        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

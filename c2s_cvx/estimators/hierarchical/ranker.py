@@ -1,5 +1,6 @@
 """The hierarchical ranker: relative attributes, from comparisons of pairs."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +13,13 @@ from c2s_cvx.estimators.hierarchical.pointwise import Probabilities
 from c2s_cvx.tables.columns import Kind
 from c2s_cvx.tables.encoding import Column, Encoding
 from c2s_cvx.tables.frames import place, require_present, to_pandas
-from c2s_cvx.tables.labels import as_categories, look_up, positions
+from c2s_cvx.tables.labels import as_categories, look_up
 
 ITEM = "item"  # the column of a table that has nothing but the items' names
 _OUTCOMES = {"win": 1.0, "loss": -1.0, "tie": 0.0, "true": 1.0, "false": -1.0}
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class HierarchicalRanker(Probabilities):
     """Scores for items, per attribute and user, from comparisons of pairs.
 
@@ -45,34 +47,11 @@ class HierarchicalRanker(Probabilities):
     ['c', 'b', 'a']
     """
 
-    def __init__(
-        self,
-        attribute: Any = None,
-        user: Any = None,
-        *,
-        first: Any = None,
-        second: Any = None,
-        items: Any = None,
-        zero: str | None = None,
-        group_by: Any = None,
-        loss: str = "logistic",
-        features: Any = None,
-        model: str = "auto",
-        lambdas: Any = None,
-        ridges: Any = (1.0, 1.0, 1.0),
-        fit_intercept: bool = False,
-        scaling: str | None = "standard",
-        cv: Any = 5,
-        tol: float = 1e-8,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.attribute, self.user, self.group_by, self.features = attribute, user, group_by, features
-        self.first, self.second, self.items = first, second, items
-        self.zero = zero
-        self.loss, self.model, self.lambdas, self.ridges = loss, model, lambdas, ridges
-        self.fit_intercept, self.scaling = fit_intercept, scaling
-        self.cv, self.tol, self.n_jobs, self.random_state = cv, tol, n_jobs, random_state
+    first: Any = None
+    second: Any = None
+    items: Any = None
+    zero: str | None = None
+    fit_intercept: bool = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
@@ -186,8 +165,8 @@ class HierarchicalRanker(Probabilities):
             groups = effects.groups[name]
             if all(ids.get(column) is not None for column in groups.columns):
                 codes = [
-                    positions([ids[column]], known)[0]
-                    for column, known in zip(groups.columns, groups.labels, strict=True)
+                    known.positions([ids[column]], column)[0]
+                    for column, known in zip(groups.columns, groups.known, strict=True)
                 ]
                 weights[features] += rows[(groups.codes == codes).all(axis=1)].sum(axis=0)
         design = encoding.design(table, allow_sparse=True)

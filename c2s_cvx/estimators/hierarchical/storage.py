@@ -1,14 +1,16 @@
 """What a model file holds of a fitted hierarchical estimator, and the estimator that it gives back."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.estimators.hierarchical.base import ChosenLambdas
-from c2s_cvx.estimators.hierarchical.effects import Effect, Effects
-from c2s_cvx.estimators.hierarchical.groups import Groups
-from c2s_cvx.estimators.hierarchical.intervals import Uncertainty
+from c2s_cvx.estimators.hierarchical.groups import Effect, Effects, Groups
+from c2s_cvx.estimators.hierarchical.intervals import Noise, Posterior, Share
 from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, TASK
 from c2s_cvx.estimators.hierarchical.pointwise import HierarchicalClassifier, HierarchicalRegressor
 from c2s_cvx.estimators.hierarchical.ranker import HierarchicalRanker
@@ -30,10 +32,32 @@ KINDS = {
 _FITTED = ("model_", "lambdas_", "has_intercept_", "classes_")
 
 
+class _Format2Posterior(NamedTuple):
+    """Format 2 took weights to be independent, and kept one share of their variance for each group."""
+
+    centres: Array
+    shares: Mapping[str, tuple[Array, Array]]
+
+    def variances(self, design: Any, found: Mapping[str, Indices], level: float) -> Array:
+        total = np.zeros(design.shape[0])
+        centred = np.flatnonzero(self.centres)
+        squares = np.square(
+            design @ sparse.eye_array(len(self.centres), format="csc")[:, centred]
+            - self.centres[centred] * np.ones((len(total), 1))
+        )
+        for name, (variances, remaining) in self.shares.items():
+            spread = design**2 @ (variances * (self.centres == 0)) + squares @ variances[centred]
+            total += np.append(remaining, 1.0)[found[name]] * spread
+        return total
+
+
 def describe(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The entries of the JSON description, beside the kind and the parameters, and the arrays."""
-    effects, uncertainty = estimator.effects_, getattr(estimator, "_uncertainty", None)
+    effects = estimator.effects_
+    noise = getattr(estimator, "_noise", None)
+    posterior = estimator._posterior if noise or estimator._averaging == "posterior" else None
     description = describe_columns(estimator, _FITTED) | {
+        "averaging": estimator._averaging,
         "ridges": estimator.lambdas_.ridges,
         "categories": effects.categories,
         "groupings": [(name, groups.columns, groups.labels) for name, groups in effects.groups.items()],
@@ -43,16 +67,21 @@ def describe(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         if items is not None:
             cells = items.astype(object).where(items.notna(), None)
             description["items"] = {"index": items.index, "columns": [cells[name] for name in cells]}
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, Any] = dict(vars(noise)) if noise else {}
+    parts: Any = Share._fields
+    if isinstance(posterior, Posterior):
+        arrays |= {name: each for name, each in vars(posterior).items() if name != "shares"}
+    elif posterior:
+        arrays["centres"] = posterior.centres
+        parts = "variances", "remaining"
     for number, (name, groups) in enumerate(effects.groups.items()):
         arrays[f"groups_{number}"] = groups.codes
         if name in effects.terms:
             arrays[f"features_{number}"], arrays[f"weights_{number}"] = effects.terms[name]
-        if uncertainty and name in uncertainty.variances:
-            arrays[f"variances_{number}"] = uncertainty.variances[name]
-            arrays[f"remaining_{number}"] = uncertainty.remaining[name]
-    if uncertainty:
-        arrays |= {name: getattr(uncertainty, name) for name in ("centres", "noise", "dispersion")}
+        if posterior and name in posterior.shares:
+            arrays |= {
+                f"{part}_{number}": each for part, each in zip(parts, posterior.shares[name], strict=True)
+            }
     return description, arrays
 
 
@@ -120,38 +149,78 @@ def build(description: dict[str, Any], arrays: dict[str, Any]) -> Any:
             )
 
     width = len(estimator.feature_labels_)
-    groups, terms, variances, remaining = {}, {}, {}, {}
+    groups, terms = {}, {}
     for number, (name, columns, labels) in enumerate(description["groupings"]):
-        codes = arrays[f"groups_{number}"].astype(np.intp)
-        groups[name] = Groups(tuple(columns), [stored_labels(each) for each in labels], codes)
-        if (
-            not len(codes)
-            or codes.shape[1:] != (len(columns),)
-            or not ((codes >= 0) & (codes < list(map(len, labels)))).all()
-        ):
+        codes = _positions(arrays, f"groups_{number}", list(map(len, labels)))
+        if not len(codes) or codes.shape[1:] != (len(columns),):
             raise ValueError(MISMATCH)
+        groups[name] = Groups(tuple(columns), [stored_labels(each) for each in labels], codes)
         if f"weights_{number}" in arrays:
-            features = arrays[f"features_{number}"].astype(np.intp)
-            if not np.array_equal(features, np.intersect1d(features, np.arange(width))) or (
-                name == COMMON and len(features) < width
-            ):
+            features = _positions(arrays, f"features_{number}", width)
+            if (np.diff(features) <= 0).any():
                 raise ValueError(MISMATCH)
             terms[name] = Effect(
                 features, stored_numbers(arrays, f"weights_{number}", (len(codes), len(features)))
             )
-        if f"variances_{number}" in arrays:
-            variances[name] = stored_numbers(arrays, f"variances_{number}", (width,))
-            remaining[name] = stored_numbers(arrays, f"remaining_{number}", (len(codes),))
-    if COMMON not in terms:
+    if len(terms[COMMON].features) < width:
         raise ValueError(MISMATCH)
-    estimator.effects_, estimator._uncertainty = Effects(groups, terms, description["categories"]), None
-    if variances:
-        noise = stored_numbers(arrays, "noise", (2, arrays["noise"].shape[-1]))
-        estimator._uncertainty = Uncertainty(
-            stored_numbers(arrays, "centres", (width,)),
-            variances,
-            remaining,
-            noise,
-            float(arrays["dispersion"]),
-        )
+    estimator.effects_ = Effects(groups, terms, description["categories"])
+    estimator._averaging = description.get("averaging")
+    if "centres" in arrays or estimator._averaging == "posterior":
+        estimator._posterior = _posterior(arrays, groups, width)
+    if description["kind"] == "regressor":
+        estimator._noise = _noise(arrays) if "centres" in arrays else None
     return estimator
+
+
+def _positions(arrays: dict[str, Any], name: str, lengths: Any) -> Indices:
+    """An array of positions in lists of these lengths."""
+    positions = arrays[name].astype(np.intp)
+    if not ((positions >= 0) & (positions < lengths)).all():
+        raise ValueError(MISMATCH)
+    return positions
+
+
+def _posterior(
+    arrays: dict[str, Any], groups: Mapping[str, Groups], width: int
+) -> Posterior | _Format2Posterior:
+    shares: dict[str, Any] = {}
+    size = len(arrays["centres"])
+    for number, (name, each) in enumerate(groups.items()):
+        if f"variances_{number}" in arrays:
+            variances = stored_numbers(arrays, f"variances_{number}", (width,))
+            shares[name] = variances, stored_numbers(arrays, f"remaining_{number}", (each.count,))
+        elif f"own_{number}" in arrays:
+            own = _positions(arrays, f"own_{number}", size)
+            count = len(arrays[f"matrices_{number}"])
+            index = _positions(arrays, f"index_{number}", np.full(each.count + 1, count))
+            shares[name] = Share(
+                own, stored_numbers(arrays, f"matrices_{number}", (count, len(own), size)), index
+            )
+    if "factors" not in arrays:
+        return _Format2Posterior(stored_numbers(arrays, "centres", (width,)), shares)
+    centres, factors = (stored_numbers(arrays, name, (size,)) for name in ("centres", "factors"))
+    return Posterior(
+        _positions(arrays, "features", np.full(size, width)),
+        centres,
+        factors,
+        float(arrays["freedom"]),
+        shares,
+    )
+
+
+def _noise(arrays: dict[str, Any]) -> Noise:
+    if "noise" in arrays:  # format 2 had the same noise for every row, and half the dispersion of counts
+        overdispersion = np.array([2 * arrays["dispersion"], 0.0])
+        arrays = {
+            "quantiles": arrays["noise"],
+            "trend": np.ones((2, 1)),
+            "overdispersion": overdispersion,
+            "mean_weight": 1.0,
+        }
+    quantiles, trend = (
+        stored_numbers(arrays, name, (2, arrays[name].shape[-1])) for name in ("quantiles", "trend")
+    )
+    return Noise(
+        quantiles, trend, stored_numbers(arrays, "overdispersion", (2,)), float(arrays["mean_weight"])
+    )

@@ -1,4 +1,4 @@
-"""What a fitted model says about its groupings, features and users."""
+"""What a fitted model says about its groupings, features and groups."""
 
 import math
 from dataclasses import dataclass
@@ -7,139 +7,189 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from c2s_cvx._support.text import printed_table
+from c2s_cvx._support.text import printable, printed_table
 from c2s_cvx._support.validation import Array
-from c2s_cvx.estimators.hierarchical.intervals import open_variances
-from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK
-from c2s_cvx.estimators.hierarchical.training import Training
+from c2s_cvx.estimators.hierarchical.elimination import by_group
+from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK, Candidate, Models
 
-_NEGLIGIBLE = 1e-4  # an effect on the fitted values this small beside their spread is shown as 0
+_NEGLIGIBLE = 1e-3  # an effect on the fitted values this small beside their spread is shown as 0
 _ALIKE = 0.01  # and attributes whose effects are this small count as agreeing
 _SHOWN_FEATURES, _SHOWN_USERS = 30, 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """What explains the target. It prints the top of each table.
+    """What explains the target. It prints the top of its main tables.
+
+    Variances and standard errors are those of the mixed model, whichever model was chosen. For labels and
+    counts, everything is on the scale of the log-odds or the log-mean.
 
     Attributes
     ----------
     variance : DataFrame
         For the common features, each grouping and the noise: its `groups`, and the `variance` and `share`
-        that it accounts for. For labels and counts these are on the scale of the log-odds or the log-mean.
+        that it accounts for.
     features : DataFrame
-        Each feature's common coefficient, the root mean square of its attribute and user effects, and
-        whether it is `shared`: in use, and the same for every attribute.
+        Each feature's `common` weight and its `standard_error`, its spread between attributes and between
+        users, and whether it is `shared`: in use, and the same for every attribute.
+    spreads : DataFrame
+        The standard deviation of each weight between the groups of each grouping. That of the intercept
+        is taken at the features' means.
     users : DataFrame
         Each task's rows, the root mean square of the user's effects on its fitted values, and the feature
         behind most of that.
     effects : dict of DataFrame
-        For each grouping, by its column or tuple of columns: each group's rows, and its mean effect on them.
+        For each grouping, by its column or tuple of columns: each group's `rows`, its mean `effect` on them,
+        and the `standard_error` of that.
+    errors : dict of DataFrame
+        The standard errors of the estimator's `group_coef_`.
     """
 
     heading: str
     variance: pd.DataFrame
     features: pd.DataFrame
+    spreads: pd.DataFrame
     users: pd.DataFrame
     effects: dict[Any, pd.DataFrame]
+    errors: dict[Any, pd.DataFrame]
+    closing: str = ""
 
     def __repr__(self) -> str:
         variance = self.variance.assign(share=self.variance["share"].map("{:.1%}".format))
-        spreads = [name for name in ("attribute_spread", "user_spread") if self.features[name].any()]
-        features = self.features[["common", *spreads, *["shared"] * ("attribute_spread" in spreads)]]
-        parts = [self.heading, *(printed_table(each, _SHOWN_FEATURES) for each in (variance, features))]
-        if len(deviating := self.users[self.users["deviation"] > 0]):
-            heading = f"{len(deviating):,} of {len(self.users):,} tasks deviate. Those that deviate most:"
-            parts.append(f"{heading}\n{printed_table(deviating, _SHOWN_USERS)}")
-        return "\n\n".join(parts)
+        weights = self.features[["common", "standard_error"]].set_axis(["weight", "standard error"], axis=1)
+        weights = pd.concat([weights, self.spreads.add_prefix("spread by ")], axis=1)
+        tables = [printed_table(table, _SHOWN_FEATURES) for table in (variance, weights)]
+        return "\n\n".join([self.heading, *tables, self.closing]).rstrip()
 
 
-def summarise(estimator: Any, training: Training) -> Summary:
+def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
     """The summary of an estimator that was fitted to these rows."""
-    solution = estimator.solution_
-    problem, zeros = solution.problem, solution.problem.zero_point()
-    parts = {name: problem.design.fitted(zeros | {name: W}) for name, W in solution.coefficients.items()}
+    solution, base, mixed = estimator.solution_, models.base, models.mixed
+    zeros = solution.problem.zero_point()
+    parts = {name: solution.problem.fitted(zeros | {name: W}) for name, W in solution.coefficients.items()}
+    weights = {name: solution.on_features(name) for name in parts}
+    sizes = base.rows.column_norms / math.sqrt(base.n_rows)
     least = _NEGLIGIBLE * float(np.std(solution.fitted))
-    sizes = problem.rows.column_norms / math.sqrt(problem.n_rows)
+    labels = estimator.common_coef_.index
 
-    def matters(name: str, least: float) -> np.ndarray:
-        return np.abs(solution.coefficients[name]).max(axis=1) * sizes > least
+    # Spreads and errors, first of the standardised weights.
+    spreads = {name: np.sqrt(np.square(W).mean(axis=1)) for name, W in weights.items()}
+    if models.is_mixed(chosen):
+        spreads |= {
+            name: np.sqrt(mixed.dispersion * models.variances[name])
+            for name in models.variances.keys() - {COMMON}
+        }
+    spreads = {name: each * (each * sizes > least) for name, each in spreads.items()}
+    common_errors, errors, effect_errors = _standard_errors(models)
+    features = pd.DataFrame(
+        {
+            "common": estimator.common_coef_,
+            "standard_error": common_errors,
+            "attribute_spread": spreads[ATTRIBUTE] * models.scaling.factors,
+            "user_spread": np.hypot(spreads[TASK], spreads.get(SHARED, 0.0)) * models.scaling.factors,
+            "shared": (spreads[COMMON] > 0) & (spreads[ATTRIBUTE] * sizes <= least * _ALIKE / _NEGLIGIBLE),
+        }
+    )
 
-    common = estimator.common_coef_
-    features = common.where(
-        np.abs(common) * sizes * np.where(training.scaling.factors > 0, training.scaling.spreads, 0) > least,
-        0.0,
-    ).to_frame("common")
-    for column, table in (
-        ("attribute_spread", estimator.attribute_coef_),
-        ("user_spread", estimator.user_coef_),
-    ):
-        spread = np.sqrt(np.square(table.to_numpy()).mean(axis=0))
-        features[column] = np.where(spread * sizes * training.scaling.spreads > least, spread, 0.0)
-    features["shared"] = matters(COMMON, least) & ~matters(ATTRIBUTE, _ALIKE * float(np.std(solution.fitted)))
+    rows = {
+        name: np.bincount(grouping.index[: models.source.max() + 1])
+        for name, grouping in models.groupings.items()
+    }
+    spread_table, effects, error_tables = pd.DataFrame(index=labels), {}, {}
+    for name, (own, _) in estimator.effects_.terms.items():
+        if name != COMMON:
+            groups, grouping = models.groups[name], models.groupings[name]
+            means = np.bincount(grouping.index, parts[name]) / grouping.sizes
+            columns = {"rows": rows[name], "effect": means, "standard_error": effect_errors.get(name, np.nan)}
+            effects[groups.key] = pd.DataFrame(columns, groups.index())
+            error_tables[groups.key] = pd.DataFrame(errors.get(name, np.nan), groups.index(), labels[own])
+            spread_table[groups.title] = spreads[name] * models.scaling.factors
 
-    tasks, own = problem.terms[TASK].grouping, solution.U.copy()
+    tasks, own = models.groupings[TASK], weights[TASK]
     if SHARED in parts:
-        shared = problem.terms[SHARED]
-        own[shared.columns] += solution.coefficients[SHARED][:, tasks.parents(shared.grouping)]
+        own = own + weights[SHARED][:, tasks.parents(models.groupings[SHARED])]
     deviation = np.sqrt(
         np.bincount(tasks.index, np.square(parts[TASK] + parts.get(SHARED, 0.0))) / tasks.sizes
     )
     deviation[deviation <= least] = 0.0
-    mostly_in = np.array(estimator.feature_labels_)[np.abs(own.T * sizes).argmax(axis=1)]
+    mostly_in = np.where(deviation > 0, labels[np.abs(own.T * sizes).argmax(axis=1)], "")
     users = pd.DataFrame(
-        {
-            "rows": np.bincount(tasks.index[: training.source.max() + 1]),
-            "deviation": deviation,
-            "mostly_in": np.where(deviation > 0, mostly_in, ""),
-        },
-        estimator.user_coef_.index,
-    )
-    lambdas = ", ".join(f"{value:.4g}" for value in estimator.lambdas_)
-    penalised = any(0 < value < math.inf for value in estimator.lambdas_)
-    heading = (
-        f"The {estimator.model_} model with {f'lambdas ({lambdas})' if penalised else 'no norm penalties'}: "
-        f"{solution.status}, relative gap {solution.relative_gap:.1e}"
+        {"rows": rows[TASK], "deviation": deviation, "mostly_in": mostly_in}, estimator.user_coef_.index
     )
     users = users.sort_values("deviation", ascending=False, kind="stable")
-    effects, observations = {}, slice(training.source.max() + 1)  # without the second halves of ties
-    for name, term in problem.terms.items():
-        if name != COMMON and not term.removed:
-            rows, groups = np.bincount(index := term.grouping.index[observations]), training.groups[name]
-            means = np.bincount(index, parts[name][observations]) / rows
-            effects[groups.key] = pd.DataFrame(
-                {"rows": rows, "effect": means * (np.abs(means) > least)}, groups.index()
-            )
-    return Summary(heading, _variance_table(training, parts), features, users, effects)
+
+    kind, closing = "Mixed model", ""
+    if not models.is_mixed(chosen):
+        kind = "Penalised model with lambdas ({:.4g}, {:.4g}, {:.4g})".format(*chosen.lambdas)
+    if not chosen.ridges[2] and deviation.any():  # only a norm penalty sets some groups apart from the rest
+        table = users[users["deviation"] > 0].rename_axis([estimator.attribute, estimator.user])
+        closing = printable(
+            f"{len(table):,} of {len(users):,} groups of {models.groups[TASK].title} deviate:\n"
+        )
+        closing += printed_table(table, _SHOWN_USERS)
+    heading = f"{kind}, {base.loss} loss: {solution.status}, relative gap {solution.relative_gap:.1e}"
+    return Summary(
+        heading=heading,
+        variance=_variance_table(models, parts[COMMON]),
+        features=features,
+        spreads=spread_table,
+        users=users,
+        effects=effects,
+        errors=error_tables,
+        closing=closing,
+    )
 
 
-def _variance_table(training: Training, parts: dict[str, Array]) -> pd.DataFrame:
-    """A term's variance is that of its part of the fitted values, plus what the data leave open about it."""
-    models, rows = training.models, {}
-    base, weight = models.base, models.base.weighted(np.ones(models.base.n_rows))
-    weight, (variances, remaining) = weight / weight.sum(), open_variances(models)
-    for name, part in parts.items():
-        if name == COMMON or (name not in models.absent and part.any()):
-            variance = float(weight @ np.square(part - weight @ part))
-            if name != COMMON and name in variances:
-                unsure = weight * remaining[name][base.terms[name].grouping.index]
-                variance += float(base.rows.column_squares(unsure) @ variances[name])
-            groups = training.groups[name]
-            rows["(features)" if name == COMMON else groups.title] = (
-                None if name == COMMON else len(groups.codes),
-                variance,
-            )
+def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, Array]]:
+    """Of the common weights, of each term's weights, and of its groups' mean effects, in the data's units."""
+    if models.wide:  # the mixed model has not seen most of the features
+        return np.nan, {}, {}
+    mixed, X = models.mixed, models.base.X
+    estimates = mixed.on_all_rows(models.sizes)
+    to_raw, shifts = models.scaling.restore(np.eye(X.shape[1]))
+    to_raw[:, -1] += shifts
+    errors, effect_errors = {}, {}
+    for level in mixed.levels:
+        estimate, index = estimates[level.name]
+        grouping, own = models.groupings[level.name], level.features
+        covariance = mixed.dispersion * estimate.covariance
+        convert = to_raw[np.ix_(own, own)]
+        errors[level.name] = np.sqrt(np.abs((covariance @ convert * convert).sum(axis=1)))[index]
+        means = (
+            by_group(1 / grouping.sizes[grouping.index, None], grouping.index, grouping.count).T @ X[:, own]
+        )
+        variances = np.vecdot(
+            by_group(means, index, len(covariance)) @ covariance.reshape(-1, len(own)), means
+        )
+        effect_errors[level.name] = np.sqrt(np.abs(variances))
+
+    # The data fix a category's weight only beside its column's others, whose mean joins the intercept.
+    widths = np.bincount(models.blocks)[models.blocks]
+    means = to_raw @ (np.equal.outer(models.blocks, models.blocks) * (widths > 1) * models.intercept / widths)
+    to_raw -= means
+    to_raw[:, -1] += means @ (1 / widths)
+    common = mixed.dispersion * estimates[COMMON][0].increment[0]
+    return np.sqrt(np.abs((common @ to_raw * to_raw).sum(axis=0))), errors, effect_errors
+
+
+def _variance_table(models: Models, common: Array) -> pd.DataFrame:
+    """A grouping's variance is that of a new group's effect on a row, averaged over the rows."""
     mixed = models.mixed
+    rows = [("(features)", None, float(np.cov(common, aweights=models.base.sample_weight, ddof=0)))]
+    for level, variance in zip(mixed.levels, mixed.variances(), strict=True):
+        groups = models.groups[level.name]
+        rows.append((groups.title, groups.count, mixed.dispersion * variance))
     if mixed.loss.of_residual:
-        noise = float(
-            np.mean(mixed.weight * np.square(mixed.problem.y - mixed.fitted) / (1 - mixed.leverages))
+        noise = (
+            mixed.weight
+            @ np.square(mixed.problem.y - mixed.fitted)
+            / max(mixed.copies.sum() - mixed.freedom, 1.0)
         )
     elif mixed.loss.binary:
         noise = math.pi**2 / 3  # the variance of the logistic distribution
     else:
-        noise = math.log1p(2 * mixed.dispersion / float(np.mean(base.weighted(base.y))))
-    rows["(noise)"] = (None, noise)
-    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="source"), ["groups", "variance"])
+        noise = math.log1p(mixed.overdispersion @ [1 / np.mean(mixed.weight * mixed.problem.y), 1])
+    table = pd.DataFrame([*rows, ("(noise)", None, noise)], columns=["source", "groups", "variance"])
     total = table["variance"].sum() or 1.0
-    table["variance"] = table["variance"].where(table["variance"] > _NEGLIGIBLE**2 * total, 0.0)
-    return table.astype({"groups": "Int64"}).assign(share=table["variance"] / total)
+    table["variance"] *= table["variance"] > _NEGLIGIBLE**2 * total
+    return table.astype({"groups": "Int64"}).assign(share=table["variance"] / total).set_index("source")

@@ -24,9 +24,8 @@ from c2s_cvx.estimators.hierarchical.models import (
     Candidate,
     Models,
     Triple,
-    sample_rows,
-    subset,
 )
+from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
 
 Path = tuple[Problem, Triple, list[dict[str, float]]]  # a problem, its ridges, and strengths to solve it at
 
@@ -112,8 +111,11 @@ class Search:
         if model == "paper":
             return self._best_paper()
         if not self.models.wide and not self.own_folds and (model == "scaled" or not self._sparse_may_win()):
-            self.losses[self.mixed_candidate()] = np.array([self.models.mixed.left_out_loss()])
-            return self.mixed_candidate()
+            mixed = self.models.mixed
+            self.losses[self.models.mixed_candidate()] = np.array(
+                [np.average(mixed.left_out_losses(), weights=mixed.weight)]
+            )
+            return self.models.mixed_candidate()
         if model == "scaled" or not self.folds:
             return self._best_scaled()
         sparse = self._best_paper()
@@ -153,9 +155,11 @@ class Search:
         )
 
     def held_out_fitted(self, candidate: Candidate) -> tuple[Indices, Array]:
-        """The rows of `sample` that the folds hold out, and the candidate's predictions of them."""
+        """The rows that the folds hold out, and the candidate's predictions of them."""
         self._fit([candidate], len(self.folds))
-        return np.concatenate([fold.test for fold in self.folds]), np.concatenate(self._held_out[candidate])
+        return self.sample_rows[np.concatenate([fold.test for fold in self.folds])], np.concatenate(
+            self._held_out[candidate]
+        )
 
     @cached_property
     def sample_rows(self) -> Indices:
@@ -167,7 +171,8 @@ class Search:
     @cached_property
     def sample(self) -> Problem:
         """The base problem on those rows."""
-        return subset(self.models.base, self.sample_rows)
+        base = self.models.base
+        return base if len(self.sample_rows) == base.n_rows else subset(base, self.sample_rows)
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -179,27 +184,22 @@ class Search:
         mixed = self.models.mixed
         # A loss lower by some share is a log-likelihood higher by half that share per row. Half will do.
         needed = max(_LEAST_EVIDENCE, _SPARSE_MUST_GAIN / 4 * mixed.copies.sum())
-        return self.models.base.n_features > self.models.copies.sum() / 10 or any(
+        return self.models.base.n_features > self.models.n_observations / 10 or any(
             evidence_of_few_deviating(mixed, level) > needed for level in mixed.levels if level.name == TASK
         )
-
-    def mixed_candidate(self, common_ridge: float = 1.0) -> Candidate:
-        """The mixed model itself, or with another ridge on θ."""
-        attribute, task = (0.0 if name in self.models.variances else math.inf for name in (ATTRIBUTE, TASK))
-        return Candidate("scaled", (0.0, attribute, task), (common_ridge, 1.0, 1.0))
 
     def _best_scaled(self) -> Candidate:
         """The mixed model. On wide data its ridge on θ is a guess, so it is tuned and set against a lasso."""
         if not self.models.wide:
-            return self._best([self.mixed_candidate()])
+            return self._best([self.models.mixed_candidate()])
 
         def ridge(step: int) -> Candidate:
             # The guess comes from the strongest features, and so is too weak.
-            return self.mixed_candidate(4.0 ** (1 - step))
+            return self.models.mixed_candidate(4.0 ** (1 - step))
 
         if len(self.models.variances) == 1:  # without groups, the paper's model is the lasso
             return self._walk(ridge, 0)[1]
-        _, attribute, task = self.mixed_candidate().lambdas
+        _, attribute, task = self.models.mixed_candidate().lambdas
         chance, ridges = self._chance[0], (0.0, 1.0, 0.8)  # the group penalty does the rest of U's shrinking
         task = task or 0.1 * self._typical_user(np.sqrt(self.models.variances[TASK]))
         lasso = self._best([Candidate("scaled", (0.7 * chance, attribute or 1.4 * chance, task), ridges)])
