@@ -55,6 +55,7 @@ class Hierarchy:
         list[str] | None,
         Option(help="Further groupings, after spaces. shop,week is one grouping, by both columns."),
     ] = None
+    exposure: Annotated[str | None, Option(help="With --loss poisson, the column of exposures.")] = None
     lambdas: options.Lambdas = None
     scheduler: options.Scheduler = None
 
@@ -154,6 +155,7 @@ def _fit_hierarchical(
         parameters["items"], roles = _read_items(pairs.items, reading, roles)
     ids = [roles.attribute, roles.user, pairs.first, pairs.second]
     layout = Layout(roles, ids + [name for name in dict.fromkeys(sum(groupings, ())) if name not in ids])
+    layout.names += [hierarchy.exposure] * bool(hierarchy.exposure)
 
     is_partitioned = False
     if file.is_dir() and kind != "ranker":
@@ -169,6 +171,10 @@ def _fit_hierarchical(
         loss = as_loss(learning.loss or "squared")
         has_classes = loss.binary or (loss.quadratic and table.values[roles.target].nunique() == 2)
         kind = "classifier" if has_classes else "regressor"
+    if kind == "regressor":
+        parameters["exposure"] = hierarchy.exposure
+    else:
+        refuse(f"to a {kind}", exposure=hierarchy.exposure)
     if not is_partitioned:
         has_words = kind == "ranker" and (y.dtype == bool or columns.kind_of(y) == "category")
         y = as_classes(y) if kind == "classifier" or has_words else columns.as_numbers(y)

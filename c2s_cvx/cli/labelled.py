@@ -1,6 +1,5 @@
 """A table of labelled rows, as `solve` and `fit` read it: in memory, or from a large folder over Dask."""
 
-import unicodedata
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +13,7 @@ from c2s_cvx.cli import options
 from c2s_cvx.tables import columns
 from c2s_cvx.tables.encoding import MAX_LEVELS
 from c2s_cvx.tables.frames import place, require_present
-from c2s_cvx.tables.labels import as_categories
+from c2s_cvx.tables.labels import as_categories, plain_spelling
 from c2s_cvx.tables.parquet import ParquetTable
 
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -116,7 +115,7 @@ def _joined_values(first: dict[Any, pd.Series], second: dict[Any, pd.Series]) ->
 
 def _refuse_totals(frame: pd.DataFrame) -> None:
     """A spreadsheet's last line of sums would be fitted as one huge observation."""
-    words = [name for name, cell in frame.iloc[-1].items() if _plainly(cell) in _TOTALS]
+    words = [name for name, cell in frame.iloc[-1].items() if plain_spelling(cell) in _TOTALS]
     if words and len(frame) > 2:
         numbers = frame.select_dtypes("number").astype(float)
         last = numbers.iloc[-1]
@@ -127,13 +126,8 @@ def _refuse_totals(frame: pd.DataFrame) -> None:
 def _warn_of_spellings(column: pd.Series) -> None:
     spellings: dict[str, Any] = {}
     for label in as_categories(column.dropna())[0]:
-        first = spellings.setdefault(_plainly(label), label)
+        first = spellings.setdefault(plain_spelling(label), label)
         if first != label:
             message = f"column {column.name!r} has both {first!r} and {label!r}, which count as different"
             warnings.warn(message, stacklevel=1)
             return
-
-
-def _plainly(label: Any) -> str:
-    """A label without its spacing, its case, a closing stop, or variants of letters such as full width."""
-    return " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold().rstrip(".:")

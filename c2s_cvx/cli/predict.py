@@ -70,7 +70,9 @@ class HierarchicalPredictor(NamedTuple):
         """The columns to read, and those of them that are text."""
         encoding = self.estimator.encoding_
         labels = [*self.estimator.id_columns(), *self.estimator.effects_.categories]
-        return labels + encoding.names(), labels + encoding.names("category")
+        return labels + self.estimator.reserved_columns() + encoding.names(), labels + encoding.names(
+            "category"
+        )
 
     def predict(self, frame: Any) -> tuple[Any, dict[str, Any]]:
         """The predictions as a table, and for JSON."""

@@ -60,8 +60,8 @@ class KnownLabels:
         return {_sort_key(label): index for index, label in enumerate(self.labels)}
 
     @cached_property
-    def _by_letters(self) -> dict[str, Any]:
-        return {_letters(label): label for label in self.labels}
+    def _by_plain_spelling(self) -> dict[str, Any]:
+        return {plain_spelling(label): label for label in self.labels}
 
     def positions(self, labels: Sequence[Any], column: Any) -> Indices:
         """Each label's position, or −1. One that is new only in its case or spacing gets a warning."""
@@ -69,7 +69,7 @@ class KnownLabels:
         for index in np.flatnonzero(found < 0).tolist():
             found[index] = self._by_meaning.get(_sort_key(labels[index]), -1)
         for index in np.flatnonzero(found < 0).tolist():
-            similar = self._by_letters.get(_letters(labels[index]))
+            similar = self._by_plain_spelling.get(plain_spelling(labels[index]))
             if similar is not None and labels[index] is not None:
                 message = f"column {column!r} has {labels[index]!r}, which is new, unlike {similar!r}"
                 warnings.warn(message, stacklevel=1)
@@ -83,8 +83,9 @@ def look_up(column: pd.Series, known: Sequence[Any]) -> Indices:
     return KnownLabels(known).positions(labels, column.name)[codes]
 
 
-def _letters(label: Any) -> str:
-    return "".join(str(label).casefold().split())
+def plain_spelling(label: Any) -> str:
+    """A label without its spacing, its case, a closing stop, or variants of letters such as full width."""
+    return " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold().rstrip(".:")
 
 
 def _distinct(column: pd.Series) -> tuple[list[Any], Indices]:

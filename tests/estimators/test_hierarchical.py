@@ -106,7 +106,7 @@ def test_a_model_file_of_format_1_still_opens():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "Upgrade"),
+        ({"format_version": 4}, "Upgrade"),
         ({"description": "{}"}, "damaged"),
         ({"common": np.zeros(2)}, "do not match"),
     ],

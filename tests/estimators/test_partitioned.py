@@ -27,6 +27,13 @@ def small_sample(monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLE_ROWS", 3000)
 
 
+@pytest.fixture
+def independent_modes(monkeypatch):
+    """Fit in memory the model that Dask fits: posterior modes, of weights that are not correlated."""
+    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.models.Models.gives_means", lambda *_: False)
+    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.mixed._MOST_CORRELATED", 1)
+
+
 @pytest.fixture(scope="module")
 def frames():
     """9,000 shuffled rows to fit, one of them in a category of its own, and 3,000 to predict."""
@@ -67,6 +74,7 @@ def test_the_regressor_predicts_as_well_as_in_memory(frames, few, monkeypatch):
         lazy.summary()
 
 
+@pytest.mark.usefixtures("independent_modes")
 def test_the_classifier_predicts_as_well_as_in_memory(frames, monkeypatch):
     monkeypatch.setattr(sampling, "SAMPLE_ROWS", 6000)  # with 3,000 labels, chance moves the error by 0.5%
     train, test = (each.assign(rating=np.where(each.rating > 5, "good", "poor")) for each in frames)
@@ -89,6 +97,7 @@ def test_short_tasks_are_sampled_whole(topics):
 @pytest.mark.parametrize(
     ("estimator", "rows"), [(c2s.HierarchicalRegressor, 1), (c2s.HierarchicalClassifier, 3)]
 )
+@pytest.mark.usefixtures("independent_modes")
 def test_with_many_cells_a_user_keeps_an_effect_across_attributes(estimator, rows, monkeypatch):
     """With every row sampled, the optimum must be that in memory. With one row a task, U is absent."""
     random, (rater, topic) = np.random.default_rng(0), np.divmod(np.arange(600 * rows) % 600, 6)

@@ -8,6 +8,7 @@ given the others' estimates. docs/estimators.md names the sources.
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _MOMENTUM, _MOST_MOMENTUM = 0.7, 0.15  # of log variances, which for classes wou
 _JOINT_WORK = 3e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
 _FIRST_VARIANCE = 0.3  # of a level's intercepts, and of its slopes together, relative to the noise
 _VARIANCE_RANGE = (1e-8, 1e6)  # relative to the noise; beyond it the systems lose their digits
+_CLASS_VARIANCE = 16.0  # the top of that range for classes, whose likelihood has none if groups separate them
 _FLAT = 1e12  # the variance that stands for no prior on the common intercept
 _POOLING = 0.1  # each slope's variance is drawn towards their mean, by one group or this many for each slope
 _COMMON_POOLING = 6.0  # a common slope has only itself to learn its variance from
@@ -40,6 +42,7 @@ _HUBER_THRESHOLD = 1.345 / 0.6745  # in median absolute residuals: 95% efficient
 _LONGEST_STEP = 2.0  # in log-means, beyond which a quadratic model of the loss is no guide
 _LEAST_VARIANCE = 1e-6  # of log-odds; a smaller one would be lost in the quadrature's rounding
 _NARROWEST = 0.1  # of a standard normal's variance: the nodes resolve no less
+_CHANCE_CHI_SQUARED = 4.0  # α is taken as 0 unless it explains more than this
 _MAX_LEVERAGE = 0.99
 _UNEVEN = 1.5  # how much uneven leverage must raise the left-out loss to put the slopes in doubt
 _CLEAR_GAIN = 3.0  # standard errors that then clear them; left-out losses flatter the variances they share
@@ -113,7 +116,12 @@ class MixedModel:
             is_slope = self._is_slope(level)
             varying = np.count_nonzero(problem.rows.column_norms[level.features[is_slope]])
             share = _FIRST_VARIANCE / np.where(is_slope, max(varying, 1), 1)
-            self._set_prior(level, self._noise * (1.0 if level is self.root else share))
+            self._set_prior(
+                level,
+                np.diag(
+                    self._noise * features.units[level.features] * (1.0 if level is self.root else share)
+                ),
+            )
         self._sweep()
         self._settle(_ROUGHLY_SETTLED)
         for level in self.levels:
@@ -139,9 +147,19 @@ class MixedModel:
             np.vdot(level.prior, self._moments[level.features][:, level.features]) for level in self.levels
         ]
 
-    def left_out_variances(self) -> Array:
-        """The variance of each observation's score given all the others, in units of the dispersion."""
-        found = np.zeros(len(self.fitted))
+    @cached_property
+    def attenuation(self) -> float:
+        """What the variances of classes are divided by, for modes to predict as posterior means would.
+
+        Averaging over a variance v shrinks log-odds by about √(1 + πv / 8).
+        """
+        if not (self.loss.binary and self.levels):
+            return 1.0
+        return np.sqrt(1 + np.pi / 8 * np.average(self.score_variances()[0], weights=self.precision))
+
+    def score_variances(self) -> Array:
+        """Two rows: the variance of each observation's score, and that given only the other observations."""
+        found = np.zeros((2, len(self.fitted)))
         for chain, sign in self.chains:
             finest = chain.levels[0]
             if sign < 0:
@@ -149,14 +167,13 @@ class MixedModel:
             variances = np.vecdot(
                 finest.design @ self._totals[chain].reshape(-1, finest.X.shape[1]), finest.X
             )
-            found += (
-                sign * variances / np.maximum(1 - variances * self.precision / self.copies, 1 - _MAX_LEVERAGE)
-            )
+            unexplained = np.maximum(1 - variances * self.precision / self.copies, 1 - _MAX_LEVERAGE)
+            found += sign * np.stack([variances, variances / unexplained])
         return np.maximum(found, 0.0)
 
     def left_out(self) -> tuple[Array, Array]:
         """Each observation's score had it been left out of the fit, and its leverage."""
-        variances = self.left_out_variances() / self.copies
+        variances = self.score_variances()[1] / self.copies
         return self.fitted - variances * self.score, 1 - 1 / (1 + variances * self.precision)
 
     def left_out_losses(self, leverages: Array | float | None = None) -> Array:
@@ -189,14 +206,16 @@ class MixedModel:
                 found[level.name] = estimate, np.arange(len(order)) if rows == 1 else alike
         return found
 
-    def tilted(self) -> Problem:
-        """The problem with the rows reweighted so that its penalised optimum is the posterior mean."""
+    def tilt(self) -> dict[str, Array]:
+        """The row weights and offsets under which the loss has the slopes `score` at `fitted`.
+
+        With them, the penalised optimum is the posterior mean.
+        """
         y = self.problem.y
         if self.loss.binary:
-            ratio = self.score / (self.weight * self.loss.dual(y, self.fitted))
-            return self.problem.replace(sample_weight=self.weight * np.clip(ratio, 1e-4, 1e4))
-        rates = np.exp(self.fitted - self._centres)
-        return self.problem.replace(y=y * rates, sample_weight=self.precision / np.exp(self.fitted))
+            errors = np.clip(y * self.score / self.weight, EPSILON, 1 - 1e-9)
+            return {"sample_weight": self.weight, "offset": -y * special.logit(errors) - self.fitted}
+        return {"sample_weight": self.precision / np.exp(self._centres), "offset": self._shift}
 
     def _settle(self, tolerance: float) -> None:
         """Update the variances and the weights in turn, until both move by less than this share."""
@@ -270,10 +289,10 @@ class MixedModel:
         elif self.loss.binary:
             # Without groups, the weights are those of a penalised regression: the posterior mode.
             self._linearise_classes(
-                np.maximum(self.left_out_variances() * bool(self.levels), _LEAST_VARIANCE)
+                np.maximum(self.score_variances()[1] * bool(self.levels), _LEAST_VARIANCE)
             )
         else:
-            self._linearise_counts(self.left_out_variances())
+            self._linearise_counts(*self.score_variances())
         if not self.loss.quadratic:
             self._grams.clear()
 
@@ -308,10 +327,10 @@ class MixedModel:
         self.precision = np.clip(precision, EPSILON * self.weight, self.weight / 4)
         self.score = self.copies * mean / spreads + self.precision * (centres + spreads * mean - self.fitted)
 
-    def _linearise_counts(self, variances: Array) -> None:
+    def _linearise_counts(self, variances: Array, left_out: Array) -> None:
         """Expand the expected log-likelihood, which is Poisson's at the mean rate, and weight it."""
-        free = 1 / (1 + variances * self.precision)
-        shift = self.dispersion * variances * free / 2 * bool(self.levels)
+        free = 1 / (1 + left_out * self.precision)
+        self._shift = shift = self.dispersion * variances / 2 * bool(self.levels)
         self._centres = np.clip(
             self.fitted + shift, self._centres - _LONGEST_STEP, self._centres + _LONGEST_STEP
         )
@@ -321,9 +340,12 @@ class MixedModel:
         # by one over their standard deviation.
         ratios = self.overdispersion[0] + self.overdispersion[1] * means
         trust = 1 / (ratios * np.sqrt(2 + ratios / means))
-        excess = optimize.nnls(
-            (free * trust * [np.ones(len(means)), means]).T, trust * (residuals**2 / means - free)
-        )[0]
+        columns = (free * trust * [np.ones(len(means)), means]).T
+        squares = trust * (residuals**2 / means - free)
+        excess, misfit = optimize.nnls(columns, squares)
+        linear, linear_misfit = optimize.nnls(columns * [1, 0], squares)
+        if linear_misfit**2 - misfit**2 < _CHANCE_CHI_SQUARED:
+            excess = linear
         self.overdispersion = excess + np.array([1.0, 0.0])
         ratios = self.overdispersion[0] + self.overdispersion[1] * means
         self.dispersion = float(means.sum() / (means / ratios).sum())
@@ -346,26 +368,35 @@ class MixedModel:
         expected, prior = self._scatter(level), level.prior
         slopes = self._is_slope(level)
         blocks = self.features.blocks[level.features]
-        explained = found.diagonal() / self.features.units[level.features]
+        units = self.features.units[level.features]
+        explained = found.diagonal() / units
         freedom = self._feature_freedom(level)
         pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
         mean = explained[slopes].sum() / max(freedom[slopes].sum(), EPSILON)
         explained, freedom = (np.bincount(blocks, part)[blocks] for part in (explained, freedom))
-        self._set_prior(level, (explained + pooling * mean) / (freedom + pooling))
+        updated = np.diag((explained + pooling * mean) / (freedom + pooling) * units)
         if level.name in self.correlated:
             # The same ratio for matrices: `ratio` is the square root of prior / expected.
             part = np.ix_(self.correlated[level.name], self.correlated[level.name])
             values, vectors = linalg.eigh(expected[part], prior[part])
             ratio = prior[part] @ vectors / np.sqrt(np.maximum(values, 0.0) + _UNCORRELATED) @ vectors.T
-            level.prior[part] = ratio @ (found[part] + _UNCORRELATED * level.prior[part]) @ ratio.T
+            updated[part] = ratio @ (found[part] + _UNCORRELATED * updated[part]) @ ratio.T
+        self._set_prior(level, updated)
 
-    def _set_prior(self, level: Level, variances: Array | float) -> None:
-        if not self.slopes and level is not self.root:
-            variances = np.where(self._is_slope(level), 0.0, variances)
-        lowest, highest = self._noise * np.array(_VARIANCE_RANGE)
-        level.prior = np.diag(np.clip(variances, lowest, highest) * self.features.units[level.features])
-        if level is self.root and self.features.intercept:
-            level.prior[-1, -1] = _FLAT * self._noise
+    def _set_prior(self, level: Level, prior: Array) -> None:
+        """Set it, with its variances moved into their range."""
+        lowest, highest = np.outer(_VARIANCE_RANGE, self._noise * self.features.units[level.features])
+        if self.loss.binary and self.levels:
+            highest *= (
+                _CLASS_VARIANCE / _VARIANCE_RANGE[1] * (_COMMON_PREFERENCE if level is self.root else 1.0)
+            )
+        if level is self.root:
+            lowest[~self._is_slope(level)] = highest[~self._is_slope(level)] = _FLAT * self._noise
+        elif not self.slopes:
+            highest = np.where(self._is_slope(level), lowest, highest)
+        prior = prior + np.diag(EPSILON * lowest)
+        stretch = np.sqrt(np.clip(prior.diagonal(), lowest, highest) / prior.diagonal())
+        level.prior = prior * np.outer(stretch, stretch)
 
     def _prune(self, level: Level) -> bool:
         """Drop the level's idle slopes. Returns whether any went."""

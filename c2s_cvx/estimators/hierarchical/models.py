@@ -226,6 +226,8 @@ class Models:
         # Without a ridge on θ, U stands in for the shared term, and the model keeps three levels.
         if SHARED in variances and not candidate.ridges[0] and (TASK in variances or not scaled):
             variances[TASK] = variances.get(TASK, 0.0) + variances.pop(SHARED)
+        if variances and not (base is self.base and self.gives_means(candidate)):
+            variances = {name: each / self.mixed.attenuation for name, each in variances.items()}
         ridges = {
             name: multiple * self._unit_ridge / (1.0 if name == TASK else variances[name])
             for name, multiple in zip(BLOCKS, candidate.ridges, strict=True)
@@ -263,7 +265,9 @@ class Models:
         for level in (mixed.root, *mixed.levels):
             start[level.name] = mixed.estimates[level.name].weights[:, level.features].T
             if level.name in mixed.correlated:
-                factor = np.linalg.cholesky(level.prior)
+                factor = np.linalg.cholesky(
+                    level.prior / (1.0 if self.gives_means(candidate) else mixed.attenuation)
+                )
                 loadings[level.name] = np.eye(problem.n_features)[:, level.features] @ factor
                 start[level.name] = np.linalg.solve(factor, start[level.name])
                 features = X.shape[1] + np.arange(len(factor))
@@ -272,10 +276,10 @@ class Models:
                 )
                 X = np.hstack([X, problem.X @ loadings[level.name]])
         if loadings or self.gives_means(candidate):
-            rows = mixed.tilted() if self.gives_means(candidate) else problem
+            rows = mixed.tilt() if self.gives_means(candidate) else {"sample_weight": problem.sample_weight}
             for name in terms.keys() - loadings.keys():
                 terms[name] = terms[name]._replace(features=terms[name].columns)
-            problem = Problem(X, rows.y, terms, loss=self.loss, sample_weight=rows.sample_weight)
+            problem = Problem(X, problem.y, terms, loss=self.loss, **rows)
         solution = solve(problem, tol=tol, start=start if mixed.problem.n_rows == problem.n_rows else None)
         return EstimatorSolution(**vars(solution), loadings=loadings)
 

@@ -66,7 +66,9 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
     """The summary of an estimator that was fitted to these rows."""
     solution, base, mixed = estimator.solution_, models.base, models.mixed
     zeros = solution.problem.zero_point()
-    parts = {name: solution.problem.fitted(zeros | {name: W}) for name, W in solution.coefficients.items()}
+    parts = {
+        name: solution.problem.design.fitted(zeros | {name: W}) for name, W in solution.coefficients.items()
+    }
     weights = {name: solution.on_features(name) for name in parts}
     sizes = base.rows.column_norms / math.sqrt(base.n_rows)
     least = _NEGLIGIBLE * float(np.std(solution.fitted))
