@@ -245,3 +245,9 @@ def test_the_table_of_views_shows_every_topic():
         next(line for line in text.splitlines() if line.split()[:1] == [word]) for word in ("view", "task")
     )
     assert views.count("topic") == tasks.count("topic") or any(mark in text for mark in ("…", "...", "more"))
+
+
+@pytest.mark.parametrize("kind", [SplitRegressor, SplitClassifier])
+def test_a_list_of_designs_is_pointed_to_stacked_rows(kind):
+    with pytest.raises(ValueError, match="stack the designs"):
+        kind().fit([np.ones((4, 3)), np.ones((5, 3))], [np.ones(4), np.ones(5)])

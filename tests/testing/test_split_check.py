@@ -144,3 +144,10 @@ def test_a_solver_that_ignores_sample_weights_is_caught_and_the_counterexample_k
     result = c2s.crosscheck(lambda problem: c2s.solve(problem.replace(sample_weight=None)), **options)
     exec(result.code, names := {})
     assert result.needs == ("sample_weight",) and names["problem"].sample_weight is not None
+
+
+def test_a_tiny_negative_b_that_changes_the_fit_is_not_repaired():
+    problem = c2s.SplitProblem([[1.0]], [4.0], [1], 1)
+    block = problem.subproblem("B", A=[[-1e15]], H=[[1.0]])
+    assert c2s.check(block, [[0.0]]).passed
+    assert c2s.check(block, [[-1e-11]]).verdict == "invalid"

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx.estimators.split.base import SplitEstimator
-from c2s_cvx.estimators.split.classifier import SplitClassifier
-from c2s_cvx.estimators.split.regressor import SplitRegressor
-from c2s_cvx.estimators.stored import MISMATCH, stored_encoding, stored_labels, stored_numbers
+from c2s_cvx.estimators.split.models import SplitClassifier, SplitRegressor
+from c2s_cvx.estimators.stored import MISMATCH, describe_columns, restore_columns, stored_numbers
 
 KINDS: dict[str, type[SplitEstimator]] = {
     "split regressor": SplitRegressor,
@@ -18,27 +17,21 @@ _FITTED = ("n_topics_", "penalty_", "loss_", "task_labels_", "view_sizes_")
 
 def describe(estimator: SplitEstimator) -> tuple[dict[str, Any], dict[str, Any]]:
     """The entries of the JSON description, beside the kind and the parameters, and the arrays."""
-    optional = ("columns_in_", "feature_names_in_", "labels_", "multilabel_")
-    fitted = {name: getattr(estimator, name) for name in (*_FITTED, *optional) if hasattr(estimator, name)}
     W, H = estimator.factors_
     arrays = {"slopes": estimator.slopes_, "intercepts": estimator.intercept_, "W": W, "H": H}
-    return {"fitted": fitted, "columns": estimator.encoding_.columns}, arrays
+    return describe_columns(estimator, (*_FITTED, "labels_", "multilabel_")), arrays
 
 
 def build(description: dict[str, Any], arrays: dict[str, Any]) -> SplitEstimator:
     """The estimator, once its arrays are seen to match its description."""
-    fitted, estimator = description["fitted"], KINDS[description["kind"]](**description["parameters"])
+    fitted = description["fitted"]
+    estimator = KINDS[description["kind"]](**description["parameters"])
     for name in _FITTED:
         setattr(estimator, name, fitted[name])
-    estimator.columns_in_ = stored_labels(fitted["columns_in_"])
-    estimator.n_features_in_, estimator.encoding_ = (
-        len(estimator.columns_in_),
-        stored_encoding(description["columns"]),
-    )
-    if "feature_names_in_" in fitted:
-        estimator.feature_names_in_ = np.array(fitted["feature_names_in_"], dtype=object)
+    restore_columns(estimator, description)
 
-    n_tasks, n_features = len(estimator.task_labels_), len(estimator.feature_labels_)
+    n_tasks = len(estimator.task_labels_)
+    n_features = len(estimator.feature_labels_)
     is_vector = isinstance(estimator, SplitRegressor) and n_tasks == 1 and arrays["slopes"].ndim == 1
     tasks = () if is_vector else (n_tasks,)
     estimator.slopes_ = stored_numbers(arrays, "slopes", (*tasks, n_features))
@@ -50,7 +43,8 @@ def build(description: dict[str, Any], arrays: dict[str, Any]) -> SplitEstimator
     if sum(estimator.view_sizes_.values()) != n_features:
         raise ValueError(MISMATCH)
     if isinstance(estimator, SplitClassifier):
-        estimator.labels_, estimator.multilabel_ = np.array(fitted["labels_"]), bool(fitted["multilabel_"])
+        estimator.labels_ = np.array(fitted["labels_"])
+        estimator.multilabel_ = bool(fitted["multilabel_"])
         estimator.classes_ = np.arange(n_tasks) if estimator.multilabel_ else estimator.labels_
         if estimator.labels_.shape != (2 if estimator.multilabel_ or n_tasks == 1 else n_tasks,):
             raise ValueError(MISMATCH)

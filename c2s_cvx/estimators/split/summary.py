@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from c2s_cvx._support.text import printable
+from c2s_cvx._support.text import printed_table
 from c2s_cvx._support.validation import Array
 
 _LEADING_FEATURES = 3
-_PRINTED_ROWS, _PRINTED_TOPICS = 20, 8
+_PRINTED_ROWS = 20  # of each table, so that a summary fits a screen or two
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +34,10 @@ class SplitSummary:
     def __repr__(self) -> str:
         if self.topics.empty:
             return f"{self.heading}\n\nNo topic is in use: every prediction is a constant."
-        return "\n\n".join([self.heading, *map(_printed, (self.views, self.tasks, self.topics))])
+        tables = (
+            printed_table(each, _PRINTED_ROWS, digits=3) for each in (self.views, self.tasks, self.topics)
+        )
+        return "\n\n".join([self.heading, *tables])
 
 
 def summarise(
@@ -44,7 +47,9 @@ def summarise(
     lengths = np.linalg.norm(W, axis=0)
     strengths = lengths * np.linalg.norm(H, axis=1)
     order = np.argsort(-strengths)[: np.count_nonzero(strengths)]
-    W, H, names = W[:, order] / lengths[order], H[order] * lengths[order, None], [f"topic {k}" for k in order]
+    W = W[:, order] / lengths[order]
+    H = H[order] * lengths[order, None]
+    names = [f"topic {k}" for k in order]
     starts = np.cumsum([0, *view_sizes.values()])[:-1]
     views = pd.DataFrame(np.add.reduceat(np.square(W), starts), pd.Index(view_sizes, name="view"), names)
     views.insert(0, "features", list(view_sizes.values()))
@@ -56,13 +61,3 @@ def summarise(
         {"strength": strengths[order], "leading features": leading}, pd.Index(names, name="topic")
     )
     return SplitSummary(heading, views, pd.DataFrame(H.T, pd.Index(tasks, name="task"), names), topics)
-
-
-def _printed(table: pd.DataFrame) -> str:
-    shown = table.iloc[:_PRINTED_ROWS, : _PRINTED_TOPICS + 2].reset_index()
-    text = shown.map(lambda cell: f"{cell:.3g}" if isinstance(cell, float) else printable(cell)).to_string(
-        index=False
-    )
-    if table.shape[1] > _PRINTED_TOPICS + 2:
-        text += f"\n… and {table.shape[1] - _PRINTED_TOPICS - 2} more topics"
-    return text + (f"\n… and {len(table) - _PRINTED_ROWS} more" if len(table) > _PRINTED_ROWS else "")

@@ -1,6 +1,7 @@
-"""Choosing SPLIT's combined penalty and its number of topics by cross-validation."""
+"""Training rows as a standardised SPLIT problem, and cross-validation of its penalty and topics."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +9,98 @@ import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import entr
 
-from c2s_cvx._support.validation import Array
-from c2s_cvx.estimators.folds import Split, run_jobs
-from c2s_cvx.estimators.split.training import Data, Settings, Training
-from c2s_cvx.losses import sigmoid, softplus
+from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.estimators.folds import Split, run_jobs, walk
+from c2s_cvx.losses import as_loss, sigmoid, softplus
 from c2s_cvx.split.fast.solver import FastSplitSolver
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.tables.standardisation import Standardisation
 
-RATIO = 0.4  # between neighbouring penalties of the default grid
-_TOP, _FIRST, _BOTTOM = -1, 3, 29  # powers of that ratio, times a penalty near which the model vanishes
+_CONSTANT = 30.0  # the intercept's column, in standard deviations: large, so that it costs little
+
+
+class WeightedRows(NamedTuple):
+    """A design, and targets with a weight each, as (rows, tasks). A missing target has the weight 0."""
+
+    X: Array
+    Y: Array
+    weights: Array
+
+    def take(self, rows: Indices) -> "WeightedRows":
+        """These rows alone."""
+        return WeightedRows(self.X[rows], self.Y[rows], self.weights[rows])
+
+
+class SplitSettings(NamedTuple):
+    """What all the problems of one search share. `real_targets` is false for labels ±1."""
+
+    view_sizes: tuple[int, ...]
+    p: int
+    q: int
+    loss: str
+    fit_intercept: bool
+    standardize: bool
+    real_targets: bool
+
+
+class SplitTraining:
+    """Training rows, centred and scaled into a problem."""
+
+    def __init__(self, data: WeightedRows, settings: SplitSettings) -> None:
+        self.data = data
+        self.settings = settings
+        X, Y, weights = data
+        is_squared = as_loss(settings.loss).quadratic
+        centred = settings.fit_intercept
+        row_weights = weights.max(axis=1)
+        self.features = Standardisation.learn(X, row_weights, centre=centred, scale=settings.standardize)
+        options = {"centre": centred and is_squared, "scale": settings.standardize and settings.real_targets}
+        tasks = zip(Y.T[:, :, None], weights.T, strict=True)
+        parts = [Standardisation.learn(y, weight if weight.any() else None, **options) for y, weight in tasks]
+        self.targets = Standardisation(*np.hstack([[part.centres, part.factors] for part in parts]))
+        X = self.features.apply(X)
+        Y = self.targets.apply(Y)
+        sizes = settings.view_sizes
+        make = partial(
+            SplitProblem,
+            p=settings.p,
+            q=settings.q,
+            loss=settings.loss,
+            sample_weight=None if (weights == 1).all() else weights,
+        )
+        self.problem = self.slopes_only = make(X, Y, sizes)
+        # Centring removes an intercept only under the squared loss, and where all tasks have the same rows.
+        # Otherwise it gets a view of its own.
+        self.constant = 0.0
+        if centred and not (is_squared and (weights == row_weights[:, None]).all()):
+            spread = np.sqrt(np.average(np.square(X).mean(axis=1), weights=row_weights))
+            self.constant = _CONSTANT * (float(spread) or 1.0)
+            self.problem = make(np.column_stack([X, np.full(len(X), self.constant)]), Y, (*sizes, 1))
+
+    def at(self, n_topics: int, penalty: float) -> SplitProblem:
+        """The problem with this many topics and this combined penalty."""
+        return self.problem.with_topics(n_topics).with_combined_penalty(penalty)
+
+    def coefficients(self, Theta: Array) -> tuple[Array, Array]:
+        """(tasks, features) slopes and one intercept per task, for X and Y in their own units."""
+        Theta = Theta / self.problem.n_views * self.targets.spreads
+        slopes, shift = self.features.restore(Theta[: len(self.features.factors)].T)
+        intercepts = self.targets.centres + self.constant * Theta[-1] + shift
+        if self.constant and self.problem.is_least_squares:  # free of the penalty that its view had
+            X, Y, weights = self.data
+            residuals = (weights * (Y - X @ slopes.T - intercepts)).sum(axis=0)
+            intercepts += residuals / np.maximum(weights.sum(axis=0), np.finfo(np.float64).tiny)
+        return slopes, intercepts
+
+
+_RATIO = 0.4  # between neighbouring penalties of the default grid
+_GRID = range(-1, 30)  # powers of that ratio, times a penalty near which the model vanishes
+_FIRST = range(2, 5)  # the powers that are tried first: the best is usually among them
 _WORTHWHILE = 0.005  # the relative fall of the held-out loss for which a smaller penalty is tried
 _FLAT_UNTIL = 10  # the power down to which a model that has not yet beaten the intercept is given time
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
     """One candidate's mean loss on each fold, and its scores for each fold's test rows."""
 
     n_topics: int
@@ -29,11 +109,12 @@ class Trial(NamedTuple):
     scores: list[Array]
 
 
-class _Fold:
+class _SplitFold:
     """One fold's training problem, with what the solver keeps of it between candidates."""
 
-    def __init__(self, data: Data, split: Split, settings: Settings) -> None:
-        self.training, self.test = Training(data.take(split[0]), settings), data.take(split[1])
+    def __init__(self, data: WeightedRows, split: Split, settings: SplitSettings) -> None:
+        self.training = SplitTraining(data.take(split[0]), settings)
+        self.test = data.take(split[1])
         self.solver = FastSplitSolver(self.training.problem)
 
     def scores(self, n_topics: int, penalty: float) -> Array:
@@ -47,58 +128,51 @@ class _Fold:
 class CrossValidation:
     """The held-out losses of candidates, in the units of the standardised targets of `training`."""
 
-    def __init__(self, training: Training, splits: Sequence[Split], n_jobs: int | None) -> None:
-        self.folds = [_Fold(training.data, split, training.settings) for split in splits]
-        self.training, self.n_jobs = training, n_jobs
+    def __init__(self, training: SplitTraining, splits: Sequence[Split], n_jobs: int | None) -> None:
+        self.folds = [_SplitFold(training.data, split, training.settings) for split in splits]
+        self.training = training
+        self.n_jobs = n_jobs
+        self.test_rows = np.concatenate([test for _, test in splits])
         self.calibration: tuple[Array, Array] | None = None  # a factor and a shift for each task's scores
-        self.trials: list[Trial] = []
+        self.trials: list[Candidate] = []
 
     def run(self, n_topics: int, penalty: float) -> float:
         """Try one candidate, and return its mean loss."""
         jobs = [(fold, n_topics, penalty) for fold in self.folds]
-        scores = run_jobs(_Fold.scores, jobs, self.n_jobs, f"Penalty {penalty:.3g}")
+        scores = run_jobs(_SplitFold.scores, jobs, self.n_jobs, f"Penalty {penalty:.3g}")
         losses = np.array(
             [self._mean_loss(fold.test, each) for fold, each in zip(self.folds, scores, strict=True)]
         )
-        self.trials.append(Trial(n_topics, penalty, losses, scores))
+        self.trials.append(Candidate(n_topics, penalty, losses, scores))
         return float(losses.mean())
 
-    def _mean_loss(self, test: Data, scores: Array) -> float:
-        loss, units = self.training.problem.loss_function, self.training.targets.factors
+    def _mean_loss(self, test: WeightedRows, scores: Array) -> float:
+        loss = self.training.problem.loss_function
+        units = self.training.targets.factors
         return float(np.average(loss.values(test.Y * units, scores * units), weights=test.weights))
 
     def walk(self, n_topics: int, scale: float) -> None:
         """From a typical penalty of the default grid, go down until the loss turns, or else go up."""
-        losses = {_FIRST: self.run(n_topics, scale * RATIO**_FIRST)}
-        for power in range(_FIRST + 1, _BOTTOM + 1):
-            lowest, losses[power] = min(losses.values()), self.run(n_topics, scale * RATIO**power)
-            # A curve can be flat at its top, where the model has not yet appeared.
-            is_flat = power < _FLAT_UNTIL and abs(losses[power] - losses[_FIRST]) <= _WORTHWHILE * lowest
-            if losses[power] >= (1 - _WORTHWHILE) * lowest - 1e-9 * losses[_FIRST] and not is_flat:
-                break
-        for power in range(_FIRST - 1, _TOP - 1, -1):
-            if losses[power + 1] > min(losses.values()):
-                break
-            losses[power] = self.run(n_topics, scale * RATIO**power)
+        loss_at = cache(lambda power: self.run(n_topics, scale * _RATIO**power))
+        walk(lambda powers: list(map(loss_at, powers)), _FIRST, _GRID, _WORTHWHILE, _FLAT_UNTIL)
 
-    def ordered(self) -> list[Trial]:
+    def ordered(self) -> list[Candidate]:
         """The trials from the simplest model on."""
         return sorted(self.trials, key=lambda trial: (trial.n_topics, -trial.penalty))
 
-    def best(self) -> Trial:
+    def best(self) -> Candidate:
         """The trial of the least mean loss; among ties, the simplest."""
         return min(self.ordered(), key=lambda trial: trial.losses.mean())
 
-    def _held_out(self) -> Data:
+    def _held_out(self) -> WeightedRows:
         """The best trial's scores in place of X, for the test rows of all folds."""
-        Y, weights = (
-            np.vstack([getattr(fold.test, name) for fold in self.folds]) for name in ("Y", "weights")
-        )
-        return Data(np.vstack(self.best().scores), Y, weights)
+        tests = self.training.data.take(self.test_rows)
+        return tests._replace(X=np.vstack(self.best().scores))
 
     def log_loss(self) -> float:
         """That of the best trial's held-out scores for labels ±1, after any calibration."""
-        (scores, labels, weights), (factors, shifts) = self._held_out(), self.calibration or (1.0, 0.0)
+        scores, labels, weights = self._held_out()
+        factors, shifts = self.calibration or (1.0, 0.0)
         return float(np.average(softplus(-labels * (factors * scores + shifts)), weights=weights))
 
     def constant_log_loss(self) -> float:
@@ -134,7 +208,7 @@ class CrossValidation:
         self.calibration = found.x[:n_tasks], found.x[n_tasks:]
 
 
-def results_table(trials: Sequence[Trial]) -> pd.DataFrame:
+def results_table(trials: Sequence[Candidate]) -> pd.DataFrame:
     """The estimators' `cv_results_`."""
     rows = [
         (f"{n_topics} topic{'s' * (n_topics > 1)}", n_topics, penalty, losses.mean(), losses.std())

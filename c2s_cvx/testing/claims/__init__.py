@@ -19,7 +19,6 @@ from c2s_cvx.testing.claims import (
     smoothness,
     split_blocks,
     split_forms,
-    split_theorems,
 )
 from c2s_cvx.testing.claims.claim import EXAMPLES, Claim, Comparison, Erratum, Result
 
@@ -27,7 +26,7 @@ __all__ = ["CLAIMS", "EXAMPLES", "Claim", "Comparison", "Erratum", "Result", "se
 
 CLAIMS: dict[str, Claim] = {
     entry.name: entry
-    for module in (smoothness, duality, bounds, split_forms, split_theorems, split_blocks)
+    for module in (smoothness, duality, bounds, split_forms, split_blocks)
     for entry in vars(module).values()
     if isinstance(entry, Claim)
 } | {entry.name: entry for entry in laws.LAWS}

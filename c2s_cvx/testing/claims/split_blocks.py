@@ -24,7 +24,8 @@ from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
     share=0.5,
 )
 def convexity(recipe: SplitRecipe) -> Iterator[Comparison]:
-    problem, share = recipe.build(), cases.generator(recipe).random()
+    problem = recipe.build()
+    share = cases.generator(recipe).random()
     point, ends = (
         dict(zip("ABH", random_point(problem, recipe.seed + offset), strict=True)) for offset in (1, 2)
     )
@@ -57,7 +58,8 @@ def _printed_smoothness() -> Comparison:
 )
 def smoothness(recipe: SplitRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
-    loss, y = problem.loss_function, problem.rows.y
+    loss = problem.loss_function
+    y = problem.rows.y
     fitted, change = cases.generator(recipe).standard_normal((2, len(y))) * (np.abs(y).max() or 1.0)
     before, after = loss.values(y, fitted), loss.values(y, fitted + change)
     rise = after - before + loss.dual(y, fitted) * change
@@ -78,13 +80,15 @@ def smoothness(recipe: SplitRecipe) -> Iterator[Comparison]:
     share=0.25,
 )
 def duality(recipe: SplitRecipe) -> Iterator[Comparison]:
-    problem, random = recipe.build(), cases.generator(recipe)
+    problem = recipe.build()
+    random = cases.generator(recipe)
     for name, x in zip("ABH", random_point(problem, recipe.seed + 2), strict=True):
         block = random_subproblem(problem, name, recipe.seed + 1)
         solution = solve_certified(block)
         for point in (x, 0.99 * solution.x + 0.01 * x):
             value = block.objective(point)
-            error, scale = value - solution.objective, max(value, 1e-6 * problem.null_objective)
+            error = value - solution.objective
+            scale = max(value, 1e-6 * problem.null_objective)
             for dual in (
                 None,
                 1.5 * solution.dual,
@@ -108,12 +112,11 @@ def duality(recipe: SplitRecipe) -> Iterator[Comparison]:
 def closed_form_H(recipe: SplitRecipe) -> Iterator[Comparison]:
     problem = recipe.build()
     A, B, _ = random_point(problem, recipe.seed + 1, 0.15)
-    block, W = problem.subproblem("H", A=A, B=B), A * problem.penalty.expand(B) / problem.n_views
+    block = problem.subproblem("H", A=A, B=B)
+    W = problem.penalty.combine(A, B) / problem.n_views
     ridge = problem.eta * np.eye(problem.n_topics)
-    columns = [
-        np.linalg.solve((M := X @ W).T @ M + ridge, y @ M)
-        for X, y in zip(problem.Xs, problem.ys, strict=True)
-    ]
+    designs = (X @ W for X in problem.Xs)
+    columns = [np.linalg.solve(M.T @ M + ridge, y @ M) for M, y in zip(designs, problem.ys, strict=True)]
     closed = block.objective(np.transpose(columns))
     for method in ("cvxpy", "fast"):
         yield Comparison(
@@ -139,7 +142,8 @@ def algorithm_1(
 
 
 def _printed_algorithm_1() -> Comparison:
-    problem, (a, b, h) = cases.scalar_split(), np.reshape([3.5, 1, 1], (3, 1, 1))
+    problem = cases.scalar_split()
+    a, b, h = np.reshape([3.5, 1, 1], (3, 1, 1))
     *_, reached = islice(algorithm_1(problem, a, b, h, as_printed=True), 3)
     return Comparison("J after one iteration", problem.objective(*reached), "<=", problem.objective(a, b, h))
 

@@ -17,7 +17,7 @@ from c2s_cvx.testing.verdicts.convex_check import check_convex
 from c2s_cvx.testing.verdicts.exact import require_provable
 from c2s_cvx.testing.verdicts.reference import Reference, check_against, check_cvxpy
 from c2s_cvx.testing.verdicts.report import Report, Verdict
-from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible
+from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible, feasible_block
 
 DEFAULT_RESTARTS = 8
 
@@ -130,7 +130,7 @@ class Judge:
             return parts
         if isinstance(problem, SplitProblem):
             return self._repaired_factors(problem, parts)
-        return {"x": feasible(problem.problem, problem.block, parts["x"])} if problem.nonnegative else parts
+        return {"x": feasible_block(problem, parts["x"], self.tolerance)} if problem.nonnegative else parts
 
     def _repaired_factors(self, problem: SplitProblem, given: dict[str, Any]) -> dict[str, Any]:
         """SPLIT's factors with B's tiny negative entries at 0, if that leaves the objective as it is."""

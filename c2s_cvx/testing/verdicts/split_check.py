@@ -1,8 +1,9 @@
 """`check` for SPLIT: one block against its convex subproblem, or a whole answer for stationarity."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,10 +21,9 @@ from c2s_cvx.testing.verdicts.bounds import (
     quiet_solve,
 )
 from c2s_cvx.testing.verdicts.convex_check import CONIC_ROUNDING
-from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, Violation
-from c2s_cvx.testing.verdicts.split_diagnosis import diagnose, implied_weight, penalties_of
-
-Factors = dict[str, Array]
+from c2s_cvx.testing.verdicts.diagnosis import other_strengths
+from c2s_cvx.testing.verdicts.mistakes import loss_factors
+from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, Violation, listed
 
 _ROUNDING = 16 * EPSILON  # of a sum of terms that are not negative
 _SIDES = {"A": ("feature", "topic"), "W": ("feature", "topic"), "H": ("topic", "task")}
@@ -38,69 +38,70 @@ def feasible(problem: SplitProblem, name: str, values: Array) -> Array:
     return problem.validated(name, np.where(values >= -slack, np.maximum(values, 0.0), values))
 
 
+def feasible_block(subproblem: Subproblem, given: Array, tolerance: Tolerance) -> Array:
+    """`feasible` for one block, if that leaves its objective as it is."""
+    x = feasible(subproblem.problem, subproblem.block, given)
+    if isinstance(subproblem, FitSubproblem):
+        after = subproblem.objective(x)
+        if abs(subproblem.evaluate(given).loss + subproblem.penalty(given) - after) > tolerance.allowed(
+            after
+        ):
+            raise ValueError(
+                f"B has {given.min()}, but is nonnegative. Raising it to 0 changes the objective"
+            )
+    return x
+
+
+class _JudgedBlock(NamedTuple):
+    """An answer x to a convex subproblem, its bounds, and the best point that was found."""
+
+    subproblem: Subproblem
+    x: Array
+    bounds: Bounds
+    best: Array
+
+
 def check_block(subproblem: Subproblem, x: Array, tolerance: Tolerance, explain: bool) -> Report:
     """Judge a feasible point of a convex subproblem."""
-    (bounds, best), problem = _block_bounds(subproblem, x, tolerance), subproblem.problem
-    report = bounds.report(subproblem.objective(x), tolerance)
+    judged = _judge(subproblem, x, tolerance)
+    report = judged.bounds.report(subproblem.objective(x), tolerance)
     if report.passed:
-        return replace(report, implied_lambdas=penalties_of(problem))
-    if explain:
-        report = replace(report, worst=_violation(subproblem.block, x, bounds, best))
-    if explain and report.verdict == Verdict.SUBOPTIMAL:
-        level, estimate = Tolerance(tolerance.confirming(bounds.relative.low)), list(penalties_of(problem))
-        if isinstance(subproblem, FitSubproblem) and subproblem.block != "W":
-            estimate["ABH".index(subproblem.block)] = implied_weight(subproblem, x)
-
-        def solves(other: SplitProblem) -> bool:
-            nearby = other.subproblem(subproblem.block, **subproblem.fixed)
-            return _block_bounds(nearby, x, level)[0].verdict(level) == Verdict.OPTIMAL
-
-        report = report.explained(diagnose(problem, solves, estimate) if x.any() else [_ALL_ZERO])
-    return report
+        return replace(report, implied_lambdas=_penalties(subproblem.problem))
+    return _explained(report, [judged], tolerance) if explain else report
 
 
 def check_split(
-    problem: SplitProblem, factors: Factors, tolerance: Tolerance, restarts: int, explain: bool
+    problem: SplitProblem, factors: dict[str, Array], tolerance: Tolerance, restarts: int, explain: bool
 ) -> Report:
     """Judge feasible A, B and H, and compare them with the best point that `restarts` lead to."""
-    objective, gains = problem.objective(factors), dict(_gains(problem, factors, tolerance))
-    verdicts = {bounds.verdict(tolerance) for bounds, _ in gains.values()}
-    verdict = next(
-        (each for each in (Verdict.SUBOPTIMAL, Verdict.UNDECIDED) if each in verdicts), Verdict.STATIONARY
-    )
-    low, high = map(max, zip(*(bounds.relative for bounds, _ in gains.values()), strict=True))
+    objective = problem.objective(factors)
+    subproblems = block_subproblems(problem, problem.validated_factors(factors))
+    blocks = [_judge(each, factors[each.block], tolerance, objective) for each in reversed(subproblems)]
+    verdicts = {block.bounds.verdict(tolerance) for block in blocks}
+    failures = (each for each in (Verdict.SUBOPTIMAL, Verdict.UNDECIDED) if each in verdicts)
+    low, high = map(max, *(block.bounds.relative for block in blocks))
     report = Report(
-        verdict, tolerance.tol, (low, high), objective, atol=tolerance.atol, max_excess=tolerance.max_excess,
+        next(failures, Verdict.STATIONARY),
+        tolerance.tol,
+        suboptimality=(low, high),
+        objective=objective,
+        atol=tolerance.atol,
+        max_excess=tolerance.max_excess,
         basis=Basis.BLOCKS,
-    )  # fmt: skip
-    if verdict == Verdict.STATIONARY or explain:
-        report = compared(report, min(problem.null_objective, _best_objective(problem, restarts)))
-    if verdict == Verdict.STATIONARY:
-        is_zero = np.square(problem.fitted(factors)).sum() <= tolerance.tol * np.square(problem.rows.y).sum()
-        if is_zero and (report.excess or 0.0) > max(tolerance.tol, _ROUNDING):
-            return replace(
-                report,
-                trivial=True,
-                reason="Zero is a local minimum of every SPLIT problem. Start away from it.",
-            )
-        return replace(report, implied_lambdas=penalties_of(problem))
-    if not explain:
+    )
+    if report.verdict != Verdict.STATIONARY and not explain:
         return report
-    name = max(gains, key=lambda name: gains[name][0].relative.low)
-    report = replace(report, worst=_violation(name, factors[name], *gains[name]))
-    if verdict == Verdict.SUBOPTIMAL:
-        level = Tolerance(tolerance.confirming(low))
-
-        def solves(other: SplitProblem) -> bool:
-            return all(
-                bounds.verdict(level) == Verdict.OPTIMAL for _, (bounds, _) in _gains(other, factors, level)
-            )
-
-        blocks = dict(zip("ABH", block_subproblems(problem, problem.validated_factors(factors)), strict=True))
-        report = report.explained(
-            diagnose(problem, solves, [implied_weight(blocks[name], factors[name]) for name in "ABH"])
-        )
-    return report
+    known = problem.null_objective
+    with suppress(SolverError, TooLargeError):
+        known = min(known, quiet_solve(problem, methods_for(problem)[0], restarts=restarts).objective)
+    report = compared(report, known)
+    if report.verdict != Verdict.STATIONARY:
+        return _explained(report, blocks, tolerance, factors)
+    is_zero = np.square(problem.fitted(factors)).sum() <= tolerance.tol * np.square(problem.rows.y).sum()
+    if is_zero and (report.excess or 0.0) > max(tolerance.tol, _ROUNDING):
+        reason = "Zero is a local minimum of every SPLIT problem. Start away from it."
+        return replace(report, trivial=True, reason=reason)
+    return replace(report, implied_lambdas=_penalties(problem))
 
 
 def compared(report: Report, known: float) -> Report:
@@ -112,56 +113,99 @@ def compared(report: Report, known: float) -> Report:
     )
 
 
-def _block_bounds(
-    subproblem: Subproblem, x: Array, tolerance: Tolerance, scale: float | None = None
-) -> tuple[Bounds, Array]:
-    """Bounds for an answer to a convex subproblem, and the best point found."""
-    objective, bracket = subproblem.objective(x), Bracket()
-
+def _judge(subproblem: Any, x: Array, tolerance: Tolerance, scale: float | None = None) -> _JudgedBlock:
+    """Bound an answer's error, relative to the optimum or to `scale`, by solving until that is settled."""
+    objective = subproblem.objective(x)
     error = _ROUNDING * objective
     if isinstance(subproblem, FitSubproblem) and subproblem.gap(x):  # only zeros have no gap, and no rounding
         error += subproblem.evaluate(x).error
-
-    def tightened(point: Array, value: float, gap: float) -> Bounds:
-        bracket.add(point, value * (1 + _ROUNDING), value * (1 - _ROUNDING) - gap)
-        return Bounds(around(objective, error), bracket.interval, scale)
-
-    if not isinstance(subproblem, FitSubproblem):  # the optimum has a closed form
-        minimiser = getattr(subproblem, "minimiser", x)
-        return tightened(minimiser, subproblem.lower_bound(x), 0.0), minimiser
-    bounds = tightened(x, objective, subproblem.gap(x))
-    for method in methods_for(subproblem.problem):
+    bracket = Bracket()
+    bracket.add(x, objective + error, subproblem.lower_bound(x))
+    for method in methods_for(subproblem.problem) if isinstance(subproblem, FitSubproblem) else ["fast"]:
         with suppress(SolverError, TooLargeError):
             solution = quiet_solve(subproblem, method, tol=accuracy_for(tolerance.tol))
-            bounds = tightened(solution.x, solution.objective, solution.gap)
+            bracket.add(solution.x, solution.objective * (1 + _ROUNDING), solution.lower_bound)
+        bounds = Bounds(around(objective, error), bracket.interval, scale)
         if bounds.settles(tolerance):
             break
-    return bounds, bracket.point
+    return _JudgedBlock(subproblem, x, bounds, bracket.point)
 
 
-def _gains(
-    problem: SplitProblem, factors: Factors, tolerance: Tolerance
-) -> Iterator[tuple[str, tuple[Bounds, Array]]]:
-    """Bounds on the share of the whole objective that each block could gain, the cheapest block first."""
-    objective, subproblems = (
-        problem.objective(factors),
-        dict(zip("ABH", block_subproblems(problem, problem.validated_factors(factors)), strict=True)),
-    )
-    for name in "HBA":
-        yield name, _block_bounds(subproblems[name], factors[name], tolerance, objective)
-
-
-def _best_objective(problem: SplitProblem, restarts: int) -> float:
-    with suppress(SolverError, TooLargeError):
-        return quiet_solve(problem, methods_for(problem)[0], restarts=restarts).objective
-    return np.inf
-
-
-def _violation(name: str, x: Array, bounds: Bounds, best: Array) -> Violation:
+def _explained(report: Report, blocks: list[_JudgedBlock], tolerance: Tolerance, whole: Any = None) -> Report:
+    """The report with its worst block and, for a wrong answer, its likely causes. `whole` is A, B and H."""
+    subproblem, x, bounds, best = max(blocks, key=lambda block: block.bounds.relative.low)
+    gain = bounds.relative.low
     row, column = np.unravel_index(np.abs(x - best).argmax(), x.shape)
-    (rows, columns), gain = _SIDES.get(name, ("view", "topic")), bounds.relative.low
+    rows, columns = _SIDES.get(subproblem.block, ("view", "topic"))
     description = (
-        f"{name}: solving for it alone gains {gain:.2g}, and moves {rows} {row}, {columns} {column} "
-        f"the most, from {x[row, column]:.4g} to {best[row, column]:.4g}."
+        f"{subproblem.block}: solving for it alone gains {gain:.2g}, and moves {rows} {row}, "
+        f"{columns} {column} the most, from {x[row, column]:.4g} to {best[row, column]:.4g}."
     )
-    return Violation(name, None, gain, description)
+    report = replace(report, worst=Violation(subproblem.block, None, gain, description))
+    if report.verdict != Verdict.SUBOPTIMAL:
+        return report
+    if not (whole or x.any()):
+        return report.explained([_ALL_ZERO])
+    level = Tolerance(tolerance.confirming(gain))
+
+    def solves(other: SplitProblem) -> bool:
+        scale = whole and other.objective(whole)
+        nearby = (
+            _judge(other.subproblem(each.block, **each.fixed), x, level, scale) for each, x, *_ in blocks
+        )
+        return all(block.bounds.verdict(level) == Verdict.OPTIMAL for block in nearby)
+
+    estimate = list(_penalties(subproblem.problem))
+    for each, x, *_ in blocks:
+        if isinstance(each, FitSubproblem) and each.block != "W" and each.penalty(x):
+            # The weight at which rescaling x gains nothing.
+            estimate["ABH".index(each.block)] *= -np.vdot(each.gradient(x), x) / (
+                each.power * each.penalty(x)
+            )
+    return report.explained(_diagnose(subproblem.problem, solves, estimate))
+
+
+def _penalties(problem: SplitProblem) -> tuple[float, float, float]:
+    return problem.lambda1, problem.lambda2, problem.eta
+
+
+def _diagnose(
+    problem: SplitProblem, solves: Callable[[SplitProblem], bool], estimate: list[float]
+) -> list[Diagnosis]:
+    """The nearby problems that the answer `solves`. `estimate` is tried if no named mistake fits."""
+    found = []
+    for cause, description, penalties in _other_penalties(problem):
+        with suppress(ValueError):  # penalties out of range
+            other = problem.with_penalties(*penalties)
+            if solves(other):
+                text = f"It is right if {description}: that is, for the penalties {listed(penalties)}."
+                found.append(Diagnosis(cause, text, _penalties(other)))
+    has_penalties = bool(found)
+    for cause, description, changes in _other_problems(problem):
+        with suppress(ValueError):  # W given H is convex for one pair of exponents only
+            if all(cause != earlier.cause for earlier in found) and solves(problem.replace(**changes)):
+                found.append(Diagnosis(cause, f"It is right if {description}."))
+    with suppress(ValueError):
+        other = problem.with_penalties(*estimate)
+        if not has_penalties and solves(other):
+            found.append(
+                other_strengths(["lambda1", "lambda2", "eta"], _penalties(problem), _penalties(other))
+            )
+    return found
+
+
+def _other_penalties(problem: SplitProblem) -> Iterator[tuple[str, str, Any]]:
+    penalties = np.array(_penalties(problem))
+    powers = np.array([problem.p, problem.q, 2])
+    for cause, description, factor in loss_factors(len(problem.rows.y), problem.n_tasks):
+        yield cause, description, factor * penalties
+    yield "halved squares", "the loss and every squared penalty have a factor of 1/2", 2 * penalties / powers
+    yield "penalty order", "lambda1 and lambda2 are swapped", penalties[[1, 0, 2]]
+
+
+def _other_problems(problem: SplitProblem) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    if problem.n_views > 1:
+        scaled = problem.rows.with_designs(X * problem.n_views for X in problem.rows.designs)
+        yield "no 1/V", "predictions are not divided by the number of views", {"Xs": scaled.task_designs}
+    for p, q in ((3 - problem.p, problem.q), (problem.p, 3 - problem.q), (3 - problem.p, 3 - problem.q)):
+        yield "other exponents", f"p = {p} and q = {q}", {"p": p, "q": q}

@@ -1,4 +1,4 @@
-"""Multi-view data from a known SPLIT model, like the case study of the supplement's Section 5."""
+"""Seeded data from known models: the simulation of Yang et al. (2018), and SPLIT's case study."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,9 +6,49 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, count, number, require_size
+from c2s_cvx._support.validation import Array, Indices, count, number, require_size
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.losses import as_loss
 from c2s_cvx.split.problem import SplitProblem
+
+__all__ = ["PlantedSplit", "Simulation", "paper_simulation", "planted_split"]
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """Long-form rows, sorted by task, and the θ, P and U that they were drawn from."""
+
+    X: Array
+    y: Array
+    attribute: Indices
+    user: Indices
+    theta: Array
+    P: Array
+    U: Array
+
+    def problem(self, lambdas: Any, **options: Any) -> HierarchicalProblem:
+        """These rows as a problem."""
+        return HierarchicalProblem(self.X, self.y, self.attribute, self.user, lambdas, **options)
+
+
+def paper_simulation(seed: int = 0, rows: int = 300) -> Simulation:
+    """5 attributes × 10 users with 50 features and `rows` rows a task, under unit noise.
+
+    The first 15 entries of θ, rows 20–35 of P and each attribute's first two users are zero. The paper's
+    spreads (4 for X and θ, 5 for P, 10 for U) are read as standard deviations, as its tables imply.
+    """
+    generator = np.random.default_rng(seed)
+    attributes = 5
+    users = 10
+    features = 50
+    theta = generator.normal(1, 4, features)
+    P = generator.normal(1, 5, (features, attributes))
+    U = generator.normal(1, 10, (features, attributes * users))
+    theta[:15] = P[19:35] = U[:, np.arange(attributes * users) % users < 2] = 0
+    task = np.repeat(np.arange(attributes * users), count("rows", rows))
+    X = generator.normal(0, 4, (len(task), features))
+    y = np.vecdot(X, theta + P.T[task // users] + U.T[task]) + generator.standard_normal(len(task))
+    return Simulation(X, y, task // users, task % users, theta, P, U)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,10 +69,11 @@ class PlantedSplit:
 
         For a loss other than "squared" the labels are the targets' signs, and the penalties default to 1.
         """
-        if not as_loss(options.get("loss", "squared")).binary:
-            ys, defaults = self.ys, {"lambda1": 1e1, "lambda2": 1e3, "eta": 1e4}
-        else:
-            ys, defaults = [np.where(y < 0, -1.0, 1.0) for y in self.ys], {}
+        ys = self.ys
+        defaults = {"lambda1": 1e1, "lambda2": 1e3, "eta": 1e4}
+        if as_loss(options.get("loss", "squared")).binary:
+            ys = [np.where(y < 0, -1.0, 1.0) for y in ys]
+            defaults = {}
         settings: dict[str, Any] = {"n_topics": len(self.H), **defaults, **options}
         return SplitProblem(self.Xs, ys, self.view_sizes, **settings)
 
@@ -69,10 +110,13 @@ def planted_split(
     (7, 2)
     """
     sizes = tuple(count(f"view_sizes[{view}]", size) for view, size in enumerate(view_sizes))
-    n_views, n_features = count("the number of views", len(sizes)), sum(sizes)
-    topics, tasks = np.arange(count("n_topics", n_topics)), np.arange(count("n_tasks", n_tasks))
+    n_views = count("the number of views", len(sizes))
+    n_features = sum(sizes)
+    topics = np.arange(count("n_topics", n_topics))
+    tasks = np.arange(count("n_tasks", n_tasks))
     require_size("Xs", (n_tasks, count("n_rows", n_rows), n_features))
-    noise, rng = number("noise", noise, zero=True), np.random.default_rng(count("seed", seed, 0))
+    noise = number("noise", noise, zero=True)
+    rng = np.random.default_rng(count("seed", seed, 0))
 
     B = np.zeros((n_views, n_topics))
     B[(topics + 1) % n_views, topics] = 0.5
