@@ -10,7 +10,7 @@ from c2s_cvx._support.conic import solver_name
 from c2s_cvx._support.validation import EPSILON, Array, Mask
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.split.blocks import stationarity
-from c2s_cvx.split.newton import RowExpansion, is_affordable, newton_trials, refit
+from c2s_cvx.split.newton import RowExpansion, best_H, is_affordable, newton_trials
 from c2s_cvx.split.penalty import Factors, Pair
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import Ending, SplitOptions
@@ -120,8 +120,8 @@ def _polish(problem: SplitProblem, point: Pair, tol: float) -> Pair:
     for _ in range(_NEWTON_STEPS):
         before = problem.reduced_value(*point)
         bar = before * (1 + 20 * EPSILON)  # the last step may gain less than rounding shows
-        steps = newton_trials(RowExpansion(problem, *refit(problem, *point)), problem.penalty)
-        trials = (refit(problem, W, H) for W, H in steps)
+        steps = newton_trials(RowExpansion(problem, *point), problem.penalty)
+        trials = (problem.penalty.balance(W, best_H(problem, W, H)) for W, H in steps)
         lower = (trial for trial in trials if problem.reduced_value(*trial) <= bar)
         point = _prune(problem, next(lower, point), before, _MARGIN * tol)
         if before - problem.reduced_value(*point) <= _MARGIN * tol * before:

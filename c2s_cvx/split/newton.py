@@ -110,7 +110,7 @@ def is_affordable(n_entries: int, H: Array) -> bool:
 
 
 def newton_step(expansion: Expansion, penalty: SplitPenalty, B: Array | None = None) -> Pair:
-    """The steps in W and H. A given B is held, and H with it. Otherwise both follow W from their best."""
+    """The steps in W and H. A given B is held, and H with it. Otherwise B follows W."""
     W, H, residuals = expansion.W, expansion.H, expansion.residuals
     weights = penalty.weights(penalty.best_B(W) if B is None else B)
     masses = penalty.masses(W)
@@ -124,6 +124,7 @@ def newton_step(expansion: Expansion, penalty: SplitPenalty, B: Array | None = N
     blocks = penalty.view_of[features] * len(H) + topics
     weight = weights.flat[blocks]
     penalty_slopes = weight * (0.5 * signs if penalty.p == 1 else w)
+    negative_gradient = loss_slopes[topics, features] - penalty_slopes
     hessian = expansion.hessian(topics, features)
     hessian.flat[:: len(w) + 1] += weight * (penalty.p - 1)
     concavity: Array | float = 0.0
@@ -136,13 +137,14 @@ def newton_step(expansion: Expansion, penalty: SplitPenalty, B: Array | None = N
         cross[:, topics, np.arange(len(w))] -= residuals[:, features]
         whitening = task_whitening(expansion.task_hessians, penalty.eta)
         through_H = whitening.mT @ cross
+        towards_H = whitening.mT @ (residuals @ W - penalty.eta * H.T)[:, :, None]
+        negative_gradient -= np.tensordot(towards_H[:, :, 0], through_H)
         lost = np.vstack([through_B, *through_H])
         hessian -= lost.T @ lost
-    negative_gradient = loss_slopes[topics, features] - penalty_slopes
     step = minimise_signed(hessian, negative_gradient, w, signs * (penalty.p == 1), concavity)
     step_W[features, topics] = step
     if B is None:
-        step_H = -(whitening @ through_H @ step).T
+        step_H = (whitening @ (towards_H - through_H @ step[:, None]))[:, :, 0].T
     return step_W, step_H
 
 
@@ -232,8 +234,8 @@ def task_step(problem: SplitProblem, projected: TaskRows, H: Array, fitted: Arra
     return np.linalg.solve(hessians, negative_gradient.T[:, :, None])[:, :, 0].T
 
 
-def refit(problem: SplitProblem, W: Array, H: Array) -> Pair:
-    """The point after a few Newton steps on H, and the balance. One step is exact for the squared loss."""
+def best_H(problem: SplitProblem, W: Array, H: Array) -> Array:
+    """H after a few Newton steps towards its best for this W. One is exact for the squared loss."""
     projected = problem.rows.projected(W / problem.n_views)
 
     def value(H: Array) -> float:
@@ -246,4 +248,4 @@ def refit(problem: SplitProblem, W: Array, H: Array) -> Pair:
         H = next((trial for trial in trials if value(trial) <= before), H)
         if value(H) >= (1 - _TASK_ACCURACY) * before:
             break
-    return problem.penalty.balance(W, H)
+    return H

@@ -97,6 +97,7 @@ _RATIO = 0.4  # between neighbouring penalties of the default grid
 _GRID = range(-1, 30)  # powers of that ratio, times a penalty near which the model vanishes
 _FIRST = range(2, 5)  # the powers that are tried first: the best is usually among them
 _WORTHWHILE = 0.005  # the relative fall of the held-out loss for which a smaller penalty is tried
+_NOISELESS = 1e-5  # of a typical loss, added to each: on exact data they would fall until rounding decides
 _FLAT_UNTIL = 10  # the power down to which a model that has not yet beaten the intercept is given time
 
 
@@ -154,7 +155,14 @@ class CrossValidation:
     def walk(self, n_topics: int, scale: float) -> None:
         """From a typical penalty of the default grid, go down until the loss turns, or else go up."""
         loss_at = cache(lambda power: self.run(n_topics, scale * _RATIO**power))
-        walk(lambda powers: list(map(loss_at, powers)), _FIRST, _GRID, _WORTHWHILE, _FLAT_UNTIL)
+        floor = _NOISELESS * loss_at(_FIRST[1])
+        walk(
+            lambda powers: [loss_at(power) + floor for power in powers],
+            _FIRST,
+            _GRID,
+            _WORTHWHILE,
+            _FLAT_UNTIL,
+        )
 
     def ordered(self) -> list[Candidate]:
         """The trials from the simplest model on."""

@@ -13,9 +13,9 @@ from c2s_cvx.split.problem import SplitProblem
 _LEAST_PRICE = 2.5  # of a Newton step, in sweeps: its line search evaluates the point again
 # Before a Newton step, sweeps must have taken this many times as long as it will. Most solves end sooner.
 _FIRST_WAIT, _WAIT_AFTER_FAILURE = 3.0, 2.0
+_FINE = 1e-6  # from this accuracy on, a descent may end with Newton steps
 _CHEAP_NEWTON = 15  # about the sweeps that a finish takes without a Newton step
 _WORTHWHILE_MIXING = 0.3  # of what the last sweep gained: for less, the sweeps' memory is not given up
-_MIXING_PASSES = 2  # over all pairs: the second saves more sweeps than it costs
 _MIXING_PAUSE = 4  # sweeps that a mixing needs to take effect. Each one that does not pay doubles the pause.
 
 
@@ -92,20 +92,19 @@ class ReducedDescent(ABC):
         self.spent, newton_nanoseconds = self.nanoseconds(entries)
         price = max(newton_nanoseconds / self.spent, _LEAST_PRICE)
         self.newton_wait -= 1 / price
-        may_crawl = self.gain < accuracy * before and price < _CHEAP_NEWTON
+        may_crawl = self.gain / (before or 1.0) < accuracy < _FINE and price < _CHEAP_NEWTON
         if (self.newton_wait < 0 or may_crawl) and is_affordable(entries, self.point.H):
             self.newton()
             gain = before - self.point.value
             pays = gain > (1 + price) * self.gain + self.point.noise
             self.newton_wait = 1.5 / price if pays else _WAIT_AFTER_FAILURE  # two sweeps, if it pays
-            self.gain = gain
+            if not may_crawl or gain > _FINE * before:  # a smaller gain leaves only about its square
+                self.gain = gain
             self.spent *= 1 + price
         return self.point
 
     def newton(self) -> None:
         """A Newton step on the non-zero entries, halved until it is no worse."""
-        if self.B is None:  # H must be near its best
-            self.point = self.at(self.point.W, self.point.H)
         point = self.point
         trials = (self.at(W, H) for W, H in newton_trials(self.expansion(), self.penalty, self.B))
         self.jump(next((trial for trial in trials if trial.value <= point.value + point.noise), point))
@@ -114,15 +113,14 @@ class ReducedDescent(ABC):
         """Move to W M and M⁻¹ H for a lower penalty. That keeps Θ, so sweeps only crawl that way."""
         point = self.point
         columns, H = point.W.T.copy(), point.H.copy()
-        for _ in range(_MIXING_PASSES):
-            kernels.mix(columns, H, *self.model[:2])
-        mixed = self.penalty.balance(columns.T, H)
-        saving = point.value - point.loss - self.penalty.reduced(*mixed)
+        kernels.mix(columns, H, *self.model[:2])
+        saving = point.value - point.loss - self.penalty.reduced(*self.penalty.balance(columns.T, H))
         pays = saving > _WORTHWHILE_MIXING * self.gain + point.noise
         self.mixing_pause = _MIXING_PAUSE if pays else 2 * self.mixing_pause
         self.next_mixing = self.sweeps + self.mixing_pause
         if pays:
-            self.jump(self.at(*mixed))
+            kernels.mix(columns, H, *self.model[:2])  # a second pass then saves more sweeps than it costs
+            self.jump(self.at(*self.penalty.balance(columns.T, H)))
 
     def gap(self) -> float:
         """About the duality gap of the subproblem in A, at the point's own residual."""

@@ -20,7 +20,7 @@ Constants = tuple[float, float, float, float]  # (p, r, γ, η)
 _QUEUE = 4
 _TILE = 512  # entries of each of those rows at a time, so that they stay in the first cache for all topics
 _LEAST_PIVOT = 1e-15  # of a diagonal entry: a smaller η is lost in rounding
-_HALVINGS = 7  # of the search along a mixing of two topics, which finds it to within 1%
+_HALVINGS = 6  # of the search along a mixing of two topics, which finds it to within 2%
 
 
 @lean_subroutine

@@ -10,7 +10,7 @@ import numpy as np
 from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.split.fast import kernels
 from c2s_cvx.split.fast.descent import ReducedDescent, ReducedPoint
-from c2s_cvx.split.newton import RowExpansion, refit
+from c2s_cvx.split.newton import RowExpansion, best_H
 from c2s_cvx.split.penalty import ratio
 
 _MEMORY = 10  # the usual choice for L-BFGS
@@ -33,7 +33,7 @@ class QuasiNewtonDescent(ReducedDescent):
 
     def at(self, W: Array, H: Array) -> ReducedPoint:
         if self.B is None:
-            W, H = refit(self.problem, W, H)
+            W, H = self.penalty.balance(W, best_H(self.problem, W, H))
         return self.evaluate(np.concatenate([W.T, H], axis=1).copy())
 
     def evaluate(self, x: Array) -> ReducedPoint:

@@ -26,7 +26,6 @@ _REVIVED_SHARE = (
 )
 _TRIAL_SWEEPS = 30  # within which a trial must be on course to beat the point
 _DYING_SHARES = (1e-5, 1e-9, 1e-13)  # of the objective, below which a block's cost may be on its way to 0
-_FINE = 1e-6  # from this accuracy on, a descent may end with Newton steps
 _PROVISIONAL = 1e-4  # the accuracy worth having on a working set that may still grow
 
 # Signs of other minima. These and the next were chosen on `reference.benchmarks.split_starts`.
@@ -110,7 +109,7 @@ class LocalSearch:
 
     def _settle(self, accuracy: float) -> None:
         while not self.exhausted:
-            point = self._step(self.descent, accuracy * (accuracy < _FINE))
+            point = self._step(self.descent, accuracy)
             self._record_point()
             if not self.descent.gain > accuracy * abs(point.value) + point.noise:
                 break

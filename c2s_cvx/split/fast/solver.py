@@ -164,10 +164,8 @@ def _descend_on_A(
             point = descent.step()
             if sweep % _SWEEPS_PER_GAP == 0:
                 gaps.append(descent.gap())
-                if (
-                    gaps[-1] <= tol * max(point.value, point.noise)
-                    or np.argmin(gaps) < len(gaps) - _IDLE_GAPS
-                ):
+                is_idle = np.argmin(gaps) < len(gaps) - _IDLE_GAPS
+                if gaps[-1] <= tol * max(point.value, point.noise) or is_idle:
                     break
         W = np.zeros_like(W)
         W[feature_set.features] = point.W
