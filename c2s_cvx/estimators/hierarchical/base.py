@@ -162,8 +162,8 @@ class HierarchicalEstimator(BaseEstimator):
         self._search = search = Search(models, folds, self.n_jobs)
         with own_threads():
             self._record(self._given_candidate() or search.choose(self.model))
-        if self.lambdas is None:
-            self.cv_results_ = search.results()
+            if self.lambdas is None:
+                self.cv_results_ = search.results(self._chosen)
 
     def _solve(self) -> Self:
         """Fit the chosen model to the rows that it was chosen on."""

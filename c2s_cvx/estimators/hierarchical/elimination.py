@@ -41,6 +41,11 @@ class Level:
     features: Indices
     prior: Array
 
+    @property
+    def selection(self) -> Any:
+        """`features`, as a slice where they are all, since that is several times as fast."""
+        return slice(len(self.features)) if len(self.features) == self.X.shape[1] else self.features
+
     @cached_property
     def design(self) -> Any:
         """The rows, with columns of their own for each group."""
@@ -94,15 +99,15 @@ class Chain:
         systems[..., width] = targets
         eliminated = []
         for depth, (level, sums) in enumerate(zip(self.levels, self._sums, strict=True)):
-            own = level.features
+            own = level.selection
             others = np.delete(np.arange(width), own)
             precision = np.linalg.inv(level.prior)
-            own_rows = systems.take(own, axis=1)
-            conditional = np.linalg.inv(own_rows.take(own, axis=2) + precision)
+            own_rows = systems[:, own]
+            conditional = np.linalg.inv(own_rows[..., own] + precision)
             solved = conditional @ own_rows
             eliminated.append((conditional, solved))
+            systems[:, others] -= own_rows[..., others].mT @ solved
             systems[:, own] = precision @ solved  # the Schur complement's own rows, without cancellation
-            systems[:, others] -= own_rows.take(others, axis=2).mT @ solved
             systems = (sums @ systems.reshape(len(systems), -1)).reshape(-1, width, width + 1)
             if growth is not None:
                 systems *= growth[depth]
@@ -112,7 +117,7 @@ class Chain:
         total = np.zeros((1, width, width))
         for level, parents in zip(self.levels[::-1], self._parents[::-1], strict=True):
             conditional, solved = eliminated.pop()
-            own = level.features
+            own = level.selection
             response = solved[..., :width]  # of the group's weights, to an error in its parent's
             above = above[parents]
             total = total[parents]

@@ -309,9 +309,12 @@ class MixedModel:
             self.loss = Huber(
                 max(threshold, 0.1 * np.minimum(sizes, self._typical).mean(), np.sqrt(least_noise))
             )
-            self.precision = self.weight * self.loss.threshold / np.maximum(sizes, self.loss.threshold)
+            self.precision = self.weight / np.maximum(sizes / self.loss.threshold, 1.0)
         self.score = self.precision * residuals
-        noise = self.score @ (self.score / self.weight) / count * self.weight.sum() / self.precision.sum()
+        # For Huber's loss, this is the variance of its slope over its mean curvature.
+        noise = (
+            self.score @ (self.score / self.weight) / count / max(np.mean(self.precision >= self.weight), 0.5)
+        )
         self.dispersion = max(float(inflation * noise), least_noise)
 
     def _linearise_classes(self, variances: Array) -> None:

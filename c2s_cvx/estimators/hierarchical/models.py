@@ -28,7 +28,7 @@ SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 
 _MIXED_FEATURES = 100  # the mixed model takes at most this many
 _WIDE_FEATURES = 50  # and of wider data this many, since its cost grows as their cube
-_MIXED_WORK = 3e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
+_MIXED_WORK = 3e7  # multiplications in a round of the mixed model; past it, a sample takes a quarter of that
 _OVERHEAD = 300  # in multiplications: of each group, and of each row's quadrature
 _FOLD_RIDGE = 0.01  # on the intercept of centred columns: a hundredth of one row's weight
 
@@ -328,7 +328,9 @@ class Models:
             term.shape[1] * (min(term.shape[0], width) * width**2 + _OVERHEAD) for term in terms.values()
         )
         work += self.base.n_rows * (width if self.base.loss_function.quadratic else width**2 / 2 + _OVERHEAD)
-        rows = sample_rows([term.grouping for term in terms.values()], _MIXED_WORK / work)
+        rows = sample_rows(
+            [term.grouping for term in terms.values()], 1.0 if work < _MIXED_WORK else _MIXED_WORK / 4 / work
+        )
         sample = self.base if len(rows) == self.base.n_rows and not self.wide else self.dense_part(rows)
         sample = sample.with_terms({name: sample.terms[name] for name in terms})
         sample = sample.replace(sample_weight=sample.weighted(np.ones(len(rows))) / self.mean_weight)
