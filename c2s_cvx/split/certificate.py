@@ -1,10 +1,11 @@
 """Block-wise stationarity, proven from the raw rows."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.split.evaluation import ACCURACY, DualVector, Evaluation
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, block_subproblems
@@ -50,7 +51,8 @@ def certify(
     for subproblem, x in zip(block_subproblems(problem, factors), factors, strict=True):
         gap = subproblem.gap_at(x, own_dual, enough)
         if gap > tol * objective and propose is not None:
-            gap = min(gap, subproblem.gap_at(x, DualVector(evaluation, propose(subproblem, x)), enough))
+            with suppress(TooLargeError):  # a block that cannot be solved keeps its own gap
+                gap = min(gap, subproblem.gap_at(x, DualVector(evaluation, propose(subproblem, x)), enough))
         # No objective is below 0, so no gain is above 1.
         gains[subproblem.block] = gap / objective if gap < objective else float(gap != 0)
     return Stationarity(objective, gains)

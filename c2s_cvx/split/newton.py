@@ -22,7 +22,7 @@ _VANISHING = 1e-150  # a block this small would overflow the Hessian
 _FEWEST_ENTERING = 10  # zeros that a step may move; more where the support is large
 _DAMPING_ATTEMPTS = 9  # the last one's damping is far above any negative curvature
 _DROP_FLOPS = 10**9  # the most that one step spends on entries that reach zero
-_LEAST_RIDGE = 1e-15  # of the diagonal of a Hessian in H: a smaller η is lost in rounding
+_LEAST_RIDGE = 1e-13  # of the diagonal of a Hessian in H: rounding could cancel a smaller η exactly
 _TASK_STEPS = 4  # on H, which starts near its best
 _TASK_ACCURACY = 1e-4  # a gain in H below this share of the objective leaves its square for the next step
 

@@ -222,6 +222,8 @@ class FitSubproblem(Subproblem):
         else:
             term = Term(ridge=self.weight, nonnegative=self.nonnegative)
         X = np.vstack(list(map(design, problem.Xs, H.T)))
+        if np.abs(X).max() > MAX_MAGNITUDE:
+            raise TooLargeError(f"X times the fixed factors exceeds {MAX_MAGNITUDE:g} in size. Rescale them")
         return Problem(X, problem.rows.y, {"x": term}, loss=problem.loss, sample_weight=problem.rows.weights)
 
     def minimise(self, method: str, entries: Mask | None = None, **options: Any) -> BlockAnswer:

@@ -169,3 +169,20 @@ def test_split_hinge_does_not_depend_on_the_units_of_the_sample_weights():
         X, labels, [2, 1], 1, unit, unit, unit, loss="hinge", sample_weight=[unit] * 30
     )
     assert c2s.solve(problem, "cvxpy", max_iter=30).status == "stationary"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(12))
+def test_extreme_units_end_in_a_status(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((3, 8, 4))[:, :, [0, 1, 2, 3, 0]]
+    x_unit, y_unit, *penalties = 10 ** rng.uniform(-45, [45, 45, 0, 0, 0])
+    problem = c2s.SplitProblem(x_unit * X, y_unit * X.sum(axis=2), [2, 3], 3, *penalties, p=1 + seed % 2)
+    solution = c2s.solve(problem, max_iter=60, restarts=0)
+    assert solution.objective <= problem.null_objective * (1 + 1e-12)
+
+
+def test_a_block_whose_design_is_too_large_in_size_is_refused_by_name(small):
+    block = small().subproblem("B", A=np.full((12, 2), 1e40), H=np.full((2, 4), 1e40))
+    with pytest.raises(c2s.TooLargeError, match="X times the fixed factors"):
+        c2s.solve(block)

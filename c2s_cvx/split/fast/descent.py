@@ -16,6 +16,7 @@ _FIRST_WAIT, _WAIT_AFTER_FAILURE = 3.0, 2.0
 _FINE = 1e-6  # from this accuracy on, a descent may end with Newton steps
 _CHEAP_NEWTON = 15  # about the sweeps that a finish takes without a Newton step
 _WORTHWHILE_MIXING = 0.3  # of what the last sweep gained: for less, the sweeps' memory is not given up
+_LEAST_MIXING = 1e-5  # of the blocks' cost, for the same reason: near the end that memory is worth most
 _MIXING_PAUSE = 4  # sweeps that a mixing needs to take effect. Each one that does not pay doubles the pause.
 
 
@@ -115,7 +116,7 @@ class ReducedDescent(ABC):
         columns, H = point.W.T.copy(), point.H.copy()
         kernels.mix(columns, H, *self.model[:2])
         saving = point.value - point.loss - self.penalty.reduced(*self.penalty.balance(columns.T, H))
-        pays = saving > _WORTHWHILE_MIXING * self.gain + point.noise
+        pays = saving > max(_WORTHWHILE_MIXING * self.gain, _LEAST_MIXING * point.cost) + point.noise
         self.mixing_pause = _MIXING_PAUSE if pays else 2 * self.mixing_pause
         self.next_mixing = self.sweeps + self.mixing_pause
         if pays:

@@ -119,8 +119,10 @@ class LocalSearch:
         self.descend(accuracy)
         if not self.value <= self.problem.null_objective:
             self.move_to(np.zeros(self.problem.shape_of("W")), np.zeros(self.problem.shape_of("H")))
+        finer = accuracy
         while not self.exhausted and self._jump(accuracy):
-            self.descend(accuracy)
+            self.descend(finer)
+            finer /= 4  # or trials may win again and again only by finishing this descent
 
     def _jump(self, accuracy: float) -> bool:
         """Go on from a lower point with other blocks in use, if one of the moves finds it."""
@@ -239,14 +241,15 @@ def is_in_doubt(run: LocalSearch, fits: RidgeFits, n_features: int) -> bool:
     if n_rows < min(problem.n_tasks * n_features, n_coefficients / _CROWDED) * (1 - 1e-9):
         return True
     expansion = run.descent.expansion()
+    bar = _NOTICEABLE * point.value
+    most = ratio(np.square(expansion.residuals), expansion.diagonals).sum()
+    if most < bar or not point.used.any(axis=0).all():
+        return False  # no pattern in the residuals can gain that much, or the jumps have tried a new topic
     weakest = (_topic_worths(penalty, expansion) - penalty.costs(point.W).sum(axis=0)).min()
-    bar = max(_NOTICEABLE * point.value, _RIVAL_TOPIC * weakest)
-    if (
-        not point.used.any(axis=0).all()
-        or ratio(np.square(expansion.residuals), expansion.diagonals).sum() < bar
-    ):
-        return False  # the jumps have tried a new topic, or no pattern in the residuals can gain that much
-    return any(fall - penalty.reduced(w, h) > bar for w, h, fall in _new_topics(penalty, expansion))
+    bar = max(bar, _RIVAL_TOPIC * weakest)
+    return most > bar and any(
+        fall - penalty.reduced(w, h) > bar for w, h, fall in _new_topics(penalty, expansion)
+    )
 
 
 def further_runs(

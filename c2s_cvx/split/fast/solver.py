@@ -22,6 +22,7 @@ from c2s_cvx.split.subproblems import BlockAnswer, FitSubproblem
 _COARSE = 1e-5  # relative progress per sweep at which jumps are tried
 _SKETCH, _SKETCH_SWEEPS = 2e-3, 100  # the same for a sketch, and its limit: held-out losses need no more
 _MARGIN = 0.8  # of `tol`: the descent's estimate of a gap is about this good
+_JOINT_GAIN = 2  # an extrapolated sweep gains several times what any one block could alone
 _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save
 _ATTEMPTS = 30  # at a certificate, each ten times as accurate, down to rounding
 _PATIENCE = 3  # attempts after which no progress means that rounding has won
@@ -107,7 +108,7 @@ class FastSplitSolver:
         previous = np.inf
         for attempt in range(_ATTEMPTS):
             accuracy = tol * 0.1**attempt
-            run.descend(2 * accuracy)
+            run.descend(_JOINT_GAIN * accuracy)
             run.prune()
             W, H = run.factors()
             B = penalty.best_B(W)
