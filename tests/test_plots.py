@@ -171,11 +171,13 @@ def test_an_estimators_plots_name_everything_and_have_no_empty_panels():
     y = X.x0 + X.shop + (X.who == "_a") + rng.normal(size=600)
     model = c2s.HierarchicalRegressor(user="who", group_by=["shop"]).fit(X, y)
     figure = plots.blocks(model)
-    assert list(images(figure)) == ["θ", "U", "by shop"]
+    assert list(images(figure)) == ["common", "by who", "by shop"]
     assert {*model.feature_labels_, *TEXTS} <= drawn_texts(figure)
     (axes,) = plots.effects(model).axes
     assert [label.get_text() for label in axes.get_yticklabels()] == list("0123456")
     np.testing.assert_allclose(axes.lines[1].get_xdata(), np.arange(7) - 3, atol=0.4)
+    widths = [np.ptp(bar[:, 0]) for bar in axes.collections[0].get_segments()]
+    np.testing.assert_allclose(widths, 3.92 * model.summary().effects["shop"].standard_error)
     assert set(TEXTS) <= drawn_texts(plots.effects(model, "who", "x0"))
     with pytest.raises(ValueError, match="grouping must be one of 'who', 'shop'"):
         plots.effects(model, "x0")

@@ -4,8 +4,7 @@ Each function returns a matplotlib `Figure`, which shows itself in a notebook an
 them touches pyplot; for a window, pass `figure=plt.figure()` and call `plt.show()`.
 """
 
-from c2s_cvx.plots.coefficients import blocks, factors
+from c2s_cvx.plots.coefficients import blocks, effects, factors
 from c2s_cvx.plots.curves import convergence, cross_validation, path
-from c2s_cvx.plots.groups import effects
 
 __all__ = ["blocks", "convergence", "cross_validation", "effects", "factors", "path"]

@@ -1,4 +1,4 @@
-"""Heat maps of a model's coefficients. Exact zeros are grey, so a support can be read off."""
+"""A model's coefficients. In the heat maps exact zeros are grey, so a support can be read off."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,12 +8,15 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, choice
 from c2s_cvx.plots.canvas import LITERAL, name_ticks, prepare, short, solution_of
 from c2s_cvx.split.similarity import match_topics
 
 _COLOURS = colormaps["RdBu_r"].with_extremes(bad="0.78")
+_PAPER_TITLES = {"theta": ("θ", "all rows"), "P": ("P", "attribute"), "U": ("U", "task")}  # panel, and axis
 _MOST_CELLS = 250  # along one side: fewer than a large panel has pixels
+_MOST_NAMED = 40  # groups whose names fit on one page
+_STANDARD_ERRORS = 1.96  # to each side of an effect, for 95%
 _INCHES_PER_NAME = 0.17
 _NEGLIGIBLE = 1e-4  # beside the largest weight on standardised columns
 
@@ -23,7 +26,7 @@ class _Side(NamedTuple):
 
     title: str
     names: Sequence[Any] | None = None
-    starts: Sequence[int] = ()
+    starts: Any = ()
 
 
 def blocks(
@@ -53,42 +56,41 @@ def blocks(
     Figure
     """
     fitted = getattr(solution, "solution_", solution)
-    models = {"": _term_weights("solution", fitted)}
+    terms = _term_weights("solution", fitted)
+    models = {"": terms}
     if truth is not None:
-        models = {"true ": _term_weights("truth", getattr(truth, "solution_", truth)), "fitted ": models[""]}
-        if models["true "].keys() != models["fitted "].keys():
+        models = {"true ": _term_weights("truth", getattr(truth, "solution_", truth)), "fitted ": terms}
+        if models["true "].keys() != terms.keys():
             raise ValueError("truth does not fit the solution: their terms differ")
-    terms = next(iter(models.values()))
     sizes = {name: max(np.abs(model[name]).max() for model in models.values()) for name in terms}
+    declared = getattr(getattr(fitted, "problem", None), "terms", {})
+    titles = {name: _PAPER_TITLES.get(name, (name, "group")) for name in terms}
+    # In a solution, that a penalty has emptied a term is worth seeing.
+    drawn = [name for name in terms if sizes[name] or name not in declared or not declared[name].removed]
     if hasattr(solution, "effects_"):
         drawn = [name for name in terms if sizes[name] > _NEGLIGIBLE * max(sizes.values())]
-    else:  # in a solution, that a penalty has emptied a term is worth seeing
-        declared = getattr(getattr(fitted, "problem", None), "terms", {})
-        drawn = [name for name in terms if sizes[name] or name not in declared or not declared[name].removed]
+        for name, groups in solution.effects_.groups.items():
+            titles[name] = f"by {groups.title}" if groups.columns else "common", groups.title
     drawn = drawn or list(terms)[:1]
-    n_features = len(models["fitted " if truth is not None else ""][drawn[0]])
-    features = _Side("feature", _feature_names(solution, feature_names, n_features))
+    features = _Side("feature", _feature_names(solution, feature_names, len(terms[drawn[0]])))
     widths = [min(8, 1 + terms[name].shape[1] ** 0.6) for name in drawn]
     figure = prepare(figure, min(14, 3 + 0.7 * sum(widths)), 1.5 + _height(features) * len(models))
     grid = figure.subplots(len(models), len(drawn), width_ratios=widths, squeeze=False)
     for column, name in zip(grid.T, drawn, strict=True):
-        matrices = {word + ("θ" if name == "theta" else name): model[name] for word, model in models.items()}
-        _draw(
-            figure,
-            column,
-            matrices,
-            features if name == drawn[0] else None,
-            _groups(solution, name),
-            same_scale=True,
-        )
+        title, axis_title = titles[name]
+        matrices = {word + title: model[name] for word, model in models.items()}
+        groups = _groups(axis_title, declared[name].grouping) if declared else _Side(axis_title)
+        _draw(figure, column, matrices, features if name == drawn[0] else None, groups, same_scale=True)
     return figure
 
 
 def _term_weights(argument: str, model: Any) -> dict[str, Array]:
     """Each term's weights, with a row for every feature."""
     if not hasattr(getattr(model, "problem", None), "terms"):
-        model = solution_of(argument, model, ("theta", "P", "U"))
-        return {name: np.c_[getattr(model, name)] for name in ("theta", "P", "U")}
+        model = solution_of(argument, model, list(_PAPER_TITLES))
+        return {name: np.c_[getattr(model, name)] for name in _PAPER_TITLES}
+    if hasattr(model, "on_features"):
+        return {name: model.on_features(name) for name in model.coefficients}
     found = {}
     for name, term in model.problem.terms.items():
         found[name] = np.zeros((model.problem.n_features, term.shape[1]))
@@ -96,18 +98,12 @@ def _term_weights(argument: str, model: Any) -> dict[str, Array]:
     return found
 
 
-def _groups(given: Any, name: str) -> _Side:
+def _groups(title: str, grouping: Any) -> _Side:
     """The axis of a term's groups. Lines separate the groups of its first column, if it has several."""
-    title = {"P": "attribute", "U": "task"}.get(name, "group")
-    if hasattr(given, "effects_"):
-        title = given.effects_.groups[name].title
-    problem = getattr(getattr(given, "solution_", given), "problem", None)
-    if problem is None:
-        return _Side("all rows", [""]) if name == "theta" else _Side(title)
-    if not (keys := problem.terms[name].grouping.keys):
+    if not grouping.keys:
         return _Side("all rows", [""])
-    starts = np.flatnonzero(keys[0][1:] != keys[0][:-1]) + 1 if len(keys) > 1 else np.empty(0, np.intp)
-    return _Side(title, problem.groups[name], starts.tolist())
+    first, *others = grouping.keys
+    return _Side(title, grouping.labels, np.flatnonzero(first[1:] != first[:-1]) + 1 if others else ())
 
 
 def _height(features: _Side) -> float:
@@ -158,6 +154,65 @@ def factors(
     ):
         matrices = {word + symbol: model[part] for word, model in models.items()}
         _draw(figure, column, matrices, *side, same_scale=part == "Theta")
+    return figure
+
+
+def effects(
+    estimator: Any, grouping: Any = None, feature: Any = None, *, figure: Figure | None = None
+) -> Figure:
+    """The groups of one grouping, sorted by their effect, with bars that hold it with probability 95%.
+
+    Every group is named where there are few, and otherwise evenly spaced ones, with the two ends.
+
+    Parameters
+    ----------
+    estimator : fitted hierarchical estimator
+        One that has no `summary()` needs `feature`, and is drawn without bars.
+    grouping : column or tuple of columns, optional
+        A key of `group_coef_`. By default, the grouping whose effects differ most.
+    feature : str, optional
+        Draw each group's effect on this feature's slope, in place of its mean effect on its own rows.
+    figure : Figure, optional
+
+    Returns
+    -------
+    Figure
+    """
+    slopes = getattr(estimator, "group_coef_", None)
+    if not slopes:
+        raise ValueError("estimator must be a hierarchical estimator, fitted with at least one grouping")
+    choice("grouping", grouping, [*slopes, None])
+    if feature is None:
+        tables = estimator.summary().effects
+    else:
+        errors = estimator.summary().errors if estimator.has_summary() else {}
+        tables = {
+            key: table[feature]
+            .to_frame("effect")
+            .assign(standard_error=errors[key][feature] if errors else 0.0)
+            for key, table in slopes.items()
+            if feature in table
+        }
+    if grouping is None:
+        grouping = max(tables, key=lambda key: tables[key]["effect"].std(ddof=0), default=None)
+    if grouping not in tables:
+        raise ValueError(f"those groups have no slopes of their own on the feature {feature!r}")
+    table = tables[grouping].sort_values("effect", kind="stable")
+
+    named = min(len(table), _MOST_NAMED)
+    figure = prepare(figure, 6.5, 1.5 + _INCHES_PER_NAME * named)
+    axes = figure.subplots()
+    axes.axvline(0, color="0.6", linewidth=0.8)
+    bars = _STANDARD_ERRORS * table["standard_error"].fillna(0.0)
+    size = 5 if named == len(table) else 2
+    axes.hlines(range(len(table)), table["effect"] - bars, table["effect"] + bars, color="0.7")
+    axes.plot(table["effect"].to_numpy(), range(len(table)), "o", markersize=size)
+    name_ticks(axes.yaxis, len(table), table.index.tolist(), _MOST_NAMED)
+    axes.margins(y=0.5 / named)
+    axes.set_ylabel(f"{short(grouping)} ({len(table):,} groups)", **LITERAL)
+    axes.set_xlabel(
+        "mean effect" if feature is None else f"effect on the slope of {short(feature)}", **LITERAL
+    )
     return figure
 
 

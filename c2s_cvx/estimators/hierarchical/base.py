@@ -214,19 +214,20 @@ class HierarchicalEstimator(BaseEstimator):
         frame = self._frame(X, fitting=False)
         return frame, self._design(frame), self.effects_.find(frame)
 
-    def _scores(self, X: Any) -> Array:
-        _, design, found = self._rows(X)
-        return self.effects_.predict(design, found)
-
-    def _variances(self, design: Any, found: dict[str, Indices]) -> Array:
-        """The variance of each row's score, over which counts and probabilities are averaged.
+    def _moments(self, design: Any, found: dict[str, Indices]) -> Array:
+        """Two rows: the mean and variance of each score, over which counts and probabilities are averaged.
 
         A penalised fit's rates and probabilities are means already for the groups that it has seen, since
         they add up to the events. Models from files of formats 1 and 2 average over nothing.
         """
+        moments = np.zeros((2, design.shape[0]))
         if self._averaging == "posterior":
-            return self._posterior.variances(design, found)
-        return self.effects_.variances_of_new(design, found) * (self._averaging == "new groups")
+            moments[1] = self._posterior.variances(design, found)
+        elif self._averaging and self.loss in ("logistic", "poisson"):
+            moments = self.effects_.of_new_groups(design, found)
+        moments[0] += self.effects_.predict(design, found)
+        moments[0] += sum(skew * (found[name] < 0) for name, skew in self.effects_.skews.items())
+        return moments
 
     def count_unseen(self, X: Any) -> dict[Any, int]:
         """Count the rows of X that have an id or a category not seen in fitting.
@@ -306,10 +307,14 @@ class HierarchicalEstimator(BaseEstimator):
             if name != COMMON
         }
 
+    def has_summary(self) -> bool:
+        """Whether it holds the training rows, which `summary` needs."""
+        return hasattr(self, "_models")
+
     def summary(self) -> Summary:
         """What each grouping explains, the common weights with their errors, and each group's effect."""
         check_is_fitted(self)
-        if not hasattr(self, "_models"):
+        if not self.has_summary():
             raise ValueError(
                 "a summary needs the training rows, which a model file does not hold, nor a fit on Dask"
             )

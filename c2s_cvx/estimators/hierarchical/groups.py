@@ -130,12 +130,14 @@ class Effects:
     """The groups and the weights of each term, by name. The intercept, if any, is the last feature.
 
     `categories` are the columns of categories that became groupings. A grouping that the model does not use
-    has groups and no weights.
+    has groups and no weights. For counts, `skews` has what a term adds to the log-mean of an unseen group
+    because the fitted groups are not normal.
     """
 
     groups: Mapping[str, Groups]
     terms: Mapping[str, Effect]
     categories: list[Any]
+    skews: Mapping[str, float]
 
     def find(self, frame: Any) -> dict[str, Indices]:
         """For each grouping, each row's group, or −1 for one not seen in fitting."""
@@ -152,21 +154,23 @@ class Effects:
             products.add_fitted(*own.layout, frozen(index), used, None, scores, None)
         return scores
 
-    def variances_of_new(self, design: Any, found: Mapping[str, Indices]) -> Array:
-        """The variance of each row's score, if each of its unseen groups is like one of the fitted ones."""
-        variances = np.zeros(design.shape[0])
+    def of_new_groups(self, design: Any, found: Mapping[str, Indices]) -> Array:
+        """Two rows: the mean and variance of what unseen groups add to each score, if like fitted ones."""
+        moments = np.zeros((2, design.shape[0]))
         for name, (features, _) in self.terms.items():
             new = np.flatnonzero(found[name] < 0)
             if len(new):
-                variances[new] += np.square(design[new][:, features] @ self._spreads[name]).sum(axis=1)
-        return variances
+                mean, root = self._distributions[name]
+                rows = design[new][:, features]
+                moments[:, new] += rows @ mean, np.square(rows @ root.T).sum(axis=1)
+        return moments
 
     @cached_property
-    def _spreads(self) -> dict[str, Array]:
-        """A square root of each term's mean outer product of weights."""
+    def _distributions(self) -> dict[str, tuple[Array, Array]]:
+        """The mean of each term's weights, and a square root of their covariance."""
         return {
-            name: np.linalg.qr(weights, "r").T / np.sqrt(len(weights))
-            for name, (_, weights) in self.terms.items()
+            name: (W.mean(axis=0), np.linalg.qr(W - W.mean(axis=0), "r") / np.sqrt(len(W)))
+            for name, (_, W) in self.terms.items()
         }
 
     def full(self, name: str, width: int) -> Array:

@@ -49,10 +49,9 @@ class Posterior:
         estimates = mixed.on_all_rows(sizes)
         for level in (mixed.root, *mixed.levels):
             estimate, index = estimates[level.name]
-            used, index = np.unique(index, return_inverse=True)
             unseen = level.prior @ np.eye(mixed.problem.n_features)[level.features]
-            matrices = mixed.dispersion * np.concatenate([estimate.increment[used], unseen[None]])
-            shares[level.name] = Share(level.features, matrices, np.append(index, len(used)))
+            matrices = mixed.dispersion * np.concatenate([estimate.increment, unseen[None]])
+            shares[level.name] = Share(level.features, matrices, np.append(index, len(matrices) - 1))
         scaling = models.scaling.select(models.mixed_features)
         freedom = max(mixed.copies.sum() - mixed.freedom, 1.0)
         return cls(models.mixed_features, scaling.centres, scaling.factors, freedom, shares)

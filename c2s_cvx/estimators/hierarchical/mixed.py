@@ -188,7 +188,7 @@ class MixedModel:
     def on_all_rows(self, sizes: Mapping[str, Array]) -> dict[str, tuple[Estimate, Indices]]:
         """Each level's covariances in the data that these rows are a sample of, whose groups have `sizes`.
 
-        They come with the sampled group that stands for each group: itself, or one of about its size.
+        They come with the sampled group that stands for each group: the one of the same rank in size.
         """
         found = {}
         increments: dict[str, Any] = dict.fromkeys(self.estimates, 0.0)
@@ -197,13 +197,13 @@ class MixedModel:
             groups = np.array([len(sizes[level.name]) / level.grouping.count for level in chain.levels])
             grams = self._gram(chain.levels[0]) * rows / groups[0]
             estimates = chain.solve(grams, growth=groups / np.append(groups[1:], 1.0))
-            for level, growth in zip(chain.levels, groups, strict=True):
+            for level in chain.levels:
                 increments[level.name] += sign * estimates[level.name].increment
-                sampled = level.grouping.sizes * rows / growth
-                order = sampled.argsort(kind="stable")
-                alike = order[np.minimum(sampled[order].searchsorted(sizes[level.name]), len(order) - 1)]
-                estimate = estimates[level.name]._replace(increment=increments[level.name])
-                found[level.name] = estimate, np.arange(len(order)) if rows == 1 else alike
+                ranks = sizes[level.name].argsort(kind="stable").argsort()
+                alike = level.grouping.sizes.argsort(kind="stable")[
+                    ranks * level.grouping.count // len(ranks)
+                ]
+                found[level.name] = estimates[level.name]._replace(increment=increments[level.name]), alike
         return found
 
     def tilt(self) -> dict[str, Array]:
@@ -430,9 +430,12 @@ def fit_mixed_model(problem: Problem, copies: Array, features: Features, optiona
 
 def mean_log_odds(scores: Array, variances: Array) -> Array:
     """The log-odds of the mean probability, where the log-odds are normal with these means and variances."""
+    unsure = variances > 0
     # The smaller of the two probabilities keeps its digits.
-    smaller = sigmoid(np.sqrt(variances)[:, None] * _NODES - np.abs(scores)[:, None]) @ _NODE_WEIGHTS
-    return np.where(variances > 0, np.copysign(special.logit(smaller), scores), scores)
+    nodes = np.sqrt(variances[unsure, None]) * _NODES - np.abs(scores[unsure, None])
+    log_odds = scores.copy()
+    log_odds[unsure] = np.copysign(special.logit(sigmoid(nodes) @ _NODE_WEIGHTS), scores[unsure])
+    return log_odds
 
 
 def evidence_of_few_deviating(model: MixedModel, level: Level) -> float:

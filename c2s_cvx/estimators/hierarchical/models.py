@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve
@@ -28,7 +29,8 @@ SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 
 _MIXED_FEATURES = 100  # the mixed model takes at most this many
 _WIDE_FEATURES = 50  # and of wider data this many, since its cost grows as their cube
-_MIXED_WORK = 3e7  # multiplications in a round of the mixed model; past it, a sample takes a quarter of that
+_MIXED_WORK = 6e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
+_SAMPLE_WORK = 1e7  # and in a round on that sample, which gives a variance to about a tenth
 _OVERHEAD = 300  # in multiplications: of each group, and of each row's quadrature
 _FOLD_RIDGE = 0.01  # on the intercept of centred columns: a hundredth of one row's weight
 
@@ -285,7 +287,7 @@ class Models:
 
     def effects(self, solution: EstimatorSolution) -> Effects:
         """The solution's weights on the raw columns."""
-        terms = {}
+        terms, skews = {}, {}
         for name, term in solution.problem.terms.items():
             if not term.removed:
                 features = (
@@ -296,7 +298,12 @@ class Models:
                 weights, shift = self.scaling.select(features).restore(solution.on_features(name)[features].T)
                 weights[:, -1] += shift + self.offset * (name == COMMON)
                 terms[name] = Effect(features, weights)
-        return Effects(self.groups, terms, self.categories)
+                if self.base.loss == "poisson":
+                    typical = self.base.X.mean(axis=0) @ solution.on_features(name)
+                    skews[name] = (
+                        special.logsumexp(typical - typical.mean(), b=1 / len(typical)) - typical.var() / 2
+                    )
+        return Effects(self.groups, terms, self.categories, skews)
 
     @cached_property
     def mixed_features(self) -> Indices:
@@ -329,7 +336,7 @@ class Models:
         )
         work += self.base.n_rows * (width if self.base.loss_function.quadratic else width**2 / 2 + _OVERHEAD)
         rows = sample_rows(
-            [term.grouping for term in terms.values()], 1.0 if work < _MIXED_WORK else _MIXED_WORK / 4 / work
+            [term.grouping for term in terms.values()], 1.0 if work < _MIXED_WORK else _SAMPLE_WORK / work
         )
         sample = self.base if len(rows) == self.base.n_rows and not self.wide else self.dense_part(rows)
         sample = sample.with_terms({name: sample.terms[name] for name in terms})

@@ -135,10 +135,8 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     def predict(self, X: Any) -> Array:
         """Mean targets. A group not seen in fitting has no effect, but counts average over it."""
         frame, design, found = self._rows(X)
-        scores = self.effects_.predict(design, found)
-        if as_loss(self.loss).of_residual:
-            return scores
-        return self._exposure(frame) * np.exp(scores + self._variances(design, found) / 2)
+        scores, variances = self._moments(design, found)
+        return self._exposure(frame) * np.exp(scores + variances / 2) if self.loss == "poisson" else scores
 
     @partitioned.lazy_on_dask("lower", "upper")
     def predict_interval(self, X: Any, level: float = 0.9, sample_weight: Any = None) -> Array:
@@ -195,9 +193,7 @@ class Probabilities(HierarchicalEstimator):
     @partitioned.lazy_on_dask("score")
     def decision_function(self, X: Any) -> Array:
         """Positive for the second class, or where the first item of a pair wins. Log-odds, if logistic."""
-        _, design, found = self._rows(X)
-        scores = self.effects_.predict(design, found)
-        return mean_log_odds(scores, self._variances(design, found)) if self.loss == "logistic" else scores
+        return mean_log_odds(*self._moments(*self._rows(X)[1:]))
 
     @available_if(lambda self: isinstance(LOSSES.get(self.loss), Logistic))
     @partitioned.lazy_on_dask("first", "second")
@@ -260,6 +256,6 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
 
     @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> np.ndarray:
-        """The likelier class. A group not seen in fitting has no effect."""
-        second = self._scores(X) > 0
+        """The likelier class."""
+        second = self.decision_function(X) > 0
         return self.classes_[second.astype(np.intp)]

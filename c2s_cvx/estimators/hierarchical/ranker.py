@@ -129,7 +129,7 @@ class HierarchicalRanker(Probabilities):
 
     def predict(self, X: Any) -> np.ndarray:
         """+1 where the first item scores higher, −1 where the second does, and 0 for equal scores."""
-        return np.sign(self._scores(X)).astype(np.intp)
+        return np.sign(self.decision_function(X)).astype(np.intp)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of pairs put in the right order, among those that are not ties."""

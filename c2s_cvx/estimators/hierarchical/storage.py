@@ -60,6 +60,7 @@ def describe(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         "averaging": estimator._averaging,
         "ridges": estimator.lambdas_.ridges,
         "categories": effects.categories,
+        "skews": effects.skews,
         "groupings": [(name, groups.columns, groups.labels) for name, groups in effects.groups.items()],
     }
     if isinstance(estimator, HierarchicalRanker):
@@ -164,7 +165,7 @@ def build(description: dict[str, Any], arrays: dict[str, Any]) -> Any:
             )
     if len(terms[COMMON].features) < width:
         raise ValueError(MISMATCH)
-    estimator.effects_ = Effects(groups, terms, description["categories"])
+    estimator.effects_ = Effects(groups, terms, description["categories"], description.get("skews", {}))
     estimator._averaging = description.get("averaging")
     if "centres" in arrays or estimator._averaging == "posterior":
         estimator._posterior = _posterior(arrays, groups, width)
