@@ -2,6 +2,7 @@
 
 from collections import deque
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,7 @@ def _compressed(problem: SplitProblem) -> SplitProblem:
     if not problem.is_least_squares or rows.counts.max() <= 2 * problem.n_features:
         return problem
     tasks = zip(problem.Xs, problem.ys, rows.split(np.sqrt(rows.row_weights)), strict=True)
-    triangles = [np.linalg.qr(np.c_[X, y] * roots[:, None], mode="r") for X, y, roots in tasks]
+    triangles: list[Any] = [np.linalg.qr(np.c_[X, y] * roots[:, None], mode="r") for X, y, roots in tasks]
     return problem.replace(
         Xs=[R[:, :-1] for R in triangles], ys=[R[:, -1] for R in triangles], sample_weight=None
     )

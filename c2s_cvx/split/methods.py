@@ -17,7 +17,7 @@ from c2s_cvx.status import ConvergenceWarning, Status
 
 def solve(
     problem: SplitProblem | Subproblem, method: str = "fast", *, start: Any = None, **options: Any
-) -> SplitSolution | BlockSolution:
+) -> Any:
     """A `SplitSolution` for a problem, or a `BlockSolution` for one of its convex subproblems."""
     settings = SplitOptions(method, **options)
     solution: SplitSolution | BlockSolution

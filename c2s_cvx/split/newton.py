@@ -189,7 +189,7 @@ def minimise_signed(
     return np.zeros_like(x)
 
 
-def _signed_step(upper: Array, negative_gradient: Array, x: Array, signs: Array) -> Array:
+def _signed_step(upper: np.ndarray, negative_gradient: Array, x: Array, signs: Array) -> Array:
     """Head for the minimum, and hold each entry that reaches zero on the way. The Hessian is upperᵀ·upper.
 
     In the coordinates upper·δ the Hessian is the identity, so holding an entry projects the rest of the way.

@@ -64,7 +64,7 @@ class RidgeFits:
     def spectral(self, problem: SplitProblem) -> Pair:
         """(W, H) from the leading singular vectors, rotated so that W is as sparse as may be."""
         left, values, right = self.svd
-        rank = min(problem.n_topics, np.count_nonzero(values > 1e-12 * values[0]))  # the rest is rounding
+        rank = min(problem.n_topics, int(np.sum(values > 1e-12 * values[0])))  # the rest is rounding
         loadings = left[:, :rank] * values[:rank]
         rotation = _quartimax(loadings / values[0]) @ np.eye(rank, problem.n_topics)
         return problem.penalty.balance(loadings @ rotation / self.units, rotation.T @ right[:rank])

@@ -5,6 +5,7 @@ A block or a topic out of use has no slope that leads back, so descent alone can
 
 from collections.abc import Callable, Iterator
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,7 @@ class LocalSearch:
         self.nanoseconds += len(W) * (200 * len(H) + 2 * len(self.problem.rows.y))  # as measured
         self._record_point()
 
-    def record(self, *terms: float) -> None:
+    def record(self, *terms: Any) -> None:
         """Add the terms of Eq. 1 to the history, unless they lie above the best so far."""
         if not self.history or sum(terms) < sum(self.history[-1]):
             self.history.append(terms)
