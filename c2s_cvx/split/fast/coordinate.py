@@ -10,10 +10,9 @@ from c2s_cvx.split.newton import Expansion
 from c2s_cvx.split.problem import SplitProblem
 
 _FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
-_MEMORY, _CONVEX_MEMORY = 4, 10  # of Anderson's method: a convex subproblem gains by a longer one
+_MEMORY, _CONVEX_MEMORY = 6, 10  # of Anderson's method: a convex subproblem gains by a longer one
 _ANDERSON_RIDGE = 1e-8  # it bounds the weights, which amplify the rounding errors in a state
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
-_COLLAPSE = 0.05  # of a topic's squared length: what a sweep leaves of its G w would be much rounding error
 
 
 class TaskGrams:
@@ -46,8 +45,7 @@ class TaskGrams:
     def state(self, W: Array) -> Array:
         """What the kernels work on: each column w of W, followed by every G w."""
         state = np.zeros((W.shape[1], 1 + len(self.by_task), len(W)))
-        state[:, 0] = W.T
-        kernels.fill_products(self.matrices.reshape(len(W), -1), state.reshape(len(state), -1))
+        kernels.add_to_state(self.matrices, state, W.T.copy())
         return state
 
     def grouped(self, per_task: Array) -> Array:
@@ -57,11 +55,6 @@ class TaskGrams:
     def times(self, Theta: Array) -> Array:
         """Each G_t θ_t, with Θ and the result as (tasks, features)."""
         return (self.grouped(Theta) @ self.by_task).reshape(Theta.shape)
-
-    def couplings(self, H: Array) -> Array:
-        """Σ h hᵀ over the tasks of each Gram matrix, as (topics, topics, Gram matrices)."""
-        loadings = self.grouped(H.T)
-        return (loadings.mT @ loadings).T.copy()
 
 
 class GramExpansion(Expansion):
@@ -76,7 +69,7 @@ class GramExpansion(Expansion):
         self.residuals = grams.linear - (grams.grouped(point.H.T) @ self.products).reshape(grams.linear.shape)
 
     def hessian(self, topics: Indices, features: Indices) -> Array:
-        couplings = self.grams.couplings(self.H)
+        couplings = kernels.couple(self.H, len(self.grams.by_task))
         places = topics * len(self.W) + features
         entries = zip(topics, features, strict=True)
         return np.array([couplings[k].dot(self.grams.matrices[j]).take(places) for k, j in entries])
@@ -127,28 +120,37 @@ class CoordinateDescent(ReducedDescent):
         if (self.sweeps + 1) % _REFRESH == 0:
             self.jump(self.at(self.point.W, self.point.H))
         grams, point = self.grams, self.point
-        state = point.state.copy()
-        decrease = kernels.sweep(
+        state = np.empty(point.state.shape)
+        decrease, collapsed = kernels.sweep(
             grams.matrices,
             grams.diagonals,
-            point.H @ grams.linear,
-            grams.couplings(point.H),
-            self.penalty.expand(point.weights),
+            grams.linear,
+            point.state,
+            point.H,
+            point.weights.T,
+            self.penalty.view_of,
             grams.order,
             self.penalty.p,
             state,
         )
-        before, after = point.state[:, 0], state[:, 0]
-        if (np.vecdot(after, after) < _COLLAPSE * np.vecdot(before, before)).any():
-            state = grams.state(after.T)
+        if collapsed:
+            state = grams.state(state[:, 0].T)
         previous, self.previous = self.previous, state
         bar = point.value - decrease + point.noise
-        proposal = self.anderson.propose(state, (after - before) * grams.metric)
-        trial = None if proposal is None else self._evaluate(proposal, point.H)
-        if not (trial and trial.value <= bar) and self.B is None and previous is not None:
+        proposal = self.anderson.propose(state, (state[:, 0] - point.state[:, 0]) * grams.metric)
+        trial = None if proposal is None else self._accepted(proposal, state, bar)
+        if trial is None and self.B is None and previous is not None:
             # Anderson's method is drawn to saddles; momentum carries the point away from them.
-            trial = self._evaluate(2 * state - previous, point.H)
-        return trial if trial and trial.value <= bar else self._evaluate(state, point.H)
+            trial = self._accepted(2 * state - previous, state, bar)
+        return trial or self._evaluate(state, point.H)
+
+    def _accepted(self, proposal: Array, swept: Array, bar: float) -> ReducedPoint | None:
+        """The proposed state, held to the sweep's zeros and (for p = 1) signs, if it is under the bar."""
+        changes = np.empty(swept[:, 0].shape)
+        if kernels.strays(proposal, swept, self.penalty.p == 1, changes):
+            kernels.add_to_state(self.grams.matrices, proposal, changes)
+        trial = self._evaluate(proposal, self.point.H)
+        return trial if trial.value <= bar else None
 
     def nanoseconds(self, entries: int) -> tuple[float, float]:
         # As measured: a fixed overhead, and then the arithmetic.

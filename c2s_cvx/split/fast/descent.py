@@ -99,8 +99,7 @@ class ReducedDescent(ABC):
             gain = before - self.point.value
             pays = gain > (1 + price) * self.gain + self.point.noise
             self.newton_wait = 1.5 / price if pays else _WAIT_AFTER_FAILURE  # two sweeps, if it pays
-            if not may_crawl or gain > _FINE * before:  # a smaller gain leaves only about its square
-                self.gain = gain
+            self.gain = gain
             self.spent *= 1 + price
         return self.point
 

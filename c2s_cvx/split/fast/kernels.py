@@ -15,108 +15,173 @@ from c2s_cvx._support.validation import Array, Indices
 
 Constants = tuple[float, float, float, float]  # (p, r, γ, η)
 
-# Memory traffic, not arithmetic, is what G w costs. So changes to W wait in a queue, and this many rows of
-# the Grams go into it at a time. `waiting` has the changes, by topic, and `sources` their features.
+# Memory traffic, not arithmetic, is what G w costs. So changes to W wait in a queue for each pair of topics,
+# and four rows of the Grams at a time go into both. `waiting` has the changes and `sources` their features.
 _QUEUE = 4
-_TILE = 512  # entries of each of those rows at a time, so that they stay in the first cache for all topics
+_COLLAPSE = 0.05  # of a topic's squared length: what is left of its G w would be mostly rounding error
 _LEAST_PIVOT = 1e-15  # of a diagonal entry: a smaller η is lost in rounding
 _HALVINGS = 6  # of the search along a mixing of two topics, which finds it to within 2%
 
 
 @lean_subroutine
-def _flush(grams: Array, state: Array, waiting: Array, sources: Indices) -> None:
-    """Add the waiting changes to G w, and zero them. `grams` and `state` are flat after their first axis."""
-    for start in range(0, grams.shape[1], _TILE):
-        first, second = grams[sources[0], start:], grams[sources[1], start:]
-        third, fourth = grams[sources[2], start:], grams[sources[3], start:]
-        for k in range(len(state)):
-            a, b, c, d = waiting[k]
-            if a or b or c or d:
-                products = state[k, len(grams) + start :][:_TILE]
-                for i in range(len(products)):
-                    products[i] += a * first[i] + b * second[i] + c * third[i] + d * fourth[i]
-    waiting.fill(0.0)
+def _flush(grams: Array, state: Array, pair: int, waiting: Array, sources: Indices) -> None:
+    """Add one queue's changes to G w, and zero them. `grams` and `state` are flat after their first axis."""
+    k = 2 * pair
+    features = len(grams)
+    first, second = grams[sources[pair, 0]], grams[sources[pair, 1]]
+    third, fourth = grams[sources[pair, 2]], grams[sources[pair, 3]]
+    a, b, c, d = waiting[k]
+    e, f, g, h = waiting[k + 1]
+    one = state[k, features:]
+    if k + 1 < len(state):
+        other = state[k + 1, features:]
+        for i in range(len(one)):
+            w, x, y, z = first[i], second[i], third[i], fourth[i]
+            one[i] += a * w + b * x + c * y + d * z
+            other[i] += e * w + f * x + g * y + h * z
+    else:
+        for i in range(len(one)):
+            one[i] += a * first[i] + b * second[i] + c * third[i] + d * fourth[i]
+    for slot in range(_QUEUE):
+        waiting[k, slot] = waiting[k + 1, slot] = 0.0
+
+
+@kernel
+def add_to_state(grams: Array, state: Array, changes: Array) -> None:
+    """Add `changes`, which is (topics, features), to W, and its products to G w. Zeros cost nothing."""
+    rows, columns = grams.reshape(len(grams), -1), state.reshape(len(state), -1)
+    pairs = (len(state) + 1) // 2
+    waiting, sources = np.zeros((2 * pairs, _QUEUE)), np.zeros((pairs, _QUEUE), np.uintp)
+    counts = np.zeros(pairs, np.uintp)
+    for feature in range(len(grams)):
+        for pair in range(pairs):
+            slot = counts[pair]
+            moved = False
+            for k in range(2 * pair, min(2 * pair + 2, len(state))):
+                waiting[k, slot] = changes[k, feature]
+                moved |= changes[k, feature] != 0.0
+                state[k, 0, feature] += changes[k, feature]
+            if moved:
+                sources[pair, slot] = feature
+                counts[pair] += 1
+            if counts[pair] == _QUEUE or (counts[pair] and feature == len(grams) - 1):
+                _flush(rows, columns, pair, waiting, sources)
+                counts[pair] = 0
+
+
+@kernel
+def strays(state: Array, pattern: Array, signs: bool, out: Array) -> bool:
+    """Write the changes that zero each entry of W that is zero in the state `pattern`, and say if any does.
+
+    With `signs`, so goes each entry that has the other sign there.
+    """
+    found = False
+    for k in range(len(out)):
+        for i in range(out.shape[1]):
+            value, wanted = state[k, 0, i], pattern[k, 0, i]
+            is_stray = value != 0.0 and (wanted == 0.0 or (signs and (value > 0.0) != (wanted > 0.0)))
+            out[k, i] = -value if is_stray else 0.0
+            found |= is_stray
+    return found
+
+
+@kernel
+def couple(H: Array, designs: int) -> Array:
+    """Σ h hᵀ over each design's tasks, as (topics, topics, designs)."""
+    couplings = np.empty((len(H), len(H), designs))
+    for k in range(len(H)):
+        for other in range(len(H)):
+            for design in range(designs):
+                couplings[k, other, design] = (
+                    dot(H[k], H[other]) if designs == 1 else H[k, design] * H[other, design]
+                )
+    return couplings
 
 
 @kernel
 def sweep(
     grams: Array,
     diagonals: Array,
-    targets: Array,
-    couplings: Array,
+    linear: Array,
+    start: Array,
+    H: Array,
     weights: Array,
+    views: Indices,
     order: Indices,
     p: int,
     state: Array,
-) -> float:
-    """One pass of coordinate descent on the loss + Σ weights·|W|^p, with H fixed. Returns the least it gains.
+) -> tuple[float, bool]:
+    """One pass of coordinate descent on the loss + Σ weights[topic, view]·|W|^p, from `start` to `state`.
 
-    `weights` is shaped like W, `targets` like Wᵀ, and `diagonals` is (features, designs). `couplings` is
-    Σ h hᵀ over each design's tasks, as (topics, topics, designs).
+    H is fixed, and `diagonals` is (features, designs). Returns a lower bound on the decrease, and whether a
+    topic has shrunk so far that its G w must be computed again.
     """
-    topics = len(state)
+    topics = len(H)
     features, designs = diagonals.shape
-    rows, columns = grams.reshape(features, -1), state.reshape(topics, -1)
+    pairs = (topics + 1) // 2
+    couplings = couple(H, designs)
     by_topic = couplings.reshape(topics, -1)
-    waiting = np.zeros((topics, _QUEUE))
-    sources = np.zeros(_QUEUE, np.uintp)
-    products = np.empty(topics * designs)  # of one feature, with the waiting changes
-    count = 0
+    rows, columns, given = grams.reshape(features, -1), state.reshape(topics, -1), start.reshape(topics, -1)
+    waiting = np.zeros((2 * pairs, _QUEUE))
+    sources = np.zeros((pairs, _QUEUE), np.uintp)
+    counts = np.zeros(pairs, np.uintp)
+    products = np.zeros(2 * pairs * designs)  # of one feature, with the waiting changes
+    targets = np.zeros((topics, features))
     decrease = 0.0
-    for feature in order:  # unsigned indices and no array views: both matter for speed
+    for k in range(topics):
+        for i in range(columns.shape[1]):
+            columns[k, i] = given[k, i]
+        for task in range(len(linear)):
+            add(targets[k], H[k, task], linear[task])
+    for turn in range(features):
+        feature = order[turn]  # unsigned indices and no array views: both matter for speed
         for k in range(topics):
             for design in range(designs):
                 products[np.uintp(k * designs + design)] = state[k, np.uintp(1 + design), feature]
-        for slot in range(count):
-            for design in range(designs):
-                entry = grams[feature, design, sources[slot]]
-                for k in range(topics):
-                    products[np.uintp(k * designs + design)] += waiting[k, slot] * entry
+        for pair in range(pairs):  # this feature's G w must have the changes that still wait
+            for slot in range(counts[pair]):
+                one, other, source = waiting[2 * pair, slot], waiting[2 * pair + 1, slot], sources[pair, slot]
+                for design in range(designs):
+                    entry = grams[feature, design, source]
+                    products[np.uintp(2 * pair * designs + design)] += one * entry
+                    products[np.uintp((2 * pair + 1) * designs + design)] += other * entry
         moved = False
         for k in range(topics):
             old = state[k, 0, feature]
-            weight = weights[feature, k]
-            new = curvature = 0.0
+            weight = weights[k, np.uintp(views[feature])]
+            pair = k >> 1
+            new = own = 0.0
             if weight < np.inf:
                 target = targets[k, feature]
-                for i in range(len(products)):
+                for i in range(by_topic.shape[1]):
                     target -= by_topic[k, i] * products[i]
                 for design in range(designs):
-                    curvature += couplings[k, k, design] * diagonals[feature, design]
-                target += curvature * old
+                    own += couplings[k, k, design] * diagonals[feature, design]
+                target += own * old
                 if p == 2:
-                    curvature += weight
-                    new = target / curvature
-                elif 2.0 * abs(target) > weight and curvature > 0.0:
-                    new = (target - np.copysign(0.5 * weight, target)) / curvature
+                    own += weight
+                    new = target / own
+                elif 2.0 * abs(target) > weight and own > 0.0:
+                    new = (target - np.copysign(0.5 * weight, target)) / own
             if new != old:
-                decrease += curvature * (new - old) ** 2
+                decrease += own * (new - old) ** 2
                 for design in range(designs):
                     products[np.uintp(k * designs + design)] += (new - old) * diagonals[feature, design]
                 state[k, 0, feature] = new
-                waiting[k, count] = new - old
+                waiting[k, counts[pair]] = new - old
                 moved = True
-        sources[count] = feature
-        count += moved
-        if count == _QUEUE:
-            _flush(rows, columns, waiting, sources)
-            count = 0
-    _flush(rows, columns, waiting, sources)
-    return decrease
-
-
-@kernel
-def fill_products(grams: Array, state: Array) -> None:
-    """Add each G w to a state that holds W alone. `grams` and `state` are flat after their first axis."""
-    waiting = np.zeros((len(state), _QUEUE))
-    sources = np.zeros(_QUEUE, np.uintp)
-    for feature in range(len(grams)):
-        slot = feature % _QUEUE
-        sources[slot] = feature
-        for k in range(len(state)):
-            waiting[k, slot] = state[k, feature]
-        if slot == _QUEUE - 1 or feature == len(grams) - 1:
-            _flush(grams, state, waiting, sources)
+            if k % 2 or k == topics - 1:
+                if moved:
+                    sources[pair, counts[pair]] = feature
+                    moved = False
+                    counts[pair] += 1
+                if counts[pair] == _QUEUE or (counts[pair] and turn == features - 1):
+                    _flush(rows, columns, pair, waiting, sources)
+                    counts[pair] = 0
+    collapsed = False
+    for k in range(topics):
+        collapsed |= dot(state[k, 0], state[k, 0]) < _COLLAPSE * dot(start[k, 0], start[k, 0])
+    return decrease, collapsed
 
 
 @subroutine
