@@ -12,6 +12,7 @@ from c2s_cvx.split.problem import SplitProblem
 _FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
 _MEMORY, _CONVEX_MEMORY = 6, 10  # of Anderson's method: a convex subproblem gains by a longer one
 _ANDERSON_RIDGE = 1e-8  # it bounds the weights, which amplify the rounding errors in a state
+_SWEEPS_PER_BLOCK = 2.5  # solving for W alone gains about this many times what one plain sweep does
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
 
 
@@ -135,6 +136,7 @@ class CoordinateDescent(ReducedDescent):
         )
         if collapsed:
             state = grams.state(state[:, 0].T)
+        self.block_gain = _SWEEPS_PER_BLOCK * decrease
         previous, self.previous = self.previous, state
         bar = point.value - decrease + point.noise
         proposal = self.anderson.propose(state, (state[:, 0] - point.state[:, 0]) * grams.metric)

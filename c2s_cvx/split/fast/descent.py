@@ -54,6 +54,7 @@ class ReducedDescent(ABC):
         self.weights = np.empty((len(H), problem.n_views)) if B is None else penalty.weights(B).T.copy()
         self.sweeps = 0
         self.gain = 0.0  # of the last step
+        self.block_gain = np.inf  # about what solving for W alone would gain, where the sweeps can tell
         self.spent = 0.0  # an estimate of the last step's nanoseconds
         self.next_mixing = 0
         self.mixing_pause = _MIXING_PAUSE // 2
@@ -101,6 +102,8 @@ class ReducedDescent(ABC):
             self.newton_wait = 1.5 / price if pays else _WAIT_AFTER_FAILURE  # two sweeps, if it pays
             self.gain = gain
             self.spent *= 1 + price
+        elif 0 < accuracy < _FINE and price >= _CHEAP_NEWTON:
+            self.gain = min(self.gain, self.block_gain)  # the certificate asks about one block at a time
         return self.point
 
     def newton(self) -> None:
