@@ -69,11 +69,11 @@ class RidgeFits:
         rotation = _quartimax(loadings / values[0]) @ np.eye(rank, problem.n_topics)
         return problem.penalty.balance(loadings @ rotation / self.units, rotation.T @ right[:rank])
 
-    def random(self, problem: SplitProblem, rng: np.random.Generator) -> Pair:
-        """(W, H) with a random H that leans towards the fits, and the W that then comes closest."""
-        topics = rng.standard_normal((problem.n_topics, problem.n_features)) @ (self.Theta * self.units)
+    def random(self, problem: SplitProblem, rng: np.random.Generator, Theta: Array) -> Pair:
+        """(W, H) with a random H that leans towards Θ, and the W that then comes closest."""
+        topics = rng.standard_normal((problem.n_topics, problem.n_features)) @ (Theta * self.units)
         left, _, right = np.linalg.svd(topics, full_matrices=False)
-        return problem.penalty.balance(self.Theta @ (left @ right).T, left @ right)
+        return problem.penalty.balance(Theta @ (left @ right).T, left @ right)
 
     def strongest(self, point: Pair, n_features: int) -> Pair:
         """The point with no more than this many features in use, so that wide data start sparse."""
@@ -87,7 +87,7 @@ class RidgeFits:
         """`first`, or else the spectral start, and then the random ones that `options` asks for."""
         rngs = np.random.default_rng(options.seed).spawn(options.restarts) if options.restarts else []
         for rng in track([None, *rngs], 1 + len(rngs), "Starts"):
-            yield (first or self.spectral(problem)) if rng is None else self.random(problem, rng)
+            yield (first or self.spectral(problem)) if rng is None else self.random(problem, rng, self.Theta)
 
 
 def _row_dots(left: Array, right: Array) -> Array:

@@ -97,7 +97,7 @@ def test_a_dying_block_is_set_to_zero(small):
     np.testing.assert_array_equal(run.descent.point.used, best.B > 0)
 
 
-def test_the_further_starts_are_of_four_kinds(small):
+def test_the_further_starts_are_of_five_kinds(small):
     problem, launched = small(), []
     features, fits = FeatureSet(problem), RidgeFits(problem)
 
@@ -108,11 +108,12 @@ def test_the_further_starts_are_of_four_kinds(small):
     first = launch(problem, fits.spectral(problem))
     first.search(1e-8)
     best = first.factors()[0]
-    list(islice(search.further_runs(first, fits, launch), 4))
-    _, new, stronger, _, noisy, thinned = launched
+    list(islice(search.further_runs(first, fits, launch), 5))
+    _, new, stronger, _, noisy, blended, thinned = launched
     assert np.linalg.matrix_rank(new[1]) == 2 and not np.allclose(new[1], fits.spectral(problem)[0])
     assert stronger[0] >= 3 * problem.penalty.combined
     assert noisy[1].all() and not best.all()
+    assert blended[1].all() and np.vdot(blended[1] @ blended[2], np.matmul(*first.factors())) > 0
     masses = problem.penalty.masses
     assert np.count_nonzero(masses(thinned[1])) == np.count_nonzero(masses(best)) - 1
 

@@ -265,7 +265,7 @@ def further_runs(
     random = np.random.default_rng(0)
 
     def new(W: Array, H: Array) -> Pair:
-        return fits.random(problem, random)
+        return fits.random(problem, random, fits.Theta)
 
     def noisy(W: Array, H: Array) -> Pair:
         """The point plus noise of its own size, which brings every block back into use."""
@@ -280,6 +280,11 @@ def further_runs(
         run.descend(10 * _ROUGH)
         return run.factors()
 
+    def blended(W: Array, H: Array) -> Pair:
+        """A random start from the mean of the point and the ridge fits, at the same size."""
+        scale = np.linalg.norm(W @ H) / (np.linalg.norm(fits.Theta) or 1.0)
+        return fits.random(problem, random, (W @ H + scale * fits.Theta) / 2)
+
     def thinned(W: Array, H: Array) -> Pair:
         """The point without one of its blocks."""
         masses = penalty.masses(W)
@@ -290,7 +295,7 @@ def further_runs(
     minima = [first.value]
     spent = 2 * first.nanoseconds  # the finish is still to come
     idle = 0
-    for start in cycle((new, continued, noisy, thinned)):
+    for start in cycle((new, continued, noisy, blended, thinned)):
         rivals = max(sum(value < best.value * (1 + _RIVAL) for value in minima) - 1, len(minima) > 1)
         patience = min(_LEAST_PATIENCE + _PATIENCE_PER_MINIMUM * rivals, _MOST_PATIENCE)
         if idle >= patience or spent > _BUDGET_NANOSECONDS or first.exhausted:

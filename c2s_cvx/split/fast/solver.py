@@ -10,6 +10,7 @@ import numpy as np
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array
 from c2s_cvx.split.certificate import Stationarity, certify
+from c2s_cvx.split.evaluation import DualVector
 from c2s_cvx.split.fast.search import LocalSearch, further_runs, is_in_doubt
 from c2s_cvx.split.fast.working_sets import FeatureSet, PrincipalAxes
 from c2s_cvx.split.newton import RowExpansion, newton_step, task_step
@@ -27,6 +28,7 @@ _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more th
 _ATTEMPTS = 30  # at a certificate, each ten times as accurate, down to rounding
 _PATIENCE = 3  # attempts after which no progress means that rounding has won
 _TURNS_ON_A = 8  # descents and Newton steps on that block alone: the last descent aims below rounding
+_REFINEMENTS = 2  # of a Newton step on A: under large offsets, one solve with its Hessian gives few digits
 _SWEEPS_ON_A = 1_000  # in one attempt
 _SWEEPS_PER_GAP = 3  # a gap costs a third of a sweep
 _IDLE_GAPS = 16  # in a row that are not the smallest yet: extrapolation makes them rise and fall
@@ -187,10 +189,15 @@ def _newton_on_A(subproblem: FitSubproblem, A: Array) -> tuple[Array, Array]:
     problem = subproblem.problem
     _, B, H = subproblem.factors(A)
     expansion = RowExpansion(problem, problem.penalty.combine(A, B), H)
-    # A step too small to change A can still matter to the dual vector.
-    step = newton_step(expansion, problem.penalty, B)[0]
-    dual = _newton_dual(problem, expansion.fitted, problem.fitted_by(step @ H))
-    return A + problem.penalty.factor(step, B)[0], dual
+    evaluation = subproblem.evaluate(A)
+    dual = problem.dual_at(expansion.fitted)
+    for _ in range(_REFINEMENTS):
+        expansion.residuals = 0.5 * DualVector(evaluation, dual).precise_correlations[0].T
+        step = newton_step(expansion, problem.penalty, B)[0]
+        # A step too small to change W can still matter to the dual vector.
+        dual = dual - problem.curvature_at(expansion.fitted) * problem.fitted_by(step @ H)
+        expansion.W = expansion.W + step
+    return problem.penalty.factor(expansion.W, B)[0], dual
 
 
 def _newton_on_H(subproblem: FitSubproblem, H: Array) -> Array:
