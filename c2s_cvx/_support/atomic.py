@@ -1,42 +1,30 @@
-"""Writing a file whole or not at all."""
+"""Writing a file, or a folder, whole or not at all."""
 
 import os
-import stat
-import uuid
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from tempfile import TemporaryDirectory
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary stream whose contents replace `path` only once the block has finished without error."""
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Where to write a draft of the same name, which replaces `path` if the block ends without error."""
+    path = Path(path)
     try:
-        mode = _mode(path)
-        if mode is not None and not stat.S_ISREG(mode):  # a pipe or device is written to, never replaced
-            with open(path, "wb") as stream:
-                yield stream
+        if path.is_fifo() or path.is_char_device():  # these are written to, never replaced
+            yield path
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            with open(draft, "xb") as stream:
-                if mode is not None:
-                    draft.chmod(stat.S_IMODE(mode))
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            os.replace(draft, target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with TemporaryDirectory(dir=target.parent, prefix=".") as folder:
+            draft = Path(folder, path.name)
+            yield draft
+            if draft.is_file():
+                with draft.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-def _mode(path: str | os.PathLike[str]) -> int | None:
-    """The type and permissions of what is there. Unlike `Path.exists`, a loop of links is an error."""
-    try:
-        return os.stat(path).st_mode
-    except FileNotFoundError:
-        return None

@@ -52,8 +52,8 @@ class KernelCache(caching.FunctionCache):
             if self._impl.check_cachable(compiled):
                 path = self.entry(signature, compiled.codegen)
                 payload = serialize.dumps(self._impl.reduce(compiled))
-                with replacing(path) as stream:
-                    stream.write(_checksum(path.name, payload) + payload)
+                with replacing(path) as draft:
+                    draft.write_bytes(_checksum(path.name, payload) + payload)
 
     def entry(self, signature: Any, codegen: Any) -> Path:
         settings = (_VERSIONS, codegen.magic_tuple(), numba.config.BOUNDSCHECK, repr(numba.config.OPT))

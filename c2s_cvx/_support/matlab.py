@@ -1,14 +1,12 @@
-"""`.mat` files. SciPy's reader can crash on damaged bytes, so `read` runs in a child process.
+"""`.mat` files. SciPy's reader can crash on damaged bytes, so `headers` and `load` run in a child process.
 
-It lives here, and not with the other file formats, so that the child need not import the solvers.
+They live here, and not with the other file formats, so that the child need not import the solvers.
 """
 
 import io
-import math
 import re
 import struct
 import warnings
-from collections.abc import Iterator
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -16,7 +14,7 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat, matlab, savemat, whosmat
 
-from c2s_cvx._support.validation import MAX_COMPRESSION, EntryCount, Refusal, TooLargeError, require_size
+from c2s_cvx._support.validation import Refusal, TooLargeError, require_size
 
 MAX_BYTES = 2**31  # per variable, in the version that MATLAB calls -v7
 _CLASSES = re.compile(r"double|single|u?int\d+|logical|char|cell|sparse")
@@ -33,109 +31,70 @@ _CELL_CLASS = 1
 _CHAR_CLASS = 4
 
 
-def read(path: str, wanted: str) -> dict[str, Any]:
-    """The variables whose names match. One that cannot be used is given as the error that says why."""
-    variables: dict[str, Any] = {}
-    budget = EntryCount()
-    with open(path, "rb") as stream, warnings.catch_warnings(action="error", category=matlab.MatReadWarning):
-        for name, shape, kind, source in _list(stream):
-            if not name.isprintable():  # it may have been an optional variable, whose loss would go unseen
-                raise EOFError(f"a variable is named {name!r}")
-            if name.startswith("__") or not re.fullmatch(wanted, name):
-                continue
-            if name in variables:
-                raise EOFError(f"{name!r} is there twice")
+def headers(path: str) -> dict[str, tuple[tuple[int, ...], str]]:
+    """Each variable's shape and class."""
+    found = {}
+    with open(path, "rb") as stream:
+        if matlab.matfile_version(stream)[0] != 1:
+            raise EOFError("MATLAB's -v4 and -v7.3 are not read")
+        # Listing stops quietly at a cut, so the sizes that the variables claim must add up to the file's.
+        size = _HEADER_BYTES
+        # One variable at a time, because SciPy cannot list a file that holds an object.
+        for name, source in matlab.varmats_from_mat(stream):
+            start = source.getvalue()[_HEADER_BYTES - 2 : _HEADER_BYTES + _TAG_BYTES]
+            size += _TAG_BYTES + int.from_bytes(start[-4:], "little" if start.startswith(b"IM") else "big")
             try:
-                variables[name] = _load(name, shape, kind, source, budget)
-            except (Refusal, TooLargeError) as error:
-                variables[name] = error
-    return variables
+                name, shape, kind = whosmat(source, chars_as_strings=False)[0]
+            except TypeError:  # a string, a table, a date or another object of a MATLAB class
+                fields = loadmat(source)[name].item()
+                # Before version 1.18, SciPy calls every object "None", and has its name as the first field.
+                name = fields[0].decode() if name == "None" else name
+                shape = ()
+                kind = np.array(fields[-2], str).item()
+            if name in found or not name.isprintable():  # the loss of an optional variable would go unseen
+                raise EOFError(f"a variable is misnamed {name!r}")
+            found[name] = shape, kind
+        if size != stream.seek(0, io.SEEK_END):
+            raise EOFError("its end is missing")
+    found.pop("__function_workspace__", None)  # where MATLAB keeps its objects
+    return found
 
 
-def _list(stream: BinaryIO) -> Iterator[tuple[str, tuple[int, ...], str, BinaryIO]]:
-    """Each variable's name, shape and class, and a file that holds it."""
-    major_version = matlab.matfile_version(stream)[0]
-    if major_version == 2:
-        raise Refusal("this is a MATLAB v7.3 (HDF5) file, which is not read. Write it with save('-v7', ...)")
-    if major_version == 0:  # -v4
-        for name, shape, kind in whosmat(stream, chars_as_strings=False):
-            yield name, shape, kind, stream
-        return
-    if stream.seek(0, io.SEEK_END) < _HEADER_BYTES:
-        raise EOFError("its header is incomplete")
-    # One variable at a time, because SciPy cannot list a file that holds an object.
-    for name, source in matlab.varmats_from_mat(stream):
-        _require_whole(source)
-        try:
-            listing = whosmat(source, chars_as_strings=False)[0]
-        except TypeError:  # a string, a table, a date or another object of a MATLAB class
-            fields = loadmat(source)[name].item()
-            # Before version 1.18, SciPy calls every object "None", and has its name as the first field.
-            listing = fields[0].decode() if name == "None" else name, (), np.array(fields[-2], str).item()
-        yield *listing, source
-
-
-def _require_whole(source: BinaryIO) -> None:
-    """Listing stops quietly at a cut, so a later variable would only seem to be missing."""
-    source.seek(_HEADER_BYTES - 2)
-    byte_order = "<" if source.read(2) == b"IM" else ">"
-    _, size = struct.unpack(f"{byte_order}II", source.read(_TAG_BYTES))
-    if source.seek(0, io.SEEK_END) < _HEADER_BYTES + _TAG_BYTES + size:
-        raise EOFError("its last variable is incomplete")
-
-
-def _load(name: str, shape: tuple[int, ...], kind: str, source: BinaryIO, budget: EntryCount) -> Any:
+def load(path: str, name: str, kind: str) -> Any:
+    """A variable of this class, as numbers, text or a sparse matrix."""
     if not _CLASSES.fullmatch(kind):
         raise Refusal(f"{name!r} is a MATLAB {kind}. Save numbers, chars or a cell array of chars")
-    if kind not in ("sparse", "logical"):  # the listing does not say whether a logical array is sparse
-        require_size(repr(name), shape)
-        if math.prod(shape) > MAX_COMPRESSION * source.seek(0, io.SEEK_END):
-            raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
-        budget.admit(name, shape)
-    value = loadmat(source, variable_names=[name])[name]
+    with warnings.catch_warnings(action="error", category=matlab.MatReadWarning):
+        value = loadmat(path, variable_names=[name])[name]
     if sparse.issparse(value):
-        matrix = sparse.csc_array(value)
-        matrix.check_format()
-        return matrix
-    if value.dtype == object:
-        return _cell_text(name, value, budget)
-    if value.dtype.kind == "U":  # the rows of a char matrix are padded with blanks
-        return (
-            np.char.rstrip(value, " ") if value.size > 1 else np.array([value.item() if value.size else ""])
-        )
-    if value.dtype.kind == "c":  # for the caller to refuse
+        value.check_format()
         return value
+    if kind == "char":  # the rows of a char matrix are padded with blanks
+        return np.char.rstrip(value, " ") if value.size > 1 else np.array(["".join(value.flat)])
+    if kind == "cell":
+        if any(cell.dtype.kind != "U" or cell.size > 1 for cell in value.flat):
+            raise Refusal(f"{name!r} is a cell array of something other than text. Stack it into one matrix")
+        cells = ["".join(cell.flat) for cell in value.flat]
+        require_size(repr(name), (len(cells), max(map(len, cells), default=0) // 2))  # two letters a double
+        return np.array(cells, dtype=str).reshape(-1 if 1 in value.shape else value.shape)
     # MATLAB stores whole doubles as small integers. SciPy's `mat_dtype` would undo that too, but it also
-    # drops imaginary parts.
-    return value.astype(bool if kind == "logical" else kind, copy=False)
-
-
-def _cell_text(name: str, value: np.ndarray, budget: EntryCount) -> np.ndarray:
-    if not all(
-        isinstance(cell, np.ndarray) and cell.dtype.kind == "U" and cell.size < 2 for cell in value.flat
-    ):
-        raise Refusal(f"{name!r} is a cell array of something other than text. Stack it into one matrix")
-    cells = [cell.item() if cell.size else "" for cell in value.flat]
-    budget.admit(name, (len(cells), max(map(len, cells), default=0) // 2))  # two letters to a double
-    text = np.array(cells, dtype=str)
-    return text if 1 in value.shape or not value.size else text.reshape(value.shape)
+    # drops imaginary parts, which are for the caller to refuse.
+    return value if np.iscomplexobj(value) else value.astype(bool if kind == "logical" else kind, copy=False)
 
 
 def write(stream: BinaryIO, arrays: dict[str, Any]) -> None:
     """Write the arrays. Several strings go in a cell array, since a char matrix would pad them."""
-    for name, array in arrays.items():
-        is_sparse = sparse.issparse(array)
-        _require_room(
-            name, array.data.nbytes + 4 * (array.nnz + array.shape[1]) if is_sparse else array.nbytes
-        )
-    texts = {name: array for name, array in arrays.items() if array.dtype.kind == "U" and array.ndim}
-    savemat(stream, {name: arrays[name] for name in arrays if name not in texts}, oned_as="column")
-
+    savemat(stream, {})  # the header, after which SciPy appends
     cell = cache(_string)  # SciPy takes 0.1 ms a cell, or a minute for the labels of a large problem
-    for name, array in texts.items():
-        cells = b"".join(map(cell, array.ravel(order="F").tolist()))
-        _require_room(name, len(cells))
-        stream.write(_matrix(_CELL_CLASS, (*array.shape, 1)[: max(array.ndim, 2)], name, cells))
+    for name, array in arrays.items():
+        if array.dtype.kind == "U" and array.ndim:
+            cells = b"".join(map(cell, array.ravel(order="F").tolist()))
+            _require_room(name, len(cells))
+            stream.write(_matrix(_CELL_CLASS, (*array.shape, 1)[: max(array.ndim, 2)], name, cells))
+        else:
+            index_bytes = 4 * (array.size + array.shape[1]) if sparse.issparse(array) else 0
+            _require_room(name, array.size * array.dtype.itemsize + index_bytes)
+            savemat(stream, {name: array}, oned_as="column")
 
 
 def _require_room(name: str, size: int) -> None:

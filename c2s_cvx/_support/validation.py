@@ -17,7 +17,6 @@ EPSILON = float(np.finfo(np.float64).eps)
 MAX_ENTRIES = 1_000_000_000  # 8 GB of float64 in one array
 MAX_MAGNITUDE = 1e50  # the solvers form sixth powers, which must not overflow
 _UNTHREADED = 4096  # entries, for which BLAS starts no threads
-MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
 _REAL = (float, int, np.floating, np.integer)
 
 
@@ -37,19 +36,6 @@ def require_size(name: str, shape: tuple[int, ...], limit: int = MAX_ENTRIES) ->
             f"{name} would have shape {shape} and need {8 * entries / 1e9:,.1f} GB; "
             f"the limit is {limit:,} entries ({8 * limit / 1e9:,.1f} GB)"
         )
-
-
-class EntryCount:
-    """The running count of the entries that a file's arrays take."""
-
-    entries = 0
-
-    def admit(self, name: str, shape: tuple[int, ...], item_bytes: int = 8) -> None:
-        """Count an array before it is read, or raise `TooLargeError`."""
-        require_size(repr(name), shape)
-        total = self.entries + math.prod(shape) * max(item_bytes, 8) // 8
-        require_size("its arrays together", (total,))
-        self.entries = total
 
 
 def frozen(array: AnyArray) -> AnyArray:
@@ -119,7 +105,7 @@ def _place(index: tuple[int, ...], columns: Any) -> str:
     return f"row {index[0]}, column {index[1] if columns is None else repr(columns[index[1]])}"
 
 
-def require_length(name: str, values: np.ndarray, length: int, what: str = "rows") -> None:
+def require_length(name: str, values: Any, length: int, what: str = "rows") -> None:
     """Require one entry for each of X's `length` rows (or columns)."""
     if len(values) != length:
         raise ValueError(f"{name} has {len(values)} entries, but X has {length} {what}")

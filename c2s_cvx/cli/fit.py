@@ -197,10 +197,10 @@ def _read_items(path: Path, reading: options.Reading, roles: options.Roles) -> t
     """The items by name, and the roles left for the pairs: a column belongs to the items if they have it."""
     from c2s_cvx.tables.frames import has_column, require_present
 
-    header = reading.table(path, first_is_text=True).columns
+    header = reading.table(path, with_index=True).columns
     own = [name for name in roles.features + roles.categorical if has_column(header, name)]
     categories = [name for name in roles.categorical if name in own]
-    items = reading.table(path, own, categories, first_is_text=True)
+    items = reading.table(path, [header[0], *own], [header[0], *categories], with_index=True)
     require_present(items.iloc[:, 0])
     items = items.astype(dict.fromkeys(categories, "category")).set_index(items.columns[0])
     rest = copy.copy(roles)

@@ -72,7 +72,7 @@ def end_stdout() -> None:
         os.dup2(_STDERR, _STDOUT)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def print_table(headers: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a table. Cells wrap to fit the terminal, or 80 columns in a pipe, and are never cut."""
     from rich import box
     from rich.console import Console

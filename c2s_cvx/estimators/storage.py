@@ -7,9 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from c2s_cvx.estimators.hierarchical import storage as hierarchical
 from c2s_cvx.estimators.split import storage as split
-from c2s_cvx.files.arrays import FilePath, opened, write_arrays
+from c2s_cvx.files.arrays import FORMAT_VERSION, FilePath, opened, write_arrays
 
-FORMAT_VERSION = 3
 _KINDS: dict[str, Any] = {**hierarchical.KINDS, **split.KINDS}
 
 
@@ -69,14 +68,10 @@ def load_model(path: FilePath) -> Any:
     estimator
         It predicts as the saved one did, but has no `solution_`. A hierarchical one has no `summary()`.
     """
-    with opened(path, None) as variables:
+    with opened(path) as variables:
         if "description" not in variables or "format_version" not in variables:
             raise ValueError("this is not a model file. `c2s-cvx fit` and `save_model` write those")
-        if (version := variables.scalar("format_version")) not in range(1, FORMAT_VERSION + 1):
-            raise ValueError(
-                f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade c2s-cvx"
-            )
+        version = variables.version()
         try:
             description, arrays = json.loads(variables["description"].item()), dict(variables)
             if version == 1:

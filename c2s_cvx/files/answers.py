@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx.convex.paper.problem import TERM_NAMES, HierarchicalProblem
+from c2s_cvx.convex.paper.problem import TERM_NAMES
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.files import layout
-from c2s_cvx.files.arrays import VARIABLE_NAME, FilePath, Variables
+from c2s_cvx.files.arrays import VARIABLE_NAME, FilePath, Variables, opened, oriented, write_versioned
 from c2s_cvx.files.problems import AnyProblem, require_problem, term_names
-from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.subproblems import Subproblem
 
 Shapes = dict[str, tuple[int, ...]]
 
 _FACTORS = ("A", "B", "H")
-_SINGLE = ("x",)
-_FIXED_LAYOUTS = (TERM_NAMES, _FACTORS, _SINGLE)
+_FIXED_LAYOUTS = (TERM_NAMES, _FACTORS, ("x",))
 _NUMBERED = r"term[1-9]\d*"
 _RESERVED = rf"terms|format_version|{_NUMBERED}"
 
@@ -26,13 +24,11 @@ _RESERVED = rf"terms|format_version|{_NUMBERED}"
 def answer_shapes(problem: AnyProblem) -> Shapes:
     """The name and shape of each part of an answer to this problem."""
     require_problem(problem)
-    if isinstance(problem, HierarchicalProblem):
-        return {name: block.shape for name, block in zip(TERM_NAMES, problem.zeros(), strict=True)}
-    if isinstance(problem, Problem):
-        return {name: term.shape for name, term in problem.terms.items()}
-    if isinstance(problem, SplitProblem):
-        return {name: problem.shape_of(name) for name in _FACTORS}
-    return dict.fromkeys(_SINGLE, problem.shape)
+    if isinstance(problem, Subproblem):
+        return {"x": problem.shape}
+    zeros = problem.zeros()
+    parts = zeros if isinstance(zeros, dict) else answer_variables(zeros)
+    return {name: part.shape for name, part in parts.items()}
 
 
 def save_answer(path: FilePath, answer: Any) -> None:
@@ -50,7 +46,7 @@ def save_answer(path: FilePath, answer: Any) -> None:
     --------
     >>> save_answer("answer.mat", {"common": [1.0, 2.0], "own": [[0.0, 0.5], [0.0, 0.0]]})
     """
-    layout.write(path, answer_variables(answer))
+    write_versioned(path, answer_variables(answer))
 
 
 def answer_variables(answer: Any) -> dict[str, Any]:
@@ -63,16 +59,15 @@ def answer_variables(answer: Any) -> dict[str, Any]:
         parts = {_variable(name, number): part for number, (name, part) in enumerate(point.items(), 1)}
         return {"terms": list(point), **parts}
     if isinstance(answer, np.ndarray):
-        return dict.fromkeys(_SINGLE, answer)
+        return {"x": answer}
     if not isinstance(answer, tuple | list) or len(answer) != 3:
         raise ValueError(
             "answer must be a solution, a dictionary of weights, (theta, P, U), (A, B, H) or an array, "
             f"not {type(answer).__name__}"
         )
-    first, second, third = map(np.asarray, answer)
-    # A, B and H are matrices that share the side n_topics; θ is a vector.
-    split = first.ndim == second.ndim == third.ndim == 2 and first.shape[1] == second.shape[1] == len(third)
-    return dict(zip(_FACTORS if split else TERM_NAMES, (first, second, third), strict=True))
+    # A is a matrix with as many columns as H has rows; θ is a vector.
+    is_split = np.shape(answer[0])[1:] == np.shape(answer[1])[1:] == np.shape(answer[2])[:1]
+    return dict(zip(_FACTORS if is_split else TERM_NAMES, answer, strict=True))
 
 
 def _variable(name: str, number: int) -> str:
@@ -103,34 +98,31 @@ def load_answer(path: FilePath, problem: AnyProblem | None = None) -> Any:
     {'common': array([1., 2.])}
     """
     if problem is None:
-        parts, by_name = _read_unaided(path)
+        parts, is_by_name = _read_unaided(path)
     else:
         parts = read_parts(path, answer_shapes(problem))
-        by_name = isinstance(problem, Problem) and not isinstance(problem, HierarchicalProblem)
-    if by_name:
-        return parts
-    return parts["x"] if len(parts) == 1 else tuple(parts.values())
+        is_by_name = isinstance(problem, Problem) and isinstance(problem.zeros(), dict)
+    return parts if is_by_name else parts.get("x", tuple(parts.values()))
 
 
 def read_parts(path: FilePath, shapes: Shapes) -> dict[str, np.ndarray]:
     """The parts of an answer with these names, each vector turned to fit its shape."""
-    with layout.reading(path, {"terms", *_SINGLE, *shapes}, _NUMBERED) as variables:
-        parts = _find(variables, shapes)
-    return {name: layout.oriented(part, shapes[name]) for name, part in parts.items()}
+    with opened(path) as variables:
+        return {name: oriented(part, shapes[name]) for name, part in _find(variables, shapes).items()}
 
 
 def _read_unaided(path: FilePath) -> tuple[dict[str, np.ndarray], bool]:
     """An answer's parts, and whether the file lists them as terms."""
-    with layout.reading(path, {"terms", *sum(_FIXED_LAYOUTS, ())}) as variables:
-        names: Collection[str] = max(_FIXED_LAYOUTS, key=lambda names: len(variables.keys() & names))
+    with opened(path) as variables:
+        names = max(_FIXED_LAYOUTS, key=lambda names: len(variables.keys() & names))
         listed = _listed_terms(variables)
-        if not listed or (variables.keys() >= set(names) and not set(listed) & set(names)):
-            parts = _find(variables, names)
-            if names == TERM_NAMES:
-                parts["theta"] = layout.oriented(parts["theta"], (parts["theta"].size,))
-            return parts, False
-    with layout.reading(path, {"terms", *listed}, _NUMBERED) as variables:
-        return _find(variables, listed), True
+        is_stray = variables.keys() >= set(names) and set(listed).isdisjoint(names)
+        if listed and not is_stray:
+            return _find(variables, listed), True
+        parts = _find(variables, names)
+        if "theta" in parts:
+            parts["theta"] = variables.vector("theta")
+        return parts, False
 
 
 def _listed_terms(variables: Variables) -> list[str]:
@@ -142,15 +134,16 @@ def _listed_terms(variables: Variables) -> list[str]:
 
 def _find(variables: Variables, names: Collection[str]) -> dict[str, np.ndarray]:
     """Each part, under its number or else its name. The file's own list of terms decides the numbers."""
-    listed = _listed_terms(variables)
-    if listed and set(listed) != set(names) and any(re.fullmatch(_NUMBERED, name) for name in variables):
-        raise ValueError(f"it answers the terms {', '.join(listed)}, not {', '.join(names)}")
-    order = listed if set(listed) == set(names) else names
-    places = {
-        name: f"term{number}" if f"term{number}" in variables else _variable(name, number)
-        for number, name in enumerate(order, 1)
-    }
-    if len(names) == 1 and not variables.keys() & places.values() and "x" in variables:
-        places = dict.fromkeys(names, "x")
+    variables.version()
+    order: Collection[str] = _listed_terms(variables)
+    if set(order) != set(names):
+        if order and any(re.fullmatch(_NUMBERED, name) for name in variables):
+            raise ValueError(f"it answers the terms {', '.join(order)}, not {', '.join(names)}")
+        order = names
+    places = {}
+    for number, name in enumerate(order, 1):
+        usual = _variable(name, number)
+        spellings = [f"term{number}", usual, *["x"] * (len(names) == 1)]
+        places[name] = next(filter(variables.__contains__, spellings), usual)
     variables.require("an answer", *places.values())
     return {name: variables[places[name]] for name in names}

@@ -1,12 +1,16 @@
-"""Named arrays in `.npz` and `.mat` files: no pickle, sizes checked before reading, written atomically."""
+"""Named arrays in `.npz` and `.mat` files: no pickle, sizes checked before reading, written atomically.
+
+A variable is read only when it is asked for, so the rest of a saved workspace may hold anything.
+"""
 
 import math
 import os
 import re
 import zipfile
 from collections import UserDict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,11 +19,13 @@ from numpy.lib import format as npy
 
 from c2s_cvx._support import child
 from c2s_cvx._support.atomic import replacing
-from c2s_cvx._support.validation import MAX_COMPRESSION, EntryCount, Refusal, TooLargeError, require_size
+from c2s_cvx._support.validation import Refusal, TooLargeError, require_size
 
 FilePath = str | os.PathLike[str]
 
+FORMAT_VERSION = 3  # the latest that can be read, of problems, answers and models alike
 VARIABLE_NAME = re.compile(r"[A-Za-z]\w{0,62}", re.ASCII)  # as MATLAB has it
+_MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")  # of a CSR matrix X in .npz: X.data, and so on
 _DIRECTORY_ENTRY = b"PK\x01\x02"  # how each member's entry begins, in the directory of a ZIP archive
 _ADVICE = {
@@ -29,7 +35,7 @@ _ADVICE = {
 
 
 class Variables(UserDict[str, Any]):
-    """A file's arrays. One that cannot be used is stored as an error, for whoever asks for it."""
+    """An open file's arrays. `data` has a function that reads each."""
 
     def __getitem__(self, name: str) -> np.ndarray:
         value = self.as_stored(name)
@@ -40,10 +46,7 @@ class Variables(UserDict[str, Any]):
 
     def as_stored(self, name: str) -> Any:
         """Like indexing, but a sparse matrix stays sparse."""
-        value = self.data[name]
-        if isinstance(value, Exception):
-            raise value
-        return value
+        return self.data[name]()
 
     def has(self, name: str) -> bool:
         """Whether an optional variable is given. MATLAB's [] means that it is not."""
@@ -51,18 +54,44 @@ class Variables(UserDict[str, Any]):
 
     def require(self, what: str, *names: str) -> None:
         """Require these variables, with an error that lists what `what` needs."""
-        missing = [name for name in names if name not in self]
+        missing = " or ".join(name for name in names if name not in self)
         if missing:
             raise ValueError(
-                f"no variable named {' or '.join(missing)}. Save {what} with the variables {', '.join(names)}"
+                f"no variable named {missing}. Save {what} with the variables {', '.join(names)}"
             )
 
     def scalar(self, name: str) -> Any:
-        """One number or word. MATLAB has only floats, so a whole number comes back as an int."""
+        """One number or word."""
         if self[name].size != 1:
             raise ValueError(f"{name} must be a single value, but has shape {self[name].shape}")
-        value = self[name].item()
-        return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+        return integer_if_whole(self[name].item())
+
+    def vector(self, name: str) -> np.ndarray:
+        """A row or a column as a vector. A matrix stays one."""
+        return np.atleast_1d(self[name].squeeze())
+
+    def version(self) -> int:
+        """The file's format version, which this release must know."""
+        version = self.scalar("format_version") if "format_version" in self else 1
+        if not isinstance(version, int) or version < 1:
+            raise ValueError(f"format_version must be a whole number of at least 1, not {version!r}")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade c2s-cvx"
+            )
+        return version
+
+
+def integer_if_whole(value: Any) -> Any:
+    """MATLAB has only floats, so a whole one stands for an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
+
+
+def oriented(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The array in this shape, if the two differ only as a row does from a column."""
+    long = [size for size in shape if size != 1]
+    return array.reshape(shape) if len(long) < 2 and list(array.squeeze().shape) == long else array
 
 
 def suffix_of(path: FilePath) -> str:
@@ -94,34 +123,33 @@ def read_arrays(path: FilePath, names: Collection[str] | None = None) -> dict[st
     >>> read_arrays("arrays.npz", ["x"])
     {'x': array([1., 2.])}
     """
-    with opened(path, names) as variables:
-        return dict(variables)
+    with opened(path) as variables:
+        return {name: variables[name] for name in variables if names is None or name in names}
 
 
 @contextmanager
-def opened(path: FilePath, names: Collection[str] | None, pattern: str = "") -> Iterator[Variables]:
-    """The variables that are among `names` or match `pattern`, or all. Errors gain the file's name."""
-    wanted = ".+" if names is None else "|".join([*map(re.escape, names), pattern])
+def opened(path: FilePath) -> Iterator[Variables]:
+    """A file's variables. Errors gain the file's name."""
     suffix = suffix_of(path)
-    with open(path, "rb") as stream:
-        try:
-            if suffix == ".npz":
-                stored = _read_npz(stream, wanted)
-            else:
-                from c2s_cvx._support import matlab  # imports scipy.io
 
-                stored = child.call(matlab.read, os.path.abspath(path), wanted)
-        except Refusal as error:
-            raise ValueError(f"{path}: {error}") from None
+    def guarded(read: Callable[[], Any]) -> Any:
+        try:
+            return read()
+        except (Refusal, TooLargeError):
+            raise
         except Exception as error:  # the readers raise a dozen kinds on damaged bytes, or crash
             raise ValueError(
-                f"{path} is cut short, damaged or not a {suffix} file ({error}). {_ADVICE[suffix]}"
+                f"it is cut short, damaged or not a {suffix} file ({error}). {_ADVICE[suffix]}"
             ) from None
-    try:
-        yield Variables(stored)
-    except ValueError as error:
-        error.args = (f"{path}: {error}",)
-        raise
+
+    with open(path, "rb") as stream:
+        file = _File(stream)
+        try:
+            readers = guarded(file.npz_readers if suffix == ".npz" else file.mat_readers)
+            yield Variables({name: cache(partial(guarded, read)) for name, read in readers.items()})
+        except ValueError as error:
+            error.args = (f"{path}: {error}",)
+            raise
 
 
 def is_sparse(value: Any) -> bool:
@@ -152,7 +180,7 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
             raise ValueError(f"{name!r} cannot name a variable: use a letter, then letters, digits or _")
         if array.dtype.kind not in "biufU":
             raise ValueError(f"{name} must hold real numbers or text, not {array.dtype}")
-    with replacing(path) as stream:
+    with replacing(path) as draft, draft.open("wb") as stream:
         if suffix == ".npz":
             _write_npz(stream, plain)
         else:
@@ -161,68 +189,99 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
             matlab.write(stream, plain)
 
 
-def _read_npz(stream: BinaryIO, wanted: str) -> dict[str, Any]:
-    stored: dict[str, Any] = {}
-    budget = EntryCount()
-    most_bytes = MAX_COMPRESSION * os.fstat(stream.fileno()).st_size
-    with zipfile.ZipFile(stream) as archive:
-        for member in archive.infolist():
+def write_versioned(path: FilePath, variables: Mapping[str, Any]) -> None:
+    """Write the variables that are not None, in the oldest format that has them, for older releases."""
+    present = {name: value for name, value in variables.items() if value is not None}
+    names = present.keys()
+    version = 1.0
+    if names & {"terms", "loss_threshold"} or names >= {"view_sizes", "sample_weight"}:
+        version = 2.0
+    if "X" in present:  # last, so that a .mat file cut between variables cannot just lose optional ones
+        present["X"] = present.pop("X")
+        if is_sparse(present["X"]):
+            version = 2.0
+        if "offset" in names or names >= {"terms", "Y"}:
+            version = 3.0
+    write_arrays(path, {"format_version": version, **present})
+
+
+class _File:
+    """Gives a function that reads each variable, and counts the entries that they read."""
+
+    entries = 0
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stream = stream
+        self.path = os.path.abspath(stream.name)
+
+    def admit(self, name: str, shape: tuple[int, ...], item_bytes: int) -> None:
+        """Judge an array by its header, before it is read."""
+        require_size(repr(name), shape)
+        self.entries += math.prod(shape) * max(item_bytes, 8) // 8
+        require_size("its arrays together", (self.entries,))
+        if math.prod(shape) * item_bytes > _MAX_COMPRESSION * os.path.getsize(self.path):
+            raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
+
+    def mat_readers(self) -> dict[str, Any]:
+        from c2s_cvx._support import matlab  # imports scipy.io
+
+        def read(name: str) -> Any:
+            shape, kind = headers[name]
+            if kind not in ("sparse", "logical"):  # a header does not say whether a logical array is sparse
+                self.admit(name, shape, 1)
+            return child.call(matlab.load, self.path, name, kind)
+
+        headers = child.call(matlab.headers, self.path)
+        return {name: partial(read, name) for name in headers}
+
+    def npz_readers(self) -> dict[str, Any]:
+        self.archive = zipfile.ZipFile(self.stream)
+        readers: dict[str, Any] = {}
+        for member in self.archive.infolist():
             # The directory has no checksum, and damage to it would hide a variable. Opening a member compares
             # its name there with that in its own header. A wrong length swallows the entries that follow.
-            archive.open(member).close()
+            self.archive.open(member).close()
             if _DIRECTORY_ENTRY in member.extra + member.comment:
                 raise EOFError("its directory is damaged")
-            if re.fullmatch(rf"({wanted})(\.({'|'.join(_SPARSE_PARTS)}))?\.npy", member.filename):
-                name = member.filename.removesuffix(".npy")
-                try:
-                    stored[name] = _read_npy(name, archive, member, min(member.file_size, most_bytes), budget)
-                except (Refusal, TooLargeError) as error:
-                    stored[name] = error
-    for name in {name.rpartition(".")[0] for name in stored} - stored.keys():
-        parts = [f"{name}.{part}" for part in _SPARSE_PARTS]
-        if stored.keys() >= set(parts):
-            stored[name] = _sparse_matrix(name, *map(stored.pop, parts))
-    return stored
+            match member.filename.split("."):
+                case [name, part, "npy"] if part in _SPARSE_PARTS:
+                    readers[name] = partial(self._read_sparse, name)
+                case [*words, "npy"]:
+                    readers[".".join(words)] = partial(self._read_npy, ".".join(words))
+        return readers
+
+    def _read_sparse(self, name: str) -> Any:
+        from scipy.sparse import csr_array
+
+        data, indices, indptr, shape = (self._read_npy(f"{name}.{part}") for part in _SPARSE_PARTS)
+        try:
+            if np.result_type(indices, indptr).kind not in "iu":  # SciPy would round them
+                raise ValueError("its indices and indptr must be integers")
+            matrix = csr_array((data, indices, indptr), shape=tuple(shape.tolist()))
+            matrix.check_format()  # nothing checks an index later, when it is used
+        except (ValueError, TypeError) as error:
+            raise Refusal(f"{name!r} is not a valid CSR matrix: {error}") from None
+        return matrix
+
+    def _read_npy(self, name: str) -> np.ndarray:
+        with self.archive.open(f"{name}.npy") as entry:
+            is_old = npy.read_magic(entry) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0)(entry)
+        if dtype.hasobject:
+            raise Refusal(
+                f"{name!r} holds pickled Python objects, which are never loaded. "
+                "Save it as an array of numbers or of str"
+            )
+        self.admit(name, shape, dtype.itemsize)
+        # The checksum is compared only at the end of an entry, and only if nothing has sought in it.
+        with self.archive.open(f"{name}.npy") as entry:
+            array = npy.read_array(entry, allow_pickle=False)
+            if entry.read(1):
+                raise EOFError(f"{name!r} is longer than its header says")
+        return array
 
 
-def _sparse_matrix(name: str, *parts: Any) -> Any:
-    from scipy.sparse import csr_array
-
-    data, indices, indptr, shape = parts
-    for part in parts:
-        if isinstance(part, Exception):
-            return part
-    try:
-        if any(part.dtype.kind not in "iu" for part in (indices, indptr, shape)) or shape.shape != (2,):
-            raise ValueError("its indices, indptr and the two sides of its shape must be integers")
-        matrix = csr_array((data, indices, indptr), shape=tuple(shape.tolist()))
-        matrix.check_format()  # nothing checks an index later, when it is used
-    except (ValueError, TypeError) as error:
-        return Refusal(f"{name!r} is not a valid CSR matrix: {error}")
-    return matrix
-
-
-def _read_npy(name: str, archive: Any, member: Any, most_bytes: int, budget: EntryCount) -> np.ndarray:
-    with archive.open(member) as entry:
-        old = npy.read_magic(entry) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(entry)
-    if dtype.hasobject:
-        raise Refusal(
-            f"{name!r} holds pickled Python objects, which are never loaded. "
-            "Save it as an array of numbers or of str"
-        )
-    budget.admit(name, shape, dtype.itemsize)
-    if math.prod(shape) * dtype.itemsize > most_bytes:
-        raise EOFError(f"{name!r} claims the shape {shape}, more than the file holds")
-    # The checksum is compared only at the end of an entry, and only if nothing has sought in it.
-    with archive.open(member) as entry:
-        array = npy.read_array(entry, allow_pickle=False)
-        if entry.read(1):
-            raise EOFError(f"{name!r} is longer than its header says")
-    return array
-
-
-def _write_npz(stream: BinaryIO, arrays: dict[str, np.ndarray]) -> None:
+def _write_npz(stream: BinaryIO, arrays: dict[str, Any]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:  # `np.savez` reserves some names for its own arguments
         for name, array in arrays.items():
             members = {name: array}

@@ -6,37 +6,66 @@ names, and `term1_…` describes the first.
 
 import inspect
 import re
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from c2s_cvx._support.labels import encode
-from c2s_cvx._support.validation import type_name
+from c2s_cvx._support.validation import choice, float_array, require_length, type_name
 from c2s_cvx.convex.objective.declaration import naming_term
 from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.files import layout, split
-from c2s_cvx.files.arrays import FilePath, Variables, is_sparse
+from c2s_cvx.files.arrays import (
+    FilePath,
+    Variables,
+    integer_if_whole,
+    is_sparse,
+    opened,
+    oriented,
+    write_versioned,
+)
 from c2s_cvx.losses import LOSSES, as_loss
 from c2s_cvx.penalties import BUILT_IN, L1, Penalty
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 
 AnyProblem = Problem | SplitProblem | Subproblem
+Readers = Mapping[str, Callable[[Variables, str], Any]]
 
-# A convex problem's arrays. Each is an attribute, an argument of the constructor and a variable by one name.
-_ROW_OPTIONS = ("sample_weight",)
-_ROW_ARRAYS = ("X", "y", *_ROW_OPTIONS)
 
-_PAPER_REQUIRED = ("attribute", "user", "lambdas")
-_PAPER_OPTIONS = ("feature_scales", "attribute_ridge", "user_ridge")
-_NAMES = (*_ROW_ARRAYS, "loss", "loss_threshold", "terms", "feature_names", *_PAPER_REQUIRED, *_PAPER_OPTIONS)
+def _number_or_vector(variables: Variables, name: str) -> Any:
+    """A single value as a number, which then stands for every entry."""
+    return variables.scalar(name) if variables[name].size == 1 else variables.vector(name)
 
-_NUMBERED = r"term([1-9]\d*)_(\w+)"
-_PENALTY_FIELDS = ("strength", "weights", "blocks")
-_FIELDS = ("penalty", *_PENALTY_FIELDS, "by", "features", "ridge", "scales", "nonnegative", "group_index")
+
+def _positions(variables: Variables, name: str) -> list[Any]:
+    """Whatever is not a whole number is left for `Problem` to refuse."""
+    return list(map(integer_if_whole, variables.vector(name).tolist()))
+
+
+# Each field is an attribute, an argument of a constructor and a variable by one name. Here is how it is read.
+_ROW_FIELDS: Readers = dict.fromkeys(("sample_weight", "offset"), _number_or_vector)
+_PAPER_FIELDS: Readers = dict.fromkeys(("feature_scales", "attribute_ridge", "user_ridge"), _number_or_vector)
+_PENALTY_FIELDS: Readers = {
+    "strength": Variables.scalar,
+    "weights": Variables.vector,
+    "blocks": Variables.vector,
+}
+_TERM_FIELDS: Readers = {
+    "features": _positions,
+    "ridge": _number_or_vector,
+    "scales": Variables.vector,
+    "nonnegative": Variables.scalar,
+}
+_PAPER_VECTORS = ("attribute", "user", "lambdas")
+_SPLIT_NUMBERS = ("n_topics", "lambda1", "lambda2", "eta", "p", "q")
+SPLIT_SETTINGS = ("view_sizes", *_SPLIT_NUMBERS)
+_NUMBERED = re.compile(r"term([1-9]\d*)_(\w+)")
 
 
 def require_problem(problem: Any) -> None:
@@ -65,7 +94,7 @@ def save_problem(path: FilePath, problem: AnyProblem) -> None:
     >>> save_problem("lasso.mat", c2s.Problem([[1.0]], [3.0], {"w": c2s.Term(L1(2.0))}))
     """
     require_problem(problem)
-    layout.write(path, problem_variables(problem))
+    write_versioned(path, problem_variables(problem))
 
 
 def load_problem(path: FilePath) -> Any:
@@ -87,129 +116,138 @@ def load_problem(path: FilePath) -> Any:
     >>> load_problem("lasso.npz").objective({"w": [2.0]})
     5.0
     """
-    with layout.reading(path, _NAMES + split.NAMES, _NUMBERED) as variables:
+    with opened(path) as variables:
+        if variables.version() < 3 and "offset" in variables:  # in an old workspace it may be anything
+            del variables["offset"]
+            warnings.warn(f"{path}: offset is ignored, since format_version is not 3", stacklevel=2)
         # A saved workspace may hold stray variables of the other layouts, so the surest signs come first.
-        if "terms" in variables and any(re.fullmatch(_NUMBERED, name) for name in variables):
+        if "terms" in variables and any(map(_NUMBERED.fullmatch, variables)):
             return _read_terms(variables)
-        if "lambdas" not in variables and variables.keys() & split.SETTINGS:
-            return split.from_variables(variables)
-        if "lambdas" not in variables and "terms" in variables:
-            return _read_terms(variables)
-        return _read_hierarchical(variables)
+        if "lambdas" not in variables:
+            if variables.keys() & SPLIT_SETTINGS:
+                return _read_split(variables)
+            if "terms" in variables:
+                return _read_terms(variables)
+        variables.require("a hierarchical problem", "X", "y", *_PAPER_VECTORS)
+        vectors = {name: variables.vector(name) for name in _PAPER_VECTORS}
+        return HierarchicalProblem(**_read_rows(variables, "y"), **vectors, **_read(variables, _PAPER_FIELDS))
 
 
 def problem_variables(problem: AnyProblem) -> dict[str, Any]:
     """The variables of a problem's file. Those that are None are left out of it."""
-    if not isinstance(problem, Problem):
-        return split.to_variables(problem)
-    problem.require_plain_targets("a problem's file")
+    if isinstance(problem, Subproblem):
+        fixed = {f"fixed_{name}": values for name, values in problem.fixed.items()}
+        return _split_variables(problem.problem) | fixed | {"block": problem.block}
+    if isinstance(problem, SplitProblem):
+        return _split_variables(problem)
     loss: Any = problem.loss_function
     if type(loss) not in map(type, LOSSES.values()):
         raise ValueError(f"{type(loss).__name__} is not a built-in loss, and a file holds no code")
-    variables = {name: getattr(problem, name) for name in (*_ROW_ARRAYS, "loss")}
+    variables = {"X": problem.X, "Y" if problem.n_outputs > 1 else "y": problem.y, "loss": problem.loss}
     variables |= {f"loss_{name}": value for name, value in asdict(loss).items()}
+    for name in _ROW_FIELDS:
+        if getattr(problem, name) is not None:
+            variables[name] = problem.shaped(getattr(problem, name))
     if isinstance(problem, HierarchicalProblem):
-        return variables | _hierarchical_variables(problem)
-    names = problem.column_names
+        variables["attribute"], variables["user"] = _row_labels(problem.terms["U"], 1)
+        variables |= {name: getattr(problem, name) for name in ("lambdas", *_PAPER_FIELDS)}
+        indices = {
+            name: getattr(problem, name).astype(np.int32) for name in ("attribute_index", "task_index")
+        }
+        return variables | indices | {"user_ridge": problem.user_ridge or None}
     variables["terms"] = list(problem.terms)
-    variables["feature_names"] = names if names and all(isinstance(name, str) for name in names) else None
+    if all(isinstance(name, str) for name in problem.column_names or ()):
+        variables["feature_names"] = problem.column_names
     for number, (name, term) in enumerate(problem.terms.items(), 1):
         with naming_term(name):
-            variables |= {f"term{number}_{field}": value for field, value in _term_fields(term).items()}
+            variables |= {
+                f"term{number}_{field}": value for field, value in _term_fields(problem, term).items()
+            }
     return variables
 
 
-def _read_rows(variables: Variables, *options: str) -> dict[str, Any]:
-    """The rows, the loss and these options, as a problem's constructor takes them. A sparse X stays so."""
-    X = variables.as_stored("X")
-    y = np.atleast_1d(variables["y"])
-    if not is_sparse(X) or (1 in X.shape and X.shape[0] != y.size):
-        X = layout.oriented_design(np.atleast_1d(variables["X"]), y.size)
-    elif X.shape[0] != y.size:  # before anything is allocated for the rows that X claims
-        raise ValueError(f"y has {y.size} entries, but X has {X.shape[0]} rows")
-    loss: Any = as_loss(variables.scalar("loss") if variables.has("loss") else "squared")
-    if variables.has("loss_threshold"):
-        if not hasattr(loss, "threshold"):
-            raise ValueError(f"there is a loss_threshold, but the {loss.name} loss has none")
-        loss = replace(loss, threshold=variables.scalar("loss_threshold"))
-    given = {
-        name: _number_or_vector(variables[name]) for name in _ROW_OPTIONS + options if variables.has(name)
-    }
-    return {"X": X, "y": y, "loss": loss, **given}
-
-
-def _number_or_vector(values: np.ndarray) -> Any:
-    """A single value as a number, which then stands for every entry."""
-    return values.item() if values.size == 1 else values
-
-
-def _row_labels(term: BoundTerm) -> list[np.ndarray]:
-    """Each row's label, in each of the columns that define the term's groups."""
-    return [_storable(key)[term.grouping.index] for key in term.grouping.keys]
-
-
-def _storable(labels: np.ndarray) -> np.ndarray:
-    """Numbers and text as they are. Other labels, such as dates, become their ranks."""
-    if labels.dtype.kind in "biuf":
-        return labels
-    ranks = encode("labels", labels)[1]
-    if all(isinstance(label, str | int | float | np.number) for label in labels):
-        plain = np.array(list(labels))
-        if plain.dtype.kind in "biufU" and np.array_equal(encode("labels", plain)[1], ranks):
-            return plain
-    return ranks
-
-
-def _hierarchical_variables(problem: HierarchicalProblem) -> dict[str, Any]:
-    attribute, user = _row_labels(problem.terms["U"])
-    return {
-        "attribute": attribute,
-        "user": user,
-        **{name: getattr(problem, name) for name in ("lambdas", *_PAPER_OPTIONS)},
-        "user_ridge": problem.user_ridge or None,
-        "attribute_index": problem.attribute_index.astype(np.int32),
-        "task_index": problem.task_index.astype(np.int32),
-    }
-
-
-def _read_hierarchical(variables: Variables) -> HierarchicalProblem:
-    variables.require("a hierarchical problem", "X", "y", *_PAPER_REQUIRED)
-    return HierarchicalProblem(
-        attribute=np.atleast_1d(variables["attribute"]),
-        user=np.atleast_1d(variables["user"]),
-        lambdas=variables["lambdas"].ravel().tolist(),
-        **_read_rows(variables, *_PAPER_OPTIONS),
-    )
-
-
-def _term_fields(term: BoundTerm) -> dict[str, Any]:
-    return {
-        **({} if term.penalty is None else _penalty_fields(term.penalty, term.shape)),
-        **{_by(place): labels for place, labels in enumerate(_row_labels(term))},
-        "group_index": term.grouping.index.astype(np.int32) if term.grouping.keys else None,
+def _term_fields(problem: Problem, term: BoundTerm) -> dict[str, Any]:
+    fields = {
+        **{_by(place): labels for place, labels in enumerate(_row_labels(term, problem.n_outputs))},
+        "group_index": problem.shaped(term.grouping.index).astype(np.int32) if term.grouping.keys else None,
         "features": None if term.features is None else term.features.astype(np.int32),
         "ridge": term.ridge if term.has_ridge else None,
         "scales": term.scales,
         "nonnegative": term.nonnegative or None,
     }
-
-
-def _penalty_fields(penalty: Penalty, shape: tuple[int, int]) -> dict[str, Any]:
-    kind = type(penalty)
+    if term.penalty is None:
+        return fields
+    kind = type(term.penalty)
     if kind not in BUILT_IN.values():
         raise ValueError(f"{kind.__name__} is not a built-in penalty, and a file holds no code")
-    weights = getattr(penalty, "weights", None)
-    return {
-        "penalty": kind.__name__,
-        "strength": penalty.strength,
-        "weights": weights.reshape(shape) if kind is L1 and weights is not None else weights,
-        "blocks": getattr(penalty, "blocks", None),
-    }
+    fields |= {field: getattr(term.penalty, field, None) for field in _PENALTY_FIELDS}
+    if kind is L1 and fields["weights"] is not None:
+        fields["weights"] = fields["weights"].reshape(term.shape)
+    return fields | {"penalty": kind.__name__}
+
+
+def _row_labels(term: BoundTerm, n_outputs: int) -> list[np.ndarray]:
+    """Each row's label, in each of the columns that define the term's groups, but for the output."""
+    keys = term.grouping.keys[: -1 if n_outputs > 1 else None]
+    return [_storable(key)[term.grouping.index[::n_outputs]] for key in keys]
+
+
+def _storable(labels: np.ndarray) -> np.ndarray:
+    """Numbers and text as they are. Other labels, such as dates, become their ranks."""
+    if labels.dtype == object and all(isinstance(label, str | Real) for label in labels):
+        plain = np.array(labels.tolist())
+        labels = plain if np.array_equal(plain, labels) else labels
+    return labels if labels.dtype.kind in "biufU" else encode("labels", labels)[1]
 
 
 def _by(place: int) -> str:
     """The field of a grouping's first column, its second, and so on."""
     return f"by{place + 1}" if place else "by"
+
+
+def _split_variables(problem: SplitProblem) -> dict[str, Any]:
+    # Floats throughout: in MATLAB, arithmetic with an integer rounds.
+    variables: dict[str, Any] = {name: np.array(getattr(problem, name), float) for name in SPLIT_SETTINGS}
+    join: Any
+    if problem.rows.shared and problem.n_tasks > 1:
+        join = np.column_stack
+        variables |= {"X": problem.Xs[0], "Y": join(problem.ys)}
+    else:
+        join = np.concatenate
+        task = np.arange(problem.n_tasks, dtype=np.int32).repeat(list(map(len, problem.ys)))
+        variables |= {"X": join(problem.Xs), "y": join(problem.ys), "task": task}
+    return variables | {
+        "loss": problem.loss,
+        "sample_weight": problem.sample_weight and join(problem.sample_weight),
+    }
+
+
+def _read(variables: Variables, readers: Readers) -> dict[str, Any]:
+    """Those of these optional fields that are given."""
+    return {name: read(variables, name) for name, read in readers.items() if variables.has(name)}
+
+
+def _read_design(variables: Variables, n_rows: int) -> Any:
+    """X, turned if it is one row or one feature. A sparse X stays so."""
+    X = variables.as_stored("X")
+    if not is_sparse(X) or (1 in X.shape and X.shape[0] != n_rows):
+        return oriented(
+            np.atleast_1d(variables["X"]), (1, variables["X"].size) if n_rows == 1 else (n_rows, 1)
+        )
+    if X.shape[0] != n_rows:  # before anything is allocated for the rows that X claims
+        raise ValueError(f"y has {n_rows} entries, but X has {X.shape[0]} rows")
+    return X
+
+
+def _read_rows(variables: Variables, targets: str) -> dict[str, Any]:
+    """The rows and the loss, as a problem's constructor takes them."""
+    y = variables.vector("y") if targets == "y" else np.atleast_1d(variables["Y"])
+    loss: Any = as_loss(variables.scalar("loss") if variables.has("loss") else "squared")
+    if variables.has("loss_threshold"):
+        if not hasattr(loss, "threshold"):
+            raise ValueError(f"there is a loss_threshold, but the {loss.name} loss has none")
+        loss = replace(loss, threshold=variables.scalar("loss_threshold"))
+    return {"X": _read_design(variables, len(y)), "y": y, "loss": loss, **_read(variables, _ROW_FIELDS)}
 
 
 def term_names(variables: Variables) -> list[str]:
@@ -221,75 +259,87 @@ def term_names(variables: Variables) -> list[str]:
 
 
 def _read_terms(variables: Variables) -> Problem:
-    variables.require("a problem of terms", "X", "y", "terms")
+    targets = "Y" if "Y" in variables and "y" not in variables else "y"
+    variables.require("a problem of terms", "X", targets, "terms")
+    rows = _read_rows(variables, targets)
+    if "feature_names" in variables and not is_sparse(rows["X"]):
+        import pandas as pd
+
+        columns = variables.vector("feature_names").tolist()
+        require_length("feature_names", columns, rows["X"].shape[-1], "columns")
+        rows["X"] = pd.DataFrame(rows["X"], columns=columns, copy=False)
     names = term_names(variables)
-    rows = _read_rows(variables)
     fields = [Variables() for _ in names]
-    for match in filter(None, (re.fullmatch(_NUMBERED, name) for name in variables)):
+    for match in filter(None, map(_NUMBERED.fullmatch, variables)):
         variable, number, field = match.group(0, 1, 2)
         if int(number) > len(names):
             raise ValueError(f"there is a variable {variable}, but terms has {len(names)} names")
         if variables.has(variable):
-            fields[int(number) - 1][field] = variables[variable]
-    if "feature_names" in variables and not is_sparse(rows["X"]):
-        import pandas as pd
-
-        columns = variables["feature_names"].ravel()
-        if columns.shape != rows["X"].shape[1:]:
-            raise ValueError(f"feature_names has {len(columns)} names, but X has shape {rows['X'].shape}")
-        rows["X"] = pd.DataFrame(rows["X"], columns=columns.tolist(), copy=False)
+            fields[int(number) - 1][field] = variables.data[variable]
     terms = {}
-    label_columns: list[np.ndarray] = []
+    label_columns: dict[Any, np.ndarray] = {}
     for name, given in zip(names, fields, strict=True):
         with naming_term(name):
             terms[name] = _read_term(given, label_columns)
     return Problem(terms=terms, **rows)
 
 
-def _read_term(given: Variables, label_columns: list[np.ndarray]) -> Term:
+def _read_term(given: Variables, label_columns: dict[Any, np.ndarray]) -> Term:
+    known = ["penalty", *_PENALTY_FIELDS, *_TERM_FIELDS, "group_index", "by"]
     by: list[np.ndarray] = []
-    while _by(len(by)) in given:
-        by.append(_shared(given.pop(_by(len(by))).ravel(), label_columns))
-    for field in sorted(given.keys() - _FIELDS):  # a misspelt one would otherwise change the problem unseen
-        raise ValueError(f"{field!r} is not one of {', '.join(_FIELDS)}, or a next column by2, by3, …")
+    while known[-1] in given:
+        labels = given.vector(known[-1])
+        # Equal columns become one object, so that their terms share their groups.
+        by.append(label_columns.setdefault((labels.dtype, labels.tobytes()), labels))
+        known.append(_by(len(by)))
+    for field in sorted(given.keys() - known):  # a misspelt one would otherwise change the problem unseen
+        raise ValueError(f"{field!r} is not one of {', '.join(known)}")
     return Term(
-        _read_penalty(given),
-        by=tuple(by) if len(by) > 1 else by[0] if by else None,
-        features=_positions(given["features"].ravel()) if "features" in given else None,
-        ridge=_number_or_vector(given["ridge"]) if "ridge" in given else 0.0,
-        scales=given.get("scales"),
-        nonnegative=given.scalar("nonnegative") if "nonnegative" in given else False,
+        _read_penalty(given), by=by[0] if len(by) == 1 else tuple(by) or None, **_read(given, _TERM_FIELDS)
     )
 
 
-def _shared(labels: np.ndarray, known: list[np.ndarray]) -> np.ndarray:
-    """An equal column that was read before, if there is one, so that its terms share their groups."""
-    for column in known:
-        if column.dtype == labels.dtype and np.array_equal(column, labels):
-            return column
-    known.append(labels)
-    return labels
-
-
-def _positions(features: np.ndarray) -> list[Any]:
-    """MATLAB has only floats. Whatever is not a whole number is left for `Problem` to refuse."""
-    return [
-        int(each) if isinstance(each, float) and each.is_integer() else each for each in features.tolist()
-    ]
-
-
 def _read_penalty(given: Variables) -> Penalty | None:
-    name = given.scalar("penalty") if "penalty" in given else None
-    if name is not None and name not in BUILT_IN:
-        raise ValueError(f"its penalty must be one of {', '.join(BUILT_IN)}, not {name!r}")
-    parameters: Any = inspect.signature(BUILT_IN[name]).parameters if name else {}
-    arguments: Any = {}
-    for field in _PENALTY_FIELDS:
-        if field in given:
-            if field not in parameters:
-                raise ValueError(f"{name or 'a term with no penalty'} takes no {field}")
-            array = given[field]
-            arguments[field] = array.ravel() if array.squeeze().ndim < 2 else array
-        elif field in parameters and field != "weights":
-            raise ValueError(f"{name} needs its {field}")
-    return BUILT_IN[name](**arguments | {"strength": given.scalar("strength")}) if name else None
+    arguments = _read(given, _PENALTY_FIELDS)
+    if "penalty" not in given:
+        if arguments:
+            raise ValueError(f"a term with no penalty takes no {min(arguments)}")
+        return None
+    name = given.scalar("penalty")
+    choice("its penalty", name, BUILT_IN)
+    try:
+        inspect.signature(BUILT_IN[name]).bind(**arguments)
+    except TypeError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return BUILT_IN[name](**arguments)
+
+
+def _read_split(variables: Variables) -> SplitProblem | Subproblem:
+    is_shared = "Y" in variables
+    variables.require("a SPLIT problem", "X", *(["Y"] if is_shared else ["y", "task"]), *SPLIT_SETTINGS)
+    options = {name: variables.scalar(name) for name in (*_SPLIT_NUMBERS, "loss") if name in variables}
+    weights = _read(variables, {"sample_weight": Variables.vector})
+    if is_shared:
+        X = np.atleast_1d(variables["X"])
+        rows = {"Xs": X, "ys": oriented(variables["Y"], (len(X), 1))}
+        rows |= {name: oriented(variables[name], (len(X),)) for name in weights}
+    else:
+        y = float_array("y", variables.vector("y"), 1)
+        X = float_array("X", _read_design(variables, len(y)), 2)
+        task = encode("task", variables.vector("task"))[1]
+        for name, values in {"y": y, "task": task, **weights}.items():
+            require_length(name, values, len(X))
+        order = task.argsort(kind="stable")
+        starts = np.bincount(task).cumsum()[:-1]
+        rows = {
+            name: np.split(values[order], starts) for name, values in {"Xs": X, "ys": y, **weights}.items()
+        }
+    problem = SplitProblem(**rows, view_sizes=variables.vector("view_sizes"), **options)
+    if "block" not in variables:
+        return problem
+    fixed = {
+        name: oriented(variables[f"fixed_{name}"], problem.shape_of(name))
+        for name in "ABHW"
+        if f"fixed_{name}" in variables
+    }
+    return problem.subproblem(variables.scalar("block"), **fixed)

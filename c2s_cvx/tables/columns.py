@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from c2s_cvx._support.validation import MAX_MAGNITUDE, Array
-from c2s_cvx.tables.frames import place, require_present
+from c2s_cvx.tables.frames import refuse_cells, require_present
 
 MAX_MIXED_LEVELS = 20  # more distinct values than this, mostly numbers, are a measurement with stray text
 _MIN_ROWS_OF_NAMES = 10  # in fewer rows, categories may well fail to repeat
@@ -95,18 +95,15 @@ def as_numbers(column: pd.Series) -> Array:
     if column.dtype.kind in "biuf":
         numbers = column.to_numpy(dtype=np.float64)
     else:
-        numbers = np.array([_number(cell) for cell in column.tolist()], dtype=np.float64)
-    wrong = np.flatnonzero(~(np.abs(numbers) <= MAX_MAGNITUDE))
-    if wrong.size:
+        numbers = np.fromiter(map(_number, column.tolist()), np.float64)
+    is_wrong = ~(np.abs(numbers) <= MAX_MAGNITUDE)
+    if is_wrong.any():
         # With decimal commas the first cell that fails may be sound, and the culprit further down.
-        cells = [str(cell) for cell in column.iloc[wrong]]
-        culprit = int(np.argmax([_FORMATTED.fullmatch(cell) is None for cell in cells]))
-        advice = f"Correct it, or {_AS_CATEGORIES}"
-        if "," in cells[culprit] and NUMBER.fullmatch(cells[culprit].replace(",", ".")):
-            advice = "If ',' is the decimal mark, read the file with --decimal ','"
-        raise ValueError(
-            f"{place(column, wrong[culprit])} has {cells[culprit]!r}, which is not a plain finite number. "
-            f"{advice}"
+        is_sound = column.astype(str).str.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?").to_numpy(bool)
+        complaint = "which is not a plain finite number."
+        refuse_cells(column, is_wrong & ~is_sound, f"{complaint} Correct it, or {_AS_CATEGORIES}")
+        refuse_cells(
+            column, is_wrong, f"{complaint} If ',' is the decimal mark, read the file with --decimal ','"
         )
     return numbers
 
@@ -114,8 +111,7 @@ def as_numbers(column: pd.Series) -> Array:
 def as_weights(column: pd.Series) -> Array:
     """The column as numbers that are not negative."""
     weights = as_numbers(column)
-    if weights.min() < 0:
-        raise ValueError(f"{place(column, weights.argmin())} has a negative weight")
+    refuse_cells(column, weights < 0, "a negative weight")
     return weights
 
 
@@ -134,10 +130,10 @@ def as_days(column: pd.Series) -> Array:
         texts = (str(getattr(cell, "start_time", cell)).strip() for cell in cells)
         cells = pd.Index([text if _ISO_DATE.fullmatch(text) else None for text in texts], dtype=object)
     times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    if times.hasnans:
-        row = times.isna()[codes].argmax()
-        raise ValueError(
-            f"{place(column, row)} has {str(column.iloc[row])!r}, which is not a date like 2024-01-31. "
-            f"Write dates year first or convert them with pandas.to_datetime, or {_AS_CATEGORIES}"
-        )
+    refuse_cells(
+        column,
+        times.isna()[codes],
+        "which is not a date like 2024-01-31. Write dates year first or convert them with "
+        f"pandas.to_datetime, or {_AS_CATEGORIES}",
+    )
     return ((times.tz_localize(None).to_numpy() - np.datetime64(0, "D")) / np.timedelta64(1, "D"))[codes]

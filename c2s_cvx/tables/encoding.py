@@ -3,13 +3,16 @@
 import warnings
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, TooLargeError, require_size
+from c2s_cvx._support.validation import MAX_MAGNITUDE, TooLargeError, require_size
 from c2s_cvx.tables import columns
 from c2s_cvx.tables.columns import Kind
 from c2s_cvx.tables.frames import SparseTable, require_columns
@@ -64,7 +67,7 @@ class Encoding:
         others = (name for name in frame.columns if name not in reserved)
         names = list(dict.fromkeys(others if features is None else features))
         require_columns(frame, names)
-        copies = set() if targets is None else _copies_of_targets(frame, names, targets)
+        copies = set() if targets is None else _copies_of_targets(frame, targets).intersection(names)
         if chosen and copies:
             raise ValueError(f"features has the column {copies.pop()!r}, which equals the target")
         dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
@@ -73,8 +76,10 @@ class Encoding:
             kind = Kind.NUMBER
             if not _is_plain(dtypes[name]) or columns.has_id_name(name):  # else no cell need be read
                 kind = columns.kind_of(frame[name])
-                kind = Kind.LEFT_OUT if not chosen and columns.names_rows(frame[name], kind) else kind
-            kind = Kind.LEFT_OUT if name in copies else kind
+                if not chosen and columns.names_rows(frame[name], kind):
+                    kind = Kind.LEFT_OUT
+            if name in copies:
+                kind = Kind.LEFT_OUT
             found.append(Column(name, kind, as_categories(frame[name])[0] if kind == Kind.CATEGORY else ()))
         return cls(found)
 
@@ -95,7 +100,7 @@ class Encoding:
     @property
     def widths(self) -> list[int]:
         """How many columns of the design each column of the frame becomes."""
-        return [len(column.levels) if column.kind == Kind.CATEGORY else 1 for column in self.columns]
+        return [len(column.levels) or 1 for column in self.columns]
 
     def warn_of_left_out(self, expected: Collection[Any] = ()) -> None:
         """Name the columns that are left out, but for the `expected` ones."""
@@ -113,83 +118,77 @@ class Encoding:
         With `allow_sparse`, it is a `csr_array` if the table is sparse or a column has many categories.
         """
         require_columns(frame, self.names(Kind.NUMBER, Kind.TIME, Kind.CATEGORY))
-        if isinstance(frame, SparseTable):
-            parts = [_sparse_numbers(frame, self.names())]
-        elif allow_sparse and max(self.widths, default=0) > MANY_LEVELS:
-            parts = [_sparse_column(frame, column) for column in self.columns]
-        else:
-            return self._dense_design(frame, intercept)
-        return sparse.hstack([*parts, sparse.csr_array(np.ones((len(frame), int(intercept))))], format="csr")
-
-    def _dense_design(self, frame: pd.DataFrame, intercept: bool) -> Array:
-        for name, _, levels in self.columns:
-            if len(levels) > MAX_LEVELS:
-                raise TooLargeError(
-                    f"column {name!r} has {len(levels):,} categories, whose indicators would need "
-                    f"{8e-9 * len(levels) * len(frame):,.2f} GB; the limit is {MAX_LEVELS:,} categories. "
-                    "Leave it out of the features, or group its rare categories"
-                )
-        starts = np.cumsum([0, *self.widths])
-        shape = len(frame), starts[-1] + intercept
-        require_size("the design", shape)
-        design = np.zeros(shape)
-        design[:, starts[-1] :] = 1.0
-
-        # Columns of plain numbers are copied together. If one has a bad cell, the loop below names it.
-        dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
-        copied = np.array(
-            [kind == Kind.NUMBER and _is_plain(dtypes[name]) for name, kind, _ in self.columns], dtype=bool
+        is_sparse = isinstance(frame, SparseTable) or (
+            allow_sparse and max(self.widths, default=0) > MANY_LEVELS
         )
-        if copied.any():
-            names = [column.name for column, plain in zip(self.columns, copied, strict=True) if plain]
-            numbers = frame[names].to_numpy(dtype=np.float64)
-            design[:, slice(len(copied)) if copied.all() else starts[:-1][copied]] = numbers
-            copied &= max(numbers.max(), -numbers.min()) <= MAX_MAGNITUDE
-        for index in np.flatnonzero(~copied).tolist():
-            name, kind, levels = self.columns[index]
-            start = starts[index]
-            if kind == Kind.CATEGORY:
-                codes = look_up(frame[name], levels)
-                design[np.flatnonzero(codes >= 0), start + codes[codes >= 0]] = 1.0
-            elif kind != Kind.LEFT_OUT:
-                design[:, start] = (columns.as_days if kind == Kind.TIME else columns.as_numbers)(frame[name])
-        return design
+        shape = len(frame), sum(self.widths) + intercept
+        if not is_sparse:
+            _require_room(self.columns, shape)
+        parts = []
+        for kind, run in groupby(self.columns, attrgetter("kind")):
+            if kind == Kind.NUMBER:
+                parts.append(_numbers(frame, [column.name for column in run]))
+            else:
+                parts += [_block(frame, column, is_sparse) for column in run]
+        parts.append(np.ones((len(frame), int(intercept))))
+        if is_sparse:
+            return sparse.hstack(list(map(sparse.csr_array, parts)), "csr", np.float64)
+        return np.concatenate(parts, axis=1, out=np.empty(shape))
 
 
-def _sparse_numbers(table: SparseTable, names: list[Any]) -> Any:
-    matrix = table.matrix[:, table.columns.get_indexer(names)].astype(np.float64)
-    for entry in np.flatnonzero(~(np.abs(matrix.data) <= MAX_MAGNITUDE))[:1]:
-        columns.as_numbers(table[names[matrix.indices[entry]]])  # which names the cell
-    return matrix
+def _require_room(features: Sequence[Column], shape: tuple[int, int]) -> None:
+    for name, _, levels in features:
+        if len(levels) > MAX_LEVELS:
+            raise TooLargeError(
+                f"column {name!r} has {len(levels):,} categories, whose indicators would need "
+                f"{8e-9 * len(levels) * shape[0]:,.2f} GB; the limit is {MAX_LEVELS:,} categories. "
+                "Leave it out of the features, or group its rare categories"
+            )
+    require_size("the design", shape)
 
 
-def _sparse_column(frame: pd.DataFrame, column: Column) -> Any:
-    if column.kind != Kind.CATEGORY:
-        return sparse.csr_array(Encoding([column]).design(frame))
-    codes = look_up(frame[column.name], column.levels)
-    rows = np.flatnonzero(codes >= 0)
-    return sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), (len(frame), len(column.levels)))
+def _numbers(frame: Any, names: list[Any]) -> Any:
+    """Columns of numbers. Plain ones are copied together, unless one has a bad cell, which must be named."""
+    if isinstance(frame, SparseTable):
+        matrix = frame.matrix[:, frame.columns.get_indexer(names)]
+        for entry in np.flatnonzero(~(np.abs(matrix.data) <= MAX_MAGNITUDE)):
+            columns.as_numbers(frame[names[matrix.indices[entry]]])
+        return matrix
+    part = frame[names]
+    if all(map(_is_plain, part.dtypes)):
+        numbers = part.to_numpy(dtype=np.float64)
+        if max(numbers.max(), -numbers.min()) <= MAX_MAGNITUDE:
+            return numbers
+    return np.column_stack([columns.as_numbers(part[name]) for name in names])
+
+
+def _block(frame: pd.DataFrame, column: Column, is_sparse: bool) -> Any:
+    """A column's days, its indicators, or the zeros that hold its place."""
+    name, kind, levels = column
+    if kind != Kind.CATEGORY:
+        return columns.as_days(frame[name])[:, None] if kind == Kind.TIME else np.zeros((len(frame), 1))
+    identity: Any = partial(sparse.eye_array, format="csr") if is_sparse else np.eye
+    # An unseen category has the code -1, and so gets the last row, which is empty.
+    return identity(len(levels) + 1, len(levels), dtype=bool)[look_up(frame[name], levels)]
 
 
 def _is_plain(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def _copies_of_targets(frame: pd.DataFrame, names: list[Any], targets: np.ndarray) -> set[Any]:
+def _copies_of_targets(frame: pd.DataFrame, targets: np.ndarray) -> set[Any]:
     """The columns that equal a target in every row."""
     targets = targets.reshape(len(frame), -1)
-    # Rows from all over, and rows where the target changes, in case it is nearly constant.
-    changes = np.flatnonzero(targets[1:, 0] != targets[:-1, 0])[:_ROWS_TO_SHORTLIST]
-    rows = np.r_[np.linspace(0, len(frame) - 1, _ROWS_TO_SHORTLIST).astype(np.intp), changes, changes + 1]
+    # Rows from all over, and those where the target first changes, in case it is nearly constant.
+    changes = np.flatnonzero(targets[:, 0] != targets[0, 0])[:_ROWS_TO_SHORTLIST]
+    rows = np.r_[np.linspace(0, len(frame) - 1, _ROWS_TO_SHORTLIST, dtype=np.intp), changes]
     by_sample: dict[Hashable, list[np.ndarray]] = {}
     for target in targets.T:
         by_sample.setdefault(_comparable(target[rows].tolist()), []).append(target)
-    wanted = set(names)
     samples = frame.take(rows).to_numpy(dtype=object).T.tolist()
     return {
         name
         for name, sample in zip(frame.columns, samples, strict=True)
-        if name in wanted
         for target in by_sample.get(_comparable(sample), ())
         if _is_copy(frame[name], target)
     }

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -82,19 +83,18 @@ def has_column(header: Iterable[Any], name: Any) -> bool:
     return column_key(name) in map(column_key, header)
 
 
-def match_header(cells: Iterable[Any], names: Iterable[Any]) -> list[Any]:
+def match_header(cells: Iterable[str], names: Iterable[Any]) -> list[Any]:
     """A file's header, with `names` in place of the cells that they match in any letter case or spacing."""
-    header = ["" if pd.isna(cell) else str(cell).strip() for cell in cells]
-    header = [cell or f"Unnamed: {index}" for index, cell in enumerate(header)]
+    header = [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(cells)]
     require_size("the header", (len(header),), MAX_COLUMNS)
-    alike: dict[str, list[str]] = {}
-    for cell in header:
-        if cell in alike.setdefault(column_key(cell), []):
+    alike = defaultdict(list)
+    for cell, times in Counter(header).items():
+        if times > 1:
             raise ValueError(f"the header has more than one column {cell!r}")
         alike[column_key(cell)].append(cell)
     spellings = {}
     for name in names:
-        found = alike.get(column_key(name), [])
+        found = alike[column_key(name)]
         if len(found) > 1 and str(name) not in found:
             raise ValueError(f"more than one column could be {name!r}: {found}")
         spellings[found[0] if len(found) == 1 else str(name)] = name
@@ -105,6 +105,11 @@ def map_distinct(column: pd.Series, function: Callable[[Any], Any]) -> np.ndarra
     """The function of each cell, called once for each distinct one. Empty cells become None."""
     codes, cells = pd.factorize(column)
     return np.fromiter([*map(function, cells.tolist()), None], object)[codes]
+
+
+def text_columns(frame: Any) -> list[Any]:
+    """The columns of a pandas or Dask frame that hold text, categories or other objects."""
+    return [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
 
 
 def without_padding(frame: pd.DataFrame) -> pd.DataFrame:
@@ -126,6 +131,13 @@ def place(column: pd.Series, position: Any) -> str:
     if column.index.names == ["file", "row"]:
         return f"column {column.name!r}, row {label[1]} of {label[0]}"
     return f"column {column.name!r}, {column.index.name or 'row'} {label}"
+
+
+def refuse_cells(column: pd.Series, is_wrong: Any, complaint: str) -> None:
+    """Name and show the first wrong cell, if there is one."""
+    if is_wrong.any():
+        row = is_wrong.argmax()
+        raise ValueError(f"{place(column, row)} has {str(column.iloc[row])!r}, {complaint}")
 
 
 def require_present(column: pd.Series) -> None:

@@ -97,16 +97,16 @@ def _distinct(column: pd.Series) -> tuple[list[Any], Indices]:
             f"column {column.name!r} holds lists or the like ({error}): "
             "an argument must be a string, a number, a date or a tuple"
         ) from None
-    labels = seen.tolist() if seen.dtype.kind in "iu" else [_plain(label) for label in seen.tolist()]
+    labels = seen.tolist() if seen.dtype.kind in "iu" else [plain_label(label) for label in seen.tolist()]
     if len(codes) and codes.min() < 0:
         return [*labels, None], np.where(codes < 0, len(labels), codes)
     return labels, codes
 
 
-def _plain(label: Any) -> Any:
+def plain_label(label: Any) -> Any:
     """Python's own numbers in place of NumPy's, and whole ones as integers."""
     if isinstance(label, tuple):
-        return tuple(map(_plain, label))
+        return tuple(map(plain_label, label))
     label = label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
     return int(label) if isinstance(label, float) and label.is_integer() else label
 

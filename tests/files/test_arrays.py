@@ -72,6 +72,7 @@ def test_matlabs_own_kinds(tmp_path):
     [
         (b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM".ljust(388, b"\0") + b"\x89HDF", r"v7\.3.*'-v7'"),
         (b"# Created by Octave 9.4.0\n# name: theta\n# type: scalar\n1\n" * 4, "'-v7'.*text format"),
+        (struct.pack("<5i2sd", 0, 1, 1, 0, 2, b"x", 1.0), "-v4.*'-v7'"),
     ],
 )
 def test_other_mat_formats_get_the_command_that_writes_ours(tmp_path, contents, message):
@@ -169,10 +170,9 @@ def test_whole_doubles_that_matlab_stored_as_bytes_stay_doubles(tmp_path):
     assert (-2 * read_arrays(path)["x"]).tolist() == [[-400.0, -6.0]]
 
 
-@pytest.mark.parametrize("version", ["4", "5"])
-def test_other_classes_keep_their_values(tmp_path, version):
+def test_other_classes_keep_their_values(tmp_path):
     contents = {"z": np.array([[1 + 2j]]), "single": np.float32([[0.5]]), "flag": np.array([[True]])}
-    (path := tmp_path / "a.mat").write_bytes(mat_bytes(contents, format=version))
+    (path := tmp_path / "a.mat").write_bytes(mat_bytes(contents))
     assert {name: array.item() for name, array in read_arrays(path).items()} == {
         name: array.item() for name, array in contents.items()
     }

@@ -108,7 +108,7 @@ def test_labels_that_are_neither_numbers_nor_text_keep_their_order(tmp_path, suf
     ("changes", "message"),
     [
         ({"user": None}, "no variable named user. Save a hierarchical problem with the variables X, y,"),
-        ({"format_version": 3}, "format version 3.*Upgrade c2s-cvx"),
+        ({"format_version": 4}, "format version 4.*Upgrade c2s-cvx"),
         ({"format_version": "one"}, "format_version must be"),
         ({"y": [1, np.nan, 3]}, "y has nan at row 1"),
         ({"lambdas": [1, 2]}, "lambdas must be three numbers"),

@@ -128,11 +128,14 @@ def test_a_stray_variable_named_terms_leaves_format_1_alone():
         ({"term2_ridge": 1.0}, "term2_ridge, but terms has 1"),
         ({"term1_rigde": 1.0}, "term 'w': 'rigde' is not one of"),
         ({"term1_by2": [1, 2]}, "term 'w': 'by2' is not one of"),
-        ({"term1_penalty": "lasso"}, "term 'w': its penalty must be one of L1,"),
+        ({"term1_penalty": "lasso"}, "term 'w': its penalty must be one of 'L1',"),
         ({"term1_penalty": None}, "term 'w': a term with no penalty takes no strength"),
-        ({"term1_strength": None}, "term 'w': L1 needs its strength"),
+        ({"term1_strength": None}, "term 'w': L1: missing a required argument: 'strength'"),
         ({"term1_strength": -1.0}, "term 'w': strength"),
-        ({"term1_penalty": "Nuclear", "term1_weights": 1.0}, "term 'w': Nuclear takes no weights"),
+        (
+            {"term1_penalty": "Nuclear", "term1_weights": 1.0},
+            "term 'w': Nuclear: got an unexpected keyword argument 'weights'",
+        ),
         ({"term1_features": 1.0}, "term 'w': unknown feature 1: X has columns 0 to 0"),
         ({"term1_features": 0.5}, "term 'w': unknown feature 0.5"),
         ({"term1_by": [1, 2, 3]}, "term 'w': by has 3"),
@@ -220,3 +223,49 @@ def test_the_command_refuses_options_that_do_not_apply(capsys, arguments, messag
     write_arrays("problem.npz", LASSO)
     assert main(["solve", "problem.npz", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def several_outputs(rows=6, form=np.asarray, **options):
+    random = np.random.default_rng(0)
+    terms = {"common": Term(FeatureL2(0.5)), "own": Term(GroupL2(0.7), by=np.resize(["b", "a"], rows))}
+    return c2s.Problem(form(random.normal(size=(rows, 3))), random.normal(size=(rows, 3)), terms, **options)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "problem",
+    [
+        several_outputs(),
+        several_outputs(form=scipy.sparse.csr_array, offset=np.arange(6.0), sample_weight=1 + np.eye(6, 3)),
+        several_outputs(rows=3, offset=np.tri(3)),
+        several_outputs(rows=1, offset=[[1.0, 2, 3]]),
+        c2s.Problem([[1.0], [2.0]], [1, 3], {"w": Term(L1(0.1))}, loss="poisson", offset=[0.5, -1]),
+        c2s.HierarchicalProblem([[1.0], [2.0]], [1, 3], [0, 0], [0, 1], (1, 1, 1), offset=[0.5, -1]),
+    ],
+)
+def test_offsets_and_outputs_come_back_in_a_format_that_older_releases_refuse(suffix, problem):
+    c2s.save_problem(f"problem{suffix}", problem)
+    assert_same(c2s.load_problem(f"problem{suffix}"), problem)
+    stored = read_arrays(f"problem{suffix}")
+    assert stored["format_version"] == 3 and stored["X"].shape == problem.X.shape
+    assert main(["solve", f"problem{suffix}", "--out", f"answer{suffix}"]) == 0
+    answer = c2s.load_answer(f"answer{suffix}", problem)
+    assert problem.objective(answer) == pytest.approx(c2s.solve(problem).objective)
+
+
+@BOTH
+def test_an_offset_in_an_older_workspace_changes_nothing(suffix):
+    write_arrays(f"old{suffix}", LASSO | {"offset": 2.0})
+    with pytest.warns(UserWarning, match="offset is ignored"):
+        assert c2s.load_problem(f"old{suffix}").offset is None
+    write_arrays(f"new{suffix}", LASSO | {"offset": 2.0, "format_version": 3})
+    assert c2s.load_problem(f"new{suffix}").offset.tolist() == [2, 2]
+
+
+def test_the_command_runs_the_inner_solver_that_it_is_given(capsys):
+    write_arrays("problem.npz", LASSO | {"term1_penalty": "Nuclear"})
+    assert main(["solve", "problem.npz", "--solver", "splitting", "--method", "all"]) == 0
+    assert main(["solve", "problem.npz", "--solver", "three-level"]) == 2
+    assert "'three-level' cannot take this problem" in capsys.readouterr().err
+    assert main(["solve", "problem.npz", "--solver", "ECOS"]) == 2
+    assert "without --method cvxpy" in capsys.readouterr().err

@@ -43,7 +43,7 @@ def test_a_right_and_a_wrong_program():
         ("import sys; print('\\x1b[2Jboom'); sys.exit(3)", "exception", r"\x1b[2Jboom"),
         ("input()", "exception", "status 1"),
         ("pass", "invalid", "wrote nothing"),
-        ("import sys; open(sys.argv[2], 'w').write('1 2 3')", "invalid", "answer.npz is cut short"),
+        ("import sys; open(sys.argv[2], 'w').write('1 2 3')", "invalid", "answer.npz: it is cut short"),
         ("import sys, numpy; numpy.savez(sys.argv[2], theta=1)", "invalid", "no variable named P or U"),
     ],
 )

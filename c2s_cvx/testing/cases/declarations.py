@@ -16,7 +16,7 @@ from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.files.split import SETTINGS
+from c2s_cvx.files.problems import SPLIT_SETTINGS
 from c2s_cvx.losses import LOSSES, Loss
 from c2s_cvx.penalties import L1, BlockL2, Penalty, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
@@ -202,7 +202,9 @@ def _bracketed(opening: str, items: list[str], closing: str) -> str:
 
 
 def _split_arguments(problem: SplitProblem) -> dict[str, Any]:
-    arguments = {name: getattr(problem, name) for name in ("Xs", "ys", *SETTINGS, "loss", "sample_weight")}
+    arguments = {
+        name: getattr(problem, name) for name in ("Xs", "ys", *SPLIT_SETTINGS, "loss", "sample_weight")
+    }
     if problem.rows.shared:  # one X, and a column for each task in the others
         columns = {name: np.transpose(arguments[name]) for name in ("ys", "sample_weight") if arguments[name]}
         return arguments | columns | {"Xs": problem.Xs[0]}

@@ -6,9 +6,8 @@ from enum import StrEnum
 from typing import Any
 
 from c2s_cvx._support.text import printable, wrapped
-from c2s_cvx.files import layout
 from c2s_cvx.files.answers import answer_variables
-from c2s_cvx.files.arrays import FilePath
+from c2s_cvx.files.arrays import FilePath, write_versioned
 from c2s_cvx.files.problems import problem_variables
 from c2s_cvx.testing.cases.declarations import as_code
 from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, labelled
@@ -144,7 +143,7 @@ class CrosscheckResult:
         """Write the counterexample as `.npz` or `.mat`, for `load_problem` or another language."""
         if self.smallest is None:
             raise ValueError("there is no counterexample to save: no case failed")
-        layout.write(path, file_variables(self.smallest.arguments))
+        write_versioned(path, file_variables(self.smallest.arguments))
 
     @property
     def summary(self) -> str:

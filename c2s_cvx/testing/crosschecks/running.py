@@ -19,8 +19,8 @@ import numpy as np
 
 from c2s_cvx._support.validation import choice, number
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.files import layout
 from c2s_cvx.files.answers import Shapes, read_parts
+from c2s_cvx.files.arrays import write_versioned
 from c2s_cvx.testing.cases.declarations import arguments_of
 from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome, file_variables
 
@@ -73,7 +73,7 @@ class Program:
             problem, answer = (
                 os.path.join(folder, f"{name}.{self.format}") for name in ("problem", "answer")
             )
-            layout.write(problem, _numbered(file_variables(arguments)))
+            write_versioned(problem, _numbered(file_variables(arguments)))
             words = [word.replace("{problem}", problem).replace("{answer}", answer) for word in self.words]
             status, output = _execute(words, self.timeout)
 
