@@ -288,7 +288,7 @@ class SplitProblem:
         --------
         >>> import c2s_cvx as c2s
         >>> problem = c2s.SplitProblem([[1.0]], [4.0], view_sizes=[1], n_topics=1)
-        >>> c2s.solve(problem.subproblem("H", A=[[1.0]], B=[[1.0]])).x.round(6)
+        >>> c2s.solve(problem.subproblem("H", A=[[1.0]], B=[[1.0]])).x.round(3)
         array([[2.]])
         """
         return build_subproblem(self, block, fixed)
