@@ -18,13 +18,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             return
         target = Path(os.path.realpath(path))
         with TemporaryDirectory(dir=target.parent, prefix=".") as folder:
-            draft = Path(folder, path.name)
+            draft = Path(folder, path.name or target.name)
             yield draft
             if draft.is_file():
                 with draft.open("rb+") as stream:
                     os.fsync(stream.fileno())
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
+            if draft.is_dir() and target.is_dir():  # Windows replaces no folder, even an empty one
+                target.rmdir()
             draft.replace(target)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error

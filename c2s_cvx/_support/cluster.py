@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from typing import Any
 from uuid import uuid4
 
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 
 _LOOPBACK = "127.0.0.1"
 _BRANCHING = 4  # results merged by one task, which holds them all

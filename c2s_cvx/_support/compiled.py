@@ -13,7 +13,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, event, types
 from numba.extending import get_cython_function_address, intrinsic, is_jitted
 
-from c2s_cvx._support.progress import is_terminal
+from c2s_cvx._support.text import is_terminal
 
 # numba has no public way to give a kernel our cache, or the options below that are `_optional`. Where a
 # release lacks one of these names, kernels compile or run more slowly, and nothing else changes.

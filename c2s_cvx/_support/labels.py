@@ -24,19 +24,19 @@ def encode(name: str, values: Any) -> tuple[np.ndarray, Indices]:
     if labels.dtype.kind in "iu":
         return encode_integers(labels)
     if labels.dtype.kind in "fmMb":
-        distinct, codes = np.unique(labels, return_inverse=True)
-        _require_present(name, distinct != distinct, codes)
-        return distinct, codes
+        for row in np.flatnonzero(labels != labels):
+            raise ValueError(f"{name} is missing at row {row}")
+        return np.unique(labels, return_inverse=True)
     # Hashing every row and sorting only the distinct labels is far faster than sorting text.
     cells = labels.tolist()
     try:
-        position = {label: index for index, label in enumerate(dict.fromkeys(cells))}
-        codes = np.fromiter(map(position.__getitem__, cells), np.intp, len(cells))
-        _require_present(name, np.fromiter(map(_is_missing, position), bool), codes)
-        distinct, rank = np.unique(np.fromiter(position, object), return_inverse=True)
+        present = dict.fromkeys(cells)
+        if any(map(_is_missing, present)):
+            raise ValueError(f"{name} is missing at row {list(map(_is_missing, cells)).index(True)}")
+        position = {label: index for index, label in enumerate(sorted(present))}
     except TypeError as error:
         raise ValueError(f"{name} has labels that cannot be sorted together: {error}") from None
-    return distinct, rank[codes]
+    return np.fromiter(position, object), np.fromiter(map(position.__getitem__, cells), np.intp, len(cells))
 
 
 def two_classes(name: str, values: Any) -> tuple[np.ndarray, Array]:
@@ -72,8 +72,3 @@ def encode_pairs(first: Indices, second: Indices, second_count: int) -> tuple[In
 def _is_missing(label: Any) -> bool:
     same = label == label  # False for NaN and NaT; not a bool at all for pandas' NA
     return label is None or not (isinstance(same, bool | np.bool_) and same)
-
-
-def _require_present(name: str, missing: np.ndarray, codes: Indices) -> None:
-    if missing.any():
-        raise ValueError(f"{name} is missing at row {missing[codes].argmax()}")

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 PIECE_WORK = 4e7  # operations: worth a thread's start-up, and over soon enough for Ctrl-C
 LONG_WORK = 2e9  # operations: from here on, one piece may keep Ctrl-C waiting
 _POLL_SECONDS = 0.1  # on Windows, Ctrl-C cannot cut a wait short
-_UNFINISHED: set[Future[Any]] = set()
+_THREAD_NAME = "c2s_cvx pieces"
 
 
 class _Budget:
@@ -38,12 +38,11 @@ class _Budget:
         self.workers = 1
 
     def after_fork(self) -> None:
-        """The threads that held it, and their pieces, are gone."""
+        """The threads that held it are gone."""
         if self.holders:
             _set_threads(self.originals)
         self.holders.clear()
         self.lock = threading.Lock()
-        _UNFINISHED.clear()
 
 
 _BUDGET = _Budget()
@@ -137,16 +136,14 @@ def spread(
         with suppress(IndexError):  # no piece is left
             while True:
                 piece, result = waiting.popleft()
-                _UNFINISHED.add(result)
                 try:
                     result.set_result(function(*piece, *arguments))
                 except BaseException as error:
                     result.set_exception(error)
-                _UNFINISHED.discard(result)
 
     try:
         for _ in range(workers):
-            threading.Thread(target=work, daemon=True).start()
+            threading.Thread(target=work, name=_THREAD_NAME, daemon=True).start()
         while wait(results, _POLL_SECONDS).not_done:
             pass
     finally:
@@ -158,6 +155,7 @@ def spread(
 def _wait_for_abandoned_pieces() -> None:
     """A normal exit frees BLAS's buffers under them, which would crash. Dying of Ctrl-C frees nothing."""
     dying = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not hasattr(sys, "ps1")
-    if _UNFINISHED and not dying:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # another Ctrl-C ends the process
-        wait(_UNFINISHED.copy())
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME and not dying:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # another Ctrl-C ends the process
+            thread.join()

@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from c2s_cvx.cli import checks, fit, predict, solve, verify
+from c2s_cvx.cli import checks, fit, predict, solve
 from c2s_cvx.cli.options import repeat_list_options, ungrouped
 from c2s_cvx.cli.output import end_stdout, say
 from c2s_cvx.status import ConvergenceWarning, SolverError
@@ -30,12 +30,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("solve")(ungrouped(solve.command))
-app.command()(ungrouped(checks.check))
-app.command()(ungrouped(checks.crosscheck))
-app.command("verify")(verify.command)
-app.command("fit")(ungrouped(fit.command))
-app.command("predict")(ungrouped(predict.command))
+for _command in (solve.solve, checks.check, checks.crosscheck, checks.verify, fit.fit, predict.predict):
+    app.command()(ungrouped(_command))
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,17 +1,19 @@
-"""`c2s-cvx check` and `c2s-cvx crosscheck`."""
+"""`c2s-cvx check`, `crosscheck` and `verify`: of an answer, a solver and the catalogue of claims."""
 
 import json
 import os
 import pkgutil
+import re
 import sys
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from c2s_cvx.cli.options import Json, given, require_writable
-from c2s_cvx.cli.output import conclude, diverted_stdout, say
+from c2s_cvx.cli.output import conclude, diverted_stdout, fields_of, print_table, prose, say
 
 _TARGETS = (
     "What the function is: solver, gradient, or prox- and a term's name; for SPLIT, split, split-gradient, "
@@ -127,8 +129,7 @@ def crosscheck(
 
 def _load_function(role: str, name: str) -> Any:
     """The object that "module:function" names. The module may be in the current folder."""
-    module, _, function = name.partition(":")
-    if not (module and function) or module.endswith(".py") or os.sep in module:
+    if not re.fullmatch(r"[^/\\:]+(?<!\.py):.+", name):
         raise ValueError(f"{role} must be module:function, as in my_module:my_function, not {name!r}")
     if os.getcwd() not in sys.path:  # as `python -m` has it
         sys.path.insert(0, os.getcwd())
@@ -147,3 +148,78 @@ def _switch(text: str) -> tuple[str, Any]:
         return name, json.loads(value.lower())
     except ValueError:
         return name, value
+
+
+def verify(
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="CLAIM", help="Names, or patterns such as 'split-*'. All by default."),
+    ] = None,
+    examples: Annotated[
+        int, Option(help="Examples for each claim and loss. Slow claims take a share of them.")
+    ] = 20,
+    seed: Annotated[int, Option(help="The same seed draws the same examples.")] = 0,
+    loss: Annotated[str | None, Option(help="Only the claims about this loss, such as logistic.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Test what the papers and the package claim. Exits 0 if every claim behaves as catalogued.
+
+    A true claim must hold on every example. Where the printed statement is false, a misprint or vacuous,
+    its example must still show that, and the correction must hold. Name a claim to see it in full.
+    """
+    from c2s_cvx._support.text import track
+    from c2s_cvx.testing.claims import select
+
+    claims = select(names or (), loss)
+    results = [claim.verify(examples, seed, loss) for claim in track(claims, len(claims), "Claims")]
+    failed = [result for result in results if not result.passed]
+    report: Any
+    if as_json:
+        entries = [_entry(result) for result in results]
+        report = {"passed": not failed, "examples": examples, "seed": seed, "loss": loss, "claims": entries}
+    else:
+        print_table(("claim", "examples", "worst margin", "verdict"), map(_row, results))
+        paragraphs = [*(results if names else failed), _summary(results, seed, detailed=bool(names))]
+        report = "\n".join(prose(f"\n{each}") for each in paragraphs)
+    conclude(report, not failed)
+
+
+def _row(result: Any) -> tuple[Any, ...]:
+    margin = "" if result.worst is None else f"{result.worst.margin + 0.0:.1e}"
+    return result.claim.name, result.examples, margin, result.verdict
+
+
+def _summary(results: list[Any], seed: int, detailed: bool) -> str:
+    passed = [result.claim for result in results if result.passed]
+    summary = f"{len(passed)} of {len(results)} claims behave as catalogued (seed {seed})."
+    errata = [claim.erratum for claim in passed if claim.erratum]
+    if detailed or not errata:
+        return summary
+    kinds = Counter(erratum.kind for erratum in errata)
+    causes = {erratum.cause for erratum in errata if erratum.kind == "false"}
+    return (
+        f"{summary}\nFalse as printed: {kinds['false']} (distinct causes: {len(causes)}). "
+        f"Misprints: {kinds['misprint']}. Vacuous: {kinds['vacuous']}.\n"
+        "`c2s-cvx verify CLAIM` shows what is printed, the example and the correction."
+    )
+
+
+def _entry(result: Any) -> dict[str, Any]:
+    erratum = result.claim.erratum
+    return {
+        **fields_of(result.claim, "name", "source", "statement"),
+        **fields_of(result, "losses", "verdict", "passed", "examples", "failure", "seconds"),
+        "worst": _comparison(result.worst),
+        "erratum": erratum
+        and {
+            **fields_of(erratum, "kind", "cause", "printed", "counterexample"),
+            "values": _comparison(result.counterexample),
+        },
+        "case": None if result.case is None else repr(result.case),
+    }
+
+
+def _comparison(comparison: Any) -> dict[str, Any] | None:
+    return comparison and asdict(comparison) | {
+        name: float(getattr(comparison, name)) for name in ("computed", "claimed", "margin")
+    }

@@ -1,7 +1,6 @@
 """What commands print. Users' text is never read as markup or as terminal control."""
 
 import json
-import math
 import os
 import shutil
 import sys
@@ -25,7 +24,8 @@ def conclude(report: Any, passed: bool = True) -> None:
     """Print a dictionary as JSON, or anything else as text. Exit with status 1 unless it passed."""
     if isinstance(report, dict):
         # Strict JSON has no infinity or NaN, so those become the strings "inf" and "nan".
-        print(json.dumps(_plain(report), indent=2, default=str, allow_nan=False))
+        strict = json.loads(json.dumps(report, default=_plain), parse_constant=lambda word: str(float(word)))
+        print(json.dumps(strict, indent=2))
     else:
         say(report)
     if not passed:
@@ -87,10 +87,4 @@ def print_table(headers: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -2,11 +2,11 @@
 
 import io
 import sys
-import tempfile
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -14,7 +14,7 @@ from c2s_cvx.cli import options
 from c2s_cvx.cli.output import conclude, say
 
 
-def command(
+def predict(
     model: Annotated[Path, Argument(help="A file written by `fit`.")],
     file: Annotated[Path, Argument(help="A table with the model's columns, or a folder of Parquet files.")],
     reading: options.Reading,
@@ -34,17 +34,21 @@ def command(
     estimator = load_model(model)
     if not hasattr(estimator, "predict_interval"):
         options.refuse("without a hierarchical regressor", interval=interval)
-    predictor = (HierarchicalPredictor if hasattr(estimator, "effects_") else SplitPredictor)(
-        estimator, interval
-    )
+    names = estimator.encoding_.names("number", "time", "category")
+    text = estimator.encoding_.names("category")
+    predictor = partial(_predict_tasks, estimator)
+    if hasattr(estimator, "effects_"):
+        predictor = partial(_predict_rows, estimator, interval)
+        text += [*estimator.id_columns(), *estimator.effects_.categories]
+        names += estimator.reserved_columns() + text
     if file.is_dir():
-        document = _predict_folder(predictor, file, out, scheduler)
+        document = _predict_folder(predictor, file, names, out, scheduler)
     else:
         options.refuse("without a folder of Parquet files", scheduler=scheduler)
         if out:
             options.require_writable(out, model, file)
             require_table_path(out)
-        table, document = predictor.predict(reading.table(file, *predictor.columns()))
+        table, document = predictor(reading.table(file, names, text))
         if out:
             write_table(out, table)
     for name, rows in document["unseen"].items():
@@ -60,89 +64,57 @@ def command(
         sys.stdout.write(as_csv(table))
 
 
-class HierarchicalPredictor(NamedTuple):
-    """A row's ids, its prediction, and its probability or interval."""
+def _predict_rows(estimator: Any, interval: float | None, frame: Any) -> tuple[Any, dict[str, Any]]:
+    """A hierarchical model's ids, predictions, and probabilities or intervals: as a table, and for JSON."""
+    import pandas as pd
 
-    estimator: Any
-    interval: float | None
-
-    def columns(self) -> tuple[list[Any], list[Any]]:
-        """The columns to read, and those of them that are text."""
-        encoding = self.estimator.encoding_
-        labels = [*self.estimator.id_columns(), *self.estimator.effects_.categories]
-        return labels + self.estimator.reserved_columns() + encoding.names(), labels + encoding.names(
-            "category"
-        )
-
-    def predict(self, frame: Any) -> tuple[Any, dict[str, Any]]:
-        """The predictions as a table, and for JSON."""
-        import pandas as pd
-
-        estimator = self.estimator
-        results = {"predictions": estimator.predict(frame)}
-        if hasattr(estimator, "predict_proba"):
-            results["probabilities"] = estimator.predict_proba(frame)[:, 1]
-        if self.interval is not None:
-            results["lower"], results["upper"] = estimator.predict_interval(frame, self.interval).T
-        unseen = {
-            ",".join(map(str, name)) if isinstance(name, tuple) else name: rows
-            for name, rows in estimator.count_unseen(frame).items()
-        }
-        singular = {"predictions": "prediction", "probabilities": "probability"}
-        parts = [frame[estimator.id_columns()], pd.DataFrame(results, frame.index).rename(columns=singular)]
-        return pd.concat(parts, axis=1), {"rows": len(frame), "unseen": unseen, **results}
+    results = {"predictions": estimator.predict(frame)}
+    if hasattr(estimator, "predict_proba"):
+        results["probabilities"] = estimator.predict_proba(frame)[:, 1]
+    if interval is not None:
+        results["lower"], results["upper"] = estimator.predict_interval(frame, interval).T
+    unseen = {
+        ",".join(map(str, name)) if isinstance(name, tuple) else name: rows
+        for name, rows in estimator.count_unseen(frame).items()
+    }
+    singular = {"predictions": "prediction", "probabilities": "probability"}
+    parts = [frame[estimator.id_columns()], pd.DataFrame(results, frame.index).rename(columns=singular)]
+    return pd.concat(parts, axis=1), {"rows": len(frame), "unseen": Counter(unseen), **results}
 
 
-class SplitPredictor(NamedTuple):
-    """Each target's prediction, and each task's probability."""
+def _predict_tasks(estimator: Any, frame: Any) -> tuple[Any, dict[str, Any]]:
+    """SPLIT's prediction of each target, and probability of each task: as a table, and for JSON."""
+    import pandas as pd
 
-    estimator: Any
-    interval: float | None
+    from c2s_cvx.tables.labels import look_up
 
-    def columns(self) -> tuple[list[Any], list[Any]]:
-        """The columns to read, and those of them that are text."""
-        encoding = self.estimator.encoding_
-        return encoding.names("number", "time", "category"), encoding.names("category")
-
-    def predict(self, frame: Any) -> tuple[Any, dict[str, Any]]:
-        """The predictions as a table, and for JSON."""
-        import pandas as pd
-
-        from c2s_cvx.tables.labels import look_up
-
-        estimator = self.estimator
-        tasks = estimator.task_labels_
-        predictions = estimator.predict(frame)
-        unseen = Counter(
-            {
-                name: int((look_up(frame[name], levels) < 0).sum())
-                for name, _, levels in estimator.encoding_.columns
-                if levels
-            }
-        )
-        document = {"rows": len(frame), "unseen": +unseen, "tasks": tasks, "predictions": predictions}
-        table = pd.DataFrame(predictions, columns=["prediction"] if predictions.ndim == 1 else tasks)
-        if hasattr(estimator, "predict_proba"):
-            document["probabilities"] = estimator.predict_proba(frame)[:, -len(tasks) :]
-            table[[f"probability of {task}" for task in tasks]] = document["probabilities"]
-        return table, document
+    tasks = estimator.task_labels_
+    predictions = estimator.predict(frame)
+    columns = estimator.encoding_.columns
+    unseen = Counter(
+        {name: (look_up(frame[name], levels) < 0).sum() for name, _, levels in columns if levels}
+    )
+    document = {"rows": len(frame), "unseen": +unseen, "tasks": tasks, "predictions": predictions}
+    table = pd.DataFrame(predictions, columns=["prediction"] if predictions.ndim == 1 else tasks)
+    if hasattr(estimator, "predict_proba"):
+        document["probabilities"] = estimator.predict_proba(frame)[:, -len(tasks) :]
+        table[[f"probability of {task}" for task in tasks]] = document["probabilities"]
+    return table, document
 
 
-def _predict_folder(predictor: Any, path: Path, out: Path | None, scheduler: str | None) -> dict[str, Any]:
+def _predict_folder(
+    predictor: Any, path: Path, names: list[Any], out: Path | None, scheduler: str | None
+) -> dict[str, Any]:
     """Write a file in `out` for each partition. Returns the number of rows, and of those with unseen ids."""
     from c2s_cvx._support import cluster
+    from c2s_cvx._support.atomic import replacing
     from c2s_cvx.cli.labelled import open_folder
 
     if out is None or out.is_file() or any(out.glob("*")):
         raise ValueError("for a folder of files, --out must name a new or empty folder for the predictions")
-    out = out.resolve()
-    if not out.exists():
-        options.require_writable(out)
     with ExitStack() as stack:
-        folder, _ = open_folder(stack, path, scheduler, predictor.columns()[0], others=False)
-        partitions = cluster.partitions(folder.on_dask())
-        # Unless every partition succeeds, there is no output.
-        draft = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=out.parent, prefix=".")), "parts")
+        partitions = cluster.partitions(open_folder(stack, scheduler, path, names, others=False).on_dask())
+        draft = stack.enter_context(replacing(out))
         draft.mkdir()
         shared = cluster.constant(predictor)
         digits = len(str(len(partitions)))
@@ -153,11 +125,8 @@ def _predict_folder(predictor: Any, path: Path, out: Path | None, scheduler: str
         try:
             rows, unseen = zip(*cluster.compute(parts, "Predicting"), strict=True)
         except BaseException:
-            draft.rename(draft.with_name("abandoned"))  # or a task under way could write while it is removed
+            draft.rename(f"{draft}.abandoned")  # or a task under way could write while it is removed
             raise
-        if out.exists():
-            out.rmdir()
-        draft.rename(out)
     return {"rows": sum(rows), "unseen": sum(unseen, Counter())}
 
 
@@ -167,6 +136,6 @@ def _write_part(predictor: Any, partition: Any, number: int, path: Path) -> tupl
     if partition.empty:
         return 0, Counter()
     with naming_partition(number):
-        table, document = predictor.predict(partition)
+        table, document = predictor(partition)
     table.to_parquet(path, index=False)
-    return len(table), Counter(document["unseen"])
+    return len(table), document["unseen"]

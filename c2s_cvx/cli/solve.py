@@ -84,7 +84,7 @@ class _Description:
         self.facts |= facts
 
 
-def command(
+def solve(
     roles: options.Roles,
     changes: Changes,
     solving: Solving,
@@ -212,13 +212,13 @@ def _from_table(
     import numpy as np
 
     from c2s_cvx._support.labels import two_classes
-    from c2s_cvx.cli.labelled import Layout, as_classes
+    from c2s_cvx.cli.labelled import as_classes, read_labelled
     from c2s_cvx.tables import columns
     from c2s_cvx.tables.encoding import Encoding
     from c2s_cvx.tables.labels import as_ids
 
     ids = [roles.attribute, roles.user]
-    frame, targets, weights, _ = Layout(roles, ids).read(path, reading)
+    frame, targets, weights, _ = read_labelled(path, reading, roles, ids, [roles.target])
     if None in ids:
         raise ValueError(
             "--attribute and --user must name the columns of ids. `c2s-cvx fit` can do without either"

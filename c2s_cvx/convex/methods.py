@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support import progress
+from c2s_cvx._support.text import track
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.certificate.separation import require_minimiser
 from c2s_cvx.convex.problem import Problem
@@ -47,7 +47,7 @@ def solve_path(
     solutions = driver.solutions(problems, problem.solution_class, method, **options) if problems else ()
     return [
         replace(each, coefficients=PackedWeights(each.coefficients, unpacked)) if is_large else each
-        for each in progress.track(solutions, len(problems), "Solving the path")
+        for each in track(solutions, len(problems), "Solving the path")
     ]
 
 

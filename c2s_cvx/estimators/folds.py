@@ -9,7 +9,7 @@ from sklearn.model_selection import BaseCrossValidator, check_cv
 from sklearn.utils import check_random_state
 
 from c2s_cvx._support.labels import encode
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import Array, Indices, count, require_length
 from c2s_cvx.tables.frames import require_columns, to_pandas
 from c2s_cvx.tables.labels import as_ids

@@ -5,7 +5,7 @@ from statistics import median
 
 import numpy as np
 
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import Array
 from c2s_cvx.prox import critical_threshold
 from c2s_cvx.split.penalty import Pair, SplitPenalty, ratio

@@ -196,18 +196,14 @@ def _copies_of_targets(frame: pd.DataFrame, targets: np.ndarray) -> set[Any]:
 
 def _is_copy(column: pd.Series, target: np.ndarray) -> bool:
     """Whether the cells are the target's, to the precision of the coarser of the two."""
-    try:
-        single = np.float32 in (column.dtype, target.dtype)
-        precision = np.float32 if single else np.float64
-        return np.array_equal(column.to_numpy(dtype=precision), target.astype(precision))
-    except (TypeError, ValueError):
-        return _comparable(column.tolist()) == _comparable(target.tolist())
+    precision = np.float32 if np.float32 in (column.dtype, target.dtype) else np.float64
+    return _comparable(column, precision) == _comparable(target, precision)
 
 
-def _comparable(cells: list[Any]) -> Hashable:
-    """Numbers in single precision, however they are held, or failing that text."""
+def _comparable(cells: Any, precision: Any = np.float32) -> Hashable:
+    """Numbers in this precision, however they are held, or failing that text."""
     try:
         with np.errstate(over="ignore"):
-            return np.array(cells, dtype=np.float64).astype(np.float32).tobytes()
+            return (np.asarray(cells, precision) + 0).tobytes()  # + 0 turns -0 into 0
     except (TypeError, ValueError):
         return tuple(map(str, cells))

@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 import c2s_cvx as c2s
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from reference import data
 
 

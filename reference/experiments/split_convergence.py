@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import c2s_cvx as c2s
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from c2s_cvx.cli.output import print_table
 from c2s_cvx.split.solution import History
 from c2s_cvx.testing.claims.split_blocks import algorithm_1

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import c2s_cvx as c2s
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from c2s_cvx.cli.output import print_table
 from c2s_cvx.split.similarity import similarities
 from reference.experiments import common

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import c2s_cvx as c2s
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import Array
 from c2s_cvx.cli.output import print_table
 from c2s_cvx.convex.paper.problem import Blocks, HierarchicalProblem

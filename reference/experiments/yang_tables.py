@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.svm import SVR, LinearSVR
 
 import c2s_cvx as c2s
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import Array
 from c2s_cvx.cli.output import print_table
 from reference.experiments import common

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from c2s_cvx import theory
-from c2s_cvx.cli import main, verify
+from c2s_cvx.cli import checks, main
 from c2s_cvx.testing.claims import EXAMPLES
 
 
@@ -64,7 +64,7 @@ def test_bad_input_exits_2(capsys, arguments, message):
 
 
 def test_the_default_is_the_catalogues():
-    assert inspect.signature(verify.command).parameters["examples"].default == EXAMPLES
+    assert inspect.signature(checks.verify).parameters["examples"].default == EXAMPLES
 
 
 def test_it_needs_no_pytest_reference_or_ecos_and_leaves_no_files(tmp_path):

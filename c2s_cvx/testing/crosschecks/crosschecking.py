@@ -9,7 +9,7 @@ from itertools import chain
 from statistics import mode
 from typing import Any
 
-from c2s_cvx._support.progress import track
+from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import count, number
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BUILT_IN
