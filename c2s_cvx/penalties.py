@@ -22,9 +22,6 @@ __all__ = ["L1", "BlockL2", "FeatureL2", "FeatureMax", "GroupL2", "Nuclear", "Pe
 
 Shape = tuple[int, int]
 
-# Ten standard normal numbers are all below 0.01 in size with a probability of 1e-21.
-_PROBES = 10
-_LEAST_DRAW = 0.01
 _LEAST_WEIGHT = 1e-100  # times a norm that has not underflowed, it does not underflow either
 
 
@@ -104,13 +101,20 @@ class Penalty(ABC):
     def dual_norm_within(self, sizes: Array) -> float:
         """A bound on the dual norm of every G with |G| ≤ sizes: the most that rounding in G can do to it.
 
-        Nothing is known of this norm but its values, and a certain bound would take one for each entry. So
-        this one is drawn (Halko, Martinsson and Tropp 2011, Lemma 4.1). If W is the worst of norm 1 and Z is
-        Gaussian, dual_norm(Z ∘ sizes) is at least ‖W ∘ sizes‖₂ times the size of a standard normal number.
+        It is the triangle inequality over the entries. Their own dual norms are found once for each shape,
+        by a call each: with fewer calls, a direction in which the dual norm is huge could go unseen.
+        For very many weights, override this with a bound that you know.
         """
-        random = np.random.default_rng(0)
-        drawn = max(self.dual_norm(sizes * random.standard_normal(sizes.shape)) for _ in range(_PROBES))
-        return drawn * sizes.size**0.5 / _LEAST_DRAW
+        if sizes.shape not in self._unit_levels:
+            units = (np.eye(1, sizes.size, entry).reshape(sizes.shape) for entry in range(sizes.size))
+            self._unit_levels[sizes.shape] = np.reshape(list(map(self.dual_norm, units)), sizes.shape)
+        used = sizes != 0  # a free entry's dual norm is infinite
+        return accurate_sum(sizes[used] * self._unit_levels[sizes.shape][used])
+
+    @cached_property
+    def _unit_levels(self) -> dict[tuple[int, ...], Array]:
+        """For each shape, the dual norm of a 1 in each entry. Copies at other strengths share it."""
+        return {}
 
     def with_strength(self, strength: float) -> Self:
         """The same norm at another strength."""
@@ -120,7 +124,9 @@ class Penalty(ABC):
 
     def for_shape(self, shape: Shape) -> Self:
         """A checked copy, for weights of this shape. Raises `ValueError` if the penalty does not fit."""
-        return self.with_strength(self.strength)
+        other = self.with_strength(self.strength)
+        other._unit_levels = {}  # the caller may have changed the norm since another problem took it
+        return other
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.strength!r})"

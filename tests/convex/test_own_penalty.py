@@ -75,7 +75,7 @@ def test_subclasses_of_the_built_in_penalties_pass(kind):
     assert declare(penalty).objective(np.zeros((4, 3))) == pytest.approx(Y @ Y)
 
 
-def test_the_certificate_takes_no_more_dual_norms_for_more_weights(monkeypatch):
+def test_only_the_first_certificate_takes_a_dual_norm_for_each_weight(monkeypatch):
     calls = []
     original = RotatedL1.dual_norm
     monkeypatch.setattr(RotatedL1, "dual_norm", lambda self, G: calls.append(G.size) or original(self, G))
@@ -85,12 +85,24 @@ def test_the_certificate_takes_no_more_dual_norms_for_more_weights(monkeypatch):
     best = c2s.solve(
         c2s.Problem(design @ ROTATION.T, y, {"w": c2s.Term(penalties.L1(3.0), by=groups)}), tol=1e-11
     )
+    c2s.certify(mine.replace(strengths={"w": 5.0}), best)
     calls.clear()
     assert c2s.certify(mine, ROTATION.T @ best.coefficients["w"], best.dual).relative_gap < 1e-9
     assert len(calls) < 100
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_drawn_bound_covers_the_worst_signs(seed):
+def test_the_bound_from_sizes_covers_the_worst_signs(seed):
     sizes = np.random.default_rng(seed).lognormal(0, 3, (4, 3))
     assert RotatedL1(1.0).dual_norm_within(sizes) >= (np.abs(ROTATION) @ sizes).max()
+
+
+def test_the_bound_from_sizes_follows_a_norm_that_was_changed():
+    class Stretched(RotatedL1):
+        def dual_norm(self, G):
+            return self.factor * super().dual_norm(G)
+
+    penalty, bounds = Stretched(1.0), []
+    for penalty.factor in (1.0, 8.0):
+        bounds.append(penalty.for_shape((4, 3)).dual_norm_within(np.ones((4, 3))))
+    assert bounds[1] == 8 * bounds[0]
