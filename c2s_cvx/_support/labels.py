@@ -59,6 +59,8 @@ def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:
         return np.unique(labels, return_inverse=True)
     table = np.bincount(labels)
     (distinct,) = table.nonzero()
+    if len(distinct) == len(table):  # they are codes already
+        return distinct, labels.copy()
     table[distinct] = np.arange(len(distinct))
     return distinct, table[labels]
 

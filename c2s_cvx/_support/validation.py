@@ -40,7 +40,7 @@ def require_size(name: str, shape: tuple[int, ...], limit: int = MAX_ENTRIES) ->
 
 def frozen(array: AnyArray) -> AnyArray:
     """The same array, made read-only."""
-    array.setflags(write=False)
+    array.setflags(False)  # `write`, which by keyword takes three times as long
     return array
 
 
@@ -87,6 +87,8 @@ def float_array(name: str, values: Any, dimensions: int) -> Array:
 
 def column_names(table: Any) -> tuple[Any, ...] | None:
     """The names of a table's columns, or None for an array. Arrow's `columns` are the data themselves."""
+    if isinstance(table, np.ndarray):  # asking a class for what it lacks is slow
+        return None
     names = getattr(table, "column_names" if hasattr(type(table), "column_names") else "columns", None)
     return None if names is None else tuple(names)
 

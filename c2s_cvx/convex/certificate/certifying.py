@@ -39,33 +39,33 @@ def certify(problem: SumOfTerms, answer: Any, dual: Any = None) -> Certificate:
     return replace(certificate, dual=problem.shaped(certificate.dual))
 
 
+@np.errstate(all="ignore")  # an overflow ends as a gap that proves nothing
 def certify_point(
     problem: SumOfTerms, point: Point, dual: Array | None = None, tol: float = 0.0
 ) -> Certificate:
     """`certify` for arrays of the right shapes, with ν a vector. It stops at the first bound within `tol`."""
-    with np.errstate(all="ignore"):  # an overflow ends as a gap that proves nothing
-        primal = evaluate(problem, point, precise=False)
-        if not primal.objective < inf:
-            return Certificate(inf, inf, np.zeros(problem.n_rows))
-        feasible = feasibility.prepare(problem, primal, dual, precise=False)
-        best = _best_shrink(problem, primal, feasible, tol)
-        if best.relative_gap <= tol:
-            return best
-        delicate = feasibility.delicate_entries(problem, primal, feasible.values)
-        if not (delicate or _rounding_matters(problem, primal, feasible, best, tol)):
-            return best
+    primal = evaluate(problem, point, precise=False)
+    if not primal.objective < inf:
+        return Certificate(inf, inf, np.zeros(problem.n_rows))
+    feasible = feasibility.prepare(problem, primal, dual, precise=False)
+    best = _best_shrink(problem, primal, feasible, tol)
+    if best.relative_gap <= tol:
+        return best
+    delicate = feasibility.delicate_entries(problem, primal, feasible.values)
+    if not (delicate or _rounding_matters(problem, primal, feasible, best, tol)):
+        return best
 
-        primal = evaluate(problem, point, precise=True)
-        if _is_exact_fit(problem, primal):
-            zero = np.zeros(problem.n_rows)
-            return Certificate(primal.objective, primal.objective, zero, primal.error, exact_fit=True)
-        best = _best_shrink(problem, primal, feasible, tol)
-        for other in _precise_duals(problem, primal, dual, delicate) if best.relative_gap > tol else ():
-            best = min(best, _best_shrink(problem, primal, other, tol), key=_GAP)
-            if best.relative_gap <= tol:
-                break
-        underflows = primal.objective * EPSILON < UNDERFLOW
-        return replace(best, obstacle=_TOO_SMALL if underflows else feasible.obstacle)
+    primal = evaluate(problem, point, precise=True)
+    if _is_exact_fit(problem, primal):
+        zero = np.zeros(problem.n_rows)
+        return Certificate(primal.objective, primal.objective, zero, primal.error, exact_fit=True)
+    best = _best_shrink(problem, primal, feasible, tol)
+    for other in _precise_duals(problem, primal, dual, delicate) if best.relative_gap > tol else ():
+        best = min(best, _best_shrink(problem, primal, other, tol), key=_GAP)
+        if best.relative_gap <= tol:
+            break
+    underflows = primal.objective * EPSILON < UNDERFLOW
+    return replace(best, obstacle=_TOO_SMALL if underflows else feasible.obstacle)
 
 
 def _best_shrink(problem: SumOfTerms, primal: Primal, dual: DualPoint, tol: float) -> Certificate:

@@ -80,12 +80,9 @@ class SumOfTerms:
     def _hold(
         self, data: Any, terms: Mapping[str, BoundTerm], loss: Loss, design: Design | None = None
     ) -> None:
-        hold = super().__setattr__
-        hold("data", data)
-        hold("terms", MappingProxyType(dict(terms)))
-        hold("loss_function", loss)
+        vars(self).update(data=data, terms=MappingProxyType(dict(terms)), loss_function=loss)
         if design is not None:
-            hold("design", design)
+            vars(self)["design"] = design
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"a {type(self).__name__} is immutable; use problem.replace({name}=...)")
