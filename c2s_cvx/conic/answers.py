@@ -66,10 +66,10 @@ def evaluate(model: Model, given: Values, solution: Any, least_sizes: Values, sl
     values, sizes, optimum = {}, {}, solution.primal_vars
     for variable in model.variables:
         key = variable.id
-        largest = min(np.abs(given[key]).max(), np.abs(optimum[key]).max())
+        largest = min(abs(given[key]).max(), abs(optimum[key]).max())
         sizes[key] = np.full(variable.shape, largest) + least_sizes.get(key, 0.0)
         values[key] = declared(variable, given[key])
-        if (np.abs(values[key] - given[key]) > slack * sizes[key]).any():
+        if (abs(values[key] - given[key]) > slack * sizes[key]).any():
             return Evaluation(given, breach=f"{variable} breaks what its variable declares, such as its sign")
 
     gain = 0.0
@@ -81,7 +81,7 @@ def evaluate(model: Model, given: Values, solution: Any, least_sizes: Values, sl
             name = f"constraint {number}" if number < len(model.constraints) else "the domain of an atom"
             return Evaluation(given, breach=f"it breaks {name}, {str(constraint)[:80]}, by {miss.max():.3g}")
         if constraint.id in solution.dual_vars:
-            prices = np.abs(np.ravel(solution.dual_vars[constraint.id], "F"))
+            prices = abs(np.ravel(solution.dual_vars[constraint.id], "F"))
             gain += np.sum(prices * (miss.ravel("F") if miss.size == prices.size else miss.max()))
         else:  # a domain's multiplier is spread over the rows of its atom
             gain += residual.sum() * solution.attr["all multipliers"]
@@ -110,7 +110,7 @@ def _miss(constraint: Any, values: Values, unit: float, rounding: float) -> tupl
     """
     sides = [_value(side, values, values, rounding) for side in constraint.args]
     residual = constraint.copy([cp.Constant(dense(value) / unit) for value, _ in sides]).residual
-    return unit * np.abs(residual), rounding * _total(constraint, sides)
+    return unit * abs(residual), rounding * _total(constraint, sides)
 
 
 def _total(constraint: Any, sides: list[tuple[Any, Any]]) -> Array:
@@ -125,16 +125,16 @@ def _value(expression: Any, values: Values, sizes: Values, step: float) -> tuple
     Relative changes of `step` in those terms move the value by at most `step` times the magnitude.
     """
     if isinstance(expression, cp.Variable):
-        return values[expression.id], np.abs(sizes[expression.id])
+        return values[expression.id], abs(sizes[expression.id])
     if expression.is_constant():
         value = expression.value
         if isinstance(value, np.ndarray):  # a bound may be infinite
-            value = np.nan_to_num(value, posinf=MAX_MAGNITUDE, neginf=-MAX_MAGNITUDE)
+            value = value.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
         return value, abs(value)
     arguments, magnitudes = zip(*(_value(each, values, sizes, step) for each in expression.args), strict=True)
     value = _apply(expression, arguments)
     if isinstance(expression, AffAtom | QuadForm) and not isinstance(expression, cp.imag):
-        return value, np.abs(_apply(expression, magnitudes))
+        return value, abs(_apply(expression, magnitudes))
     arguments = list(map(dense, arguments))
     magnitude = _finite_size(value)
     for place, argument in enumerate(arguments):
@@ -147,12 +147,12 @@ def _value(expression: Any, values: Values, sizes: Values, step: float) -> tuple
             ]
             magnitude = magnitude + _finite_size(moved - value).max(axis=0) / step
     # Just outside its domain, 1/x would be negative.
-    return np.abs(value) if expression.is_nonneg() else value, magnitude
+    return abs(value) if expression.is_nonneg() else value, magnitude
 
 
 def _finite_size(values: Array) -> Array:
     """0 stands for whatever lies outside an atom's domain."""
-    return np.nan_to_num(np.abs(values), posinf=0.0)
+    return np.where(np.isfinite(values), abs(values), 0.0)
 
 
 def _apply(atom: Any, arguments: Any) -> Array:

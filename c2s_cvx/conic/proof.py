@@ -94,17 +94,19 @@ class Proof:
     def _search(self, is_scaled: bool) -> bool:
         """Improve the point and the bound, and say whether they are close enough."""
         program, rows, columns, unit = self._scaled if is_scaled else (self.model.program, 1.0, 1.0, 1.0)
-        for x, z in search.proposals(program, self.tol, self.atol * unit):
-            solution = self.model.solution(x * columns, z * rows / unit)
-            evaluation = self._judge(solution.primal_vars, solution)
-            if evaluation.ceiling <= self.best.ceiling:
-                self.best, self.solution = evaluation, solution
-            if self._refusal:
-                return not self.best.breach
+        # Only this solve's point is kept. The later ones may have dropped constraints, and then their
+        # multipliers do not say what a point gains by crossing them.
+        x, z = search.solve(program)
+        solution = self.model.solution(x * columns, z * rows / unit)
+        evaluation = self._judge(solution.primal_vars, solution)
+        if evaluation.ceiling <= self.best.ceiling:
+            self.best, self.solution = evaluation, solution
+        if self._refusal:
+            return not self.best.breach
+        for u, dual in search.dual_points(program, x, z, self.tol, self.atol * unit):
             try:
-                self.lower = max(
-                    self.lower, lower_bound(program, z, x, search.mobility(program, x, z)) / unit
-                )
+                bound = lower_bound(program, dual, u, search.mobility(program, u, dual))
+                self.lower = max(self.lower, bound / unit)
             except NoProof as error:
                 self.obstacle = str(error)
             if self.gap(self.best) <= _CLOSE_ENOUGH * self.allowed(self.best):

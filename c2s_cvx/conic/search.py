@@ -66,9 +66,10 @@ def solve(program: ConeProgram) -> tuple[Array, Array]:
     return np.nan_to_num(x), z
 
 
-def proposals(program: ConeProgram, tol: float, atol: float) -> Iterator[tuple[Array, Array]]:
-    """Pairs (x, z) to try, from the solver's own on, each meant to lose less than the tolerance."""
-    x, z = solve(program)
+def dual_points(
+    program: ConeProgram, x: Array, z: Array, tol: float, atol: float
+) -> Iterator[tuple[Array, Array]]:
+    """Pairs (u, z) to try, from the solver's own on, each meant to lose less than the tolerance."""
     yield x, z
     allowed = max(tol * abs(program.d + x @ (program.c + program.P @ x / 2)), atol)
     cones = program.cones
