@@ -137,7 +137,10 @@ def examine(seed):
     with localcontext(prec=120), warnings.catch_warnings(action="ignore"):
         if seed % 10 == 9:
             return {"indefinite": examine_indefinite(random)}
-        case = Case(random)
+        try:
+            case = Case(random)
+        except cp.SolverError:
+            return {"plain": "skipped, as Clarabel gave no known point"}
         plain = _examine(case, random, EYE, 1.0, 0.0, 1, plant=False)
         return {"plain": plain, "disguised": _examine(case, random, *disguise(random), plant=True)}
 

@@ -60,8 +60,8 @@ class ConeProgram:
         """A bound on each |x_j| that the linear constraints imply."""
         is_linear, is_equation = self.cones.kind <= NONNEGATIVE, self.cones.kind == ZERO
         rows = scipy.sparse.vstack([self.A[is_linear], -self.A[is_equation]], format="coo")
-        limits = np.abs(np.r_[self.b[is_linear], self.b[is_equation]])
-        side, sizes = (rows.data > 0).astype(int), np.abs(rows.data)
+        limits = abs(np.r_[self.b[is_linear], self.b[is_equation]])
+        side, sizes = (rows.data > 0).astype(int), abs(rows.data)
         reach = np.full((2, len(self.c)), np.inf)  # below 0, and above
         for _ in range(_PROPAGATIONS):
             relief = sizes * reach[1 - side, rows.col]  # how far each entry can lower its row
@@ -92,7 +92,9 @@ def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> fl
 
     # Only P @ u is summed with rounding. Doubling the charge covers its own.
     rounding = EPSILON * (np.diff(program.P.indptr) + 2)
-    u_size = np.abs(u) + u_radius
-    charge = np.abs(program.b) @ (z_radius + EPSILON * np.abs(z)) + EPSILON * abs(program.d)
+    u_size = abs(u) + u_radius
+    charge = abs(program.b) @ (z_radius + EPSILON * abs(z)) + EPSILON * abs(program.d)
     charge += (u_radius + rounding * u_size) @ (abs(program.P) @ u_size) + shift @ np.square(reach + u_size)
+    # CVXPY has rounded some entries of A, as by √2 in a semidefinite cone. This is the effect to first order.
+    charge += EPSILON * abs(z) @ abs(program.A) @ u_size
     return -math.fsum(np.r_[-program.d, program.b * z, u * (program.P @ u) / 2, 2 * charge, _UNDERFLOW])

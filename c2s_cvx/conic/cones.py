@@ -46,8 +46,8 @@ class Cones:
 
     def dual_contains(self, z: Array, radius: Array) -> bool:
         """Whether every vector within `radius` of z, entry by entry, is in the dual cone."""
-        radius = radius + ROUNDING * (np.abs(z) + radius)  # so that z ± radius may be rounded
-        is_used = self.total(np.abs(z) + radius) != 0  # every cone holds 0
+        radius = radius + ROUNDING * (abs(z) + radius)  # so that z ± radius may be rounded
+        is_used = self.total(abs(z) + radius) != 0  # every cone holds 0
         for kind, test in _DUAL_TESTS.items():
             rows = is_used & (self.kind == kind)
             owner = np.unique(self.owner[rows], return_inverse=True)[1]
@@ -59,7 +59,7 @@ class Cones:
 def _second_order(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask:
     """t ≥ ‖x‖. Dividing by t keeps the squares that matter from underflowing."""
     heads = (z - radius)[centre == 1]
-    ratios = (np.abs(z) + radius) / heads[owner] * (centre == 0)
+    ratios = (abs(z) + radius) / heads[owner] * (centre == 0)
     return (heads > 0) & (np.bincount(owner, ratios**2) <= 1 - ROUNDING * np.bincount(owner))
 
 
@@ -84,17 +84,17 @@ def _exponential(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask
     a = -z[0::3] + np.outer((-1, 1), radius[0::3])
     v, w = (z - radius)[1::3], (z - radius)[2::3]
     logarithm = np.log(w / a)
-    rounding = ROUNDING * (np.abs(v) + a + a * np.abs(logarithm))
+    rounding = ROUNDING * (abs(v) + a + a * abs(logarithm))
     return (a > 0) & (v + a + a * logarithm > rounding)
 
 
 def _power(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask:
     """(u, w) with Π(u_i / α_i)^α_i ≥ |w|, in logarithms. The centre is (α, 0)."""
     is_base = centre > 0
-    tops = (np.abs(z) + radius)[~is_base] + _LEAST_TOP
+    tops = (abs(z) + radius)[~is_base] + _LEAST_TOP
     exponents, owner = centre[is_base], owner[is_base]
     logarithms = np.log((z - radius)[is_base] / exponents / tops[owner])
-    rounding = ROUNDING * np.bincount(owner) * np.bincount(owner, exponents * (1 + np.abs(logarithms)))
+    rounding = ROUNDING * np.bincount(owner) * np.bincount(owner, exponents * (1 + abs(logarithms)))
     return np.bincount(owner, exponents * logarithms) > rounding
 
 

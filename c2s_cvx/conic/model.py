@@ -50,7 +50,7 @@ class Model:
         A.eliminate_zeros()
         b = np.where(self._is_real, data["b"], 1.0)
         d = float(self._inverses[-1][cp.settings.OFFSET])
-        if not (np.abs(np.r_[P.data, data["c"], d, A.data, b]) <= MAX_MAGNITUDE).all():
+        if not (abs(np.r_[P.data, data["c"], d, A.data, b]) <= MAX_MAGNITUDE).all():
             raise ValueError(f"problem's constants must be finite and at most {MAX_MAGNITUDE:g} in size")
         self.program = ConeProgram(P=(P + P.T) / 2, c=data["c"], d=d, A=A, b=b, cones=cones)
 
@@ -61,7 +61,7 @@ class Model:
         )
         solution = self._chain.invert(result, self._inverses)
         solution.primal_vars = {each.id: dense(solution.primal_vars[each.id]) for each in self.variables}
-        solution.attr["all multipliers"] = np.abs(z).sum()
+        solution.attr["all multipliers"] = abs(z).sum()
         return solution
 
     def past_limit(self) -> str | None:

@@ -99,10 +99,12 @@ class Proof:
         x, z = search.solve(program)
         solution = self.model.solution(x * columns, z * rows / unit)
         evaluation = self._judge(solution.primal_vars, solution)
+        if evaluation.gain > max(self.tol * abs(evaluation.objective), self.atol):
+            evaluation = evaluation._replace(gain=inf)  # so poor a solve has poor multipliers too
         if evaluation.ceiling <= self.best.ceiling:
             self.best, self.solution = evaluation, solution
         if self._refusal:
-            return not self.best.breach
+            return self.best.ceiling < inf
         for u, dual in search.dual_points(program, x, z, self.tol, self.atol * unit):
             try:
                 bound = lower_bound(program, dual, u, search.mobility(program, u, dual))

@@ -45,7 +45,7 @@ def equilibrate(program: ConeProgram) -> Scaled:
     incidence = scipy.sparse.vstack([costs, unknowns[lower.col] + unknowns[of_row[lower.row]]])
     normal = incidence.T @ incidence + _RIDGE * unknowns
     normal[one, one] = 1 / _RIDGE
-    exponents = qdldl.Solver(normal).solve(-np.log2(np.abs(np.r_[upper.data, lower.data])) @ incidence)
+    exponents = qdldl.Solver(normal).solve(-np.log2(abs(np.r_[upper.data, lower.data])) @ incidence)
     scales = np.ldexp(1.0, exponents.round().astype(int))
     rows, columns, unit = scales[of_row], scales[:one], scales[one + 1]
     with np.errstate(all="raise"), suppress(FloatingPointError):  # short of underflow, no digit changes
@@ -60,9 +60,10 @@ def solve(program: ConeProgram) -> tuple[Array, Array]:
     """Clarabel's last x and z, or a `SolverError`."""
     data = vars(program) | {"A": program.A.tocsc(), "dims": program.cones.dims}
     status, x, z = last_iterate(data, _ACCURACY)
-    word = _NO_POINT.get(status.removeprefix("Almost"))
-    if word:
-        raise SolverError(f"Clarabel reports that the problem is {word}. That is its word, and not a proof")
+    if status in _NO_POINT:
+        raise SolverError(
+            f"Clarabel reports that the problem is {_NO_POINT[status]}: its word, and not a proof"
+        )
     return np.nan_to_num(x), z
 
 
@@ -73,9 +74,9 @@ def dual_points(
     yield x, z
     allowed = max(tol * abs(program.d + x @ (program.c + program.P @ x / 2)), atol)
     cones = program.cones
-    slacks = np.abs(cones.total(cones.centre * (program.b - program.A @ x)))
+    slacks = abs(cones.total(cones.centre * (program.b - program.A @ x)))
     # Holding z inside by this much costs the same in every cone, or less where the cone is active.
-    inward = cones.centre * allowed / len(z) / (slacks + np.abs(x).mean())
+    inward = cones.centre * allowed / len(z) / (slacks + abs(x).mean())
     yield from _held_inside(program, _INWARD_SHARES[0] * inward, True)
     is_kept = ~_loosened(program)
     for share in _INWARD_SHARES:
@@ -99,13 +100,13 @@ def _loosened(program: ConeProgram) -> Mask | np.bool_:
     b = -np.eye(1, A.shape[0])[0]
     with suppress(SolverError):  # an interior-point method finds the direction that loosens the most
         direction = solve(ConeProgram(0 * program.P, 0 * program.c, 0.0, A, b, cones))[0]
-        if np.abs(b - A @ direction)[: cones.dims.zero].max() < _LOOSENED:
+        if abs(b - A @ direction)[: cones.dims.zero].max() < _LOOSENED:
             return cones.total(cones.centre * (program.A @ direction)) < -_LOOSENED
     return np.False_
 
 
 def mobility(program: ConeProgram, u: Array, z: Array) -> Array:
     """How freely each entry of (z, u) may be moved: in proportion to its size, so that few change sign."""
-    sizes = np.abs(np.r_[np.abs(z) + _LEAST_SHARE * program.cones.total(np.abs(z)), u])
+    sizes = abs(np.r_[abs(z) + _LEAST_SHARE * program.cones.total(abs(z)), u])
     is_held = np.pad(program.cones.kind != ZERO, (0, len(u)))
     return sizes + ~is_held * _LEAST_SHARE * sizes.max()

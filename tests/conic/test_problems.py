@@ -151,7 +151,7 @@ def test_an_optimum_of_zero_needs_an_atol():
     assert not c2s.check(problem).passed and assert_optimal(problem, atol=1e-8)
 
 
-@pytest.mark.parametrize("seed", [*range(6), 9, 19, 29, 39, 49, 59, 224])
+@pytest.mark.parametrize("seed", [*range(6), 9, 19, 29, 39, 49, 59, 224, 783, 841, 1816])
 def test_no_disguise_breaks_a_promise(seed):
     assert conic_disguises.examine(seed).get("plain", "optimal") == "optimal"
 
