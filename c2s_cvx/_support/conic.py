@@ -119,4 +119,4 @@ def _solution(solver: str, data: dict[str, Any], options: dict[str, Any], invers
 
 def _iterate(solver: str, data: dict[str, Any], options: dict[str, Any]) -> tuple[str, Array, Array]:
     result = _result(solver, data, options)
-    return str(result.status), np.array(result.x), np.array(result.z)
+    return str(result.status).removeprefix("Almost"), np.array(result.x), np.array(result.z)

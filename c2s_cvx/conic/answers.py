@@ -48,7 +48,8 @@ def read_answer(variables: list[cp.Variable], answer: Any) -> Values:
             raise ValueError(
                 f"answer has {key}, which must be just one of {[each.name() for each in variables]}"
             )
-        value, shape = dense(given), matches[0].shape
+        value = dense(given)
+        shape = matches[0].shape
         if value.dtype.kind not in "biufc" or not np.isfinite(value).all():
             raise ValueError(f"answer for {key} must hold finite numbers")
         if value.squeeze().shape != tuple(length for length in shape if length != 1):
@@ -63,7 +64,8 @@ def evaluate(model: Model, given: Values, solution: Any, least_sizes: Values, sl
     A constraint may be missed by `slack` times the sizes of its terms. A variable's size is its largest
     entry, in the answer or the solution, whichever is less, so that a huge one excuses no breach.
     """
-    values, sizes, optimum = {}, {}, solution.primal_vars
+    optimum = solution.primal_vars
+    values, sizes = {}, {}
     for variable in model.variables:
         key = variable.id
         largest = min(abs(given[key]).max(), abs(optimum[key]).max())
@@ -113,10 +115,10 @@ def _miss(constraint: Any, values: Values, unit: float, rounding: float) -> tupl
     return unit * abs(residual), rounding * _total(constraint, sides)
 
 
-def _total(constraint: Any, sides: list[tuple[Any, Any]]) -> Array:
+def _total(constraint: Any, sides: list[tuple[Any, Any]]) -> Any:
     """The sides' magnitudes together: for each entry, or one for a whole cone."""
     magnitudes = (dense(magnitude) for _, magnitude in sides)
-    return np.asarray(sum(map(np.max, magnitudes) if isinstance(constraint, Cone) else magnitudes))
+    return sum(map(np.max, magnitudes) if isinstance(constraint, Cone) else magnitudes)
 
 
 def _value(expression: Any, values: Values, sizes: Values, step: float) -> tuple[Any, Any]:
@@ -135,7 +137,7 @@ def _value(expression: Any, values: Values, sizes: Values, step: float) -> tuple
     value = _apply(expression, arguments)
     if isinstance(expression, AffAtom | QuadForm) and not isinstance(expression, cp.imag):
         return value, abs(_apply(expression, magnitudes))
-    arguments = list(map(dense, arguments))
+    arguments = tuple(map(dense, arguments))
     magnitude = _finite_size(value)
     for place, argument in enumerate(arguments):
         if not expression.args[place].is_constant():

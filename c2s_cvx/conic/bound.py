@@ -61,7 +61,8 @@ class ConeProgram:
         is_linear, is_equation = self.cones.kind <= NONNEGATIVE, self.cones.kind == ZERO
         rows = scipy.sparse.vstack([self.A[is_linear], -self.A[is_equation]], format="coo")
         limits = abs(np.r_[self.b[is_linear], self.b[is_equation]])
-        side, sizes = (rows.data > 0).astype(int), abs(rows.data)
+        side = (rows.data > 0).astype(int)
+        sizes = abs(rows.data)
         reach = np.full((2, len(self.c)), np.inf)  # below 0, and above
         for _ in range(_PROPAGATIONS):
             relief = sizes * reach[1 - side, rows.col]  # how far each entry can lower its row
@@ -79,12 +80,12 @@ def lower_bound(program: ConeProgram, z: Array, u: Array, mobility: Array) -> fl
     columns = Components(program.matrix, elimination_order(pattern.T @ pattern))
     mover = Mover(columns, mobility)
     targets = -program.c[columns.order]
-    if not mover.is_kept.all():
-        with_targets = scipy.sparse.vstack([columns.rows.matrix[mobility > 0], targets[None]], format="csr")
-        if first_unproven(with_targets, mover.factor) is not None:
-            raise NoProof("the dual's equations are nearly dependent but not provably so, or too dense")
+    # An equation that the factorisation leaves out must follow from the others, its target included.
+    with_targets = scipy.sparse.vstack([columns.rows.matrix[mobility > 0], targets[None]], format="csr")
+    if first_unproven(with_targets, mover.factor) is not None:
+        raise NoProof("the dual's equations are nearly dependent but not provably so, or too dense")
     # The low part is within half an ulp, which the rounding allowances below include.
-    centre, _, radius = mover.move(np.outer((1, 0, 0), np.r_[z, u]), targets, _ACCURACY)
+    centre, _, radius = mover.move(np.eye(3, 1) * np.r_[z, u], targets, _ACCURACY)
     z, u = np.split(centre, [len(z)])
     z_radius, u_radius = np.split(radius, [len(z)])
     if not program.cones.dual_contains(z, z_radius):

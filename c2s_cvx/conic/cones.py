@@ -40,7 +40,7 @@ class Cones:
         self.owner = np.arange(len(cones)).repeat(list(map(len, cones)))
         self.kind = np.arange(len(centres)).repeat(list(map(len, centres)))[self.owner]
 
-    def total(self, values: Array) -> Array:
+    def total(self, values: Array) -> np.ndarray:
         """For each row, the sum of these values over its cone."""
         return np.bincount(self.owner, values)[self.owner]
 
@@ -82,7 +82,8 @@ def _semidefinite(z: Array, radius: Array, centre: Array, owner: Indices) -> Mas
 def _exponential(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask:
     """(−a, v, w) with a, w > 0 and v + a + a·log(w / a) ≥ 0. That is concave in a, so its ends decide."""
     a = -z[0::3] + np.outer((-1, 1), radius[0::3])
-    v, w = (z - radius)[1::3], (z - radius)[2::3]
+    v = (z - radius)[1::3]
+    w = (z - radius)[2::3]
     logarithm = np.log(w / a)
     rounding = ROUNDING * (abs(v) + a + a * abs(logarithm))
     return (a > 0) & (v + a + a * logarithm > rounding)
@@ -92,7 +93,8 @@ def _power(z: Array, radius: Array, centre: Array, owner: Indices) -> Mask:
     """(u, w) with Π(u_i / α_i)^α_i ≥ |w|, in logarithms. The centre is (α, 0)."""
     is_base = centre > 0
     tops = (abs(z) + radius)[~is_base] + _LEAST_TOP
-    exponents, owner = centre[is_base], owner[is_base]
+    exponents = centre[is_base]
+    owner = owner[is_base]
     logarithms = np.log((z - radius)[is_base] / exponents / tops[owner])
     rounding = ROUNDING * np.bincount(owner) * np.bincount(owner, exponents * (1 + abs(logarithms)))
     return np.bincount(owner, exponents * logarithms) > rounding

@@ -43,7 +43,8 @@ class Model:
 
         own = cp.Problem(cp.Minimize(self.objective), self.constraints)
         data, self._chain, self._inverses = own.get_problem_data(cp.CLARABEL, ignore_dpp=True, solver_opts={})
-        cones, width = Cones(data["dims"]), len(data["c"])
+        cones = Cones(data["dims"])
+        width = len(data["c"])
         P = scipy.sparse.csr_array(data.get("P", (width, width)))
         self._is_real = (data["b"] != np.inf) | (cones.kind != NONNEGATIVE)  # x ≤ ∞ becomes 0 ≤ 1
         A = scipy.sparse.csr_array(data["A"].multiply(self._is_real[:, None]))
@@ -54,14 +55,14 @@ class Model:
             raise ValueError(f"problem's constants must be finite and at most {MAX_MAGNITUDE:g} in size")
         self.program = ConeProgram(P=(P + P.T) / 2, c=data["c"], d=d, A=A, b=b, cones=cones)
 
-    def solution(self, x: Array, z: Array | float) -> Any:
+    def solution(self, x: Array, z: Any) -> Any:
         """CVXPY's `Solution` for this point of the cone program."""
         result = SimpleNamespace(
             status="Solved", x=x, z=z * self._is_real, obj_val=0.0, solve_time=None, iterations=None
         )
         solution = self._chain.invert(result, self._inverses)
         solution.primal_vars = {each.id: dense(solution.primal_vars[each.id]) for each in self.variables}
-        solution.attr["all multipliers"] = abs(z).sum()
+        solution.attr["all multipliers"] = np.sum(abs(z))
         return solution
 
     def past_limit(self) -> str | None:

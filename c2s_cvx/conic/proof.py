@@ -102,13 +102,15 @@ class Proof:
         if evaluation.gain > max(self.tol * abs(evaluation.objective), self.atol):
             evaluation = evaluation._replace(gain=inf)  # so poor a solve has poor multipliers too
         if evaluation.ceiling <= self.best.ceiling:
-            self.best, self.solution = evaluation, solution
+            self.best = evaluation
+            self.solution = solution
         if self._refusal:
             return self.best.ceiling < inf
         for u, dual in search.dual_points(program, x, z, self.tol, self.atol * unit):
             try:
-                bound = lower_bound(program, dual, u, search.mobility(program, u, dual))
-                self.lower = max(self.lower, bound / unit)
+                self.lower = max(
+                    self.lower, lower_bound(program, dual, u, search.mobility(program, u, dual)) / unit
+                )
             except NoProof as error:
                 self.obstacle = str(error)
             if self.gap(self.best) <= _CLOSE_ENOUGH * self.allowed(self.best):
@@ -163,7 +165,8 @@ class Proof:
 
     def certificate(self, answer: Evaluation) -> ConicCertificate:
         """The result for users, in the problem's own sense."""
-        gap, scale = self.gap(answer), self.scale(answer)
+        gap = self.gap(answer)
+        scale = self.scale(answer)
         obstacle = answer.breach or (self.obstacle if self.lower == -inf else None)
         is_optimal = gap <= self.allowed(answer)
         if not (is_optimal or obstacle or scale):
