@@ -1,4 +1,7 @@
-"""X as every estimator takes it: a data frame of any library, matched by name, or an array, by position."""
+"""What every estimator reads: X, and from a model file the record of X's columns and its arrays.
+
+X is a data frame of any library, matched by name, or an array, by position.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +11,12 @@ import pandas as pd
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from c2s_cvx._support.validation import require_size
+from c2s_cvx._support.validation import Array, float_array, require_size
+from c2s_cvx.tables.columns import Kind
+from c2s_cvx.tables.encoding import Column, Encoding
 from c2s_cvx.tables.frames import SparseTable, is_frame, require_columns, to_pandas
+
+MISMATCH = "the model's weights do not match its description"
 
 _MOST_COLUMNS_MADE_DENSE = 100  # so few can be centred, and then give what the dense array gives
 
@@ -56,3 +63,39 @@ def _as_array(X: Any, ids: Sequence[Any], keep_sparse: bool) -> Any:
     dtype = "numeric" if not ids else object if isinstance(X, list) else None
     array = check_array(X, accept_sparse="csr", dtype=dtype, ensure_all_finite=False, input_name="X")
     return array.toarray() if hasattr(array, "toarray") and not keep_sparse else array
+
+
+def describe_columns(estimator: Any, fitted: Sequence[str]) -> dict[str, Any]:
+    """The description's record of the columns, and of those of these `fitted` attributes that exist."""
+    names = (*fitted, "columns_in_", "feature_names_in_")
+    return {
+        "fitted": {name: getattr(estimator, name) for name in names if hasattr(estimator, name)},
+        "columns": estimator.encoding_.columns,
+    }
+
+
+def restore_columns(estimator: Any, description: dict[str, Any]) -> None:
+    """Give the estimator the record of the columns that `describe_columns` wrote."""
+    fitted = description["fitted"]
+    estimator.columns_in_ = stored_labels(fitted["columns_in_"])
+    estimator.n_features_in_ = len(estimator.columns_in_)
+    estimator.encoding_ = stored_encoding(description["columns"])
+    if "feature_names_in_" in fitted:
+        estimator.feature_names_in_ = np.array(fitted["feature_names_in_"], dtype=object)
+
+
+def stored_numbers(arrays: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
+    """One of the file's arrays, which must be finite and have this shape."""
+    if arrays[name].shape != shape:
+        raise ValueError(MISMATCH)
+    return float_array(name, arrays[name], len(shape))
+
+
+def stored_encoding(columns: list[Any]) -> Encoding:
+    """An encoding from its columns in JSON."""
+    return Encoding([Column(name, Kind(kind), stored_labels(levels)) for name, kind, levels in columns])
+
+
+def stored_labels(stored: Any) -> list[Any]:
+    """Labels as they were before JSON made lists of tuples."""
+    return [tuple(stored_labels(label)) if isinstance(label, list) else label for label in stored]

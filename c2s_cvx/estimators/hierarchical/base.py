@@ -180,7 +180,9 @@ class HierarchicalEstimator(BaseEstimator):
             return Posterior.of(self._models, self._models.sizes)
 
     def _record(self, chosen: Candidate) -> None:
-        self._chosen, self.model_, self.best_params_ = chosen, chosen.model, chosen._asdict()
+        self._chosen = chosen
+        self.model_ = chosen.model
+        self.best_params_ = chosen._asdict()
         self.lambdas_ = ChosenLambdas(chosen.lambdas)
         self.lambdas_.model, self.lambdas_.ridges = chosen.model, chosen.ridges
 
@@ -239,9 +241,10 @@ class HierarchicalEstimator(BaseEstimator):
             user), counts the rows whose ids have each been seen, but never together.
         """
         check_is_fitted(self)
-        frame, effects = self._frame(X, fitting=False), self.effects_
-        reader, unseen = IdReader(frame, effects.categories), {}
-        for groups in effects.groups.values():
+        frame = self._frame(X, fitting=False)
+        reader = IdReader(frame, self.effects_.categories)
+        unseen: dict[Any, np.ndarray] = {}
+        for groups in self.effects_.groups.values():
             codes = reader.codes(groups)
             unseen |= {name: each < 0 for name, each in zip(groups.columns, codes, strict=True)}
             if len(codes) > 1:

@@ -68,7 +68,7 @@ def by_group(X: Array, index: Indices, count: int) -> Any:
     return sparse.csr_array((X.ravel(), columns.ravel(), width * np.arange(rows + 1)), (rows, width * count))
 
 
-class Chain:
+class NestedLevels:
     """Levels from the finest to the one that has a single group, each nested in the next."""
 
     def __init__(self, levels: list[Level]) -> None:
@@ -134,7 +134,7 @@ class Chain:
         return estimates
 
 
-def chains(levels: list[Level]) -> list[tuple[Chain, int]]:
+def chains(levels: list[Level]) -> list[tuple[NestedLevels, int]]:
     """Chains that between them hold every level, each with the sign +1. A level joins all that it can.
 
     What a chain shares with earlier ones follows it as a chain of the sign −1. Variances that are added up
@@ -150,9 +150,9 @@ def chains(levels: list[Level]) -> list[tuple[Chain, int]]:
                     level in members or _is_nested(other, level)
                 ):
                     members.append(other)
-            found.append((Chain(members), 1))
+            found.append((NestedLevels(members), 1))
             if covered:
-                found.append((Chain([each for each in members if each in covered]), -1))
+                found.append((NestedLevels([each for each in members if each in covered]), -1))
             covered.update(members)
     return found
 

@@ -19,14 +19,14 @@ _MOST_BINS, _LEAST_BIN = 15, 50  # of predictions; 50 residuals give their size 
 
 
 class Share(NamedTuple):
-    """A term's share of the variance of the score of a row x in group g: xᵀ[own] · matrices[index[g]] · x.
+    """A term's share of the variance of the score of a row x in group g: xᵀ[own] · matrices[choice[g]] · x.
 
-    The last entry of `index` is for a group that has not been seen.
+    The last entry of `choice` is for a group that has not been seen.
     """
 
     own: Indices
     matrices: Array
-    index: Indices
+    choice: Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Posterior:
     shares: Mapping[str, Share]
 
     @classmethod
-    def of(cls, models: Models, sizes: Mapping[str, Array]) -> "Posterior":
+    def of(cls, models: Models, sizes: Mapping[str, Any]) -> "Posterior":
         """That of the mixed model, for groups of these sizes."""
         mixed, shares = models.mixed, {}
         estimates = mixed.on_all_rows(sizes)
@@ -74,11 +74,11 @@ class Posterior:
             return 1.0 if level is None else (special.stdtrit(freedom, tail) / special.ndtri(tail)) ** 2
 
         total = np.zeros(len(X))
-        for name, (own, matrices, index) in sorted(self.shares.items()):
-            rows = by_group(X.take(own, axis=1), index[found[name]], len(matrices))
+        for name, (own, matrices, choice) in sorted(self.shares.items()):
+            rows = by_group(X.take(own, axis=1), choice[found[name]], len(matrices))
             share = np.vecdot(rows @ matrices.reshape(-1, X.shape[1]), X)
             total += share * np.where(
-                found[name] < 0, widening(max(len(index) - 2, 1)), widening(self.freedom)
+                found[name] < 0, widening(max(len(choice) - 2, 1)), widening(self.freedom)
             )
         return np.maximum(total, 0.0)
 

@@ -16,7 +16,7 @@ from scipy import linalg, optimize, sparse, special
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.elimination import Chain, Estimate, Level, by_group, chains
+from c2s_cvx.estimators.hierarchical.elimination import Estimate, Level, NestedLevels, by_group, chains
 from c2s_cvx.losses import Huber, Loss, sigmoid
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(16)  # for averages over a standard normal
@@ -26,7 +26,7 @@ _MAX_ROUNDS = 80  # over the root of the number of features: with many, the like
 _SETTLED = 0.005  # of the noise, in a round's move of the scores; classes converge five times more slowly
 _ROUGHLY_SETTLED = 0.03  # enough to see which weights differ between groups
 _MOMENTUM, _MOST_MOMENTUM = 0.7, 0.15  # of log variances, which for classes would creep for a hundred rounds
-_JOINT_WORK = 3e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
+_JOINT_WORK = 1e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
 _FIRST_VARIANCE = 0.3  # of a level's intercepts, and of its slopes together, relative to the noise
 _VARIANCE_RANGE = (1e-8, 1e6)  # relative to the noise; beyond it the systems lose their digits
 _CLASS_VARIANCE = 16.0  # the top of that range for classes, whose likelihood has none if groups separate them
@@ -97,7 +97,7 @@ class MixedModel:
         self.dispersion = 1.0
         self.overdispersion = np.array([1.0, 0.0])
         self._grams: dict[Level, Array] = {}
-        self._totals: dict[Chain, Array] = {}
+        self._totals: dict[NestedLevels, Array] = {}
         self._moments = problem.X.T @ (problem.X * self.weight[:, None]) / self.weight.sum()
         self._typical = float(np.median(np.abs(problem.y[problem.y != 0]))) if problem.y.any() else 1.0
         if self.loss.of_residual:
@@ -114,18 +114,17 @@ class MixedModel:
         self._noise = copies.sum() / self.precision.sum()  # of one observation, on the scale of the scores
         for level in levels:
             is_slope = self._is_slope(level)
-            varying = np.count_nonzero(problem.rows.column_norms[level.features[is_slope]])
-            share = _FIRST_VARIANCE / np.where(is_slope, max(varying, 1), 1)
-            self._set_prior(
-                level,
-                np.diag(
-                    self._noise * features.units[level.features] * (1.0 if level is self.root else share)
-                ),
-            )
+            varying = int(np.count_nonzero(problem.rows.column_norms[level.features[is_slope]]))
+            share = 1.0 if level is self.root else _FIRST_VARIANCE / np.where(is_slope, max(varying, 1), 1)
+            self._set_prior(level, np.diag(share * self._noise * features.units[level.features]))
+        self._fit(optional)
+
+    def _fit(self, optional: list[str]) -> None:
+        """Settle independent weights roughly, correlate those that differ clearly, and settle again."""
         self._sweep()
         self._settle(_ROUGHLY_SETTLED)
         for level in self.levels:
-            is_number = np.bincount(features.blocks)[features.blocks[level.features]] == 1
+            is_number = np.bincount(self.features.blocks)[self.features.blocks[level.features]] == 1
             informed = np.flatnonzero(is_number & (self._feature_freedom(level) > _FREEDOM_TO_CORRELATE))
             if 1 < len(informed) <= _MOST_CORRELATED:
                 self.correlated[level.name] = informed
@@ -185,7 +184,7 @@ class MixedModel:
             scores = mean_log_odds(scores, variances * self.copies)
         return self.loss.values(self.problem.y, scores)
 
-    def on_all_rows(self, sizes: Mapping[str, Array]) -> dict[str, tuple[Estimate, Indices]]:
+    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[str, tuple[Estimate, Indices]]:
         """Each level's covariances in the data that these rows are a sample of, whose groups have `sizes`.
 
         They come with the sampled group that stands for each group: the one of the same rank in size.
@@ -333,9 +332,9 @@ class MixedModel:
     def _linearise_counts(self, variances: Array, left_out: Array) -> None:
         """Expand the expected log-likelihood, which is Poisson's at the mean rate, and weight it."""
         free = 1 / (1 + left_out * self.precision)
-        self._shift = shift = self.dispersion * variances / 2 * bool(self.levels)
+        self._shift = self.dispersion * variances / 2 * bool(self.levels)
         self._centres = np.clip(
-            self.fitted + shift, self._centres - _LONGEST_STEP, self._centres + _LONGEST_STEP
+            self.fitted + self._shift, self._centres - _LONGEST_STEP, self._centres + _LONGEST_STEP
         )
         means = self.weight * np.exp(self._centres)
         residuals = self.weight * self.problem.y - means
@@ -353,7 +352,7 @@ class MixedModel:
         ratios = self.overdispersion[0] + self.overdispersion[1] * means
         self.dispersion = float(means.sum() / (means / ratios).sum())
         self.precision = means * self.dispersion / ratios
-        self.score = self.precision * (residuals / means + self._centres - shift - self.fitted)
+        self.score = self.precision * (residuals / means + self._centres - self._shift - self.fitted)
 
     def _is_slope(self, level: Level) -> np.ndarray:
         return level.features < self.problem.n_features - self.features.intercept
@@ -373,7 +372,7 @@ class MixedModel:
         blocks = self.features.blocks[level.features]
         units = self.features.units[level.features]
         explained = found.diagonal() / units
-        freedom = self._feature_freedom(level)
+        freedom: Any = self._feature_freedom(level)
         pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
         mean = explained[slopes].sum() / max(freedom[slopes].sum(), EPSILON)
         explained, freedom = (np.bincount(blocks, part)[blocks] for part in (explained, freedom))

@@ -331,7 +331,7 @@ class Models:
             for name, term in self.base.terms.items()
             if name == COMMON or (name not in self.absent and term.shape[1] < self.n_observations)
         }
-        work = sum(
+        work: float = sum(
             term.shape[1] * (min(term.shape[0], width) * width**2 + _OVERHEAD) for term in terms.values()
         )
         work += self.base.n_rows * (width if self.base.loss_function.quadratic else width**2 / 2 + _OVERHEAD)

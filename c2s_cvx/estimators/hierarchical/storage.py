@@ -5,16 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.estimators.hierarchical.base import ChosenLambdas
 from c2s_cvx.estimators.hierarchical.groups import Effect, Effects, Groups
 from c2s_cvx.estimators.hierarchical.intervals import Noise, Posterior, Share
-from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, TASK
+from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, TASK, Candidate
 from c2s_cvx.estimators.hierarchical.pointwise import HierarchicalClassifier, HierarchicalRegressor
 from c2s_cvx.estimators.hierarchical.ranker import HierarchicalRanker
-from c2s_cvx.estimators.stored import (
+from c2s_cvx.estimators.inputs import (
     MISMATCH,
     describe_columns,
     restore_columns,
@@ -40,13 +38,10 @@ class _Format2Posterior(NamedTuple):
 
     def variances(self, design: Any, found: Mapping[str, Indices], level: float) -> Array:
         total = np.zeros(design.shape[0])
-        centred = np.flatnonzero(self.centres)
-        squares = np.square(
-            design @ sparse.eye_array(len(self.centres), format="csc")[:, centred]
-            - self.centres[centred] * np.ones((len(total), 1))
-        )
+        centred = self.centres != 0  # the other columns may be sparse
+        squares = np.square(np.asarray(design[:, centred] - self.centres[centred]))
         for name, (variances, remaining) in self.shares.items():
-            spread = design**2 @ (variances * (self.centres == 0)) + squares @ variances[centred]
+            spread = design**2 @ (variances * ~centred) + squares @ variances[centred]
             total += np.append(remaining, 1.0)[found[name]] * spread
         return total
 
@@ -128,11 +123,11 @@ def from_format_1(old: dict[str, Any], arrays: dict[str, Any]) -> tuple[dict[str
 
 def build(description: dict[str, Any], arrays: dict[str, Any]) -> Any:
     """The estimator, once its arrays are seen to match its description."""
-    fitted, estimator = description["fitted"], KINDS[description["kind"]](**description["parameters"])
+    fitted = description["fitted"]
+    estimator: Any = KINDS[description["kind"]](**description["parameters"])
     if estimator.group_by is not None and not isinstance(estimator.group_by, str | int):
         estimator.group_by = stored_labels(estimator.group_by)
-    estimator.model_, estimator.lambdas_ = fitted["model_"], ChosenLambdas(fitted["lambdas_"])
-    estimator.lambdas_.model, estimator.lambdas_.ridges = fitted["model_"], tuple(description["ridges"])
+    estimator._record(Candidate(fitted["model_"], tuple(fitted["lambdas_"]), tuple(description["ridges"])))
     estimator.has_intercept_ = bool(fitted["has_intercept_"])
     restore_columns(estimator, description)
     if description["kind"] != "regressor":
@@ -194,7 +189,7 @@ def _posterior(
         elif f"own_{number}" in arrays:
             own = _positions(arrays, f"own_{number}", size)
             count = len(arrays[f"matrices_{number}"])
-            index = _positions(arrays, f"index_{number}", np.full(each.count + 1, count))
+            index = _positions(arrays, f"choice_{number}", np.full(each.count + 1, count))
             shares[name] = Share(
                 own, stored_numbers(arrays, f"matrices_{number}", (count, len(own), size)), index
             )

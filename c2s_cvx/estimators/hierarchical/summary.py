@@ -177,12 +177,14 @@ def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, A
 def _variance_table(models: Models, common: Array) -> pd.DataFrame:
     """A grouping's variance is that of a new group's effect on a row, averaged over the rows."""
     mixed = models.mixed
-    rows = [("(features)", None, float(np.cov(common, aweights=models.base.sample_weight, ddof=0)))]
+    rows: list[Any] = [
+        ("(features)", None, float(np.cov(common, aweights=models.base.sample_weight, ddof=0)))
+    ]
     for level, variance in zip(mixed.levels, mixed.variances(), strict=True):
         groups = models.groups[level.name]
         rows.append((groups.title, groups.count, mixed.dispersion * variance))
     if mixed.loss.of_residual:
-        noise = (
+        noise: Any = (
             mixed.weight
             @ np.square(mixed.problem.y - mixed.fitted)
             / max(mixed.copies.sum() - mixed.freedom, 1.0)

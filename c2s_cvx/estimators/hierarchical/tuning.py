@@ -101,7 +101,7 @@ class Search:
         if model == "scaled" or not self.folds:
             return self._best_scaled()
         sparse = self._best_paper()
-        scaled = self._best_scaled()
+        scaled = self._best_scaled(sparse)
         losses = self._race([sparse, scaled])
         has_slopes = TASK not in models.absent and models.intercept and models.base.n_features > 1
         if losses[0] < (1 + _CLOSE) * losses[1] and has_slopes:
@@ -114,7 +114,7 @@ class Search:
         """One row per candidate tried. `penalty` is the one that varies along a `model`'s curve."""
         if self._held_out:
             self._fit([chosen], len(self.folds))
-            losses = np.array(
+            losses: Any = np.array(
                 [fold.test_weight @ each for fold, each in zip(self.folds, self._losses(chosen), strict=True)]
             )
         else:
@@ -167,7 +167,7 @@ class Search:
             evidence_of_few_deviating(mixed, level) > needed for level in mixed.levels if level.name == TASK
         )
 
-    def _best_scaled(self) -> Candidate:
+    def _best_scaled(self, *rivals: Candidate) -> Candidate:
         """The mixed model. On wide data its ridge on θ is a guess, so it is tuned and set against a lasso."""
         models = self.models
         if not models.wide:
@@ -184,11 +184,9 @@ class Search:
         task = task or 0.1 * self._typical_user(np.sqrt(models.variances[TASK]))
         # The group penalty does the rest of U's shrinking.
         lasso = Candidate("scaled", (0.7 * chance, attribute or 1.4 * chance, task), ridges=(0.0, 1.0, 0.8))
-        losses = self._race([ridge(0), lasso])
+        guess, *others = self._race([ridge(0), lasso, *rivals])
         return (
-            self._best([lasso, ridge(self._walk(ridge, 0))])
-            if losses[0] < (1 + _CLOSE) * losses[1]
-            else lasso
+            self._best([lasso, ridge(self._walk(ridge, 0))]) if guess < (1 + _CLOSE) * min(others) else lasso
         )
 
     def _best_paper(self) -> Candidate:
@@ -250,7 +248,8 @@ class Search:
         if not count:
             return [0.0] * len(candidates)
         stops_early = not self._own_folds and len(self.folds[0].test) >= _LEAST_HELD_OUT
-        running, deficits = list(dict.fromkeys(candidates)), {}
+        running = list(dict.fromkeys(candidates))
+        deficits: dict[Candidate, tuple[float, float]] = {}
         for done in range(1 if stops_early else count, count + 1):
             self._fit(running, done)
             losses = {each: self._difference(each, None, done)[0] for each in running}

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx.estimators.inputs import MISMATCH, describe_columns, restore_columns, stored_numbers
 from c2s_cvx.estimators.split.base import SplitEstimator
 from c2s_cvx.estimators.split.models import SplitClassifier, SplitRegressor
-from c2s_cvx.estimators.stored import MISMATCH, describe_columns, restore_columns, stored_numbers
 
 KINDS: dict[str, type[SplitEstimator]] = {
     "split regressor": SplitRegressor,
