@@ -197,7 +197,14 @@ class MixedModel:
             grams = self._gram(chain.levels[0]) * rows / groups[0]
             estimates = chain.solve(grams, growth=groups / np.append(groups[1:], 1.0))
             for level in chain.levels:
-                increments[level.name] += sign * estimates[level.name].increment
+                _, _, total, increment = estimates[level.name]
+                if rows > 1:
+                    # A group and its parent borrow from unrelated groups, whose increments would not cancel.
+                    # So only the finest level keeps its differences, which are those of the totals.
+                    twice = 2 - np.isin(np.arange(total.shape[2]), level.features)
+                    differences = (total - total.mean(axis=0))[:, level.features] * twice
+                    increment = increment.mean(axis=0) + differences * (level is chain.levels[0])
+                increments[level.name] += sign * increment
                 ranks = sizes[level.name].argsort(kind="stable").argsort()
                 alike = level.grouping.sizes.argsort(kind="stable")[
                     ranks * level.grouping.count // len(ranks)
