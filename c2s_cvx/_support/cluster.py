@@ -8,10 +8,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import partial, reduce
+from functools import reduce
 from importlib.util import find_spec
 from typing import Any
-from uuid import uuid4
 
 from c2s_cvx._support.text import track
 
@@ -105,11 +104,11 @@ def task(function: Callable[..., Any], *arguments: Any) -> Any:
     """A call to be made later. Only whole arguments may be results of other tasks."""
     import dask
     from dask.delayed import Delayed
+    from dask.task_spec import DataNode
 
     # Dask would search plain arguments for tasks, and as nodes of their own they would upset its ordering.
-    plain = {place: each for place, each in enumerate(arguments) if not isinstance(each, Delayed)}
-    call = dask.delayed(partial(_call, function, plain), name=f"{function.__name__}-{uuid4().hex}")
-    return call(*(each for each in arguments if isinstance(each, Delayed)), dask_key_name=call.key)
+    inline = (each if isinstance(each, Delayed) else DataNode(None, each) for each in arguments)
+    return dask.delayed(function, pure=False)(*inline)
 
 
 def total(parts: Sequence[Any], add: Callable[[Any, Any], Any], description: str) -> Any:
@@ -168,13 +167,6 @@ def _run(connected: Any, tasks: Sequence[Any], steps: list[Any], description: st
             ) from error
         raise
     return futures[: len(tasks)]
-
-
-def _call(function: Callable[..., Any], plain: dict[int, Any], *results: Any) -> Any:
-    arguments = list(results)
-    for place, value in plain.items():
-        arguments.insert(place, value)
-    return function(*arguments)
 
 
 def _add_up(add: Callable[[Any, Any], Any], *parts: Any) -> Any:

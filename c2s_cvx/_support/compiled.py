@@ -1,8 +1,6 @@
 """How kernels are compiled, and how they reach BLAS and LAPACK."""
 
 import sys
-import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,8 +18,6 @@ from c2s_cvx._support.text import is_terminal
 _TargetOptions: Any = None
 with suppress(ImportError):
     from numba.core.cpu import CPUTargetOptions as _TargetOptions  # type: ignore[no-redef]
-
-_QUIET_SECONDS = 2.0  # of compiling, before a terminal is told why it waits
 
 
 def _optional(**options: bool) -> dict[str, bool]:
@@ -44,27 +40,18 @@ LOWER, UPPER, PLAIN, TRANSPOSED, WHOLE = b"LUNTA"
 
 
 class _Notice(event.Listener):
-    """Says once, on a terminal, that our kernels are compiling. numba compiles one thing at a time."""
+    """Says once, on a terminal, that our kernels are compiling."""
 
-    seconds_left = _QUIET_SECONDS
-    outermost = None
+    has_spoken = False
 
     def on_start(self, compilation: Any) -> None:
         is_ours = compilation.data["dispatcher"].py_func.__module__.startswith("c2s_cvx.")
-        if is_ours and not self.outermost and self.seconds_left > 0 and is_terminal():
-            self.outermost = compilation.data
-            self.began = time.monotonic()
-            self.timer = threading.Timer(self.seconds_left, self.announce)
-            self.timer.start()
+        if is_ours and not self.has_spoken and is_terminal():
+            self.has_spoken = True
+            print("c2s_cvx is compiling its kernels, and keeps them for later runs", file=sys.stderr)
 
     def on_end(self, compilation: Any) -> None:
-        if compilation.data is self.outermost:
-            self.outermost = None
-            self.timer.cancel()
-            self.seconds_left -= time.monotonic() - self.began
-
-    def announce(self) -> None:
-        print("c2s_cvx is compiling its kernels, and keeps them for later runs", file=sys.stderr)
+        pass
 
 
 event.register("numba:compile", _Notice())

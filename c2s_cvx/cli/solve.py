@@ -127,6 +127,7 @@ def solve(
     else:
         options.refuse("without --model split", **vars(shape))
         problem = _changed(about, problem, changes, has_lambdas=bool(file) and not _is_table(file))
+    about.add(f"Problem: {problem}", loss=problem.loss)
 
     methods = _methods(problem, solving)
     if not as_json:
@@ -256,8 +257,7 @@ def _changed_split(about: _Description, problem: Any, changes: Changes, shape: o
     problem = problem.replace(
         strengths=changes.strengths, **shape.parameters(), **options.given(loss=changes.loss)
     )
-    settings = fields_of(problem, *SPLIT_SETTINGS, "loss")
-    about.add(f"Problem: {problem}", model="split", tasks=problem.n_tasks, **settings)
+    about.facts |= {"model": "split", "tasks": problem.n_tasks, **fields_of(problem, *SPLIT_SETTINGS)}
     return problem
 
 
@@ -265,37 +265,35 @@ def _changed(about: _Description, problem: Any, changes: Changes, has_lambdas: b
     """A convex problem with the loss and the penalties asked for. Lambdas that are lacking are suggested."""
     loss = changes.new_loss(problem.loss_function)
     problem = problem.replace(loss=loss)
-    sizes = {"rows": len(problem.y), "n_features": problem.n_features}
-    if problem.n_outputs > 1:
-        sizes["outputs"] = problem.n_outputs
-    is_hierarchical = isinstance(problem, c2s.HierarchicalProblem)
-    if is_hierarchical:
-        sizes |= {"attributes": problem.n_attributes, "tasks": problem.n_tasks}
-    words = [f"{size:,} {name.removeprefix('n_')}" for name, size in sizes.items()]
-    words += compress(("sparse", "an offset"), (problem.rows.is_sparse, problem.offset is not None))
-    words += [f"{loss.name} loss", *(f"{name} {value:g}" for name, value in vars(loss).items())]
-    about.add(f"Problem: {', '.join(words)}", loss=loss.name, **vars(loss), **sizes)
-    if is_hierarchical:
-        lambdas: Any = changes.lambdas
-        is_suggested = not (lambdas or has_lambdas or changes.strengths.keys() >= problem.terms.keys())
-        if is_suggested:  # rounded, so that passing the printed values back gives the same problem
-            lambdas = [float(f"{value:.4g}") for value in c2s.suggest_lambdas(problem)]
-        problem = problem.replace(lambdas=lambdas or problem.lambdas, strengths=changes.strengths)
-        line = "Lambdas: {:.10g} {:.10g} {:.10g}" + " (chosen to keep the blocks in play)" * is_suggested
-        about.add(line.format(*problem.lambdas), model="hierarchical", lambdas=problem.lambdas)
+    about.facts |= {"rows": len(problem.y), "n_features": problem.n_features, "outputs": problem.n_outputs}
+    if vars(loss):
+        about.add(f"Loss: {loss}", **vars(loss))
+    if not isinstance(problem, c2s.HierarchicalProblem):
+        options.refuse("to a problem of terms; use --strength TERM=VALUE", lambdas=changes.lambdas)
+        problem = problem.replace(strengths=changes.strengths)
+        about.facts |= {
+            "model": "terms",
+            "terms": {name: _term_facts(term) for name, term in problem.terms.items()},
+        }
         return problem
-    options.refuse("to a problem of terms; use --strength TERM=VALUE", lambdas=changes.lambdas)
-    problem = problem.replace(strengths=changes.strengths)
-    terms = {}
-    for name, term in problem.terms.items():
-        penalty = term.penalty and type(term.penalty).__name__
-        terms[name] = {"penalty": penalty, **fields_of(term, "shape", "strength", "ridge", "nonnegative")}
-        traits = (f"{penalty} of strength {term.strength:.10g}", "a ridge", "nonnegative")
-        listed = ", ".join(compress(traits, (penalty, term.has_ridge, term.nonnegative))) or "free"
-        about.add(
-            "Term {}: {:,} x {:,} weights, {}".format(name, *term.shape, listed), model="terms", terms=terms
-        )
+    lambdas: Any = changes.lambdas
+    if not (lambdas or has_lambdas or changes.strengths.keys() >= problem.terms.keys()):
+        # Rounded, so that passing the printed values back gives the same problem.
+        lambdas = [float(f"{value:.4g}") for value in c2s.suggest_lambdas(problem)]
+        about.add("Lambdas: {:.10g} {:.10g} {:.10g} (chosen to keep the blocks in play)".format(*lambdas))
+    problem = problem.replace(lambdas=lambdas or problem.lambdas, strengths=changes.strengths)
+    about.facts |= {
+        "model": "hierarchical",
+        "lambdas": problem.lambdas,
+        "attributes": problem.n_attributes,
+        "tasks": problem.n_tasks,
+    }
     return problem
+
+
+def _term_facts(term: Any) -> dict[str, Any]:
+    penalty = term.penalty and type(term.penalty).__name__
+    return {"penalty": penalty, **fields_of(term, "shape", "strength", "ridge", "nonnegative")}
 
 
 def _methods(problem: Any, solving: Solving) -> dict[str, dict[str, Any]]:

@@ -25,6 +25,7 @@ FilePath = str | os.PathLike[str]
 
 FORMAT_VERSION = 3  # the latest that can be read, of problems, answers and models alike
 VARIABLE_NAME = re.compile(r"[A-Za-z]\w{0,62}", re.ASCII)  # as MATLAB has it
+_NEW_IN_VERSION_2 = ({"terms"}, {"loss_threshold"}, {"view_sizes", "sample_weight"})
 _MAX_COMPRESSION = 1100  # deflate cannot do better than 1032 to 1
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")  # of a CSR matrix X in .npz: X.data, and so on
 _DIRECTORY_ENTRY = b"PK\x01\x02"  # how each member's entry begins, in the directory of a ZIP archive
@@ -190,19 +191,12 @@ def write_arrays(path: FilePath, arrays: Mapping[str, Any]) -> None:
 
 
 def write_versioned(path: FilePath, variables: Mapping[str, Any]) -> None:
-    """Write the variables that are not None, in the oldest format that has them, for older releases."""
+    """Write the variables that are not None. The default version is the oldest that has them."""
     present = {name: value for name, value in variables.items() if value is not None}
-    names = present.keys()
-    version = 1.0
-    if names & {"terms", "loss_threshold"} or names >= {"view_sizes", "sample_weight"}:
-        version = 2.0
     if "X" in present:  # last, so that a .mat file cut between variables cannot just lose optional ones
         present["X"] = present.pop("X")
-        if is_sparse(present["X"]):
-            version = 2.0
-        if "offset" in names or names >= {"terms", "Y"}:
-            version = 3.0
-    write_arrays(path, {"format_version": version, **present})
+    is_new = is_sparse(present.get("X")) or any(present.keys() >= names for names in _NEW_IN_VERSION_2)
+    write_arrays(path, {"format_version": 2.0 if is_new else 1.0, **present})
 
 
 class _File:

@@ -145,6 +145,8 @@ def problem_variables(problem: AnyProblem) -> dict[str, Any]:
         raise ValueError(f"{type(loss).__name__} is not a built-in loss, and a file holds no code")
     variables = {"X": problem.X, "Y" if problem.n_outputs > 1 else "y": problem.y, "loss": problem.loss}
     variables |= {f"loss_{name}": value for name, value in asdict(loss).items()}
+    if problem.offset is not None or problem.n_outputs > 1:
+        variables["format_version"] = 3.0
     for name in _ROW_FIELDS:
         if getattr(problem, name) is not None:
             variables[name] = problem.shaped(getattr(problem, name))

@@ -25,30 +25,19 @@ class Standardisation:
         Of a sparse matrix, only the columns that are mostly filled are centred.
         """
         share = np.full(X.shape[0], 1 / X.shape[0]) if weight is None else weight / weight.sum()
-        centres = np.zeros(X.shape[1])
         if sparse.issparse(X):
+            centres = np.zeros(X.shape[1])
             spreads = np.sqrt(share @ X.power(2))
-            factors = (spreads > 0) / np.where((spreads > 0) & scale, spreads, 1.0)
-            filled = np.flatnonzero(2 * np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0])
-            dense = cls.learn(X[:, filled].toarray(), weight, centre=centre, scale=scale)
-            centres[filled] = dense.centres
-            factors[filled] = dense.factors
-            return cls(centres, factors)
-        if centre:
-            # Measured from a row that counts, a constant column is exactly 0, however many rows are summed.
-            origin = X[share.argmax()]
-            X = X - origin
-            shift = np.einsum("i,ij->j", share, X)
-            X -= shift
-            centres = origin + shift
-        spreads = np.sqrt(np.einsum("i,ij,ij->j", share, X, X))
-        varies = spreads > _ROUNDING * np.abs(centres)
-        return cls(centres, varies / np.where(varies & scale, spreads, 1.0))
+            filled = 2 * np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0]
+            centres[filled], spreads[filled] = _moments(X[:, filled].toarray(), share, centre)
+        else:
+            centres, spreads = _moments(X, share, centre)
+        return cls(centres, _reciprocals(spreads) if scale else np.sign(spreads))
 
     @property
     def spreads(self) -> Array:
         """What undoes `factors`; 0 for a column that carries nothing."""
-        return (self.factors > 0) / np.where(self.factors > 0, self.factors, 1.0)
+        return _reciprocals(self.factors)
 
     def select(self, columns: Indices) -> Self:
         """The standardisation of these columns."""
@@ -67,3 +56,21 @@ class Standardisation:
         """Slopes on the raw columns, and what the centring adds to each intercept. Features come last."""
         slopes = weights * self.factors
         return slopes, -(slopes @ self.centres)
+
+
+def _moments(X: Array, share: Array, centre: bool) -> tuple[Array, Array]:
+    """Each column's centre, and its root mean square about that: 0 if it varies only by rounding."""
+    centres = np.zeros(X.shape[1])
+    if centre:
+        # Measured from a row that counts, a constant column is exactly 0, however many rows are summed.
+        origin = X[share.argmax()]
+        X = X - origin
+        shift = np.einsum("i,ij->j", share, X)
+        X -= shift
+        centres = origin + shift
+    spreads = np.sqrt(np.einsum("i,ij,ij->j", share, X, X))
+    return centres, spreads * (spreads > _ROUNDING * np.abs(centres))
+
+
+def _reciprocals(values: Array) -> Array:
+    return 1 / np.where(values > 0, values, np.inf)

@@ -184,7 +184,7 @@ def test_the_command_solves_and_writes_any_problem(capsys):
 
     assert main(["solve", "problem.mat", "--strength", "own=2", "--out", "w.csv", "--method", "all"]) == 0
     printed = capsys.readouterr().out
-    assert "Term own: 1 x 3 weights, L1 of strength 2" in printed and printed.count("optimal") == 3
+    assert "1 × 3 L1(2.0)" in " ".join(printed.split()) and printed.count("optimal") == 3
     assert max(map(len, printed.splitlines())) <= 80
     assert pd.read_csv("w.csv").fillna("").round(2).to_numpy().tolist() == [
         ["common", "", "", "one", 5],

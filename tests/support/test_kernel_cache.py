@@ -138,14 +138,12 @@ def test_a_name_that_numba_drops_costs_only_a_compilation(folder, monkeypatch, m
     assert load() == (112.0, "compiled")
 
 
-@pytest.mark.parametrize(
-    ("terminal", "seconds", "notices"), [(True, 1e-3, 1), (True, 60, 0), (False, 1e-3, 0)]
-)
-def test_long_compiling_is_announced_once_on_a_terminal(terminal, seconds, notices, monkeypatch, capsys):
+@pytest.mark.parametrize(("terminal", "notices"), [(True, 1), (False, 0)])
+def test_compiling_is_announced_once_on_a_terminal(terminal, notices, monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    monkeypatch.setattr(compiled._Notice, "seconds_left", 0)  # of the one that is always listening
+    monkeypatch.setattr(compiled._Notice, "has_spoken", True)  # the one that is always listening
     notice = compiled._Notice()
-    notice.seconds_left = seconds
+    notice.has_spoken = False
 
     def double(x):
         return 2 * x

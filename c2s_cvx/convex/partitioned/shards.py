@@ -33,7 +33,8 @@ class Shards(Layout):
     """
 
     def __init__(self, problem: SumOfTerms, local: tuple[str, ...], entries: Array) -> None:
-        self.terms, self.local = problem.terms, local
+        self.terms = problem.terms
+        self.local = local
         coarsest = problem.terms[local[-1]].grouping
         ends = np.bincount(coarsest.index, entries).cumsum()
         shard = np.unique(ends // min(SHARD_ENTRIES, ends[-1] / 2), return_inverse=True)[1]
@@ -46,10 +47,14 @@ class Shards(Layout):
     def calls(self, function: Callable[[Block, Request], Any], request: Request) -> list[Any]:
         """A call for each shard, which gets only its own local weights, and of those only the nonzero."""
         point = {name: W for name, W in request.point.items() if name not in self.local}
-        shared, calls = cluster.constant(request._replace(point=point)), []
+        shared = cluster.constant(request._replace(point=point))
+        calls = []
         for number, block in enumerate(self.blocks):
-            own = {name: request.point[name][:, self.members[name][number]] for name in self.local}
-            nonzero = {name: (used := W.any(axis=0), W[:, used]) for name, W in own.items()}
+            nonzero = {}
+            for name in self.local:
+                W = request.point[name][:, self.members[name][number]]
+                is_used = W.any(axis=0)
+                nonzero[name] = is_used, W[:, is_used]
             calls.append(cluster.task(_with_own_weights, function, block, shared, nonzero))
         return calls
 
@@ -59,7 +64,8 @@ class Shards(Layout):
 
     def collect(self, shards: Sequence[Any], method: Callable[..., Any], argument: Any) -> Point:
         """The local terms' weights. For each term, `method` gives a row for each of its shard's groups."""
-        argument, point = cluster.constant(argument), {}
+        argument = cluster.constant(argument)
+        point = {}
         parts = cluster.compute(
             [cluster.task(method, each, argument) for each in shards], "Collecting the users"
         )
@@ -84,7 +90,8 @@ def _sums(block: Block, request: Request) -> Sums:
 
 def _shuffled(problem: SumOfTerms, shard: Indices, finest: str) -> list[Any]:
     """Each shard's `Block`, yet to be computed and sorted by the `finest` term. `shard` is each cell's."""
-    source, shard_of_cell = problem.source, cluster.constant(shard)
+    source = problem.source
+    shard_of_cell = cluster.constant(shard)
     reading = cluster.constant((source.read, source.cells.steps, source.n_features))
     cell_groups = cluster.constant({name: term.grouping.index for name, term in problem.terms.items()})
 
@@ -114,7 +121,9 @@ def _as_table(partition: Any, number: int, reading: tuple[Reader, Any, int]) -> 
     table = np.empty((len(partition), width + 3))
     if len(partition):
         (X, y, weights), cell = read_rows(partition, number, read, steps)
-        table[:, :-3], table[:, -3], table[:, -1] = X, y, cell
+        table[:, :-3] = X
+        table[:, -3] = y
+        table[:, -1] = cell
         table[:, -2] = 1.0 if weights is None else weights
     return table
 
