@@ -152,7 +152,7 @@ def _read_text(path: Path, dialect: Dialect, names: Sequence[Any], text: Collect
         pd.read_csv, path, encoding=dialect.encoding, keep_default_na=False, skip_blank_lines=False
     )
     whole_lines = read(
-        sep="\1", quoting=csv.QUOTE_NONE, names=[0], dtype=str, nrows=dialect.skip_rows + _HEAD_LINES
+        sep="\0", quoting=csv.QUOTE_NONE, names=[0], dtype=str, nrows=dialect.skip_rows + _HEAD_LINES
     )
     lines = [f"{line}\n" for line in whole_lines[0]]
     filled = [line for line in lines[dialect.skip_rows :] if line.strip(_SEPARATORS + ' "\n')]

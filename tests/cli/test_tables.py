@@ -365,3 +365,16 @@ def test_a_failed_write_leaves_the_old_file_and_inputs_are_never_overwritten(run
     monkeypatch.setattr("os.fsync", full)
     assert "No space left" in run("solve", "clean.csv", *COLUMNS, "--out", "old.csv", status=2)
     assert (tmp_path / "old.csv").read_text() == "kept" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_table_of_weights_has_a_row_for_each_group_or_task(run, tmp_path):
+    run("solve", "clean.csv", *COLUMNS, "--out", "answer.npz")
+    run("solve", "clean.csv", *COLUMNS, "--out", "weights.tsv")
+    table = pd.read_csv("weights.tsv", sep="\t", keep_default_na=False)
+    assert list(table)[:4] == ["block", "attribute", "user", "price"] and set(table.user) == {
+        "",
+        *TABLE.rater,
+    }
+    np.testing.assert_allclose(table.iloc[:, 3:].T, np.column_stack(c2s.load_answer("answer.npz")))
+    tasks = run("solve", "--model", "split", "--out", "tasks.csv", "--json")["tasks"]
+    assert pd.read_csv("tasks.csv").task.tolist() == list(range(tasks))
