@@ -14,7 +14,10 @@ import pytest
 from c2s_cvx._support import compiled
 
 SOURCES = {
-    "cached_compiled": Path(compiled.__file__).read_text(encoding="utf-8"),
+    # Each copy would otherwise leave a listener of its own with numba.
+    "cached_compiled": Path(compiled.__file__)
+    .read_text(encoding="utf-8")
+    .replace("event.register", "# event.register"),
     "cached_constants": """
 from typing import NamedTuple
 OFFSET = 100.0
