@@ -116,9 +116,9 @@ def assert_same_fit(
     if not abs(one - other) <= allowed:
         raise AssertionError(f"the objectives differ by more than tol = {tol:g}: {one:.12g} and {other:.12g}")
     if isinstance(loss := problem.loss_function, SmoothLoss):
-        fitted, others = (problem.counted(problem.fitted(point)) for point in points)
+        fitted, others = (problem.predictor(problem.design.fitted(point)) for point in points)
         # For two answers within tol of the optimum, the loss is this close to linear between their fits.
-        divergences = problem.weighted(loss.divergence(problem.y, fitted, others - fitted))
+        divergences = problem.weighted(loss.divergence(problem.targets, fitted, others - fitted))
         if not divergences.sum() <= 4 * allowed:
             row = int(np.argmax(divergences))
             raise AssertionError(

@@ -67,7 +67,9 @@ def problems(like: Problem | None = None, **switches: Any) -> st.SearchStrategy[
         - ``min_fraction=1e-6`` (of `lambda_max`), ``zero_lambdas=True``, ``infinite_lambdas=False``.
         - ``awkward_labels=True``: shuffled rows, gapped and text ids.
         - ``exact_fits=False``: problems whose optimum is 0, which can only be judged with an `atol`.
-        - ``loss`` and ``sample_weights``, as in the example; ``extensions=False``: added scales and ridges.
+        - ``max_outputs=1``: above 1, y is a matrix. It is 4 for an example with a matrix Y.
+        - ``loss``, ``sample_weights`` and ``offset``, as in the example.
+        - ``extensions=False``: added scales and ridges.
 
         Without an example, ``max_groups`` is 3, and ``sample_weights``, ``infinite_lambdas`` and
         ``extensions`` are on. These choose the models: ``max_terms=4``, ``max_levels=3`` (groupings),
@@ -217,6 +219,8 @@ def problem_recipes(draw: st.DrawFn, scope: ProblemScope) -> ProblemRecipe:
         fractions=tuple(draw(st.sampled_from(menu)) for _ in scope.model.terms),
         labels=draw(st.sampled_from(data.LABELS if scope.awkward_labels else ("sorted",))),
         extensions=tuple(each for each in scope.model.extensions if scope.extensions and draw(st.booleans())),
+        outputs=draw(st.integers(2, scope.max_outputs)) if scope.max_outputs > 1 else 1,
+        offset=scope.offset,
         exact_fits=scope.exact_fits,
         **_data(draw, scope),
     )

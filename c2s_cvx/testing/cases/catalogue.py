@@ -37,6 +37,8 @@ def problem_cases(
         rows=_ORDINARY_ROWS,
         fractions=_rising(scope, ORDINARY_FRACTION),
         features=5,
+        outputs=scope.max_outputs,
+        offset=scope.offset,
         seed=seed,
         loss=scope.loss,
         exact_fits=scope.exact_fits,

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, Indices, require_size
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber, Loss, as_loss
-from c2s_cvx.testing.cases.declarations import row_weights
+from c2s_cvx.testing.cases.declarations import free_columns, free_entries, row_weights
 from c2s_cvx.testing.cases.models import places_in_cells
 
 PLAIN_DESIGNS = ("gaussian", "integers", "sparse", "positive")
@@ -29,7 +29,6 @@ _OUTLIER = 30.0
 _OFFSET = 5.0
 _HUBER_THRESHOLD = 0.25  # so that residuals lie on both sides of it
 _LARGEST_LOG_RATE = 7.0  # counts of about a thousand
-_MAX_ENTRIES = 20_000_000  # of the free columns, which are held densely
 _CANCELLED = 1e-9  # a sum this far below its terms is rounding error
 
 
@@ -141,7 +140,7 @@ def strength_levels(problem: Problem) -> dict[str, float]:
     Where that is 0, the level is of the size that it would have if nothing cancelled. No solver is used.
     """
     problem = problem.replace(strengths=dict.fromkeys(problem.strengths, 1.0))
-    dual = problem.loss_function.dual(problem.y, np.zeros(problem.n_rows))
+    dual = problem.loss_function.dual(problem.targets, problem.predictor(np.zeros(problem.n_rows)))
     correlations = problem.design.correlations(problem.weighted(_unexplained(problem, dual)))
     levels = {}
     for name in problem.strengths:
@@ -160,26 +159,19 @@ def is_fair(problem: Problem, exact_fits: bool) -> bool:
     except SeparableError:
         return False
     counted = row_weights(problem) > 0
-    if exact_fits or loss.binary or not (loss.of_residual or problem.y[counted].all()):
+    if exact_fits or loss.binary or not (loss.of_residual or problem.targets[counted].all()):
         return True
-    best_fit = problem.y if loss.of_residual else np.log(np.where(counted, problem.y, 1.0))
+    best_fit = problem.targets if loss.of_residual else np.log(np.where(counted, problem.targets, 1.0))
+    offset = problem.predictor(np.zeros(problem.n_rows))
     return bool(
-        np.linalg.norm(_unexplained(problem, best_fit)[counted])
-        > _CANCELLED * np.linalg.norm(best_fit[counted])
+        np.linalg.norm(_unexplained(problem, best_fit - offset)[counted])
+        > _CANCELLED * np.linalg.norm([best_fit[counted], offset[counted]])
     )
 
 
 def _unexplained(problem: Problem, vector: Array) -> Array:
     """The residual of a weighted least-squares fit of a vector by the free weights."""
-    columns = [
-        problem.design.matrix(name).tocsc()[:, np.flatnonzero(free.ravel(order="F"))]
-        for name, term in problem.terms.items()
-        if (free := term.free_entries) is not None
-    ]
-    if not columns:
-        return vector
-    require_size("the free columns", (problem.n_rows, sum(part.shape[1] for part in columns)), _MAX_ENTRIES)
-    design = np.hstack([part.toarray() for part in columns])
+    design = free_columns(problem, free_entries(problem))
     sqrt_weights = np.sqrt(row_weights(problem))
     lengths = np.linalg.norm(design, axis=0)
     design = design / np.where(lengths > 0, lengths, 1.0)

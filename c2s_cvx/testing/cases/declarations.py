@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import Array, Indices, Mask, require_size
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
@@ -34,6 +35,9 @@ _PAPER_WORDS = PAPER_EXTENSIONS | {
     ("P", "group"): "attribute",
     ("U", "group"): "task",
 }
+ROW_OPTIONS = ("sample_weight", "offset")  # vectors with an entry for each target, or None
+_ALL = slice(None)
+_MAX_ENTRIES = 20_000_000  # of the free columns, which are held densely
 _WIDTH = 64  # of one value in printed code, which leaves room for its name and its indent
 
 
@@ -64,6 +68,18 @@ def summand_of_entries(penalty: Penalty | None, shape: tuple[int, int]) -> Indic
     return np.broadcast_to(penalty.partition(shape) if isinstance(penalty, SumOfNorms) else 0, shape)
 
 
+def free_columns(problem: Problem, entries: dict[str, Mask]) -> Array:
+    """The design's columns for these entries of these terms."""
+    require_size("the free columns", (problem.n_rows, sum(map(np.sum, entries.values()))), _MAX_ENTRIES)
+    parts = (problem.design.matrix(name)[:, mask.ravel("F")].toarray() for name, mask in entries.items())
+    return np.hstack([np.empty((problem.n_rows, 0)), *parts])
+
+
+def free_entries(problem: Problem) -> dict[str, Mask]:
+    """The weights with neither penalty nor ridge, of the terms that have any."""
+    return {name: term.free_entries for name, term in problem.terms.items() if term.free_entries is not None}
+
+
 def with_weights(penalty: SumOfNorms, weights: Array | None) -> SumOfNorms:
     """The same norm with other weights on its summands."""
     other = copy.copy(penalty)
@@ -71,20 +87,25 @@ def with_weights(penalty: SumOfNorms, weights: Array | None) -> SumOfNorms:
     return other
 
 
-def arguments_of(problem: Problem, rows: Any = slice(None)) -> dict[str, Any]:
-    """What `Problem` takes to build these rows of a problem again."""
-    return {
-        "X": problem.X[rows],
-        "y": problem.y[rows],
-        "terms": dict(problem.terms),
-        "loss": problem.loss_function,
-        "sample_weight": None if problem.sample_weight is None else problem.sample_weight[rows],
-    }
+def arguments_of(problem: Problem) -> dict[str, Any]:
+    """What `Problem` takes to build a problem again."""
+    arguments = {"X": problem.X, "y": problem.y, "terms": dict(problem.terms), "loss": problem.loss_function}
+    return arguments | {name: getattr(problem, name) for name in ROW_OPTIONS}
 
 
-def declared(term: BoundTerm, rows: Any = slice(None)) -> Term:
-    """A term as it is declared for these rows, with its groups as labels."""
-    labels = tuple(key[term.grouping.index[rows]] for key in term.grouping.keys)
+def row_grouping(problem: Problem, term: BoundTerm) -> Grouping:
+    """A term's groups of the rows of X, before a matrix Y divides each of them by output."""
+    outputs = problem.n_outputs
+    if outputs == 1:
+        return term.grouping
+    keys = tuple(key[::outputs] for key in term.grouping.keys[:-1])
+    return Grouping(term.grouping.index[::outputs] // outputs, keys)
+
+
+def declared(problem: Problem, term: BoundTerm, rows: Any = _ALL) -> Term:
+    """A term as it is declared for these rows of X, with its groups as labels."""
+    grouping = row_grouping(problem, term)
+    labels = tuple(key[grouping.index[rows]] for key in grouping.keys)
     return Term(
         term.penalty,
         by=labels[0] if len(labels) == 1 else labels or None,
@@ -99,7 +120,7 @@ def paper_arguments(problem: Problem) -> dict[str, Any]:
     """What `HierarchicalProblem` takes to build a problem that has the paper's three terms."""
     arguments = arguments_of(problem)
     terms = arguments.pop("terms")
-    arguments["attribute"], arguments["user"] = declared(terms["U"]).by
+    arguments["attribute"], arguments["user"] = declared(problem, terms["U"]).by
     arguments["lambdas"] = tuple(problem.strengths.values())
     return arguments | {word: getattr(terms[name], kind) for (name, kind), word in PAPER_EXTENSIONS.items()}
 
@@ -112,31 +133,29 @@ def rebuilt(problem: Problem, **changes: Any) -> Problem:
     )
 
 
-def restricted(problem: Problem, rows: Indices, columns: Indices) -> Problem:
-    """The problem on these rows, and on these columns in rising order. Every term must keep a column."""
+def restricted(problem: Problem, rows: Any = _ALL, features: Any = _ALL, outputs: Any = _ALL) -> Problem:
+    """The problem on these rows of X, and these features and outputs in rising order."""
+    columns = np.arange(problem.n_features)[features]
+    targets = np.arange(problem.n_rows).reshape(-1, problem.n_outputs)[rows][:, outputs]
     terms = {}
     for name, term in problem.terms.items():
         kept = np.isin(term.columns, columns)
         penalty: Any = term.penalty
         if isinstance(penalty, BlockL2):
-            penalty = type(penalty)(penalty.strength, penalty.blocks[kept])
-        if (weights := getattr(term.penalty, "weights", None)) is not None and isinstance(
-            penalty, SumOfNorms
-        ):
-            summands = summand_of_entries(term.penalty, term.shape)[kept][
-                :, np.unique(term.grouping.index[rows])
-            ]
-            penalty = with_weights(penalty, weights[np.unique(summands)])  # they keep their order
+            penalty = type(penalty)(penalty.strength, penalty.blocks[kept], penalty.weights)
+        if isinstance(penalty, SumOfNorms) and penalty.weights is not None:
+            summands = summand_of_entries(term.penalty, term.shape)[kept][:, term.grouping.index[targets]]
+            penalty = with_weights(penalty, penalty.weights[np.unique(summands)])  # they keep their order
         terms[name] = replace(
-            declared(term, rows),
+            declared(problem, term, rows),
             penalty=penalty,
             features=np.searchsorted(columns, term.columns[kept]),
             ridge=np.broadcast_to(term.ridge, len(kept))[kept],
             scales=None if term.scales is None else term.scales[kept],
         )
-    return rebuilt(
-        problem, **arguments_of(problem, rows) | {"X": problem.X[rows][:, columns], "terms": terms}
-    )
+    given = {name: values for name in ROW_OPTIONS if (values := getattr(problem, name)) is not None}
+    vectors = {name: values[targets] for name, values in (given | {"y": problem.targets}).items()}
+    return rebuilt(problem, X=problem.X[rows][:, columns], terms=terms, **vectors)
 
 
 def as_code(arguments: dict[str, Any]) -> str:
@@ -155,11 +174,12 @@ def as_code(arguments: dict[str, Any]) -> str:
             case HierarchicalProblem():
                 return call("c2s.HierarchicalProblem", **_without_zeros(paper_arguments(value)))
             case Problem():
-                return call("c2s.Problem", **arguments_of(value))
+                terms = {name: declared(value, term) for name, term in value.terms.items()}
+                return call("c2s.Problem", **arguments_of(value) | {"terms": terms})
             case SplitProblem():
                 return call("c2s.SplitProblem", **_split_arguments(value))
-            case BoundTerm():
-                options = _without_zeros(vars(declared(value)))
+            case Term():
+                options = _without_zeros(vars(value))
                 return call("c2s.Term", options.pop("penalty", None), **options)
             case Loss() if value == LOSSES.get(value.name):
                 return ascii(value.name)

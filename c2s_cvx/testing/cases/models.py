@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from operator import attrgetter
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, GroupL2, Penalty
-from c2s_cvx.testing.cases.declarations import PAPER_EXTENSIONS, dense
+from c2s_cvx.testing.cases.declarations import PAPER_EXTENSIONS, dense, row_grouping
 
 Extension = tuple[str, str]  # a term's name, and "scales" or "ridge"
 FeatureSet = Literal["columns", "one column", "ones"]  # columns that every term treats alike
@@ -63,10 +64,11 @@ class Model:
     @classmethod
     def of(cls, problem: Problem) -> Self:
         """The model that this problem is an example of."""
+        own = {name: row_grouping(problem, term) for name, term in problem.terms.items()}
         groupings: list[Grouping] = []
-        for term in sorted(problem.terms.values(), key=lambda term: term.shape[1]):
-            if term.grouping.keys and _level(term, groupings) is None:
-                groupings.append(term.grouping)
+        for grouping in sorted(own.values(), key=attrgetter("count")):
+            if grouping.keys and _level(grouping, groupings) is None:
+                groupings.append(grouping)
         levels = tuple(
             Level(
                 within=tuple(
@@ -87,7 +89,8 @@ class Model:
                 feature_sets.append("one column" if size == 1 < sizes.max() else "columns")
 
         terms = tuple(
-            _pattern(name, term, groupings, sets[term.columns]) for name, term in problem.terms.items()
+            _pattern(name, term, _level(own[name], groupings), sets[term.columns])
+            for name, term in problem.terms.items()
         )
         extensions = tuple(
             (term.name, kind)
@@ -112,11 +115,9 @@ PAPER = Model(
 
 
 def finest_cells(problem: Problem) -> Indices:
-    """Each row's number in the grouping by all of the problem's groupings at once."""
-    return reduce(
-        Grouping.split,
-        sorted((term.grouping for term in problem.terms.values()), key=lambda each: each.count),
-    ).index
+    """The number of each row of X in the grouping by all of the problem's groupings at once."""
+    groupings = (row_grouping(problem, term) for term in problem.terms.values())
+    return reduce(Grouping.split, sorted(groupings, key=attrgetter("count"))).index
 
 
 def places_in_cells(cells: Indices) -> Indices:
@@ -141,10 +142,10 @@ def feature_set_of_columns(problem: Problem) -> Indices:
     return np.array([numbers.setdefault(role.tobytes(), len(numbers)) for role in roles])
 
 
-def _level(term: BoundTerm, groupings: list[Grouping]) -> int | None:
-    """The place of the grouping that divides the rows as this term does."""
+def _level(grouping: Grouping, groupings: list[Grouping]) -> int | None:
+    """The place of the grouping that divides the rows as this one does."""
     for place, other in enumerate(groupings):
-        if term.grouping.keys and term.shape[1] == other.count and term.grouping.parents(other) is not None:
+        if grouping.keys and grouping.count == other.count and grouping.parents(other) is not None:
             return place
     return None
 
@@ -158,12 +159,12 @@ def _unridged(term: BoundTerm) -> Mask:
     return term.has_ridge & (np.full(term.shape[0], term.ridge) == 0)
 
 
-def _pattern(name: str, term: BoundTerm, groupings: list[Grouping], sets: Indices) -> TermPattern:
+def _pattern(name: str, term: BoundTerm, level: int | None, sets: Indices) -> TermPattern:
     unpenalised = _free(term).all(axis=1)
     return TermPattern(
         name,
         term.penalty,
-        level=_level(term, groupings),
+        level=level,
         features=tuple(dict.fromkeys(sets)),
         weights=getattr(term.penalty, "weights", None) is not None,
         zero_weights=bool(_free(term)[~unpenalised].any()),

@@ -57,13 +57,15 @@ class ProblemRecipe(Recipe):
     """A problem of some model. `fractions` are of each term's `lambda_max`.
 
     The problem has a minimiser. Unless `exact_fits` allows it, its optimum is not 0. Given an example as
-    `shape`, it has that one's groups, features and penalties, whatever `rows`, `features` and `labels` say.
+    `shape`, it has that one's groups, features, outputs and penalties, whatever the recipe says of them.
     """
 
     model: Model
     rows: Tree
     fractions: tuple[float, ...]
     features: int = 3
+    outputs: int = 1
+    offset: bool = False
     labels: str = "sorted"
     extensions: tuple[Extension, ...] = ()
     exact_fits: bool = False
@@ -87,7 +89,7 @@ class ProblemRecipe(Recipe):
         X = self.draw_design(random, cell, len(sets), model.shared_rows)
         ones = np.take(model.feature_sets, sets) == "ones"
         X[:, ones] = 1.0
-        truth = np.zeros_like(X)
+        truth = np.zeros((outline.n_rows, len(sets)))
         for term in outline.terms.values():  # with zeros where the penalty likes them
             W = random.standard_normal(term.shape[::-1])
             W *= (
@@ -95,8 +97,13 @@ class ProblemRecipe(Recipe):
                 < _SHARE_IN_USE
             )
             truth[:, term.columns] += W[term.grouping.index]
-        y = self.draw_targets(random, cell, np.vecdot(X, truth))
+        row = np.arange(outline.n_rows) // outline.n_outputs  # of X, for each target
+        y = self.draw_targets(random, cell[row], np.vecdot(X[row], truth))
         weights = self.draw_sample_weights(random, len(y))
+        offset = random.standard_normal(len(y)) if self.offset else None
+        if offset is not None and self.loss_function.of_residual:
+            offset *= typical_size(y)
+            y += offset
         X[:, ~ones] *= unit(self.x_unit)
 
         terms = {}
@@ -111,7 +118,9 @@ class ProblemRecipe(Recipe):
                 )
             terms[pattern.name] = term
         matrix = sparse.csr_array(X) if model.sparse else X
-        return Problem(matrix, y, terms, loss=self.loss_function, sample_weight=weights)
+        return Problem(
+            matrix, outline.shaped(y), terms, loss=self.loss_function, sample_weight=weights, offset=offset
+        )
 
     def _draw_outline(self, random: np.random.Generator) -> tuple[Problem, Indices]:
         """A problem with its groups, features and penalties but no data; and each column's feature set."""
@@ -146,9 +155,11 @@ class ProblemRecipe(Recipe):
         for term in self.model.terms:
             by, groups = levels[term.level]
             columns = np.concatenate([np.flatnonzero(sets == number) for number in term.features])
-            penalty = draw_penalty(random, term, np.isin(sets[columns], term.unpenalised), groups)
+            penalty = draw_penalty(
+                random, term, np.isin(sets[columns], term.unpenalised), groups * self.outputs
+            )
             terms[term.name] = Term(penalty, by=by, features=columns, nonnegative=term.nonnegative)
-        return Problem(np.zeros((len(cell), len(sets))), 0 * cell, terms), sets
+        return Problem(np.zeros((len(cell), len(sets))), np.zeros((len(cell), self.outputs)), terms), sets
 
     def _with_strengths(self, problem: Problem) -> Problem:
         fractions = dict(zip(problem.terms, self.fractions, strict=True))
@@ -210,10 +221,8 @@ def _contradicted(problem: Problem, random: np.random.Generator) -> Problem:
     if loss.binary:
         targets = np.r_[y, y, -y]
     else:
-        targets = np.r_[y, y + (typical_size(y) * random.standard_normal(len(y)) if loss.of_residual else 1)]
-    return restricted(problem, np.arange(len(targets)) % len(y), np.arange(problem.n_features)).replace(
-        y=targets
-    )
+        targets = np.r_[y, y + (typical_size(y) * random.standard_normal(y.shape) if loss.of_residual else 1)]
+    return restricted(problem, np.arange(len(targets)) % len(y)).replace(y=targets)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,7 +283,7 @@ def random_weights(problem: Problem, seed: Any, zeros: float = 0.3) -> Point:
     """A point of finite objective in the problem's own units, with about this share of summands at zero."""
     random = np.random.default_rng(seed)
     loss = problem.loss_function
-    fitted_size = typical_size(problem.y) if loss.of_residual else 1.0
+    fitted_size = typical_size(problem.residual_at(0.0)) if loss.of_residual else 1.0
     counts = not (loss.of_residual or loss.binary)  # their eᶠ must not overflow
     point = {}
     for name, term in problem.terms.items():

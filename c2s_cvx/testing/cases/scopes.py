@@ -14,6 +14,7 @@ from c2s_cvx.testing.cases.models import PAPER, Model
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, ProblemRecipe
 
 _MAX_ORDERS = 12  # of a double's 16 digits; a larger value is likely the factor itself, not its power
+_MAX_OUTPUTS = 4  # as many as there are groups
 _ROWS_WITHOUT_GROUPS = 30  # about what a problem with groups has in all
 
 
@@ -67,6 +68,8 @@ class ProblemScope(Scope):
 
     model: Model = field(repr=False)
     max_groups: int = 4  # within one group of the level above
+    max_outputs: int = 1  # above 1, every y is a matrix
+    offset: bool = False
     min_fraction: float = 1e-6  # the smallest positive strength, as a share of `lambda_max`
     zero_lambdas: bool = True
     infinite_lambdas: bool = False
@@ -97,7 +100,8 @@ class HierarchicalScope(ProblemScope):
     """The defaults draw the paper's problem: finite penalties, no weights, no extensions."""
 
     model: Model = field(default=PAPER, repr=False)
-    max_groups: int = field(default=4, repr=False)  # the next two take its place
+    max_groups: int = field(default=4, repr=False)  # attributes and users take its place
+    max_outputs: int = field(default=1, repr=False)
     max_attributes: int = 3
     max_users: int = 4  # per attribute
 
@@ -114,11 +118,15 @@ def scope_like(example: Problem | None, switches: dict[str, Any]) -> ProblemScop
         return HierarchicalScope.of(switches)
     if not isinstance(example, Problem):
         raise ValueError(f"like must be a Problem, not {type(example).__name__}")
-    example.require_plain_targets("like")
-    defaults = {"loss": example.loss_function, "sample_weights": example.sample_weight is not None}
+    defaults = {
+        "loss": example.loss_function,
+        "sample_weights": example.sample_weight is not None,
+        "offset": example.offset is not None,
+    }
     if isinstance(example, HierarchicalProblem):
         return HierarchicalScope.of(switches, extensions=example.is_extended, **defaults)
-    return ProblemScope.for_model(Model.of(example), switches, **defaults)
+    outputs = _MAX_OUTPUTS if example.n_outputs > 1 else 1
+    return ProblemScope.for_model(Model.of(example), switches, max_outputs=outputs, **defaults)
 
 
 @dataclass(frozen=True, kw_only=True)

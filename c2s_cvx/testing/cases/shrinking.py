@@ -18,7 +18,14 @@ from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import BlockL2, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases.data import is_fair, strength_levels
-from c2s_cvx.testing.cases.declarations import argument_name, rebuilt, restricted, with_weights
+from c2s_cvx.testing.cases.declarations import (
+    ROW_OPTIONS,
+    argument_name,
+    rebuilt,
+    restricted,
+    row_grouping,
+    with_weights,
+)
 from c2s_cvx.testing.cases.models import (
     Model,
     feature_set_of_columns,
@@ -119,7 +126,7 @@ class ProblemReducer:
         X = subject.X
         loss = subject.loss_function
         terms = dict(subject.terms)
-        is_intercept = ((X == 1).sum(axis=0) == subject.n_rows) & ("ones" in self.model.feature_sets)
+        is_intercept = ((X == 1).sum(axis=0) == X.shape[0]) & ("ones" in self.model.feature_sets)
         x_unit = _unit_of(X * ~is_intercept)
         y_unit = _unit_of(subject.y) if loss.of_residual else 1.0
         if not x_unit == y_unit == 1:
@@ -127,6 +134,7 @@ class ProblemReducer:
                 subject,
                 X=X / np.where(is_intercept, 1.0, x_unit),
                 y=subject.y / y_unit,
+                offset=None if subject.offset is None else subject.offset / y_unit,
                 terms={name: term._replace(ridge=term.ridge / x_unit**2) for name, term in terms.items()},
                 loss=Huber(loss.threshold / y_unit) if isinstance(loss, Huber) else loss,
             )
@@ -134,12 +142,13 @@ class ProblemReducer:
         cells = finest_cells(subject)
         if (np.diff(cells) < 0).any():
             order = np.argsort(cells, kind="stable")
-            yield "rows not sorted by group", restricted(subject, order, np.arange(subject.n_features))
+            yield "rows not sorted by group", restricted(subject, order)
         numbered = {name: term._replace(grouping=_numbered(term.grouping)) for name, term in terms.items()}
         if any(term.grouping.labels != subject.groups[name] for name, term in numbered.items()):
             yield "ids other than 0, 1, 2, ...", rebuilt(subject, terms=numbered)
-        if subject.sample_weight is not None:
-            yield "sample_weight", subject.replace(sample_weight=None)
+        for name in ROW_OPTIONS:
+            if getattr(subject, name) is not None:
+                yield name, subject.replace(**{name: None})
         for name, kind in self.model.extensions:
             if name in terms and np.any(getattr(terms[name], kind)):
                 absent: Any = {kind: None}
@@ -161,7 +170,7 @@ class ProblemReducer:
             if isinstance(penalty, SumOfNorms):
                 penalty = with_weights(penalty, _significant(penalty.weights, digits))
             terms[name] = term._replace(penalty=penalty, **_rounded(term, digits, "ridge", "scales"))
-        return rebuilt(subject, terms=terms, **_rounded(subject, digits, "X", "y", "sample_weight"))
+        return rebuilt(subject, terms=terms, **_rounded(subject, digits, "X", "y", *ROW_OPTIONS))
 
 
 def _rounded(owner: Any, digits: int, *names: str) -> dict[str, Any]:
@@ -173,10 +182,15 @@ def _numbered(grouping: Grouping) -> Grouping:
 
 
 def _dimensions(problem: Problem) -> dict[str, Indices]:
-    """Each column's number, and each row's in every other dimension. Shared rows get one number."""
-    groups = {f"groups of {name}": term.grouping.index for name, term in problem.terms.items()}
-    rows = places_in_cells(finest_cells(problem)) if shares_rows(problem) else np.arange(problem.n_rows)
-    return {"features": np.arange(problem.n_features), **groups, "rows": rows}
+    """The number of each feature, each output, and each row in every dimension. Shared rows get one."""
+    groups = {f"groups of {name}": row_grouping(problem, term).index for name, term in problem.terms.items()}
+    rows = places_in_cells(finest_cells(problem)) if shares_rows(problem) else np.arange(len(problem.y))
+    return {
+        "features": np.arange(problem.n_features),
+        "outputs": np.arange(problem.n_outputs),
+        **groups,
+        "rows": rows,
+    }
 
 
 def _sizes(problem: Problem) -> dict[str, int]:
@@ -184,13 +198,15 @@ def _sizes(problem: Problem) -> dict[str, int]:
 
 
 def _cut(problem: Problem, dimension: str, kept: Indices) -> Iterator[Problem]:
-    """The problem with only these positions of that dimension, unless that loses a whole feature set."""
+    """The problem with only these positions of a dimension, if each feature set and a matrix Y remain."""
     sets = feature_set_of_columns(problem)
-    if dimension != "features":
-        rows = np.flatnonzero(np.isin(_dimensions(problem)[dimension], kept))
-        yield restricted(problem, rows, np.arange(problem.n_features))
-    elif np.isin(sets, sets[kept]).all():
-        yield restricted(problem, np.arange(problem.n_rows), kept)
+    if dimension == "features":
+        if np.isin(sets, sets[kept]).all():
+            yield restricted(problem, features=kept)
+    elif dimension != "outputs":
+        yield restricted(problem, np.isin(_dimensions(problem)[dimension], kept))
+    elif len(kept) > 1:
+        yield restricted(problem, outputs=kept)
 
 
 def _with_shares_of(original: Problem, changed: Problem) -> Problem:

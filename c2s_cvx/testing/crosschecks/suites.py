@@ -61,6 +61,7 @@ def convex_suite(example: Problem | None, switches: dict[str, Any]) -> Suite:
     model = scope.model
     gaps = _gaps(scope) | {
         f"strengths below {scope.min_fraction:g} of lambda_max": True,
+        "an offset": not scope.offset,
         "strengths of 0": not scope.zero_lambdas,
         "infinite strengths": not scope.infinite_lambdas,
         "added scales and ridges": bool(model.extensions) and not scope.extensions,

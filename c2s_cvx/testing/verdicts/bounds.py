@@ -184,7 +184,9 @@ def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple
     accuracy = accuracy_for(tolerance.tol)
     bracket = Bracket()
     own = certify_point(problem, point, None, accuracy)
-    if own.objective == 0 and not (problem.weighted(problem.y).any() or any(W.any() for W in point.values())):
+    if own.objective == 0 and not (
+        problem.weighted(problem.residual_at(0.0)).any() or any(W.any() for W in point.values())
+    ):
         own = replace(own, objective_error=0.0)  # nothing but zeros went in, so nothing was rounded
     bracket.add_certified(point, own)
     bounds = Bounds(objective_of(own), bracket.interval)
@@ -199,7 +201,7 @@ def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple
             except (SolverError, TooLargeError):
                 break
             found = dict(solution.coefficients)
-            bracket.add_certified(found, certify_point(problem, found, solution.dual, goal))
+            bracket.add_certified(found, certify_point(problem, found, solution.dual.ravel(), goal))
             is_closed = bracket.upper - bracket.lower <= max(
                 10 * _SHARPEST * bracket.upper, _BLUR_SHARE * blur
             )

@@ -99,8 +99,6 @@ class Judge:
             raise ValueError(
                 "reference must be a function of a Problem, and does not go with SPLIT or exact=True"
             )
-        if isinstance(problem, Problem):
-            problem.require_plain_targets("check")
         if self.exact:
             require_provable(problem)
         if is_cvxpy_problem(problem):

@@ -102,5 +102,9 @@ def repaired(problem: Problem, given: Point, tolerance: Tolerance) -> tuple[Poin
 def natural_sizes(problem: Problem, name: str) -> Array:
     """For each feature of a term, the weight at which it alone gives fitted values of the usual size."""
     lengths = problem.rows.column_norms[problem.terms[name].columns, None]
-    fitted = np.linalg.norm(problem.y) if problem.loss_function.of_residual else np.sqrt(problem.n_rows)
+    fitted = (
+        np.linalg.norm(problem.residual_at(0.0))
+        if problem.loss_function.of_residual
+        else np.sqrt(problem.n_rows)
+    )
     return fitted / np.where(lengths > 0, lengths, lengths.max() or 1.0)

@@ -154,8 +154,8 @@ def best_step(problem: Problem, point: Point) -> Step:
     if isinstance(loss, SmoothLoss):
         curvature = loss.max_curvature
         if curvature == np.inf:
-            curvature = loss.curvature(problem.y, problem.counted(problem.fitted(point)))
-    squares = Design(Rows(problem.X * problem.X), problem.terms)
+            curvature = loss.curvature(problem.targets, problem.predictor(problem.design.fitted(point)))
+    squares = Design(Rows(problem.X * problem.X, problem.n_outputs), problem.terms)
     diagonals = squares.correlations(curvature * row_weights(problem))
     descents = _descents(problem, point)
     steps = {

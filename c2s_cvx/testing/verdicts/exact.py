@@ -1,22 +1,20 @@
 """Proof mode: both bounds in rational arithmetic.
 
 Every float is a fraction, so sums, products and projections are exact. Only square roots are not, and each is
-rounded in the direction that weakens the claim. The best point and the dual vector are mere proposals.
+rounded in the direction that weakens the claim. Whatever comes from floating point is a mere proposal.
 """
 
 import math
-from collections.abc import Callable, Iterator
 from fractions import Fraction
-from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, Indices, Mask, TooLargeError
+from c2s_cvx._support.validation import Array, Mask, TooLargeError
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2
-from c2s_cvx.testing.cases.declarations import row_weights, summand_of_entries
+from c2s_cvx.testing.cases.declarations import free_columns, free_entries, row_weights, summand_of_entries
 from c2s_cvx.testing.verdicts.bounds import Bounds, Interval
 
 MAX_ENTRIES = 200_000  # of X
@@ -38,9 +36,7 @@ def require_provable(problem: object) -> None:
                 f"term {name!r}: exact=True cannot evaluate {type(term.penalty).__name__} in fractions. "
                 f"It takes {', '.join(kind.__name__ for kind in _RATIONAL_NORMS)}"
             )
-    free = sum(
-        int(term.free_entries.sum()) for term in problem.terms.values() if term.free_entries is not None
-    )
+    free = sum(map(np.sum, free_entries(problem).values()))
     for size, limit, what in (
         (problem.n_rows * problem.n_features, MAX_ENTRIES, "entries of X"),
         (free, MAX_FREE_WEIGHTS, "free weights"),
@@ -82,118 +78,101 @@ def outward(interval: Interval) -> tuple[float, float]:
     )
 
 
-class _Summand(NamedTuple):
-    """threshold·(the largest 2-norm among some parts of the weights) + ridge·‖those weights‖².
+def _norms(term: BoundTerm, W: np.ndarray, dual: bool = False) -> Interval:
+    """Bounds on the norm, or the dual norm, of each summand of a term's penalty."""
+    if isinstance(term.penalty, FeatureMax):
+        sizes = abs(W).sum(axis=1) if dual else abs(W).max(axis=1)
+        return Interval(sizes, sizes)
+    summands = summand_of_entries(term.penalty, term.shape)
+    squares = np.full(summands.max() + 1, _ZERO)
+    np.add.at(squares, summands, W * W)
+    return Interval(*np.transpose([*map(root, squares)]))
 
-    Each row of `parts` lists one part's weights. Only `FeatureMax` has several parts.
-    """
 
-    parts: Indices
-    threshold: Fraction
-    ridge: Fraction
+def _thresholds(term: BoundTerm) -> Any:
+    """What each summand's norm is multiplied by. The strength must be finite."""
+    weights = getattr(term.penalty, "weights", None)
+    return Fraction(term.strength) * (1 if weights is None else _fractions(weights))
 
-    def sizes(self, values: np.ndarray) -> Interval:
-        """Bounds on each part's 2-norm."""
-        return Interval(*np.transpose([root(part @ part) for part in values[self.parts]]))
 
-    def conjugate(self, sizes: np.ndarray) -> Fraction:
-        """With a ridge, an upper bound on ‖prox‖² / (4·ridge) at parts of these sizes."""
-        totals = accumulate(sorted(sizes, reverse=True))
-        level: Any = max(_ZERO, *((total - self.threshold) / count for count, total in enumerate(totals, 1)))
-        clipped = np.minimum(sizes, level)
-        return root(clipped @ clipped / (4 * self.ridge)).high ** 2  # rounded up, so that sums stay short
+def _scales(term: BoundTerm) -> np.ndarray:
+    return _fractions(term.unscaled(np.ones(term.shape)))
 
 
 class ExactProblem:
-    """A problem in fractions, with all weights in one vector. X[i, j] acts on weight `index[i, j]`."""
+    """A problem in fractions."""
 
     def __init__(self, problem: Problem) -> None:
-        self.terms = problem.terms
-        self.y = _fractions(problem.y)
+        self.problem = problem
+        self.X = _fractions(problem.rows.dense())
         self.weights = _fractions(row_weights(problem))
-        self.floats = np.hstack([problem.rows.dense()[:, term.columns] for term in self.terms.values()])
-        self.X = _fractions(self.floats)
-        self.scales = _fractions(self._vector(lambda _, term: term.unscaled(np.ones(term.shape))))
-        self.free = self._vector(lambda _, term: term.free_entries).astype(bool)
-        self.signed = self._vector(lambda _, term: not term.nonnegative)
-
-        self.summands: list[_Summand] = []
-        start = 0
-        indices = []
-        for term in self.terms.values():
-            numbers = start + np.arange(math.prod(term.shape)).reshape(term.shape)
-            start += numbers.size
-            indices.append(numbers.T[term.grouping.index])
-            self.summands += _summands(term, numbers.ravel())
-        self.index = np.hstack(indices)
-
-    def _vector(self, values: Callable[[str, BoundTerm], Any]) -> np.ndarray:
-        return np.concatenate(
-            [np.broadcast_to(values(name, term), term.shape).ravel() for name, term in self.terms.items()]
-        )
+        self.y = _fractions(problem.targets) - (0 if problem.offset is None else _fractions(problem.offset))
 
     def objective(self, point: Point) -> Interval:
         """An interval that holds the objective of a feasible point."""
-        vector = _fractions(self._vector(lambda name, _: point[name]))
-        residual = self.y - (self.X * vector[self.index]).sum(axis=1)
-        total = np.full(2, self.weights @ residual**2)
-        vector /= self.scales
-        for summand in self.summands:
-            total += summand.threshold * np.max(summand.sizes(vector), axis=1)
-            total += summand.ridge * (vector[summand.parts] ** 2).sum()
-        return Interval(*total)
+        residual = self.y
+        total = np.full(2, _ZERO)
+        for name, term in self.problem.terms.items():
+            W = _fractions(point[name])
+            residual = residual - (self.X[:, term.columns] * W.T[term.grouping.index]).sum(axis=1)
+            W /= _scales(term)
+            total += (_fractions(term.ridge_column) * W * W).sum()
+            if term.strength < math.inf:
+                total += np.sum(_thresholds(term) * np.array(_norms(term, W)), axis=1)
+        return Interval(*total + self.weights @ residual**2)
 
     def lower_bound(self, proposal: Array, best: Point) -> Fraction:
         """The dual objective at the proposal, moved off the free columns and shrunk until it is feasible.
 
         A nonnegative free weight needs Xᵀν ≤ 0. That is pinned to 0 if the weight is in use or in violation.
         """
+        terms = self.problem.terms
         counted = self.weights > 0
-        pinned = self.free & (self.signed | self._vector(lambda name, _: best[name] > 0))
+        free = free_entries(self.problem)
+        pinned = {name: free[name] & ((best[name] > 0) | (not terms[name].nonnegative)) for name in free}
         while True:
-            dual, factor = self._orthogonal(_fractions(proposal * counted), pinned)
-            correlations = 0 * self.scales
-            np.add.at(correlations, self.index, self.X * dual[:, None])
-            violated = self.free & (correlations > 0)
-            if not violated.any():
+            dual, denominator = self._orthogonal(_fractions(proposal * counted), pinned)
+            correlations = {name: self._binding(term, dual) / denominator for name, term in terms.items()}
+            violated = {name: free[name] & (correlations[name] > 0) for name in free}
+            if not any(map(np.any, violated.values())):
                 break
-            pinned |= violated
+            pinned = {name: pinned[name] | violated[name] for name in free}
 
-        binding = self.scales * correlations * (self.signed | (correlations > 0))
-        sizes = [(summand, summand.sizes(binding).high) for summand in self.summands]
-        for summand, size in sizes:
-            if not summand.ridge and size.any():
-                factor = min(factor, summand.threshold / size.sum())
-        value = factor * (dual @ self.y) - factor**2 * (dual[counted] ** 2 / self.weights[counted]).sum() / 4
-        return max(value - sum(each.conjugate(factor * size) for each, size in sizes if each.ridge), _ZERO)
+        # Split the correlations in any way. One part must lie within the penalty's dual ball, which
+        # shrinking ν sees to. The ridge pays rest² / (4·ridge) for the rest, which is best taken as the prox.
+        factor = Fraction(1)
+        quadratic = (dual[counted] ** 2 / self.weights[counted]).sum() / denominator**2
+        for name, term in terms.items():
+            G = correlations[name]
+            if term.has_ridge:
+                ridges = np.full(term.shape, term.ridge_column)
+                ridged = ridges > 0
+                rounded = G.astype(float)
+                within = np.where(ridged, _fractions(rounded - term.shrink(rounded, 1.0)), G)
+                quadratic += ((G - within)[ridged] ** 2 / _fractions(ridges[ridged])).sum()
+                G = within
+            if term.strength < math.inf:
+                for threshold, size in np.broadcast(_thresholds(term), _norms(term, G, dual=True).high):
+                    if factor * size > threshold:
+                        factor = threshold / size
+        return max(factor * (dual @ self.y) / denominator - factor**2 * quadratic / 4, _ZERO)
 
-    def _orthogonal(self, proposal: np.ndarray, pinned: Mask) -> tuple[np.ndarray, Fraction]:
-        """The nearest ν that is orthogonal to the pinned weights' columns, as whole numbers and a factor.
+    def _binding(self, term: BoundTerm, dual: np.ndarray) -> np.ndarray:
+        """Xᵀν in the units of the term's penalty, less what a sign constraint takes up."""
+        G = np.full(term.shape, _ZERO)
+        np.add.at(G.T, term.grouping.index, self.X[:, term.columns] * dual[:, None])
+        return _scales(term) * (np.maximum(G, _ZERO) if term.nonnegative else G)
+
+    def _orthogonal(self, proposal: np.ndarray, pinned: dict[str, Mask]) -> tuple[np.ndarray, int]:
+        """The nearest ν that is orthogonal to the pinned weights' columns, as whole numbers over one.
 
         Whole numbers multiply far faster than fractions, each of whose sums takes a long division.
         """
         dual, denominator = _whole(proposal)
-        if pinned.any():
-            floats = [(self.floats * (self.index == weight)).sum(axis=1) for weight in np.flatnonzero(pinned)]
-            columns = _whole(_fractions(floats))[0]
-            weighted = columns * _whole(self.weights)[0]
-            shift, determinant = _solve_semidefinite(np.column_stack([weighted @ columns.T, columns @ dual]))
-            dual = determinant * dual - shift @ weighted
-            denominator *= determinant
-        return dual, Fraction(1, denominator)
-
-
-def _summands(term: BoundTerm, numbers: Indices) -> Iterator[_Summand]:
-    """A term's summands, given its weights' numbers. Those of infinite threshold are zero, and bind no ν."""
-    penalty: Any = term.penalty or L1(0.0)
-    summands = summand_of_entries(penalty, term.shape).ravel()
-    ridges = np.broadcast_to(term.ridge_column, term.shape).ravel()
-    for number, entries in enumerate(np.split(np.argsort(summands), np.cumsum(np.bincount(summands))[:-1])):
-        weight = 1 if penalty.weights is None else penalty.weights[number]
-        strength = term.strength if weight else 0
-        if strength < math.inf:
-            parts = numbers[entries].reshape((-1, 1) if isinstance(penalty, FeatureMax) else (1, -1))
-            yield _Summand(parts, Fraction(strength) * Fraction(weight), Fraction(ridges[entries[0]]))
+        columns = _whole(_fractions(free_columns(self.problem, pinned).T))[0]
+        weighted = columns * _whole(self.weights)[0]
+        shift, determinant = _solve_semidefinite(np.column_stack([weighted @ columns.T, columns @ dual]))
+        return determinant * dual - shift @ weighted, determinant * denominator
 
 
 def _whole(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -205,16 +184,10 @@ def _whole(values: np.ndarray) -> tuple[np.ndarray, int]:
 def _solve_semidefinite(system: np.ndarray) -> tuple[np.ndarray, int]:
     """A solution of a consistent system [A | b] of whole numbers, and its denominator, after Bareiss."""
     previous = 1
-    pivots = []
-    for row in range(len(system)):
-        if pivot := system[row, row]:  # otherwise the column depends on earlier ones, and its row is all zero
-            below = slice(row + 1, None)
-            system[below, below] = (
-                pivot * system[below, below] - np.outer(system[below, row], system[row, below])
-            ) // previous
-            pivots.append(row)
+    for row, equation in enumerate(system):
+        if pivot := equation[row]:  # otherwise the column depends on earlier ones, and its row is all zero
+            others = np.arange(len(system)) != row
+            rest = system[others, row:]
+            system[others, row:] = (pivot * rest - np.outer(rest[:, 0], equation[row:])) // previous
             previous = pivot
-    solution = np.zeros(len(system), object)
-    for row in reversed(pivots):
-        solution[row] = (previous * system[row, -1] - system[row, :-1] @ solution) // system[row, row]
-    return solution, previous
+    return system[:, -1], previous

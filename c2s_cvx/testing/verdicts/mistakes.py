@@ -1,8 +1,9 @@
 """The mistakes that people make, derived from a problem's terms. Each is a nearby problem, or a repair."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, combinations, permutations, product
+from itertools import combinations, permutations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.convex.objective.terms import Point, Term
+from c2s_cvx.convex.objective.terms import BoundTerm, Point, Term
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Penalty, SumOfNorms
@@ -18,6 +19,7 @@ from c2s_cvx.testing.cases.declarations import (
     argument_name,
     arguments_of,
     dense,
+    free_entries,
     rebuilt,
     row_weights,
     summand_of_entries,
@@ -31,6 +33,8 @@ _MAX_MATCHED = 1000  # beyond the largest columns, matching by size alone bounds
 _BISECTIONS = 52  # one for each bit of a double
 _LARGEST_LINK = 40.0  # beyond it, a logit or a log rate changes no loss
 _INTERCEPT = "\0intercept"  # a name that no term of the user's has
+_OTHER_AXIS = "if the norms of {} are taken along the other axis, with features and groups exchanged"
+_OTHER_NORM = "if FeatureL2 and FeatureMax are exchanged in the penalty of {}"
 _ROOT_OF_SIZE = "if each group of {} is weighted by the square root of its size"
 
 
@@ -65,7 +69,7 @@ def mistakes(problem: Problem, point: Point, best: Point) -> Iterator[Mistake]:
     yield from _other_columns(problem, point)
     for cause, clause, changes in _repairs(problem, point, best):
         yield Mistake(cause, clause, problem, point | changes)
-    for cause, clause, changes in chain(_other_options(problem), _other_norms(problem)):
+    for cause, clause, changes in _other_terms(problem):
         with suppress(ValueError):  # no problem can have such terms
             yield Mistake(cause, clause, _with_changed_terms(problem, changes), point)
 
@@ -104,11 +108,9 @@ def _groupings(problem: Problem) -> dict[Grouping, str]:
     return names
 
 
-def _summand_sizes(problem: Problem) -> Iterator[tuple[str, SumOfNorms, Indices]]:
-    """Each term whose penalty is a sum, with that penalty and the number of entries in each summand."""
-    for name, term in problem.terms.items():
-        if isinstance(term.penalty, SumOfNorms):
-            yield name, term.penalty, np.bincount(summand_of_entries(term.penalty, term.shape).ravel())
+def _summand_sizes(term: BoundTerm) -> Indices:
+    """The number of entries in each summand of a term's penalty."""
+    return np.bincount(summand_of_entries(term.penalty, term.shape).ravel())
 
 
 def _other_strengths(problem: Problem) -> Changes:
@@ -119,10 +121,11 @@ def _other_strengths(problem: Problem) -> Changes:
             order = [dict(zip(moved, places, strict=True)).get(name, name) for name in names]
             clause = f"if the penalties are read in the order ({', '.join(order)}), not ({', '.join(names)})"
             yield "penalty order", clause, dict(zip(order, problem.strengths.values(), strict=True))
+    sizes = {name: _summand_sizes(problem.terms[name]) for name in names}
     weighted = {
-        name: penalty.strength * sizes[0] ** 0.5
-        for name, penalty, sizes in _summand_sizes(problem)
-        if 1 < sizes.min() == sizes.max()
+        name: problem.strengths[name] * size[0] ** 0.5
+        for name, size in sizes.items()
+        if 1 < size.min() == size.max()
     }
     yield from _each_and_all("group weights", _ROOT_OF_SIZE, weighted)
 
@@ -146,9 +149,13 @@ def _other_losses(problem: Problem, weights: Array) -> Changes:
         clause = "if the sample weights are scaled to a mean of 1"
         yield "weights normalised", clause, {"sample_weight": weights / weights.mean()}
 
+    if problem.offset is not None:
+        yield "offset ignored", "if the offset is ignored", {"offset": None}
+        yield "offset subtracted", "if the offset has the other sign", {"offset": -problem.offset}
+
     loss = problem.loss_function
     if loss.of_residual:
-        yield "centred y", "if y is centred first", {"y": problem.y - problem.y.mean()}
+        yield "centred y", "if y is centred first", {"y": problem.y - problem.y.mean(axis=0)}
     if not loss.quadratic:
         yield "other loss", "if the loss is squared", {"loss": "squared"}
     if isinstance(loss, Huber):
@@ -204,47 +211,6 @@ def _matching(given: Array, wanted: Array) -> Indices:
     return sources[np.argsort(places)]
 
 
-def _other_options(problem: Problem) -> Changes:
-    """Groups, summand weights, ridges, scales and sign constraints that are ignored or misread."""
-    groupings = _groupings(problem)
-    if any((np.diff(grouping.index) < 0).any() for grouping in groupings):
-        order = np.lexsort([grouping.index for grouping in groupings])
-        in_order = {
-            name: {"grouping": Grouping(term.grouping.index[order], term.grouping.keys)}
-            for name, term in problem.terms.items()
-        }
-        clause = f"if the rows are taken to be sorted by {next(iter(groupings.values()))}, which they are not"
-        yield "rows assumed sorted", clause, in_order
-
-    weighted = {}
-    unweighted = {}
-    for name, penalty, sizes in _summand_sizes(problem):
-        if sizes.max() > 1:
-            weighted[name] = {"penalty": with_weights(penalty, penalty.thresholds(1.0) * np.sqrt(sizes))}
-        if penalty.weights is not None:
-            unweighted[name] = {"penalty": with_weights(penalty, None)}
-    yield from _each_and_all("group weights", _ROOT_OF_SIZE, weighted)
-    clause = "if the weights in the penalty of {} are ignored"
-    yield from _each_and_all("penalty weights ignored", clause, unweighted)
-
-    extensions = 0
-    for name, term in problem.terms.items():
-        readings: dict[str, dict[str, Any]] = {}
-        if term.has_ridge:
-            readings["ridge"] = {"ignored": 0.0, "halved": term.ridge / 2, "doubled": 2 * term.ridge}
-        if term.scales is not None:
-            readings["scales"] = {"ignored": None, "inverted": 1 / term.scales}
-        extensions += len(readings)
-        for attribute, values in readings.items():
-            option = argument_name(problem, name, attribute)
-            for verb, value in values.items():
-                yield f"{option} {verb}", f"if {option} is {verb}", {name: {attribute: value}}
-        yield "sign constraint", f"if {name} is kept from being negative", {name: {"nonnegative": True}}
-    if extensions > 1:
-        plain = {name: {"ridge": 0.0, "scales": None} for name in problem.terms}
-        yield "extensions ignored", "if scales and ridges are ignored", plain
-
-
 class _GroupMax(Penalty):
     """`FeatureMax` along the other axis."""
 
@@ -264,67 +230,88 @@ class _GroupMax(Penalty):
         return self._upright.expression(W.T)
 
 
-def _other_norms(problem: Problem) -> Changes:
-    """A norm that is taken along the wrong axis, over the wrong entries, squared, or on the wrong term."""
-    terms: Any = {name: term for name, term in problem.terms.items() if 0 < term.strength < np.inf}
-    grouped = {name: term for name, term in terms.items() if term.shape[1] > 1}
+_EXCHANGES: Any = (
+    ("{} on the wrong {axis}", _OTHER_AXIS, {FeatureL2: GroupL2, GroupL2: FeatureL2, FeatureMax: _GroupMax}),
+    ("{} with another norm", _OTHER_NORM, {FeatureL2: FeatureMax, FeatureMax: FeatureL2}),
+)
 
-    def substituted(kinds: dict[type, type]) -> dict[str, Any]:
-        return {
-            name: {"penalty": kinds[type(term.penalty)](term.strength)}
-            for name, term in grouped.items()
-            if type(term.penalty) in kinds
-        }
 
-    yield from _each_and_all(
-        "{} on the wrong {axis}",
-        "if the norms of {} are taken along the other axis, with features and groups exchanged",
-        substituted({FeatureL2: GroupL2, GroupL2: FeatureL2, FeatureMax: _GroupMax}),
-    )
-    yield from _each_and_all(
-        "{} not grouped",
-        "if the penalty of {} is the 1-norm of the entries",
-        {
-            name: {"penalty": L1(term.strength)}
-            for name, term in terms.items()
-            if type(term.penalty) is not L1
-        },
-    )
-    for name, term in terms.items():
-        frobenius = BlockL2(term.strength, [0] * term.shape[0])
+def _misread_penalties(term: BoundTerm) -> Changes:
+    """What one term's penalty may be taken for. The term's name belongs in each {}."""
+    penalty = term.penalty
+    if isinstance(penalty, SumOfNorms):
+        weights = penalty.thresholds(1.0) * np.sqrt(_summand_sizes(term))
+        yield "group weights", _ROOT_OF_SIZE, {"penalty": with_weights(penalty, weights)}
+        if penalty.weights is not None:
+            clause = "if the weights in the penalty of {} are ignored"
+            yield "penalty weights ignored", clause, {"penalty": with_weights(penalty, None)}
+    for cause, clause, kinds in _EXCHANGES:
+        if type(penalty) in kinds and term.shape[1] > 1:
+            yield cause, clause, {"penalty": kinds[type(penalty)](term.strength)}
+    if type(penalty) is not L1:
         yield (
-            f"{name} as one group",
-            f"if {name} has one 2-norm over all its entries",
-            {name: {"penalty": frobenius}},
+            "{} not grouped",
+            "if the penalty of {} is the 1-norm of the entries",
+            {"penalty": L1(term.strength)},
         )
-    yield from _each_and_all(
-        "{} with another norm",
-        "if FeatureL2 and FeatureMax are exchanged in the penalty of {}",
-        substituted({FeatureL2: FeatureMax, FeatureMax: FeatureL2}),
-    )
-    for subset in (terms, grouped):
-        squared = {
-            name: {"penalty": None, "ridge": term.strength}
-            for name, term in subset.items()
-            if not term.has_ridge
-        }
-        yield from _each_and_all("squared norms", "if the norms of {} are squared", squared)
+    frobenius = BlockL2(term.strength, [0] * term.shape[0])
+    yield "{} as one group", "if {} has one 2-norm over all its entries", {"penalty": frobenius}
+    if not term.has_ridge:
+        yield "squared norms", "if the norms of {} are squared", {"penalty": None, "ridge": term.strength}
 
-    penalties = {name: term.penalty for name, term in problem.terms.items() if term.penalty}
+
+def _other_terms(problem: Problem) -> Changes:
+    """Groups, ridges, scales, signs and penalties that are ignored or misread, as changes to each term."""
+    terms = problem.terms
+    groupings = _groupings(problem)
+    if problem.n_outputs == 1 and any((np.diff(grouping.index) < 0).any() for grouping in groupings):
+        order = np.lexsort([grouping.index for grouping in groupings])
+        in_order = {
+            name: {"grouping": Grouping(term.by.index[order], term.by.keys)} for name, term in terms.items()
+        }
+        clause = f"if the rows are taken to be sorted by {next(iter(groupings.values()))}, which they are not"
+        yield "rows assumed sorted", clause, in_order
+
+    extensions = 0
+    misread: dict[tuple[str, str], Any] = defaultdict(dict)
+    for name, term in terms.items():
+        readings: dict[str, dict[str, Any]] = {}
+        if term.has_ridge:
+            readings["ridge"] = {"ignored": 0.0, "halved": term.ridge / 2, "doubled": 2 * term.ridge}
+        if term.scales is not None:
+            readings["scales"] = {"ignored": None, "inverted": 1 / term.scales}
+        extensions += len(readings)
+        for attribute, values in readings.items():
+            option = argument_name(problem, name, attribute)
+            for verb, value in values.items():
+                yield f"{option} {verb}", f"if {option} is {verb}", {name: {attribute: value}}
+        yield "sign constraint", f"if {name} is kept from being negative", {name: {"nonnegative": True}}
+        for cause, clause, change in _misread_penalties(term) if 0 < term.strength < np.inf else ():
+            misread[cause, clause][name] = change
+    if extensions > 1:
+        plain = {name: {"ridge": 0.0, "scales": None} for name in terms}
+        yield "extensions ignored", "if scales and ridges are ignored", plain
+    for words, changes in misread.items():
+        yield from _each_and_all(*words, changes)
+        grouped = {name: change for name, change in changes.items() if terms[name].shape[1] > 1}
+        if 1 < len(grouped) < len(changes):
+            yield from _each_and_all(*words, grouped)
+
+    penalties = {name: term.penalty for name, term in terms.items() if term.penalty}
     for (name, own), (other_name, other) in combinations(penalties.items(), 2):
         if type(own) is not type(other):
-            for words, first, second in (("penalties", other, own), ("norms", own, other)):
+            for noun, first, second in (("penalties", other, own), ("norms", own, other)):
                 changes = {
                     name: {"penalty": other.with_strength(first.strength)},
                     other_name: {"penalty": own.with_strength(second.strength)},
                 }
-                yield "swapped terms", f"if {name} and {other_name} have each other's {words}", changes
+                yield "swapped terms", f"if {name} and {other_name} have each other's {noun}", changes
 
 
 def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
     """What libraries do to the columns unasked: fit an intercept, mistreat one, or standardise."""
     X = problem.X
-    rows = problem.n_rows
+    rows = X.shape[0]
     means = X.mean(axis=0)
     varies = dense(X.max(axis=0) - X.min(axis=0)) > 0
 
@@ -333,24 +320,22 @@ def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
     stack = sparse.hstack if problem.rows.is_sparse else np.hstack
     changes: dict[str, Any] = {"X": stack([X, np.ones((rows, 1))]), "terms": terms}
     widened = Problem(**arguments_of(problem) | changes)
-    whole = Grouping.whole(rows)
 
     intercepts = [
         (name, row)
-        for name, term in terms.items()
-        if term.free_entries is not None
-        for row in np.flatnonzero(term.free_entries.all(axis=1) & (~varies & (means != 0))[term.columns])
+        for name, free in free_entries(problem).items()
+        for row in np.flatnonzero(free.all(axis=1) & (~varies & (means != 0))[terms[name].columns])
     ]
     for name, row in intercepts:
         yield from _own_intercept(problem, point, name, row, means)
     if not intercepts:
-        for grouping, group in {whole: "", **_groupings(problem)}.items():
+        for grouping, group in {None: "", **_groupings(problem)}.items():
             scope = group and f" for each {group}"
             clause = f"if an intercept is fitted{scope} as well, which the problem does not have"
             yield Mistake("fitted intercept", clause, *_with_intercept(widened, point, grouping))
 
-    lengths = problem.rows.column_norms
-    centred = np.sqrt(np.square(lengths) - rows * np.square(means))
+    lengths = np.sqrt((X * X).sum(axis=0))
+    centred = np.sqrt(lengths**2 - rows * means**2)
     divisors = {
         "unit variance": centred / np.sqrt(rows),
         "unit sample variance": centred / np.sqrt(rows - 1),
@@ -358,19 +343,18 @@ def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
         "unit length after centring": centred,
     }
     for size, divisor in divisors.items():
-        factors = 1 / np.where(varies & (divisor > 0), divisor, 1.0)
+        factors = 1 / np.where(varies & (divisor > 0), divisor, 1.0)[:, None]
         changes = {
-            name: {"scales": term.unscaled(factors[term.columns, None]).ravel()}
-            for name, term in terms.items()
+            name: {"scales": term.unscaled(factors[term.columns]).ravel()} for name, term in terms.items()
         }
         scaled = _with_changed_terms(widened, changes)
-        unmapped = {name: point[name] * factors[term.columns, None] for name, term in terms.items()}
+        unmapped = {name: point[name] * factors[term.columns] for name, term in terms.items()}
         for weights, ending in ((point, ""), (unmapped, ", and the weights are not scaled back")):
             yield Mistake(
                 "standardised columns", f"if the columns are scaled to {size}{ending}", scaled, weights
             )
             clause = f"if the columns are centred and scaled to {size}, with an intercept{ending}"
-            yield Mistake("standardised columns", clause, *_with_intercept(scaled, weights, whole))
+            yield Mistake("standardised columns", clause, *_with_intercept(scaled, weights))
 
 
 def _own_intercept(problem: Problem, point: Point, name: str, row: Any, means: Array) -> Iterator[Mistake]:
@@ -391,18 +375,20 @@ def _own_intercept(problem: Problem, point: Point, name: str, row: Any, means: A
     yield Mistake("wrong intercept", clause, problem, point | {name: refitted})
 
 
-def _with_intercept(widened: Problem, point: Point, grouping: Grouping) -> tuple[Problem, Point]:
+def _with_intercept(widened: Problem, point: Point, by: Grouping | None = None) -> tuple[Problem, Point]:
     """The problem with a free intercept per group, and the point with the best such intercepts."""
-    intercept = Term(by=grouping, features=[widened.n_features - 1])
-    shifts = _best_shifts(widened, point, grouping)
-    return widened.with_terms({**widened.terms, _INTERCEPT: intercept}), point | {_INTERCEPT: shifts[None]}
+    other = widened.with_terms({**widened.terms, _INTERCEPT: Term(by=by, features=widened.n_features - 1)})
+    shifts = _best_shifts(widened, point, other.terms[_INTERCEPT].grouping)
+    return other, point | {_INTERCEPT: shifts[None]}
 
 
 def _best_shifts(problem: Problem, point: Point, grouping: Grouping) -> Array:
     """For each group, the constant that it is best to add to its fitted values, by bisection."""
-    fitted = problem.fitted(point)
-    of_residual = problem.loss_function.of_residual
-    reach = np.abs(problem.y - fitted).max() if of_residual else np.abs(fitted).max() + _LARGEST_LINK
+    fitted = problem.design.fitted(point)
+    if problem.loss_function.of_residual:
+        reach = np.abs(problem.residual_at(fitted)).max()
+    else:
+        reach = np.abs(problem.predictor(fitted)).max() + _LARGEST_LINK
     shifts = np.zeros(grouping.count)
     for _ in range(_BISECTIONS):
         reach /= 2
