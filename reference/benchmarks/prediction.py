@@ -291,7 +291,7 @@ def large(options):
             seconds, _ = timed(partial(model.fit, frame, targets))
             print(
                 f"{name}, {kind.__name__}: {seconds:.2f} s, "
-                f"or {seconds / single:.1f} solves of {single:.3f} s ({model.model_})"
+                f"or {seconds / single:.1f} solves of {single:.3f} s (λ3 = {model.lambdas_[2]:.3g})"
             )
 
 

@@ -64,7 +64,7 @@ class MixedModel:
 
     The first term has one group and all features. Row i stands for `copies[i]` observations. Terms named in
     `optional` lose the features that the data do not support. Without `slopes`, groups differ in their
-    intercepts alone.
+    intercepts alone. With `rough`, it stops early: the rows are a sample, whose own error is larger.
 
     Attributes
     ----------
@@ -75,7 +75,13 @@ class MixedModel:
     """
 
     def __init__(
-        self, problem: Problem, copies: Array, features: Features, optional: list[str], slopes: bool = True
+        self,
+        problem: Problem,
+        copies: Array,
+        features: Features,
+        optional: list[str],
+        rough: bool,
+        slopes: bool = True,
     ) -> None:
         self.problem = problem
         self.copies = copies
@@ -117,9 +123,9 @@ class MixedModel:
             varying = int(np.count_nonzero(problem.rows.column_norms[level.features[is_slope]]))
             share = 1.0 if level is self.root else _FIRST_VARIANCE / np.where(is_slope, max(varying, 1), 1)
             self._set_prior(level, np.diag(share * self._noise * features.units[level.features]))
-        self._fit(optional)
+        self._fit(optional, _ROUGHLY_SETTLED if rough else _SETTLED)
 
-    def _fit(self, optional: list[str]) -> None:
+    def _fit(self, optional: list[str], tolerance: float) -> None:
         """Settle independent weights roughly, correlate those that differ clearly, and settle again."""
         self._sweep()
         self._settle(_ROUGHLY_SETTLED)
@@ -128,7 +134,7 @@ class MixedModel:
             informed = np.flatnonzero(is_number & (self._feature_freedom(level) > _FREEDOM_TO_CORRELATE))
             if 1 < len(informed) <= _MOST_CORRELATED:
                 self.correlated[level.name] = informed
-        self._settle(_SETTLED / 5 if self.loss.binary else _SETTLED)
+        self._settle(tolerance / 5 if self.loss.binary else tolerance)
         if sum(self._prune(level) for level in self.levels if level.name in optional):
             self._sweep()
         self.levels = [level for level in self.levels if len(level.features)]
@@ -417,19 +423,21 @@ class MixedModel:
         return not kept.all()
 
 
-def fit_mixed_model(problem: Problem, copies: Array, features: Features, optional: list[str]) -> MixedModel:
+def fit_mixed_model(
+    problem: Problem, copies: Array, features: Features, optional: list[str], rough: bool
+) -> MixedModel:
     """The mixed model, with slopes for the groups unless outliers put them in doubt.
 
     Where a feature has outliers, the likelihood favours slopes that each fit one of them.
     """
-    model = MixedModel(problem, copies, features, optional)
+    model = MixedModel(problem, copies, features, optional, rough)
     if not (features.intercept and model.levels and problem.n_features > 1):
         return model
     leverages = model.left_out()[1]
     losses = model.left_out_losses(leverages)
     if model.weight @ (losses - _UNEVEN * model.left_out_losses(np.average(leverages, weights=copies))) <= 0:
         return model
-    plain = MixedModel(problem, copies, features, optional, slopes=False)
+    plain = MixedModel(problem, copies, features, optional, rough, slopes=False)
     gains = model.weight * (plain.left_out_losses() - losses)
     return model if gains.sum() > _CLEAR_GAIN * np.sqrt(gains @ (gains / copies)) else plain
 

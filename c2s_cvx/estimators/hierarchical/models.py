@@ -342,8 +342,9 @@ class Models:
         sample = sample.with_terms({name: sample.terms[name] for name in terms})
         sample = sample.replace(sample_weight=sample.weighted(np.ones(len(rows))) / self.mean_weight)
         features = Features(self.blocks[kept], self.units[kept], self.intercept)
+        optional = [name for name in terms if name not in BLOCKS]
         return fit_mixed_model(
-            sample, self.copies[rows], features, [name for name in terms if name not in BLOCKS]
+            sample, self.copies[rows], features, optional, rough=len(rows) < self.base.n_rows
         )
 
     @cached_property

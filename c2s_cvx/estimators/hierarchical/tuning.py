@@ -24,7 +24,7 @@ from c2s_cvx.estimators.hierarchical.models import (
 )
 from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
 
-_SEARCH_ROWS = 20_000  # folds are drawn from a sample of about this many rows, or of 20 for each feature
+_SEARCH_ROWS = 10_000  # folds are drawn from a sample of about this many rows, or of 20 for each feature
 _SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges
 _CLOSE = 0.05  # a model whose loss is within this share of the best is worth tuning further
 _LEAST_EVIDENCE = 5.0  # in log-likelihood, that few users deviate
