@@ -47,10 +47,7 @@ def column_norms(problem: HierarchicalProblem) -> Array:
     >>> column_norms(problem)
     array([[5.]])
     """
-    _require_papers_model(problem)
-    squares = np.zeros((problem.n_tasks, problem.n_features))
-    np.add.at(squares, problem.task_index, np.square(problem.rows.dense()))
-    return np.sqrt(squares).T
+    return np.sqrt(_column_squares(problem, "U"))
 
 
 def unit_columns(problem: HierarchicalProblem) -> HierarchicalProblem:
@@ -236,7 +233,7 @@ def corrected_lambdas(problem: HierarchicalProblem, sigma: float, failure: float
     """
     sigma = number("sigma", sigma)
     share = _probability(failure) / 3  # a third for each block
-    variances = np.add.reduceat(np.square(column_norms(problem)), problem.first_tasks, axis=1)
+    variances = _column_squares(problem, "P")
     common = 2 * variances.sum(axis=1).max() * math.log(2 * problem.n_features / share)
     attribute = _quadratic_level(variances, share / problem.n_features).max()
     user = _quadratic_level(_spectra(problem), share / problem.n_tasks).max()
@@ -263,7 +260,7 @@ def prediction_bound(problem: HierarchicalProblem, truth: Any) -> float:
     3.0
     """
     _require_papers_model(problem)
-    return problem.penalty(*problem.blocks(truth, "truth"))
+    return problem.penalty_at(problem.point(truth, "truth"))
 
 
 def paper_bounds(
@@ -325,11 +322,19 @@ def _quadratic_level(weights: Array, failure: float) -> Array:
     )
 
 
+def _column_squares(problem: HierarchicalProblem, name: str) -> Array:
+    """The sum of each feature's squares over each group of this term."""
+    _require_papers_model(problem)
+    squares = np.zeros(problem.terms[name].shape)
+    np.add.at(squares.T, problem.terms[name].grouping.index, problem.rows.dense() ** 2)
+    return squares
+
+
 def _spectra(problem: HierarchicalProblem) -> Array:
     """The eigenvalues of each task's XᵀX, padded with zeros, one row per task."""
     spectra = np.zeros((problem.n_tasks, problem.n_features))
     for tasks, _, designs in batches(problem.rows.dense(), problem.task_index):
-        values = np.linalg.svd(designs, compute_uv=False)
+        values = np.linalg.svdvals(designs)
         spectra[tasks, : values.shape[1]] = np.square(values)
     return spectra
 
@@ -337,7 +342,6 @@ def _spectra(problem: HierarchicalProblem) -> Array:
 def _require_papers_model(problem: Any) -> None:
     if not isinstance(problem, HierarchicalProblem):
         raise ValueError(f"problem must be a HierarchicalProblem, not {type(problem).__name__}")
-    problem.require_plain_targets("the paper's theory")
     problem.require_plain_targets("the paper's theory")
     if not problem.loss_function.quadratic or problem.sample_weight is not None or problem.is_extended:
         raise ValueError(

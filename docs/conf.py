@@ -37,7 +37,7 @@ for package in map(import_module, ("c2s_cvx.files", "c2s_cvx.testing")):
 # Members that the package's own modules call across files, and that users have no need of.
 _INTERNALS = {
     # of problems
-    "counted", "curvature_at", "dual_at", "evaluate", "first_tasks", "fitted_by", "is_extended",
+    "counted", "curvature_at", "dual_at", "evaluate", "fitted_by", "is_extended",
     "is_least_squares", "loss_and_gradient", "loss_at", "objective_at", "on_columns", "penalty_at",
     "reduced_value", "smooth_loss", "total", "total_loss", "unweighted", "unweighted_dual", "validated",
     "validated_factors", "weighted", "zero_point", "certify_partitions", "cvxpy_model", "data", "design",

@@ -75,7 +75,7 @@ MUTANTS = [
         "np.full(3, 0.1) * [*self._levels.values()]",
     ),
     ("assumption-1", "theory.prediction_bound", "return ", "return 0.99 * "),
-    ("remark-1", "theory.column_norms", "np.sqrt(squares)", "np.sqrt(0.99 * squares)"),
+    ("remark-1", "theory.column_norms", "np.sqrt(", "np.sqrt(0.99 * "),
     ("remark-1", "theory.paper_bounds", "2 * (beta", "1.9 * (beta"),
     ("split-equation-4", f"{PENALTY}.best_B", "p * self.lambda1", "q * self.lambda1"),
     ("split-equation-6", f"{PENALTY}.mu", "4 * mu2", "4.1 * mu2"),

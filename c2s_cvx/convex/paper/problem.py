@@ -248,11 +248,6 @@ class HierarchicalProblem(Problem):
         return self.terms["U"].grouping.parents(self.terms["P"].grouping)
 
     @property
-    def first_tasks(self) -> Indices:
-        """Each attribute's first task; its tasks are consecutive."""
-        return self.task_attribute.searchsorted(np.arange(self.n_attributes))
-
-    @property
     def lambdas(self) -> Any:
         """(λ1, λ2, λ3)."""
         return tuple(self.strengths.values())
@@ -372,11 +367,6 @@ def _three_terms(
 def as_blocks(point: Point) -> Blocks:
     """(θ, P, U) from a point."""
     return point["theta"][:, 0], point["P"], point["U"]
-
-
-def as_point(blocks: Blocks) -> Point:
-    """A point from (θ, P, U)."""
-    return {"theta": blocks[0][:, None], "P": blocks[1], "U": blocks[2]}
 
 
 def _given(theta: Any, P: Any, U: Any) -> Any:

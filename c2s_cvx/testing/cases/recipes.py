@@ -296,7 +296,7 @@ def random_weights(problem: Problem, seed: Any, zeros: float = 0.3) -> Point:
     return point
 
 
-def random_point(problem: Any, seed: int, zeros: float = 0.3) -> Any:
+def random_point(problem: Any, seed: Any, zeros: float = 0.3) -> Any:
     """`random_weights` in the form that the problem's `objective` takes, or (A, B, H) for SPLIT."""
     if isinstance(problem, Problem):
         point = random_weights(problem, seed, zeros)
@@ -310,7 +310,7 @@ def random_point(problem: Any, seed: int, zeros: float = 0.3) -> Any:
     return A, np.abs(B), H
 
 
-def random_subproblem(problem: SplitProblem, block: str, seed: int) -> Subproblem:
+def random_subproblem(problem: SplitProblem, block: str, seed: Any) -> Subproblem:
     """The subproblem in "A", "B" or "H" at a random point."""
     point = dict(zip("ABH", random_point(problem, seed, 0.15), strict=True))
     del point[block]

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -73,7 +74,7 @@ def worst_entry(
     computed: ArrayLike,
     relation: str,
     claimed: ArrayLike,
-    scale: ArrayLike,
+    scale: ArrayLike = 0.0,
     tolerance: float = 1e-9,
 ) -> Comparison:
     """Of the comparisons between two arrays, entry by entry, the one with the least margin."""
@@ -83,6 +84,7 @@ def worst_entry(
 
 
 Measure = Callable[[Any], Iterable[Comparison]]
+Law = Callable[..., Iterable[Comparison]]
 Cases = Callable[[str], SearchStrategy[Any]]
 
 
@@ -233,7 +235,7 @@ class Result:
 
     def record(self, case: Any) -> None:
         """Measure one case, and raise if it refutes the claim."""
-        self.examples = self.examples + 1
+        self.examples += 1
         self.case = case
         for comparison in self.claim.measure(case):
             if not comparison.holds:
@@ -274,6 +276,12 @@ class Result:
         return "\n  ".join(lines)
 
 
-def claim(name: str, source: str, statement: str, cases: Cases, **options: Any) -> Callable[[Measure], Claim]:
-    """Turn a function that yields comparisons into a `Claim`."""
-    return lambda measure: Claim(name, source, statement, measure, cases, **options)
+def claim(set_up: Law, name: str, source: str, statement: str, **options: Any) -> Callable[[Law], Claim]:
+    """Turn a function that yields comparisons into a `Claim`. `set_up(law, case)` calls it on a case."""
+    return lambda law: Claim(name, source, statement, partial(set_up, law), **options)
+
+
+def chord(what: str, function: Callable[[Any], float], start: Any, end: Any, share: float) -> Comparison:
+    """A convex function lies below its chord, at this share of the way."""
+    between = function(start + share * (end - start))
+    return Comparison(what, between, "<=", (1 - share) * function(start) + share * function(end))

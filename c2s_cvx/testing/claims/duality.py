@@ -1,103 +1,108 @@
 """The facts behind the certificate, for the paper's model and for any sum of terms."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
+from hypothesis.strategies import SearchStrategy
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import certify
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solvers import apg
-from c2s_cvx.penalties import L1, Nuclear
+from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
+from c2s_cvx.penalties import L1, Nuclear, Penalty
 from c2s_cvx.testing.cases.models import Level, Model, TermPattern
 from c2s_cvx.testing.cases.recipes import ProblemRecipe, random_weights
 from c2s_cvx.testing.claims import cases, oracles
-from c2s_cvx.testing.claims.cases import ALL_LOSSES, ALL_SMOOTH, any_problems, solve_certified
-from c2s_cvx.testing.claims.claim import Comparison, claim
+from c2s_cvx.testing.claims.cases import solve_certified
+from c2s_cvx.testing.claims.claim import Comparison, claim, worst_entry
 
-_SOURCE = "this package"
 _ROUNDING_SHARE = 0.01  # of a gap, to which the certificate refines its charge for rounding
 _SOLVED = 2e-8  # a solve's relative gap of 1e-8, and as much again for rounding
-# The certificate has a branch for a norm that is not absolute, and few drawn models make it the binding one.
-_LOW_RANK = ProblemRecipe(
-    model=Model((TermPattern("shared", Nuclear(1.0), level=0, scales=True),), (Level(),)),
-    rows=(6, 5, 7),
-    fractions=(0.1,),
-)
-# Under a ridge ν is never shrunk, so only clipping keeps it admissible.
-_UNSHRUNK = tuple(
-    ProblemRecipe(
-        model=Model((TermPattern("own", L1(1.0), level=0, ridge=True),), (Level(),)),
-        rows=(6, 5, 7),
-        fractions=(0.5,),
-        loss=loss,
+
+
+def _one_term(penalty: Penalty, fraction: float, loss: str = "squared", **switches: bool) -> ProblemRecipe:
+    model = Model((TermPattern("own", penalty, level=0, **switches),), (Level(),))
+    return ProblemRecipe(model=model, rows=(6, 5, 7), fractions=(fraction,), loss=loss)
+
+
+def _any_problems(loss: str) -> SearchStrategy[Any]:
+    """Any model, or the paper's own, which has a solver to itself."""
+    return cases.any_terms()(loss) | cases.EXTENDED(loss)
+
+
+_claim = partial(claim, cases.on_recipe, cases=_any_problems, losses=tuple(LOSSES), share=0.5)
+
+
+def _dual_value(problem: Problem, dual: Array) -> Generator[Comparison, None, float]:
+    """Require ν to be feasible, and return minus the conjugates of the loss and of the ridges there."""
+    loss = oracles.formulas(problem.loss_function, problem.y)
+    nearest = np.clip(problem.unweighted(dual), loss.lowest, loss.highest)
+    yield worst_entry(
+        "ν, against the nearest admissible", dual, "=", problem.weighted(nearest), abs(dual).max()
     )
-    for loss in ALL_LOSSES
-)
+    value = problem.total(loss.dual_value(nearest))
+    reach = float(
+        np.linalg.norm(problem.rows.dense()) * np.linalg.norm(dual)
+    )  # rounding in Xᵀν is relative to it
+    for name, term in problem.terms.items():
+        for ridge in np.unique(term.ridge):
+            distance = oracles.distance(problem, term, dual, ridge)
+            if ridge:
+                value -= distance**2 / (4 * ridge)
+            else:
+                yield Comparison(f"how far ν breaks the constraint of {name}", distance, "=", 0, reach)
+    return value
 
 
-def _feasibility(problem: Problem, dual: Array) -> Iterator[Comparison]:
-    yield Comparison("ν's distance from the admissible range", oracles.inadmissible(problem, dual), "=", 0, 1)
-    # Rounding in Xᵀν is relative to this.
-    reach = float(np.linalg.norm(problem.rows.dense()) * np.linalg.norm(dual))
-    for name, distance in oracles.violations(problem, dual).items():
-        yield Comparison(f"how far ν breaks the constraint of {name}", distance, "=", 0, reach)
-
-
-@claim(
+@_claim(
     "weak-duality",
-    _SOURCE,
+    "this package",
     "Any proposed ν is made feasible, and then objective − gap ≤ its dual value ≤ the optimum.",
-    any_problems,
-    losses=ALL_LOSSES,
-    share=0.5,
-    stored=(_LOW_RANK, *_UNSHRUNK),
+    stored=(
+        # Few drawn models make a norm that is not absolute the binding one.
+        _one_term(Nuclear(1.0), 0.1, scales=True),
+        # Under a ridge ν is never shrunk, so only clipping keeps it admissible.
+        *(_one_term(L1(1.0), 0.5, loss, ridge=True) for loss in LOSSES),
+    ),
 )
-def weak_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
+def weak_duality(problem: Problem, random: np.random.Generator) -> Iterator[Comparison]:
     solution = solve_certified(problem)
-    point = random_weights(problem, recipe.seed + 1)
-    noise = cases.generator(recipe).standard_normal(problem.n_rows) * np.abs(solution.dual).max()
+    point = random_weights(problem, random)
+    noise = random.standard_normal(problem.n_rows) * np.abs(solution.dual).max()
     for proposal in (None, 1.5 * solution.dual, solution.dual + 0.1 * noise):
         certificate = certify(problem, point, proposal)
-        value = oracles.dual_value(problem, certificate.dual)
+        value = yield from _dual_value(problem, certificate.dual)
         scale = certificate.objective
-        yield from _feasibility(problem, certificate.dual)
         yield Comparison("the lower bound", certificate.lower_bound, "<=", value, scale)
         # The gap includes a charge for rounding, which the certificate refines until it is this small.
         yield Comparison("the gap", certificate.gap, "<=", (scale - value) / (1 - _ROUNDING_SHARE), scale)
         yield Comparison("the dual value", value, "<=", solution.objective, scale)
 
 
-@claim(
+@_claim(
     "strong-duality",
-    _SOURCE,
+    "this package",
     "At the optimum, a feasible ν has the objective as its dual value.",
-    any_problems,
-    losses=ALL_LOSSES,
-    share=0.5,
 )
-def strong_duality(recipe: ProblemRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
+def strong_duality(problem: Problem, random: np.random.Generator) -> Iterator[Comparison]:
     solution = solve_certified(problem)
-    yield from _feasibility(problem, solution.dual)
-    value = oracles.dual_value(problem, solution.dual)
+    value = yield from _dual_value(problem, solution.dual)
     yield Comparison("the dual value", value, "=", problem.objective(solution), tolerance=_SOLVED)
 
 
-@claim(
+@_claim(
     "gap-bounds-error",
-    _SOURCE,
+    "this package",
     "The gap is at least the distance from CVXPY's optimum, and with the optimal ν it is that distance.",
-    any_problems,
-    losses=ALL_LOSSES,
     share=0.25,
 )
-def gap_bounds_error(recipe: ProblemRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
+def gap_bounds_error(problem: Problem, random: np.random.Generator) -> Iterator[Comparison]:
     solution = solve(problem, method="cvxpy")
-    direction = random_weights(problem, recipe.seed + 1)
+    direction = random_weights(problem, random)
     for length in (1.0, 1e-2, 1e-4):
         point = {name: W + length * direction[name] for name, W in solution.coefficients.items()}
         own = certify(problem, point)
@@ -109,16 +114,14 @@ def gap_bounds_error(recipe: ProblemRecipe) -> Iterator[Comparison]:
         )
 
 
-@claim(
+@_claim(
     "lambda-max",
-    _SOURCE,
+    "this package",
     "If no weight is free, zero is optimal exactly when every strength is at least its lambda_max.",
-    cases.any_terms(free_terms=False),
-    losses=ALL_SMOOTH,
-    share=0.5,
+    cases=cases.any_terms(free_terms=False),
+    losses=tuple(SMOOTH_LOSSES),
 )
-def lambda_max(recipe: ProblemRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
+def lambda_max(problem: Problem, random: np.random.Generator) -> Iterator[Comparison]:
     if not problem.strengths:
         return
     problem = problem.with_terms({name: problem.terms[name] for name in problem.strengths})

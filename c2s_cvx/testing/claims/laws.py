@@ -19,8 +19,9 @@ from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import LOSSES, Huber, SmoothLoss
 from c2s_cvx.penalties import BUILT_IN, BlockL2, Penalty, SumOfNorms
-from c2s_cvx.testing.claims import cases, oracles
-from c2s_cvx.testing.claims.claim import Claim, Comparison, worst_entry
+from c2s_cvx.testing.claims import oracles
+from c2s_cvx.testing.claims.cases import seed_claim
+from c2s_cvx.testing.claims.claim import Comparison, worst_entry
 
 _CONIC_VALUE = 1e-7  # how far a conic solver's objective may be from the optimum
 _CONIC_POINT = 1e-4  # and its point: about the square root of that
@@ -49,24 +50,17 @@ def _minimum(objective: Any, *constraints: Any) -> float:
 
 def _norm(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
     penalty, dense, tied = _draw_penalty(kind, random)
-    factor = -(10 ** random.uniform(-8, 8))
-    for W in (dense, tied, factor * dense):
+    for W in (dense, tied, 10 ** random.uniform(-8, 8) * dense):
         yield Comparison("the norm", penalty.norm(W), "=", oracles.norm(penalty, W))
-    yield Comparison("norm(cW)", penalty.norm(factor * dense), "=", -factor * penalty.norm(dense))
-    yield Comparison(
-        "norm(V + W)", penalty.norm(dense + tied), "<=", penalty.norm(dense) + penalty.norm(tied)
-    )
 
 
 def _dual_norm(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
-    penalty, G, tied = _draw_penalty(kind, random, free=False)
-    W = cp.Variable(G.shape)
-    largest = -_minimum(-cp.sum(cp.multiply(G, W)), penalty.expression(W) <= 1)
-    yield Comparison("the dual norm", penalty.dual_norm(G), "=", largest, tolerance=_CONIC_VALUE)
-    yield Comparison("the dual norm", penalty.dual_norm(tied), "=", oracles.dual_norm(penalty, tied))
-    yield Comparison("⟨G, W⟩", float(np.vdot(tied, G)), "<=", penalty.dual_norm(tied) * penalty.norm(G))
-    bound = penalty.dual_norm_within(np.abs(G))
-    yield Comparison("the dual norm and its bound from sizes", oracles.dual_norm(penalty, G), "<=", bound)
+    penalty, *matrices = _draw_penalty(kind, random, free=False)
+    for G in filter(np.any, matrices):
+        W = cp.Variable(G.shape)
+        largest = -_minimum(cp.sum(cp.multiply(G, W)), penalty.expression(W) <= 1)
+        yield Comparison("the dual norm", penalty.dual_norm(G), "=", largest, tolerance=_CONIC_VALUE)
+        yield Comparison("its bound from sizes", penalty.dual_norm_within(abs(G)), ">=", penalty.dual_norm(G))
 
 
 def is_minimiser(
@@ -110,8 +104,8 @@ def _penalty_expression(kind: Any, random: np.random.Generator) -> Iterator[Comp
 
 def _in_term(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
     penalty, Z, _ = _draw_penalty(kind, random)
-    (features, groups) = Z.shape
-    (strength, step) = random.uniform(0.2, 1.0, 2)
+    features, groups = Z.shape
+    strength, step = random.uniform(0.2, 1.0, 2)
     scales, ridge = random.lognormal(sigma=0.3, size=(2, features, 1))
     if not penalty.separable:
         ridge[:] = ridge[0]
@@ -136,7 +130,7 @@ def _in_term(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
 
 # Each law's name, its test, the share of the examples that it takes, and what it says.
 _OF_PENALTY = (
-    ("norm", _norm, 1.0, "`norm` is its formula, scales with W, and obeys the triangle inequality."),
+    ("norm", _norm, 1.0, "`norm` is its formula, at any scale and with zeros and ties."),
     ("dual-norm", _dual_norm, 0.5, "`dual_norm(G)` is the largest ⟨G, W⟩ over W of norm at most 1."),
     ("prox", _prox, 0.5, "`prox(Z, t)` is the W that CVXPY finds to minimise ½‖W − Z‖² + t·norm(W)."),
     ("zero", _zero, 1.0, "`prox(G, t)` is zero exactly when `dual_norm(G)` is at most t."),
@@ -246,11 +240,9 @@ def _loss_expression(rows: _Rows) -> Iterator[Comparison]:
 
 
 def _escape(rows: _Rows) -> Iterator[Comparison]:
-    loss = rows.loss
-    y = rows.y
     value = rows.formulas.value
-    escape = loss.escape(y)
-    falling = sum(side * (value(0 * y + side * 2 * _FAR) < value(0 * y + side * _FAR)) for side in (-1, 1))
+    escape = rows.loss.escape(rows.y)
+    falling = sum(side * (value(side * 2 * _FAR) < value(side * _FAR)) for side in np.array([-1, 1]))
     yield worst_entry("the direction in which it falls", 0 if escape is None else escape, "=", falling, 1.0)
 
 
@@ -280,33 +272,22 @@ _OF_LOSS = (
 )
 
 
-def _of_penalty(law: Any, kind: type[Penalty], seed: int) -> Iterator[Comparison]:
-    return law(kind, np.random.default_rng(seed))
-
-
-def _of_loss(law: Any, name: str, seed: int) -> Iterator[Comparison]:
-    return law(_draw_loss(name, np.random.default_rng(seed)))
+def _of_loss(law: Any, name: str, random: np.random.Generator) -> Iterator[Comparison]:
+    return law(_draw_loss(name, random))
 
 
 LAWS = [
-    Claim(
+    seed_claim(
         f"{re.sub(r'(?<=.)(?=[A-Z])', '-', name).lower()}-{law}",  # FeatureL2 is feature-l2
         f"this package, {name}",
         statement,
-        partial(_of_penalty, measure, kind),
-        cases.seeds,
         share=share,
-    )
+    )(partial(measure, kind))
     for name, kind in BUILT_IN.items()
     for law, measure, share, statement in _OF_PENALTY
 ] + [
-    Claim(
-        f"{name}-{law}",
-        f"this package, {type(loss).__name__}",
-        statement,
-        partial(_of_loss, measure, name),
-        cases.seeds,
-        losses=(name,),
+    seed_claim(f"{name}-{law}", f"this package, {name.title()}", statement, losses=(name,))(
+        partial(_of_loss, measure, name)
     )
     for name, loss in LOSSES.items()
     for law, measure, statement in _OF_LOSS

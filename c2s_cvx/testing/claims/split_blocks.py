@@ -1,54 +1,51 @@
 """SPLIT's convex subproblems, and the alternation between them."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.losses import LOSSES, SMOOTH_LOSSES
+from c2s_cvx.losses import Hinge, SmoothLoss
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point, random_subproblem
+from c2s_cvx.testing.cases.recipes import random_point, random_subproblem
 from c2s_cvx.testing.claims import cases
-from c2s_cvx.testing.claims.cases import ALL_OF_SPLIT, SPLIT, SQUARED, solve_certified
-from c2s_cvx.testing.claims.claim import Comparison, Erratum, claim
+from c2s_cvx.testing.claims.cases import ALL_OF_SPLIT, SQUARED, solve_certified
+from c2s_cvx.testing.claims.claim import Comparison, Erratum, chord, claim
+
+_claim = partial(claim, cases.on_recipe, cases=cases.split(), losses=ALL_OF_SPLIT, share=0.5)
 
 
-@claim(
+@_claim(
     "split-convexity",
     "SPLIT, Eqs. 27, 29",
     "Eq. 1 is convex in each of A, B and H.",
-    SPLIT,
-    losses=ALL_OF_SPLIT,
-    share=0.5,
 )
-def convexity(recipe: SplitRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
-    share = cases.generator(recipe).random()
-    point, ends = (
-        dict(zip("ABH", random_point(problem, recipe.seed + offset), strict=True)) for offset in (1, 2)
+def convexity(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
+    A, B, H = point = random_point(problem, random)
+    objectives = (
+        partial(problem.objective, B=B, H=H),
+        partial(problem.objective, A, H=H),
+        partial(problem.objective, A, B),
     )
-    for name, end in ends.items():
-        for start in (point[name], 0 * end):
-            first, between, last = (
-                problem.objective(**{**point, name: start + along * (end - start)}) for along in (0, share, 1)
-            )
-            yield Comparison(f"Eq. 1 between two {name}", between, "<=", (1 - share) * first + share * last)
+    for name, objective, start, end in zip(
+        "ABH", objectives, point, random_point(problem, random), strict=True
+    ):
+        for origin in (start, 0 * start):
+            yield chord(f"Eq. 1 between two {name}", objective, origin, end, random.random())
 
 
 def _printed_smoothness() -> Comparison:
-    slopes = LOSSES["hinge"].dual(np.ones(2), 1 + np.array([-1e-12, 1e-12]))
+    slopes = Hinge().dual(np.ones(2), 1 + np.array([-1e-12, 1e-12]))
     return Comparison("the slope's jump", np.ptp(slopes), "<=", 1e-6)
 
 
-@claim(
+@_claim(
     "split-smoothness",
     "SPLIT, below Eq. 27",
     "The squared and logistic losses are smooth, with constants 2 and 1/4. The hinge has only subgradients.",
-    SPLIT,
-    losses=ALL_OF_SPLIT,
-    share=0.5,
     erratum=Erratum(
         "A convex and smooth loss function, like squared loss, hinge loss and logistic loss.",
         "Margins of 1 − 1e-12 and 1 + 1e-12.",
@@ -56,34 +53,27 @@ def _printed_smoothness() -> Comparison:
         cause="The hinge has a kink.",
     ),
 )
-def smoothness(recipe: SplitRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
+def smoothness(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
     loss = problem.loss_function
     y = problem.rows.y
-    fitted, change = cases.generator(recipe).standard_normal((2, len(y))) * (np.abs(y).max() or 1.0)
+    fitted, change = random.standard_normal((2, len(y))) * (np.abs(y).max() or 1.0)
     before, after = loss.values(y, fitted), loss.values(y, fitted + change)
     rise = after - before + loss.dual(y, fitted) * change
     yield Comparison("the loss above its tangent", rise.min(), ">=", 0, (before + after).max())
-    if problem.loss in SMOOTH_LOSSES:
+    if isinstance(loss, SmoothLoss):
         steepest = np.abs((loss.dual(y, fitted + change) - loss.dual(y, fitted)) / change).max()
-        yield Comparison(
-            "the slope's rate of change", steepest, "<=", SMOOTH_LOSSES[problem.loss].max_curvature
-        )
+        yield Comparison("the slope's rate of change", steepest, "<=", loss.max_curvature)
 
 
-@claim(
+@_claim(
     "split-duality",
     "this package",
     "In each of A, B and H, the gap from any ν is at least the true error, and the optimal ν's equals it.",
-    SPLIT,
-    losses=ALL_OF_SPLIT,
     share=0.25,
 )
-def duality(recipe: SplitRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
-    random = cases.generator(recipe)
-    for name, x in zip("ABH", random_point(problem, recipe.seed + 2), strict=True):
-        block = random_subproblem(problem, name, recipe.seed + 1)
+def duality(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
+    for name, x in zip("ABH", random_point(problem, random), strict=True):
+        block = random_subproblem(problem, name, random)
         solution = solve_certified(block)
         for point in (x, 0.99 * solution.x + 0.01 * x):
             value = block.objective(point)
@@ -101,17 +91,14 @@ def duality(recipe: SplitRecipe) -> Iterator[Comparison]:
             )
 
 
-@claim(
+@_claim(
     "split-closed-form-H",
     "SPLIT, Eq. 29",
     "h_t = (MᵀM + ηI)⁻¹Mᵀy_t with M = X_t·W/V is the H that CVXPY and the fast method find.",
-    SPLIT,
     losses=SQUARED,
-    share=0.5,
 )
-def closed_form_H(recipe: SplitRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
-    A, B, _ = random_point(problem, recipe.seed + 1, 0.15)
+def closed_form_H(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
+    A, B, _ = random_point(problem, random, 0.15)
     block = problem.subproblem("H", A=A, B=B)
     W = problem.penalty.combine(A, B) / problem.n_views
     ridge = problem.eta * np.eye(problem.n_topics)
@@ -148,12 +135,10 @@ def _printed_algorithm_1() -> Comparison:
     return Comparison("J after one iteration", problem.objective(*reached), "<=", problem.objective(a, b, h))
 
 
-@claim(
+@_claim(
     "split-proposition-1",
     "SPLIT, Prop. 1",
     "No step raises the objective if B is updated with W fixed, by the corrected Eq. 13, and A becomes W/B.",
-    SPLIT,
-    losses=ALL_OF_SPLIT,
     share=0.25,
     erratum=Erratum(
         "No iteration of Algorithm 1 raises the objective.",
@@ -162,9 +147,8 @@ def _printed_algorithm_1() -> Comparison:
         cause="Line 4 changes B with A fixed, which changes the fit; the proof holds W fixed.",
     ),
 )
-def proposition_1(recipe: SplitRecipe) -> Iterator[Comparison]:
-    problem = recipe.build()
-    start: tuple[Array, Array, Array] = random_point(problem, recipe.seed + 1, 0.0)
+def proposition_1(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
+    start: tuple[Array, Array, Array] = random_point(problem, random, 0.0)
     before = problem.objective(*start)
     for name, point in zip("ABHAB", algorithm_1(problem, *start, as_printed=False), strict=False):
         after = problem.objective(*point)
