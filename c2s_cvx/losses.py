@@ -171,7 +171,8 @@ class Huber(SmoothLoss):
         return np.minimum(np.maximum(residual, -self.threshold), self.threshold)
 
     def values(self, y: Array, fitted: Array) -> Array:
-        clipped = self._clipped(residual := y - fitted)
+        residual = y - fitted
+        clipped = self._clipped(residual)
         return clipped * (2.0 * residual - clipped)
 
     def dual(self, y: Array, fitted: Array) -> Array:
@@ -184,14 +185,16 @@ class Huber(SmoothLoss):
         return 1.0 - np.square(dual / (2.0 * self.threshold))
 
     def mismatch(self, y: Array, fitted: Array, dual: Array) -> Array:
-        clipped = self._clipped(residual := y - fitted)
+        residual = y - fitted
+        clipped = self._clipped(residual)
         return (clipped - 0.5 * dual) * (2.0 * residual - clipped - 0.5 * dual)
 
     def curvature(self, y: Array, fitted: Array) -> Array:
         return np.where(np.abs(y - fitted) <= self.threshold, 2.0, 0.0)
 
     def divergence(self, y: Array, fitted: Array, change: Array) -> Array:
-        clipped = self._clipped(residual := y - fitted)
+        residual = y - fitted
+        clipped = self._clipped(residual)
         shift = residual - clipped - change
         clipped_shift = np.clip(shift, -self.threshold - clipped, self.threshold - clipped)
         return clipped_shift * (2.0 * shift - clipped_shift)
@@ -245,7 +248,8 @@ class Logistic(_MarginLoss, SmoothLoss):
 
     def mismatch(self, y: Array, fitted: Array, dual: Array) -> Array:
         """KL(α ‖ p) with p = sigmoid(−y·f), from log p: a floor on p would be wrong at large margins."""
-        margin, alpha = y * fitted, y * dual
+        margin = y * fitted
+        alpha = y * dual
         wrong = alpha * (np.log(np.maximum(alpha, _TINY)) + softplus(margin))
         return wrong + (1 - alpha) * (np.log1p(-np.minimum(alpha, 1 - 1e-16)) + softplus(-margin))
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from c2s_cvx._support.validation import Array, count, float_array, number
-from c2s_cvx.convex.objective.grouping import batches
+from c2s_cvx.convex.objective.grouping import gram_spectra
 from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
 __all__ = [
@@ -203,7 +203,6 @@ def corrected_alpha(problem: HierarchicalProblem, sigma: float, failure: float =
     >>> round(corrected_alpha(problem, sigma=1.0, failure=math.exp(-4)) ** 2, 6)
     52.0
     """
-    _require_papers_model(problem)
     level = _quadratic_level(_spectra(problem).ravel(), _probability(failure))
     return 2 * number("sigma", sigma) * math.sqrt(level)
 
@@ -302,7 +301,7 @@ def paper_bounds(
     used = sqrt_counts > 0
     lambdas = np.array(problem.lambdas)[[0, 1, 1] if as_printed else [0, 1, 2]]
     if not kappa[used].all() or np.isinf(lambdas[used]).any():
-        return ErrorBounds(math.inf, math.inf, math.inf, math.inf)
+        return ErrorBounds(*[math.inf] * 4)
     ratios = sqrt_counts / np.where(used, kappa, 1.0)
     zeta = float(lambdas[used] @ ratios[used])
     rows = int(np.bincount(problem.task_index).min()) * problem.n_tasks
@@ -331,12 +330,9 @@ def _column_squares(problem: HierarchicalProblem, name: str) -> Array:
 
 
 def _spectra(problem: HierarchicalProblem) -> Array:
-    """The eigenvalues of each task's XᵀX, padded with zeros, one row per task."""
-    spectra = np.zeros((problem.n_tasks, problem.n_features))
-    for tasks, _, designs in batches(problem.rows.dense(), problem.task_index):
-        values = np.linalg.svdvals(designs)
-        spectra[tasks, : values.shape[1]] = np.square(values)
-    return spectra
+    """The eigenvalues of each task's XᵀX, one row per task."""
+    _require_papers_model(problem)
+    return gram_spectra(problem.rows.dense(), problem.terms["U"].grouping)
 
 
 def _require_papers_model(problem: Any) -> None:

@@ -11,7 +11,7 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.certificate import Certificate
 from c2s_cvx.convex.objective.declaration import bind_terms
-from c2s_cvx.convex.objective.grouping import batches
+from c2s_cvx.convex.objective.grouping import gram_spectra
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.convex.partitioned.solver import certify_partitioned, zero_levels
@@ -101,9 +101,9 @@ class Problem(SumOfTerms):
 
     def objective(self, point: Any) -> float:
         """Loss plus penalty at a point."""
-        return (
-            self.certify_partitions(point).objective if self.source else self.objective_at(self.point(point))
-        )
+        if self.source:
+            return self.certify_partitions(point).objective
+        return self.objective_at(self.point(point))
 
     def gradient(self, point: Any) -> Any:
         """The gradient of the loss at a point, term by term. Ridges count as penalties."""
@@ -150,18 +150,17 @@ class Problem(SumOfTerms):
 
     def _term_squared_norm(self, name: str) -> float:
         """The largest ‖XᵀX‖ among one term's groups, with the rows weighted."""
-        X, sqrt_weights = self.design.term_rows[name].dense(), np.sqrt(self.weighted(np.ones(self.n_rows)))
-        stacks = batches(X, self.terms[name].grouping.index, sqrt_weights)
-        return float(max(np.linalg.svdvals(designs).max() for _, _, designs in stacks) ** 2)
+        X = self.design.term_rows[name].dense() * np.sqrt(self.row_weights)[:, None]
+        return float(gram_spectra(X, self.terms[name].grouping).max())
 
     def _squared_norm(self) -> float:
         """The largest eigenvalue of ZZᵀ, for the weighted design Z of all terms, by Lanczos iteration."""
         from scipy.sparse.linalg import LinearOperator, eigsh
 
-        sqrt_weights, design = np.sqrt(self.weighted(np.ones(self.n_rows))), self.design
+        sqrt_weights = np.sqrt(self.row_weights)
 
         def product(vector: Array) -> Array:
-            return sqrt_weights * design.fitted(design.correlations(sqrt_weights * vector.ravel()))
+            return sqrt_weights * self.design.fitted(self.design.correlations(sqrt_weights * vector.ravel()))
 
         start = product(np.random.default_rng(0).standard_normal(self.n_rows))
         size = np.abs(start).max()

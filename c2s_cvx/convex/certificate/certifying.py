@@ -60,10 +60,9 @@ def certify_point(
         zero = np.zeros(problem.n_rows)
         return Certificate(primal.objective, primal.objective, zero, primal.error, exact_fit=True)
     best = _best_shrink(problem, primal, feasible, tol)
-    for other in _precise_duals(problem, primal, dual, delicate) if best.relative_gap > tol else ():
+    duals = _precise_duals(problem, primal, dual, delicate)
+    while best.relative_gap > tol and (other := next(duals, None)):
         best = min(best, _best_shrink(problem, primal, other, tol), key=_GAP)
-        if best.relative_gap <= tol:
-            break
     underflows = primal.objective * EPSILON < UNDERFLOW
     return replace(best, obstacle=_TOO_SMALL if underflows else feasible.obstacle)
 
@@ -81,7 +80,8 @@ def _best_shrink(problem: SumOfTerms, primal: Primal, dual: DualPoint, tol: floa
 def _precise_duals(
     problem: SumOfTerms, primal: Primal, proposal: Array | None, delicate: list[feasibility.Entries]
 ) -> Iterator[DualPoint]:
-    yield (dual := feasibility.prepare(problem, primal, proposal, precise=True))
+    dual = feasibility.prepare(problem, primal, proposal, precise=True)
+    yield dual
     if delicate:
         yield from feasibility.repairs(problem, primal, dual, delicate)
 
@@ -113,7 +113,7 @@ def _is_exact_fit(problem: SumOfTerms, primal: Primal) -> bool:
     sizes = problem.design.fitted_with_sizes(primal.point)[1]
     if sizes.any():
         # Weights that cancel more than they need to would make any residual look like rounding.
-        weights = problem.weighted(np.ones(problem.n_rows))
+        weights = problem.row_weights
         fit = projection(problem, free, weights)
         plainest = fit.columns.as_point(fit.solve((weights * fitted) @ fit.columns.rows.matrix))
         needed, used = (np.sqrt(weights) * [problem.design.fitted_with_sizes(plainest)[1], sizes]).max(axis=1)

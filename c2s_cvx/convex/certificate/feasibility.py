@@ -112,15 +112,16 @@ def delicate_entries(problem: SumOfTerms, primal: Primal, dual: Array) -> list[E
         # A ridge resists like a strength: correlations below √(μ·objective) cost little under it.
         resistance = term.scaled(np.reshape(term.strength + np.sqrt(term.ridge * primal.objective), (-1, 1)))
         shares[name] = np.where(resistance > 0, resistance / largest[term.columns, None], np.inf)
-    sets, count = [], 0
+    sets = {}  # by size, so that a level that finds nothing more adds no set
     for level in _DELICATE:
-        found = {name: share < level for name, share in shares.items() if share.min() < level}
-        previous, count = count, sum(map(np.count_nonzero, found.values()))
-        if count > previous:
-            sets.append(
-                {name: np.broadcast_to(each, problem.terms[name].shape) for name, each in found.items()}
-            )
-    return sets
+        found = {
+            name: np.broadcast_to(share < level, problem.terms[name].shape)
+            for name, share in shares.items()
+            if share.min() < level
+        }
+        if found:
+            sets[sum(map(np.count_nonzero, found.values()))] = found
+    return list(sets.values())
 
 
 def repairs(

@@ -39,12 +39,10 @@ def _open_question(problem: SumOfTerms) -> tuple[Array, Mask, dict[str, Mask]] |
     escape = problem.loss_function.escape(problem.targets)
     if escape is None or not (free := free_entries(problem)):
         return None
-    counted, cleared = problem.weighted(np.ones(problem.n_rows)) > 0, _CLEARED.get(problem.design, (None,))
-    if not (escape * counted).any() or all(
-        map(np.array_equal, _facts(problem, escape, counted, free), cleared)
-    ):
-        return None
-    return escape, counted, free
+    counted = problem.row_weights > 0
+    facts = _facts(problem, escape, counted, free)
+    is_cleared = all(map(np.array_equal, facts, _CLEARED.get(problem.design, (None,))))
+    return None if is_cleared or not (escape * counted).any() else (escape, counted, free)
 
 
 def _facts(problem: SumOfTerms, escape: Array, counted: Mask, free: dict[str, Mask]) -> tuple[Any, ...]:
@@ -81,14 +79,10 @@ def _search(problem: SumOfTerms, escape: Array, counted: Mask, free: dict[str, M
             columns.block(component, rows).matrix, escape[rows], signed, is_independent[own]
         )
         if direction is not None:
-            cause = (
-                "the labels are separable"
-                if problem.loss_function.binary
-                else "the zero counts are separable"
-            )
+            targets = "labels" if problem.loss_function.binary else "zero counts"
             raise SeparableError(
-                f"{cause} by {columns.place(own[np.abs(direction).argmax()])}, whose unpenalised weights "
-                f"can grow without end, so the {problem.loss} loss has no minimiser. "
+                f"the {targets} are separable by {columns.place(own[np.abs(direction).argmax()])}, whose "
+                f"unpenalised weights can grow without end, so the {problem.loss} loss has no minimiser. "
                 "Use a positive penalty or a ridge"
             )
 
@@ -128,14 +122,13 @@ def _escape_direction(block: Any, escape: Array, signed: Mask, is_independent: M
     for axis in (1, 0):
         lengths = np.expand_dims(np.sqrt(moves.power(2).sum(axis=axis)), axis)
         moves = moves.multiply(1 / np.where(lengths > 0, lengths, 1.0)).tocsr()
-    lowest, basis = np.where(signed, 0.0, -np.inf), np.eye(len(signed), 0)
+    lowest: Any = np.where(signed, 0.0, -np.inf)
+    basis = None
     if not signed.any() and is_independent.any() and moves.shape[0] * moves.shape[1] <= _DENSE_ENTRIES:
         # In an orthonormal basis, no direction can hide below the solver's tolerances.
         moves, triangle = np.linalg.qr(moves[:, is_independent].toarray())
-        lowest, basis = (
-            lowest[is_independent],
-            np.eye(len(signed))[:, is_independent] @ np.linalg.inv(triangle),
-        )
+        basis = np.eye(len(signed))[:, is_independent] @ np.linalg.inv(triangle)
+        lowest = -np.inf
     # With each move held in [0, 1], the largest total is 0 without separation and at least 1 with it.
     result = (child.call if moves.size > _QUICK_ENTRIES else operator.call)(
         milp,
@@ -145,4 +138,4 @@ def _escape_direction(block: Any, escape: Array, signed: Mask, is_independent: M
     )
     if not (result.success and result.fun < -0.5):
         return None
-    return basis @ result.x if basis.size else result.x
+    return result.x if basis is None else basis @ result.x

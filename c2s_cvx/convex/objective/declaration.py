@@ -84,7 +84,7 @@ def checked_ridge(name: str, ridge: Any, n_features: int, names: Sequence[Any]) 
     """A number, or one per feature where they differ."""
     if ridge is None or np.isscalar(ridge):
         return 0.0 if ridge is None else validation.number(name, ridge, zero=True)
-    ridges = _per_feature(name, by_label(name, ridge, names), n_features)
+    ridges = _per_feature(name, ridge, n_features, names)
     return ridges if ridges.min() < ridges.max() else ridges.item(0)
 
 
@@ -92,13 +92,14 @@ def checked_scales(name: str, scales: Any, n_features: int, names: Sequence[Any]
     """A positive number per feature, or None."""
     if scales is None:
         return None
-    scales = _per_feature(name, by_label(name, scales, names), n_features)
+    scales = _per_feature(name, scales, n_features, names)
     if not scales.all():
         raise ValueError(f"{name} is 0 for feature {scales.argmin()}: scales must be positive")
     return scales
 
 
-def _per_feature(name: str, values: Any, n_features: int) -> Array:
+def _per_feature(name: str, values: Any, n_features: int, names: Sequence[Any]) -> Array:
+    values = by_label(name, values, names)
     if np.ndim(values) == 1 and len(values) != n_features:
         raise ValueError(f"{name} has {len(values)} entries, but there are {n_features} features")
     return nonnegative_vector(name, values, n_features, "columns")
@@ -220,34 +221,32 @@ def _trials(shape: Shape) -> Iterator[Array]:
     yield 1e3 * random.standard_normal(shape) * (random.random(shape) < 0.3)
     yield 1e-3 * random.standard_normal(shape) * np.exp(2 * random.standard_normal(shape))
     yield -np.ones(shape)
-    yield 1.0 * (np.arange(shape[0] * shape[1]) == random.integers(shape[0] * shape[1])).reshape(shape)
+    draws = random.random(shape)
+    yield 1.0 * (draws == draws.max())
 
 
 def _laws(penalty: Penalty, Z: Array) -> Iterator[tuple[str, float, float, float]]:
     """Each law, its two sides, and the size that they are compared on."""
-    size, level, largest = penalty.norm(Z.copy()), penalty.dual_norm(Z.copy()), float(np.abs(Z).max())
-    yield "a norm and its dual norm are positive and finite", float(0 < size * level < np.inf), 1.0, 1.0
+    size = penalty.norm(Z.copy())
+    level = penalty.dual_norm(Z.copy())
+    yield "a norm and its dual norm are positive and finite", 0 < size * level < np.inf, 1.0, 1.0
     yield "norm(-3 W) = 3 norm(W)", penalty.norm(-3 * Z), 3 * size, size
     yield "dual_norm(-3 G) = 3 dual_norm(G)", penalty.dual_norm(-3 * Z), 3 * level, level
     beyond = penalty.prox(Z.copy(), level * (1 + _TOLERANCE))
-    yield "prox(Z, t) is zero from t = dual_norm(Z) on", float(np.abs(beyond).max()), 0.0, largest
+    yield "prox(Z, t) is zero from t = dual_norm(Z) on", abs(beyond).max(), 0.0, abs(Z).max()
     for share in _THRESHOLDS:
         given, threshold = Z.copy(), share * level
         W = penalty.prox(given, threshold)
-        yield "prox leaves its argument as it was", float(np.abs(given - Z).max()), 0.0, 0.0
-        yield "prox keeps the shape of its argument", float(np.shape(W) == Z.shape), 1.0, 0.0
+        yield "prox leaves its argument as it was", abs(given - Z).max(), 0.0, 0.0
+        yield "prox keeps the shape of its argument", np.shape(W) == Z.shape, 1.0, 0.0
         yield "dual_norm(Z - prox(Z, t)) = t", penalty.dual_norm(Z - W), threshold, level
-        pairing = float(((Z - W) * W).sum())
+        pairing = float(np.vdot(Z - W, W))
         yield "<Z - W, W> = t norm(W) at W = prox(Z, t)", pairing, threshold * penalty.norm(W), level * size
     if penalty.absolute:
         yield "`absolute` is true, so norm(W) = norm(|W|)", size, penalty.norm(np.abs(Z)), size
-        yield (
-            "`absolute` is true, so dual_norm(G) = dual_norm(|G|)",
-            level,
-            penalty.dual_norm(np.abs(Z)),
-            level,
-        )
+        yield "`absolute` is true, so dual_norm(G) = dual_norm(|G|)", level, penalty.dual_norm(abs(Z)), level
     if penalty.separable:
-        for part in (np.arange(len(Z)) % 2 == 0, np.arange(len(Z)) < len(Z) // 2):
-            parts = penalty.norm(Z * part[:, None]) + penalty.norm(Z * ~part[:, None])
+        feature = np.indices(Z.shape)[0]
+        for part in (feature % 2 == 0, feature < len(Z) // 2):
+            parts = penalty.norm(Z * part) + penalty.norm(Z * ~part)
             yield "`separable` is true, so the norm is a sum over features", size, parts, size

@@ -87,20 +87,19 @@ class Grouping:
         return f"Grouping({self.count} groups of {len(self.index)} rows)"
 
 
-def batches(X: Array, index: Indices, scale: Array | None = None) -> Iterator[tuple[Indices, Indices, Array]]:
-    """Groups of equal size, stacked for batched LAPACK calls.
-
-    Yields group numbers (g,), their row numbers (g, n), and those rows of X times `scale` (g, n, d).
-    """
-    order, sizes = np.argsort(index, kind="stable"), np.bincount(index)
-    starts = np.cumsum(sizes) - sizes
-    for size in np.unique(sizes):
-        alike = np.flatnonzero(sizes == size)
+def batches(X: Array, grouping: Grouping) -> Iterator[tuple[Indices, Indices]]:
+    """Groups of equal size, for batched LAPACK calls on X: their numbers (g,) and their rows' (g, n)."""
+    starts = np.cumsum(grouping.sizes) - grouping.sizes
+    for size in np.unique(grouping.sizes):
+        alike = np.flatnonzero(grouping.sizes == size)
         step = max(1, _BATCH_ENTRIES // (size * X.shape[1]))
-        for first in range(0, len(alike), step):
-            groups = alike[first : first + step]
-            rows = order[starts[groups, None] + np.arange(size)]
-            designs = X[rows]
-            if scale is not None:
-                designs *= scale[rows][..., None]
-            yield groups, rows, designs
+        for groups in np.split(alike, range(step, len(alike), step)):
+            yield groups, grouping.order[starts[groups, None] + np.arange(size)]
+
+
+def gram_spectra(X: Array, grouping: Grouping) -> Array:
+    """The eigenvalues of XᵀX over each group, a row each, padded with zeros to one length."""
+    spectra = np.zeros((grouping.count, min(X.shape[1], grouping.sizes.max())))
+    for groups, rows in batches(X, grouping):
+        spectra[groups, : rows.shape[1]] = np.linalg.svdvals(X[rows]) ** 2
+    return spectra

@@ -104,7 +104,8 @@ class SumOfTerms:
 
     def _replaced(self, terms: dict[str, BoundTerm], changes: dict[str, Any], *others: str) -> Self:
         """`replace`, from terms that already reflect the arguments named in `others`."""
-        data, known = self.data, ("strengths", "ridges", "y", "sample_weight", "offset", "loss", *others)
+        data = self.data
+        known = ("strengths", "ridges", "y", "sample_weight", "offset", "loss", *others)
         for name, value in changes.items():
             validation.choice("the argument to replace", name, known)
             if name in ("y", "sample_weight", "offset"):
@@ -191,6 +192,11 @@ class SumOfTerms:
             )
         return dict.fromkeys(self.terms, answer)
 
+    @property
+    def row_weights(self) -> Array:
+        """The sample weights, or else ones, in an array of the caller's own."""
+        return self.weighted(np.ones(self.n_rows))
+
     def weighted(self, rows: Array) -> Array:
         """A vector over the rows times the sample weights."""
         return rows if self.sample_weight is None else self.sample_weight * rows
@@ -208,9 +214,13 @@ class SumOfTerms:
         """Fitted values with 0 on the rows of no weight, where the loss might otherwise overflow."""
         return fitted if self.sample_weight is None else np.where(self.sample_weight > 0, fitted, 0.0)
 
+    def with_offset(self, fitted: Any) -> Any:
+        """The design's fitted values, as an array or an expression, plus the offset."""
+        return fitted if self.offset is None else fitted + self.offset
+
     def predictor(self, fitted: Array) -> Array:
         """What the loss is taken of: the design's fitted values plus the offset, on the rows that count."""
-        return self.counted(fitted if self.offset is None else fitted + self.offset)
+        return self.counted(self.with_offset(fitted))
 
     def loss_at(self, fitted: Array) -> float:
         """The loss of the design's fitted values."""
@@ -230,8 +240,7 @@ class SumOfTerms:
 
     def fitted_at(self, point: Point) -> Array:
         """The fitted values as users see them: with the offset, and in the shape of y."""
-        fitted = self.design.fitted(point)
-        return self.shaped(fitted if self.offset is None else fitted + self.offset)
+        return self.shaped(self.with_offset(self.design.fitted(point)))
 
     def penalty_at(self, point: Point) -> float:
         """The sum of the terms' penalties and ridges."""
@@ -245,7 +254,7 @@ class SumOfTerms:
 def _weights(name: str, values: Any, shape: tuple[int, int]) -> Array:
     as_vector = 1 in shape and dimensions(values) < 2
     array = float_array(name, np.atleast_1d(values), 1) if as_vector else float_array(name, values, 2)
-    fits_as_vector = 1 in shape and 1 in (*array.shape, 1)[:2] and array.size == max(shape)
+    fits_as_vector = 1 in shape and array.shape in (shape[::-1], (max(shape),))
     if array.shape != shape and not fits_as_vector:
         hint = ": it looks transposed" * (array.shape[::-1] == shape)
         raise ValueError(f"{name} has shape {array.shape}, but this problem needs {shape}{hint}")

@@ -72,6 +72,11 @@ class BoundTerm(NamedTuple):
         return self.grouping
 
     @property
+    def size(self) -> int:
+        """The number of weights."""
+        return self.shape[0] * self.shape[1]
+
+    @property
     def columns(self) -> Indices:
         """The column of X that each row of W acts on."""
         return np.arange(self.shape[0]) if self.features is None else self.features
@@ -123,7 +128,8 @@ class BoundTerm(NamedTuple):
         """The penalty and the ridge: infinite where W breaks a constraint."""
         if self.nonnegative and W.min() < 0:
             return np.inf
-        W, total = self.scaled(W), 0.0
+        W = self.scaled(W)
+        total = 0.0
         if self.penalty and self.strength and (size := self.penalty.norm(W)):  # ∞ · 0 is 0 here
             total = self.strength * size
         if self.has_ridge:

@@ -6,6 +6,8 @@ from c2s_cvx._support.validation import number, type_name
 from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
+_TRIALS = 8  # each divides one penalty by 3, so together they span more than three orders of magnitude
+
 
 def balanced(problem: HierarchicalProblem, attribute: float, user: float) -> Lambdas:
     """(λ1, λ2, λ3) from a proposed λ2 and λ3, outside the regions where a block is redundant.
@@ -32,24 +34,21 @@ def suggest_lambdas(problem: HierarchicalProblem, strength: float = 0.01) -> Lam
     if not user:
         return 1.0, 1.0, 1.0
     attribute = number("strength", strength) * (attribute or user)
-    shared = solve(problem.replace(lambdas=(*balanced(problem, attribute, np.inf)[:2], np.inf)), tol=1e-3)
-    gradient_norms = np.linalg.norm(problem.terms["U"].unscaled(problem.gradient(shared)[2]), axis=0)
+    solution = solve(problem.replace(lambdas=(*balanced(problem, attribute, np.inf)[:2], np.inf)), tol=1e-3)
+    gradient_norms = np.linalg.norm(problem.terms["U"].unscaled(problem.gradient(solution)[2]), axis=0)
     user = max(float(np.median(gradient_norms)), 1e-4 * user)
-    lambdas, solution = balanced(problem, attribute, user), shared
-    best, most = lambdas, 0
-    for _ in range(8):
+    lambdas = balanced(problem, attribute, user)
+    filled = {}  # how many blocks are not zero under each setting that was tried
+    for _ in range(_TRIALS):
         solution = solve(problem.replace(lambdas=lambdas), tol=1e-5, start=solution)
-        common, rows, users = (block.any() for block in solution.coefficients.values())
-        if (filled := sum(map(int, (common, rows, users)))) > most:
-            best, most = lambdas, filled
-        # One attribute leaves nothing for P to tell apart.
-        rows |= problem.n_attributes == 1
-        if common and rows and users:
-            break
+        common, rows, users = in_use = [block.any() for block in solution.coefficients.values()]
+        filled[lambdas] = sum(in_use)
         if not users:
             lambdas = balanced(problem, lambdas[1], lambdas[2] / 3)
-        elif not rows:
+        elif not rows and problem.n_attributes > 1:  # one attribute leaves nothing for P to tell apart
             lambdas = balanced(problem, lambdas[1] / 3, lambdas[2])
-        else:
+        elif not common:
             lambdas = (lambdas[0] / 3, *lambdas[1:])
-    return best
+        else:
+            break
+    return max(filled, key=filled.__getitem__)

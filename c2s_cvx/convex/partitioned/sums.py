@@ -112,7 +112,7 @@ def block_sums(block: Block, request: Request) -> tuple[Sums, SumOfTerms, Array]
         error=primal.error,
         shares=np.array([primal.loss + primal.error, *shares]),  # at ν = 0 the mismatch is the loss
         free_gram=gram,
-        free_nonzeros=problem.weighted(np.ones(problem.n_rows)) @ (free.matrix != 0),
+        free_nonzeros=problem.row_weights @ (free.matrix != 0),
         correlations=correlations,
         errors=errors,
         levels={name: term.dual_norm(dual.correlations[name]) for name, term in local.items()},

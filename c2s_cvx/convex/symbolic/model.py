@@ -67,14 +67,14 @@ class CvxpyModel:
 
     @cached_property
     def fitted(self) -> Any:
-        values = _with_offset(self._source, fitted(self._source, self._weights))
+        values = self._source.with_offset(fitted(self._source, self._weights))
         return cp.reshape(values, self._source.y.shape, "C")
 
 
 def declare(problem: SumOfTerms, weights: Expressions, fitted: Any) -> tuple[Any, Expressions, cp.Problem]:
     """The loss, the penalties and the whole problem, for any affine weights and their fitted values."""
     loss = problem.loss_function.expression(
-        problem.targets, _with_offset(problem, fitted), problem.sample_weight
+        problem.targets, problem.with_offset(fitted), problem.sample_weight
     )
     penalties, constraints = {}, []
     for name, term in problem.terms.items():
@@ -91,10 +91,6 @@ def fitted(problem: SumOfTerms, weights: Expressions) -> Any:
         summed = sum(inherited(weights[name], parents) for name, (_, parents) in members.items())
         total += rows.by_group(finest) @ cp.vec(summed, order="F")
     return total
-
-
-def _with_offset(problem: SumOfTerms, fitted: Any) -> Any:
-    return fitted if problem.offset is None else fitted + problem.offset
 
 
 def inherited(W: Any, parents: Indices) -> Any:
@@ -136,13 +132,12 @@ def merge_rows(problem: SumOfTerms) -> SumOfTerms:
     cells = _cells(problem)
     if cells is None:
         return problem
-    sqrt_weights = None if problem.sample_weight is None else np.sqrt(problem.sample_weight)
     table = np.column_stack([problem.rows.dense(), problem.residual_at(0.0)])
+    table *= np.sqrt(problem.row_weights)[:, None]
     triangles, origins = [], []
-    for _, rows, blocks in batches(table, cells.index, sqrt_weights):
-        triangle = np.asarray(np.linalg.qr(blocks, mode="r"))
-        triangles.append(triangle.reshape(-1, blocks.shape[2]))
-        origins.append(rows[:, : triangle.shape[1]].ravel())
+    for _, rows in batches(table, cells):
+        triangles.append(np.linalg.qr(table[rows], mode="r").reshape(-1, table.shape[1]))
+        origins.append(rows[:, : table.shape[1]].ravel())
     merged, origin = np.concatenate(triangles), np.concatenate(origins)
     terms = {
         name: term._replace(grouping=Grouping(term.grouping.index[origin], term.grouping.keys))
@@ -154,8 +149,8 @@ def merge_rows(problem: SumOfTerms) -> SumOfTerms:
 
 def require_small(problem: SumOfTerms) -> None:
     """Raise `TooLargeError` if the problem is past a limit."""
-    terms = [term for term in problem.terms.values() if not term.removed]
-    require_within("variables", sum(term.shape[0] * term.shape[1] for term in terms), MAX_VARIABLES)
+    variables = sum(term.size for term in problem.terms.values() if not term.removed)
+    require_within("variables", variables, MAX_VARIABLES)
     if not problem.loss_function.quadratic:
         require_within(f"rows of the {problem.loss} loss", problem.n_rows, MAX_CONE_ROWS)
     entries = problem.X.size * problem.n_outputs  # of a sparse matrix, those that are stored
@@ -182,13 +177,14 @@ def dense_blocks(problem: SumOfTerms) -> Iterator[tuple[Array, float]]:
     Yields their sides, and the mean number of entries that a row of X has in them.
     """
     terms = {name: term for name, term in problem.terms.items() if not term.removed}
-    largest = max(terms.values(), key=lambda term: term.shape[0] * term.shape[1], default=None)
+    largest = max(terms.values(), key=lambda term: term.size, default=None)
     crossed, crossed_width = 0, 0.0
     for name, term in terms.items():
         row_width = problem.design.term_rows[name].stored.size / problem.X.shape[0]
         yield np.minimum(term.grouping.sizes, term.shape[0], dtype=float), row_width
         if largest and _cross(largest.grouping, term.grouping):
-            crossed, crossed_width = crossed + term.shape[0] * term.shape[1], crossed_width + row_width
+            crossed += term.size
+            crossed_width += row_width
     yield np.array([min(crossed, problem.n_rows)], float), crossed_width
 
 

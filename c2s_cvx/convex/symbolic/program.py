@@ -36,7 +36,7 @@ class Scaled:
     """
 
     def __init__(self, problem: SumOfTerms, size: float, per_column: bool, in_total: bool = False) -> None:
-        loss, weights = problem.loss_function, problem.weighted(np.ones(problem.n_rows))
+        loss, weights = problem.loss_function, problem.row_weights
         rows = problem.n_rows if in_total else 1
         shares, size = rows * weights / weights.sum(), rows * size
         self.y_unit = 1.0

@@ -88,7 +88,7 @@ class MixedModel:
         self.features = features
         self.slopes = slopes
         self.loss: Loss = problem.loss_function
-        self.weight = problem.weighted(np.ones(problem.n_rows))
+        self.weight = problem.row_weights
         self.root, *self.levels = levels = [
             Level(name, term.grouping, problem.X, term.columns, np.empty(0))
             for name, term in problem.terms.items()

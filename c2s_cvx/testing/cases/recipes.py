@@ -112,7 +112,7 @@ class ProblemRecipe(Recipe):
             if pattern.scales or (pattern.name, "scales") in self.extensions:
                 term = term._replace(scales=random.lognormal(size=term.shape[0]))
             if pattern.ridge or (pattern.name, "ridge") in self.extensions:
-                curvature = np.square(X[:, term.columns]).sum() / np.prod(term.shape) or 1.0
+                curvature = np.square(X[:, term.columns]).sum() / term.size or 1.0
                 term = term._replace(
                     ridge=curvature * _draw_ridges(random, pattern, fraction, sets[term.columns])
                 )

@@ -192,7 +192,7 @@ def _printed_zeta() -> Comparison:
     "theorem-1",
     "Yang, Theorem 1",
     "With λ3 in ζ's third term, Eqs. 13–16 hold if Eq. 23 does and the error is in Assumption 1's cone.",
-    stored=(HierarchicalRecipe(seed=14, features=1, rows=((1, 1),)),),  # ζ with λ2 is too small here
+    stored=(HierarchicalRecipe(seed=31, features=1, rows=((1, 1),)),),  # ζ with λ2 is too small here
     erratum=Erratum(
         "ζ's third term has λ2.",
         "Two users, X = 1, u* = (1000, −1000), λ = (13.86, 13.86, 100).",

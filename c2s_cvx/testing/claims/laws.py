@@ -176,15 +176,9 @@ def _draw_loss(name: str, random: np.random.Generator) -> _Rows:
 
 
 def _value(rows: _Rows) -> Iterator[Comparison]:
-    loss, y, fitted, other, scale, formulas, random = rows
-    values = loss.values(y, fitted)
-    share = random.random()
-    yield worst_entry("the loss", values, "=", formulas.value(fitted), scale)
-    yield worst_entry("the loss", values, ">=", 0, scale)
-    chord = (1 - share) * values + share * loss.values(y, other)
-    yield worst_entry(
-        "the loss between", loss.values(y, fitted + share * (other - fitted)), "<=", chord, scale
-    )
+    values = rows.loss.values(rows.y, rows.fitted)
+    yield worst_entry("the loss", values, "=", rows.formulas.value(rows.fitted), rows.scale)
+    yield Comparison("the least loss", values.min(), ">=", 0, 1)
 
 
 def _slope(rows: _Rows) -> Iterator[Comparison]:
@@ -239,6 +233,14 @@ def _loss_expression(rows: _Rows) -> Iterator[Comparison]:
         yield Comparison("the expression's value", expression.value, "=", total, scale.sum())
 
 
+def smoothness(name: str, random: np.random.Generator) -> Iterator[Comparison]:
+    """The laws of this loss's slope and, unless it has a kink, of its curvature."""
+    rows = _draw_loss(name, random)
+    yield from _slope(rows)
+    if isinstance(rows.loss, SmoothLoss):
+        yield from _curvature(rows)
+
+
 def _escape(rows: _Rows) -> Iterator[Comparison]:
     value = rows.formulas.value
     escape = rows.loss.escape(rows.y)
@@ -247,8 +249,12 @@ def _escape(rows: _Rows) -> Iterator[Comparison]:
 
 
 _OF_LOSS = (
-    ("value", _value, "`values` is its formula, never negative, and convex."),
-    ("slope", _slope, "Minus `dual` is a subgradient, and `steepest` bounds the slopes nearby."),
+    ("value", _value, "`values` is its formula, and never negative."),
+    (
+        "slope",
+        _slope,
+        "The loss is convex with minus `dual` as a subgradient, and `steepest` bounds the slopes nearby.",
+    ),
     (
         "curvature",
         _curvature,

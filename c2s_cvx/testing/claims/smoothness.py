@@ -63,7 +63,7 @@ def gradient(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Co
     W = problem.draw(random)
     size = np.abs([problem.y, problem.fitted(W)]).max() or 1.0
     length = 1e-5 * size / (abs(problem.X).max() or 1.0)
-    scale = 1e-5 * size**2 * problem.smooth_loss.max_curvature * problem.total(np.ones(problem.n_rows))
+    scale = 1e-5 * size**2 * problem.smooth_loss.max_curvature * problem.row_weights.sum()
     for block, name in enumerate("θPU"):
         step = 0 * W
         columns = problem.split(step)[block]

@@ -8,10 +8,10 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.losses import Hinge, SmoothLoss
+from c2s_cvx.losses import Hinge
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases.recipes import random_point, random_subproblem
-from c2s_cvx.testing.claims import cases
+from c2s_cvx.testing.claims import cases, laws
 from c2s_cvx.testing.claims.cases import ALL_OF_SPLIT, SQUARED, solve_certified
 from c2s_cvx.testing.claims.claim import Comparison, Erratum, chord, claim
 
@@ -54,15 +54,7 @@ def _printed_smoothness() -> Comparison:
     ),
 )
 def smoothness(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    loss = problem.loss_function
-    y = problem.rows.y
-    fitted, change = random.standard_normal((2, len(y))) * (np.abs(y).max() or 1.0)
-    before, after = loss.values(y, fitted), loss.values(y, fitted + change)
-    rise = after - before + loss.dual(y, fitted) * change
-    yield Comparison("the loss above its tangent", rise.min(), ">=", 0, (before + after).max())
-    if isinstance(loss, SmoothLoss):
-        steepest = np.abs((loss.dual(y, fitted + change) - loss.dual(y, fitted)) / change).max()
-        yield Comparison("the slope's rate of change", steepest, "<=", loss.max_curvature)
+    return laws.smoothness(problem.loss, random)
 
 
 @_claim(

@@ -192,29 +192,21 @@ def similarity_range(random: np.random.Generator) -> Iterator[Comparison]:
     yield Comparison("sim of a single 1 with its complement", similarity(~spike, spike), "=", 1 - D.size)
 
 
-def scalar_optimum(problem: SplitProblem) -> tuple[Array, Array, Array]:
-    """The global minimiser of Eq. 1 for one feature, one topic and one task, by search.
+def scalar_optimum(problem: SplitProblem) -> Array:
+    """The global minimiser (A, B, H) of Eq. 1 for one feature, one topic and one task, by search.
 
     Scaling a, b and h against one another shows that p·λ1|a|^p = q·λ2·b^q = 2η·h² there. So only that
     common value and the sign of a are unknown, and a grid that is refined again and again finds them.
     """
     powers = np.array([problem.p, problem.q, 2])
     weights = np.array([problem.lambda1, problem.lambda2, problem.eta])
-    x, y = problem.Xs[0][:, 0], problem.ys[0]
-
-    def lowest(levels: Array) -> tuple[float, Array]:
-        points = (np.abs(levels[:, None]) / (powers * weights)) ** (1 / powers)
-        points[:, 0] *= np.sign(levels)
-        losses = problem.loss_function.values(y, points.prod(axis=1)[:, None] * x).sum(axis=1)
-        best = (losses + np.abs(points) ** powers @ weights).argmin()
-        return levels[best], points[best]
-
-    sizes = problem.null_objective * np.logspace(-8, 0, 400)
-    level, point = lowest(np.concatenate([[0.0], sizes, -sizes]))
-    for width in 0.05 * 0.02 ** np.arange(6):
-        level, point = lowest(level * (1 + width * np.linspace(-1, 1, 101)))
-    a, b, h = point.reshape(3, 1, 1)
-    return a, b, h
+    levels = np.outer([0, 1, -1], problem.null_objective * np.logspace(-8, 0, 400)).reshape(-1, 1)
+    for width in 0.05 * 0.02 ** np.arange(7):
+        points = (abs(levels) / (powers * weights)) ** (1 / powers) * np.sign(levels) ** [1, 2, 2]
+        losses = problem.loss_function.values(problem.ys[0], np.outer(points.prod(axis=1), problem.Xs[0]))
+        best = (losses.sum(axis=1) + abs(points) ** powers @ weights).argmin()
+        levels = levels[best] * (1 + np.linspace([-width], width, 101))
+    return points[best].reshape(3, 1, 1)
 
 
 def _printed_optimum() -> Array:
