@@ -19,6 +19,7 @@ import numpy as np
 from scipy.io import loadmat
 
 import c2s_cvx as c2s
+from c2s_cvx._support import conic
 
 UNITS = (1.0, 1e3, 1e-3)
 SEEDS = 5
@@ -100,12 +101,12 @@ def program(path):
 
 
 def cost_ratio(build):
-    """A proof's time over that of Clarabel through CVXPY, each the best of three on fresh problems."""
+    """A proof's processor time over that of Clarabel through CVXPY, each the best of three on fresh problems."""
 
     def seconds(solve):
-        problem, began = build(), time.perf_counter()
+        problem, began = build(), time.process_time()
         solve(problem)
-        return time.perf_counter() - began
+        return time.process_time() - began
 
     times = [
         (seconds(c2s.solve), seconds(lambda problem: problem.solve(solver="CLARABEL"))) for _ in range(3)
@@ -157,6 +158,7 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path, default=Path())
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    conic._QUICK_ENTRIES = np.inf  # a child process would hide its time
     ratios = run_models() if options.kind == "models" else run_programs(options.folder)
     print(f"time over Clarabel's: median {np.median(ratios):.2f}, all {np.sort(ratios).round(1).tolist()}")
 
