@@ -101,7 +101,7 @@ def program(path):
 
 
 def cost_ratio(build):
-    """A proof's processor time over that of Clarabel through CVXPY, each the best of three on fresh problems."""
+    """A proof's processor time over that of Clarabel through CVXPY, best of three on fresh problems."""
 
     def seconds(solve):
         problem, began = build(), time.process_time()
