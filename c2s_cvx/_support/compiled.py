@@ -20,7 +20,7 @@ with suppress(ImportError):
     from numba.core.cpu import CPUTargetOptions as _TargetOptions  # type: ignore[no-redef]
 
 
-def _optional(**options: bool) -> dict[str, bool]:
+def _optional(**options: bool) -> dict[str, Any]:
     return {name: value for name, value in options.items() if hasattr(_TargetOptions, name)}
 
 
@@ -91,8 +91,8 @@ def subroutine(function: Callable[..., Any], **options: Any) -> Any:
 
 
 # For code that allocates nothing: without reference counts, a view of a row costs no atomic operation.
-lean_kernel = partial(kernel, **_optional(_nrt=False))
-lean_subroutine = partial(subroutine, **_optional(_nrt=False))
+lean_kernel: Any = partial(kernel, **_optional(_nrt=False))
+lean_subroutine: Any = partial(subroutine, **_optional(_nrt=False))
 
 
 def any_layout(dimensions: int, writable: bool = False) -> Any:

@@ -40,7 +40,8 @@ def require_size(name: str, shape: tuple[int, ...], limit: int = MAX_ENTRIES) ->
 
 def frozen(array: AnyArray) -> AnyArray:
     """The same array, made read-only."""
-    array.setflags(False)  # `write`, which by keyword takes three times as long
+    # This is `write`, which by keyword takes three times as long.
+    array.setflags(False)  # type: ignore[call-arg]
     return array
 
 

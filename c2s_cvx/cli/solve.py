@@ -245,8 +245,12 @@ def _from_table(
         about.add("Labels: {} is -1 and {} is +1".format(*classes))
     else:
         y = columns.as_numbers(targets[roles.target])
-    labels = (np.array(names, object)[codes] for names, codes in (as_ids(frame[name]) for name in ids))
-    return c2s.HierarchicalProblem(X[:, : len(features)], y, *labels, (1, 1, 1), sample_weight=weights)
+    attribute, user = (
+        np.array(names, object)[codes] for names, codes in (as_ids(frame[name]) for name in ids)
+    )
+    return c2s.HierarchicalProblem(
+        X[:, : len(features)], y, attribute, user, (1, 1, 1), sample_weight=weights
+    )
 
 
 def _changed_split(about: _Description, problem: Any, changes: Changes, shape: options.SplitShape) -> Any:

@@ -129,7 +129,7 @@ def load_problem(path: FilePath) -> Any:
             if "terms" in variables:
                 return _read_terms(variables)
         variables.require("a hierarchical problem", "X", "y", *_PAPER_VECTORS)
-        vectors = {name: variables.vector(name) for name in _PAPER_VECTORS}
+        vectors: Any = {name: variables.vector(name) for name in _PAPER_VECTORS}
         return HierarchicalProblem(**_read_rows(variables, "y"), **vectors, **_read(variables, _PAPER_FIELDS))
 
 
@@ -169,9 +169,10 @@ def problem_variables(problem: AnyProblem) -> dict[str, Any]:
 
 
 def _term_fields(problem: Problem, term: BoundTerm) -> dict[str, Any]:
-    fields = {
+    index: Any = term.grouping.index.astype(np.int32)
+    fields: dict[str, Any] = {
         **{_by(place): labels for place, labels in enumerate(_row_labels(term, problem.n_outputs))},
-        "group_index": problem.shaped(term.grouping.index).astype(np.int32) if term.grouping.keys else None,
+        "group_index": problem.shaped(index) if term.grouping.keys else None,
         "features": None if term.features is None else term.features.astype(np.int32),
         "ridge": term.ridge if term.has_ridge else None,
         "scales": term.scales,
@@ -323,7 +324,7 @@ def _read_split(variables: Variables) -> SplitProblem | Subproblem:
     weights = _read(variables, {"sample_weight": Variables.vector})
     if is_shared:
         X = np.atleast_1d(variables["X"])
-        rows = {"Xs": X, "ys": oriented(variables["Y"], (len(X), 1))}
+        rows: dict[str, Any] = {"Xs": X, "ys": oriented(variables["Y"], (len(X), 1))}
         rows |= {name: oriented(variables[name], (len(X),)) for name in weights}
     else:
         y = float_array("y", variables.vector("y"), 1)

@@ -132,7 +132,7 @@ class Encoding:
                 parts += [_block(frame, column, is_sparse) for column in run]
         parts.append(np.ones((len(frame), int(intercept))))
         if is_sparse:
-            return sparse.hstack(list(map(sparse.csr_array, parts)), "csr", np.float64)
+            return sparse.hstack(list(map(sparse.csr_array, parts)), "csr")
         return np.concatenate(parts, axis=1, out=np.empty(shape))
 
 
@@ -150,7 +150,7 @@ def _require_room(features: Sequence[Column], shape: tuple[int, int]) -> None:
 def _numbers(frame: Any, names: list[Any]) -> Any:
     """Columns of numbers. Plain ones are copied together, unless one has a bad cell, which must be named."""
     if isinstance(frame, SparseTable):
-        matrix = frame.matrix[:, frame.columns.get_indexer(names)]
+        matrix = frame.matrix[:, frame.columns.get_indexer(names)].astype(np.float64)
         for entry in np.flatnonzero(~(np.abs(matrix.data) <= MAX_MAGNITUDE)):
             columns.as_numbers(frame[names[matrix.indices[entry]]])
         return matrix

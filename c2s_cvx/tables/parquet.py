@@ -168,9 +168,8 @@ class _File:
             name, equals, text = map(unquote, folder.partition("="))
             if equals and name not in self.kinds:
                 self.implied[name] = _FOLDER_WORDS.get(text.lower(), text)
-                self.kinds[name] = (
-                    None if text.lower() in _FOLDER_WORDS else "text"
-                )  # `true` may be a word too
+                # `true` may be a word among others, too.
+                self.kinds[name] = None if text.lower() in _FOLDER_WORDS else "text"
 
     def spellings(self, names: Collection[Any]) -> dict[Any, str]:
         """All the columns: from the name in the table to that in the file."""

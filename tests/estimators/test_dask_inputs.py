@@ -246,3 +246,10 @@ def test_true_among_other_words_in_folder_names_is_a_word(tmp_path, monkeypatch)
     monkeypatch.setattr("c2s_cvx.estimators.hierarchical.sampling.SAMPLE_ROWS", 500)
     frame = parquet.ParquetTable(tmp_path / "rows", []).on_dask()
     assert regressor().fit(frame.drop(columns="y"), frame["y"]).count_unseen(table) == {}
+
+
+def test_an_empty_row_in_a_named_folder_is_dropped_whichever_columns_are_read(tmp_path):
+    (tmp_path / "shop=7").mkdir()
+    pd.DataFrame({"a": [1, None, 3]}).to_parquet(tmp_path / "shop=7" / "0.parquet")
+    frame = parquet.ParquetTable(tmp_path, []).on_dask()
+    assert [len(each.compute()) for each in (frame, frame["a"], frame["shop"])] == [2, 2, 2]

@@ -6,9 +6,10 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 
 from c2s_cvx.tables.encoding import Encoding
-from c2s_cvx.tables.frames import to_pandas
+from c2s_cvx.tables.frames import SparseTable, to_pandas
 from c2s_cvx.tables.labels import as_ids, look_up
 from c2s_cvx.tables.standardisation import Standardisation
 
@@ -101,3 +102,9 @@ def test_a_constant_column_is_known_at_any_size_and_weights_count(rows):
     standardised = found.apply(X)[:, 2]
     assert np.average(standardised**2, weights=weight) == pytest.approx(1)
     assert np.average(standardised, weights=weight) == pytest.approx(0, abs=1e-6)
+
+
+def test_a_bad_cell_of_a_sparse_table_is_named_in_single_precision_too():
+    table = SparseTable(scipy.sparse.csr_array(np.float32([[1, 0], [0, np.inf]])))
+    with pytest.raises(ValueError, match="column 1, row 1 has 'inf'"):
+        Encoding.learn(table).design(table)
