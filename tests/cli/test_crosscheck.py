@@ -2,6 +2,7 @@ import json
 import shlex
 import sys
 
+import numpy as np
 import pytest
 
 import c2s_cvx as c2s
@@ -34,6 +35,21 @@ def test_a_program_that_reads_mat_files():
     command = shlex.join([sys.executable, "-c", code, "{problem}", "{answer}"])
     options = ["--target", "prox-theta", "--no-catalogue", "--examples", "2"]
     assert main(["crosscheck", "--command", command, *options]) == 0
+
+
+@pytest.mark.parametrize(("targets", "status"), [("v['Y'] - v['offset']", 0), ("v['Y']", 1)])
+def test_a_program_gets_the_outputs_and_the_offset(tmp_path, targets, status):
+    X, Y, offset = np.random.default_rng(0).normal(size=(3, 8, 2))
+    c2s.save_problem(path := tmp_path / "problem.mat", c2s.Problem(X, Y, {"w": c2s.Term()}, offset=offset))
+    code = (
+        "import sys, numpy as np; v = np.load(sys.argv[1]);"
+        f"np.savez(sys.argv[2], w=np.linalg.lstsq(v['X'], {targets})[0])"
+    )
+    command = shlex.join([sys.executable, "-c", code, "{problem}", "{answer}"])
+    cases = ["--like", str(path), "--problem", str(path), "--no-catalogue", "--examples", "0"]
+    assert (
+        main(["crosscheck", "--command", command, "--format", "npz", "--max-shrinks", "0", *cases]) == status
+    )
 
 
 @pytest.mark.parametrize(

@@ -251,6 +251,7 @@ def test_offsets_and_outputs_come_back_in_a_format_that_older_releases_refuse(su
     assert main(["solve", f"problem{suffix}", "--out", f"answer{suffix}"]) == 0
     answer = c2s.load_answer(f"answer{suffix}", problem)
     assert problem.objective(answer) == pytest.approx(c2s.solve(problem).objective)
+    assert main(["check", f"problem{suffix}", f"answer{suffix}"]) == 0
 
 
 @BOTH
