@@ -47,10 +47,10 @@ class ThreeLevel(InnerSolver):
                 return True
         descent = self.descent
         if problem.loss_function.quadratic:
-            objectives = descent.run(iterate.accuracy, iterate.iterations_left)
+            objectives = descent.run(iterate.accuracy, min(iterate.iterations_left, MODEL_STEPS))
             iterate.move(descent.answer(), objectives)
             iterate.error = iterate.relative(descent.estimate)
-            return not descent.is_stalled
+            return not descent.is_stalled and len(objectives) <= MODEL_STEPS
         curvature = iterate.curvature()
         targets = iterate.current.rows + iterate.slope / np.where(curvature, curvature, np.inf)
         self.reduced.load(np.sqrt(0.5 * curvature), targets)
