@@ -19,7 +19,7 @@ from c2s_cvx.convex.solution import Outcome, Solution, Solver
 from c2s_cvx.convex.solvers.apg import ProximalGradient
 from c2s_cvx.convex.solvers.easier import rescue
 from c2s_cvx.convex.solvers.fast import FastSolver
-from c2s_cvx.convex.solvers.working_set import solve_in_turn, solve_on_working_sets, strengths_of
+from c2s_cvx.convex.solvers.working_set import solve_in_turn, solve_on_working_sets
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import ConvergenceWarning, Status
 
@@ -105,7 +105,7 @@ def _outcomes(
         validation.choice(
             f"an option of method {method!r}", name, ("tol", "max_iter", "start", *_OPTIONS[method])
         )
-    trail = [] if start is None else [(strengths_of(problems[0]), start)]
+    trail = [] if start is None else [(problems[0], start)]
     if problems[0].source:
         if method != "fast" or options.get("solver"):
             needs_memory()
@@ -132,15 +132,11 @@ def _guarded(make_solver: Callable[[], Solver], may_rescue: bool) -> Solver:
     solver = make_solver()
 
     def solve(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
-        if (
-            isinstance(solver, FastSolver)
-            and not max_iter
-            and problem.X.size > _LARGE
-            and may_be_separable(problem)
-        ):
-            outcome = solver(problem, tol, _TRIAL_ITERATIONS, start)
+        if isinstance(solver, FastSolver) and problem.X.size > _LARGE and may_be_separable(problem):
+            limit = min(max_iter or _TRIAL_ITERATIONS, _TRIAL_ITERATIONS)
+            outcome = solver(problem, tol, limit, start)
             require_minimiser(problem, outcome.certificate)
-            if outcome.certificate.relative_gap <= tol:
+            if outcome.certificate.relative_gap <= tol or limit == max_iter:
                 return outcome
         require_minimiser(problem)
         outcome = solver(problem, tol, max_iter, start)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support import cluster
+from c2s_cvx._support.compiled import Fields
 from c2s_cvx._support.validation import Array, Indices, TooLargeError
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
@@ -94,7 +95,7 @@ class _ReducedShard:
         """The attributes' Hessians, of shape (features, attributes, features)."""
         size, count = len(features), len(self.attributes)
         own = Hessian(np.empty((size, size * count)), np.arange(0, size * count + 1, size), True, features)
-        self._at(*at)[0].curvature(damping, own)
+        self._at(*at)[0].curvature(damping, tuple(own))
         hessians = np.zeros((size, at[0].shape[1] - 1, size))
         hessians[:, self.attributes] = own.values.reshape(size, count, size)
         return hessians
@@ -120,7 +121,8 @@ class ShardedReduced:
         total = cluster.total_over(self.shards, _ReducedShard.evaluate, [self.at], "Fitting the users")
         return float(total[0]), float(total[1]), np.array(total[2:]).reshape(self.n_attributes, -1)
 
-    def curvature(self, damping: float, hessian: Hessian) -> None:
+    def curvature(self, damping: float, fields: Fields) -> None:
+        hessian = Hessian(*fields)
         arguments = self.at, damping, hessian.features
         total = cluster.total_over(self.shards, _ReducedShard.curvature, arguments, "Summing curvatures")
         hessian.values[:] = total.reshape(hessian.values.shape)

@@ -100,7 +100,7 @@ class FixedPointSolver(InnerSolver):
             self.restart(origin, self.unknowns.vector(self.gradient))
         state = self.begin(origin, iterate.slope)
         reduction = min(max(iterate.accuracy / (iterate.error or 1.0), _SHARPEST), MARGIN)
-        is_brisk = self._repeat(state, reduction)
+        is_brisk = self._repeat(state, reduction, must_restart or not problem.loss_function.quadratic)
         weights, sharper = self.result()
         dual = None
         if sharper is not None:
@@ -109,11 +109,13 @@ class FixedPointSolver(InnerSolver):
         self._estimate(iterate, iterate.mismatch)
         return is_brisk
 
-    def _repeat(self, state: Array, reduction: float) -> bool:
-        """Sweep until the steps have shrunk by `reduction`, and say whether they did."""
+    def _repeat(self, state: Array, reduction: float, is_new: bool) -> bool:
+        """Sweep until the steps have shrunk by `reduction`, and say whether they did.
+
+        `is_new` says that past sweeps are of no use to the extrapolation.
+        """
         target = None
         plain = None  # the sweep's own result, while an extrapolation is on trial
-        is_new = True  # whether the past sweeps are of no use to the extrapolation
         count = 0
         while count < _MAX_SWEEPS:
             count += self.sweep_cost
@@ -128,10 +130,10 @@ class FixedPointSolver(InnerSolver):
             if target is None:  # a new model adds to the error that the last one left
                 target = reduction * min(length, self.length)
             self.length = length
-            if not length > target:
-                return True
             if is_new:
                 self.anderson.forget()
+            if not length > target:
+                return True
             proposal = self.review()
             is_new = proposal is not None
             if not (is_new or count // self.sweep_cost % self.period):

@@ -47,6 +47,9 @@ class GroupedRows:
 
         Only the lower triangle of BᵀB is written. Returns the sum of the tall groups' zᵀz.
         """
+        order = self.source[2]
+        sqrt_weights = sqrt_weights[order]
+        targets = sqrt_weights * targets[order]
 
         def compress_piece(first: int, last: int) -> float:
             buffer = np.empty((_BUFFER_ROWS, self.width)), np.empty(_BUFFER_ROWS)
@@ -79,12 +82,14 @@ def _compress(
         rows, targets = buffer if is_tall[group] else (own_rows, own_moments)
         for start in range(starts[group], starts[group + 1], len(rows)):
             members = order[start : min(start + len(rows), starts[group + 1])]
+            for k, i in enumerate(members):  # a tight loop has many rows on their way to the cache at once
+                targets[k] = X[i, 0] + X[i, width - 1]
             for k, i in enumerate(members):
                 row = X[i]
                 out = rows[k]
                 for j in range(width):
-                    out[j] = sqrt_weights[i] * scales[j] * row[j]
-                targets[k] = sqrt_weights[i] * y[i]
+                    out[j] = sqrt_weights[start + k] * scales[j] * row[j]
+                targets[k] = y[start + k]
             if is_tall[group]:
                 kept = 1.0 if start > starts[group] else 0.0
                 dsyrk(UPPER, PLAIN, width, len(members), 1.0, rows, width, kept, own_rows, width)

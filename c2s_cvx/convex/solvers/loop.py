@@ -127,7 +127,8 @@ class RowIterate(Iterate):
     damping = _FIRST_DAMPING
 
     def evaluate(self, point: Point) -> Evaluation:
-        fitted = self.problem.design.fitted(point)
+        is_zero = point is self.point and self.start is None and not self.history
+        fitted = np.zeros(self.problem.n_rows) if is_zero else self.problem.design.fitted(point)
         return Evaluation(point, self.problem.loss_at(fitted) + self.problem.penalty_at(point), fitted)
 
     def certify(self) -> Certificate:

@@ -28,7 +28,7 @@ _MOST_SHARE = 0.7  # of the features: a larger working set saves less than its c
 _LONGEST_RUN = 12  # strengths judged by one product, which then takes little longer than for one
 _LONGEST_EXTRAPOLATION = 2.0  # relative to the last step of a path
 
-Trail = list[tuple[Array, Point]]  # the last two answers, each with its strengths
+Trail = list[tuple[SumOfTerms, Point]]  # the last two problems, with their answers
 
 
 def choose_features(scores: Array, gain: int) -> Mask:
@@ -46,19 +46,17 @@ def solve_in_turn(
     """Solve each problem from the line through the last two answers."""
     for problem in problems:
         outcome = solver(problem, tol, max_iter, _predicted(problem, trail) if trail else None)
-        trail = [*trail[-1:], (strengths_of(problem), outcome.point)]
+        trail = [*trail[-1:], (problem, outcome.point)]
         yield outcome
 
 
-def strengths_of(problem: SumOfTerms) -> Array:
-    """Every term's strength, with 0 for an infinite one."""
-    return np.array([term.strength if term.strength < np.inf else 0.0 for term in problem.terms.values()])
-
-
 def _predicted(problem: SumOfTerms, trail: Trail) -> Point:
-    (earlier_strengths, earlier), (strengths, point) = trail[0], trail[-1]
-    last_step = strengths - earlier_strengths
-    share = last_step @ (strengths_of(problem) - strengths) / (last_step @ last_step or 1.0)
+    earlier, point = trail[0][1], trail[-1][1]
+    strengths = [
+        [each.terms[name].strength for name in point] for each in (trail[0][0], trail[-1][0], problem)
+    ]
+    last_step, step = np.diff(np.nan_to_num(strengths, posinf=0.0), axis=0)
+    share = last_step @ step / (last_step @ last_step or 1.0)
     if 0 < share <= _LONGEST_EXTRAPOLATION:
         point = {name: W + share * (W != 0) * (W - earlier[name]) for name, W in point.items()}
     return {name: problem.terms[name].feasible(W) for name, W in point.items()}
@@ -74,55 +72,54 @@ def solve_on_working_sets(
     """`solve_in_turn`, on few of the features for as long as that will do."""
     whole = problems[0]
     gain = _SPARSE_GAIN if whole.rows.is_sparse else _DENSE_GAIN
+    is_worthwhile = whole.n_features > gain and all(
+        can_screen(term) or term.shape[0] <= _MOST_SHARE * whole.n_features for term in whole.terms.values()
+    )
     spent: list[float] = []  # the objectives on working sets that proved too small
-    working = None
-    is_worthwhile = whole.n_features > gain and any(map(can_screen, whole.terms.values()))
-    if is_worthwhile:
-        trail = trail or [(strengths_of(whole), whole.zero_point())]
-        dual = whole.dual_at(whole.design.fitted(trail[-1][1]))
-        [gradient] = bounded_correlations(whole, [dual], [0.0])
+    working = gradient = None
     run = 1
     while problems and is_worthwhile:
-        scores = _scores(problems[0], trail[-1][1], *gradient)
-        if spent and working is not None:  # for one problem the set only grows, so this loop ends
+        trail = trail or [(whole, whole.zero_point())]
+        point = trail[-1][1]
+        if gradient is None:
+            [gradient] = bounded_correlations(whole, [whole.dual_at(whole.design.fitted(point))], [0.0])
+        scores = _scores(problems[0], point, *gradient)
+        if working is not None and working.failed is problems[0]:  # it then only grows, so this loop ends
             scores[working.features] = np.inf
-        last = problems[:run][-1]
-        features = choose_features(np.maximum(scores, _scores(last, trail[-1][1], *gradient)), gain)
+        features = choose_features(np.maximum(scores, _scores(problems[:run][-1], point, *gradient)), gain)
         if features.mean() > _MOST_SHARE:
             break
         if working is None or not np.array_equal(features, working.features):
             working = _WorkingSet(whole, features, make_solver())
-        missed = scores[~features].max()
-        batch = problems[: run if missed <= 1 else 1]
-        outcomes = working.solve(
-            batch,
-            tol if missed <= 1 else max(tol, ROUGH * min(missed - 1, 1.0)),
-            max_iter and max_iter - len(spent),
-            trail,
-        )
+        # A set that is known to lack features is worth one rough iteration.
+        is_rough = scores[~features].max() > 1
+        batch = problems[: 1 if is_rough else run]
+        left = max_iter and max_iter - len(spent)
+        outcomes = working.solve(batch, max(tol, ROUGH * is_rough), 1 if is_rough else left, trail)
         proofs = [outcome.certificate for outcome in outcomes]
-        gradients = bounded_correlations(
-            whole, [each.dual for each in proofs], [each.dual_error for each in proofs]
-        )
+        duals = [each.dual for each in proofs], [each.dual_error for each in proofs]
+        gradients = [None] if is_rough else bounded_correlations(whole, *duals)
         run = min(2 * run, _LONGEST_RUN)
         for problem, outcome, gradient in zip(batch, outcomes, gradients, strict=True):
-            point = working.expand(outcome.point)
-            answer = outcome._replace(point=point, history=[*spent, *outcome.history])
-            is_proven = outcome.certificate.relative_gap <= tol and working.suffices(problem, *gradient)
-            is_worthwhile = outcome.certificate.relative_gap <= max(tol, ROUGH * (missed > 1))
-            if not (is_proven or len(answer.history) > (max_iter or np.inf)):
-                spent = list(answer.history[:-1])
-                trail = [(strengths_of(problem), point)]
-                run = max(run // 4, 1)
-                break
-            if not is_proven:
-                answer = answer._replace(certificate=certify_point(problem, point, None, tol), exhausted=True)
-            yield answer
+            outcome = outcome._replace(
+                point=working.expand(outcome.point), history=[*spent, *outcome.history]
+            )
+            trail = [trail[-1], (problem, outcome.point)]
+            is_worthwhile = is_rough or outcome.certificate.relative_gap <= tol
+            if not (gradient and is_worthwhile and working.suffices(problem, *gradient)):
+                if len(outcome.history) <= (max_iter or np.inf):
+                    working.failed = problem
+                    spent = list(outcome.history[:-1])
+                    del trail[0]
+                    run = max(run // 4, 1)
+                    break
+                proof = certify_point(problem, outcome.point, None, tol)
+                outcome = outcome._replace(certificate=proof, exhausted=True)
+            yield outcome
             problems = problems[1:]
             spent = []
-            trail = [trail[-1], (strengths_of(problem), point)]
     for outcome in solve_in_turn(make_solver(), problems, tol, max_iter and max_iter - len(spent), trail):
-        yield outcome._replace(history=[*spent, *outcome.history])
+        yield outcome._replace(history=[*spent, *outcome.history]) if spent else outcome
         spent = []
 
 
@@ -137,6 +134,8 @@ def _scores(problem: SumOfTerms, point: Point, G: Point, errors: Array) -> Array
 
 class _WorkingSet:
     """Some columns of X, and a solver on them. `kept` marks each term's features there, in whole summands."""
+
+    failed: SumOfTerms | None = None  # the last problem for which it was too small
 
     def __init__(self, problem: SumOfTerms, features: Mask, solver: Solver) -> None:
         self.problem = problem
@@ -159,10 +158,8 @@ class _WorkingSet:
         self, problems: Sequence[SumOfTerms], tol: float, max_iter: int | None, trail: Trail
     ) -> list[Outcome]:
         """The outcomes of these problems on the working set."""
-        present = [name in self.terms for name in self.kept]
         own_trail = [
-            (strengths[present], {name: point[name][self.kept[name]] for name in self.terms})
-            for strengths, point in trail
+            (problem, {name: point[name][self.kept[name]] for name in self.terms}) for problem, point in trail
         ]
         return list(solve_in_turn(self.solver, map(self._restrict, problems), tol, max_iter, own_trail))
 

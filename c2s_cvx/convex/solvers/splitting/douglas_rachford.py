@@ -42,7 +42,6 @@ _TINY_WORK = 3e5
 
 _SPARE_VECTORS = 5  # singular vectors followed beyond those in use
 _LOW_RANK = 0.35  # of a matrix's smaller side: past this share, a whole SVD is as quick
-_POWER_STEPS = 2
 
 
 class Splitting(FixedPointSolver):
@@ -162,8 +161,7 @@ class TrackedNuclear(Nuclear):
     def prox(self, Z: Array, threshold: float) -> Array:
         basis = self.basis
         if basis is not None:
-            for _ in range(_POWER_STEPS):
-                basis = np.linalg.qr(Z @ (Z.T @ basis)).Q
+            basis = np.linalg.qr(Z @ (Z.T @ basis)).Q
             inner, values, right = np.linalg.svd(basis.T @ Z, full_matrices=False)
             left = basis @ inner
         if basis is None or values[-2] > threshold:  # too few spare vectors are left

@@ -12,7 +12,6 @@ from c2s_cvx.convex.solvers.fixed_point import sweep_orders
 from c2s_cvx.convex.solvers.loop import PROGRESS, ROUGH, SHARPER
 from c2s_cvx.convex.solvers.three_level import feature_kernels
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
-from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
 from c2s_cvx.convex.solvers.working_set import choose_features
 
 _ALL_FEATURES = 64  # up to here, choosing a working set costs more than it saves
@@ -36,11 +35,11 @@ _DAMPING_RISE = 3
 _DAMPING_FALL = 20
 
 # Operations: in one kernel call, which Ctrl-C has to wait for; and in a feature's proximal step.
-_CALL_WORK = 1e9
+_CALL_WORK = 10**9
 _FEATURE_WORK = 200
 _ATTRIBUTE_WORK = 20
 # Sweeps may go on for about as long as the splitting would take: its overhead, and some passes.
-_SPLITTING_WORK = 3e7
+_SPLITTING_WORK = 3 * 10**7
 _SPLITTING_PASSES = 1000
 _MIN_SWEEPS = 300
 # Features that share an attribute's few rows are alike: one more order of sweep for this many per row.
@@ -58,6 +57,7 @@ class Descent:
     def __init__(self, levels: ThreeLevels, reduced: Any, start: Point | None) -> None:
         self.levels = levels
         self.reduced = reduced
+        self.ridge = levels.task_term.ridge
         self.penalties = tuple(levels.penalties)
         width = len(levels.scales)
         self.shared = np.zeros((width, 1 + levels.n_attributes)) if start is None else levels.shared(start)
@@ -109,9 +109,7 @@ class Descent:
 
     def _evaluate(self, strength: float) -> None:
         """Take the objective with U at this strength, the penalty of [θ, P], and an estimate of the gap."""
-        loss, user_penalty, self.negative_gradient = self.reduced.evaluate(
-            self.shared, strength, self.levels.task_term.ridge
-        )
+        loss, user_penalty, self.negative_gradient = self.reduced.evaluate(self.shared, strength, self.ridge)
         self.objective, self.penalty, self.estimate = feature_kernels.assess(
             self.shared, self.negative_gradient, self.penalties, loss, user_penalty, self.scores
         )
@@ -119,23 +117,22 @@ class Descent:
     def _propose(self, reduction: float, sweeps: float, may_reuse: bool) -> float:
         """Move `shared` from the point last evaluated to the local model's minimiser. Returns its value."""
         model = self.model
-        is_violated = self.scores > 1
         if (
             may_reuse
             and model is not None
             and self.reduced.entries > _CHEAP_HESSIAN
-            and is_violated[model.hessian.features].sum() == is_violated.sum()
+            and np.sum(self.scores[model.features] > 1) == np.sum(self.scores > 1)
         ):
             reduction = max(reduction, _FINEST_REUSED)
         else:
             if model is None or len(self.scores) > _ALL_FEATURES:
                 model = self.model = None  # free the old Hessian first
-                features = np.flatnonzero(choose_features(self.scores, _ALL_FEATURES))
+                [features] = choose_features(self.scores, _ALL_FEATURES).nonzero()
                 model = self.model = _LocalModel(self.reduced, features)
             self.reduced.curvature(self.damping, model.hessian)
         origin = self.shared
         self.shared = origin.copy()
-        fields = tuple(model.hessian), origin, self.negative_gradient, self.penalties
+        fields = model.hessian, origin, self.negative_gradient, self.penalties
         value, self.is_stuck = model.minimise(fields, self.shared, reduction**2, sweeps)
         return value
 
@@ -170,14 +167,18 @@ class _LocalModel:
         is_gram = size * count <= reduced.n_slots
         width = size * count if is_gram else reduced.n_slots
         starts = np.arange(0, width + 1, size) if is_gram else reduced.tasks.slots[reduced.task_starts]
-        self.hessian = Hessian(np.empty((size, width)), starts, is_gram, features)
+        self.hessian = np.empty((size, width)), starts, is_gram, features
+        self.features = features
         orders = sweep_orders(size, min(max(size * count // (_CROWD * reduced.n_slots), 1), _MAX_TURNS))
         self.space = feature_kernels.sweep_space(orders, count, width)
-        self.sweep_work = orders.size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
+        sweep_work = orders.size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
         splitting_work = _SPLITTING_WORK + _SPLITTING_PASSES * (
             reduced.entries + _ATTRIBUTE_WORK * count * size
         )
-        self.budget = max(splitting_work // self.sweep_work, _MIN_SWEEPS)
+        self.budget = max(splitting_work // sweep_work, _MIN_SWEEPS)
+        self.sweeps_per_call = feature_kernels.MEMORY + 1 + _CALL_WORK // sweep_work
+        is_long = self.sweeps_per_call * sweep_work > LONG_WORK
+        self.sweep = _interruptible_sweep if is_long else feature_kernels.sweep
 
     def minimise(
         self, model: tuple[Any, ...], shared: Array, reduction: float, sweeps: float
@@ -189,16 +190,13 @@ class _LocalModel:
         target = -1.0
         left = min(sweeps, self.budget)
         while left > 0:
-            limit = int(min(left, feature_kernels.MEMORY + 1 + _CALL_WORK / self.sweep_work))
-            arguments = model, shared, target, reduction, limit, self.space
-            [(movement, target, value)] = spread(
-                _sweep, [(0, 1)], arguments, long=limit * self.sweep_work > LONG_WORK
-            )
+            limit = min(left, self.sweeps_per_call)
+            movement, target, value = self.sweep(model, shared, target, reduction, limit, self.space)
             if not movement > target:
                 return value, False
             left -= limit
         return value, True
 
 
-def _sweep(first: int, last: int, arguments: tuple[Any, ...]) -> tuple[float, float, float]:
-    return feature_kernels.sweep(*arguments)
+def _interruptible_sweep(*arguments: Any) -> tuple[float, float, float]:
+    return spread(lambda *_: feature_kernels.sweep(*arguments), [(0, 1)], long=True)[0]

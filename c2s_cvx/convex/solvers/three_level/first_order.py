@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.compiled import Fields, lean_kernel, lean_subroutine
-from c2s_cvx._support.sums import add, dot
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, Fields, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.sums import add, dot, is_ascending, ones
+from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.feature_kernels import merged_prox
 from c2s_cvx.convex.solvers.three_level.shape import Penalties
+
+dgemv = fortran("blas", "dgemv")
 
 _STEPS = 60  # about the cost of two Newton steps
 # On a small problem the interpreter's share of a Newton step pays for hundreds of steps more. These three are
@@ -53,12 +55,14 @@ def accelerate(
     levels = descent.levels
     problem = levels.problem
     X, scales, order, starts, *_ = descent.reduced.grouped.source
-    weights = problem.weighted(np.ones(len(X)))
-    offset = problem.predictor(np.zeros(len(X)))
-    rows = X, scales, order, starts, levels.task_attribute, problem.targets, weights, offset
+    y = problem.targets[order]
+    weights = problem.weighted(ones(len(X)))[order]
+    offset = problem.predictor(np.zeros(len(X)))[order]
+    X = X if is_ascending(frozen(order)) else frozen(X[order])
+    rows = X, scales, starts, levels.task_attribute, y, weights * y, offset, np.empty(len(X))
     # The first lengths come from the curvature at zero.
     curvature = np.square(problem.rows.column_norms * scales) / (4 * len(X)) + _TINY
-    sizes = np.add.reduceat(weights[order], starts[:-1])
+    sizes = np.add.reduceat(weights, starts[:-1])
     sizes += _LIGHTEST_TASK * sizes.max()
     gradient = np.zeros((levels.n_attributes, len(scales)))
     shared = _Block(*np.zeros((3, *descent.shared.shape)), gradient, curvature * sizes.sum() / len(gradient))
@@ -87,26 +91,30 @@ def _step_users(
 
     Returns the curvature along the last step, this step's squared length, and its product with the momentum.
     """
-    X, scales, order, starts, attribute, y, weights, offset = rows
+    X, scales, starts, attribute, y, signed_weights, offset, slopes = rows
+    d = len(scales)
     common, ahead, point, gradient = work[0], work[1], work[2], work[3]
     curvature = movement = turn = 0.0
     for t, a in enumerate(attribute):
         last = users.previous[t]
         now = users.current[t]
         if not t or a != attribute[t - 1]:
-            for j in range(len(now)):
+            for j in range(d):
                 common[j] = shared.evaluated[j, 0] + shared.evaluated[j, a + 1]
-        for j in range(len(now)):
+        for j in range(d):
             ahead[j] = now[j] + share * (now[j] - last[j])
             point[j] = scales[j] * (common[j] + ahead[j])
-            gradient[j] = 0.0
-        for i in order[starts[t] : starts[t + 1]]:
-            margin = y[i] * (offset[i] + dot(point, X[i]))
-            add(gradient, weights[i] * y[i] / (1.0 + math.exp(margin)), X[i])
+        first = starts[t]
+        size = starts[t + 1] - first
+        dgemv(TRANSPOSED, d, size, 1.0, X[first], d, point, 1, 0.0, slopes, 1)
+        for k in range(size):
+            i = np.uintp(first + k)
+            slopes[k] = signed_weights[i] / (1.0 + math.exp(y[i] * (offset[i] + slopes[k])))
+        dgemv(PLAIN, d, size, 1.0, X[first], d, slopes, 1, 0.0, gradient, 1)
         last_point = users.evaluated[t]
         last_gradient = users.gradient[t]
         inner = square = 0.0
-        for j in range(len(now)):
+        for j in range(d):
             change = last_gradient[j] - gradient[j]
             inner += change * (point[j] - last_point[j])
             square += (change * scales[j]) ** 2
@@ -117,15 +125,18 @@ def _step_users(
             curvature += inner
             users.inverse_steps[t] = max(_DECAY * users.inverse_steps[t], _USER_MARGIN * square / inner)
         step = 1.0 / users.inverse_steps[t]
-        for j in range(len(now)):
+        for j in range(d):
             gradient[j] *= scales[j]
             point[j] = ahead[j] + step * gradient[j]
         add(shared.gradient[a], 1.0, gradient)
         factor = max(0.0, 1.0 - step * strength / math.sqrt(dot(point, point))) / (1.0 + 2.0 * step * ridge)
-        for j in range(len(now)):
-            now[j] = factor * point[j]
-            movement += (ahead[j] - now[j]) ** 2 / step
-            turn += (ahead[j] - now[j]) * (now[j] - last[j]) / step
+        square = inner = 0.0
+        for j in range(d):
+            now[j] = new = factor * point[j]
+            square += (ahead[j] - new) ** 2
+            inner += (ahead[j] - new) * (new - last[j])
+        movement += square / step
+        turn += inner / step
     return curvature, movement, turn
 
 

@@ -36,9 +36,12 @@ class Reduced:
             np.zeros(len(attribute), bool),
         )
         self.tallest = int(self.grouped.heights.max())
+        self.fields = tuple(self.tasks)
+        self.scratch = self._scratch()
+        self.is_large = self.grouped.is_large
         self.is_long = self.grouped.is_long
         self.pieces = self.attribute_pieces = self.grouped.pieces
-        if self.grouped.is_large:
+        if self.is_large:
             heights = self.grouped.heights
             self.pieces = pieces(heights * width * (heights / 4 + ENTRY_WORK))
             firsts = self.task_starts.tolist()
@@ -67,34 +70,36 @@ class Reduced:
 
     def evaluate(self, shared: Array, strength: float, ridge: float) -> tuple[float, float, Array]:
         """The loss, U's penalty and minus the gradient (attributes, features), at the best U for [θ, P]."""
-        loss = self.constant
-        penalty = 0.0
+        arguments = shared, strength, ridge
         gradient = np.zeros((self.n_attributes, len(shared)))
-        for lowest, part, values in spread(
-            self._evaluate, self.pieces, shared, strength, ridge, long=self.is_long
-        ):
-            loss += values[0]
-            penalty += values[1]
-            gradient[lowest : lowest + len(part)] += part
-        return loss, penalty, gradient
+        if not self.is_large:
+            loss, penalty = task_kernels.evaluate(
+                0, len(self.tasks.eta), self.fields, *arguments, gradient, self.scratch
+            )
+            return loss + self.constant, penalty, gradient
 
-    def _evaluate(
-        self, first: int, last: int, shared: Array, strength: float, ridge: float
-    ) -> tuple[int, Array, tuple[float, float]]:
-        lowest = self.tasks.attribute.item(first)
-        part = np.empty((self.tasks.attribute.item(last - 1) + 1 - lowest, len(shared)))
-        values = task_kernels.evaluate(
-            first, last, tuple(self.tasks), shared, strength, ridge, part, self._scratch()
-        )
-        return lowest, part, values
+        def evaluate_piece(first: int, last: int) -> tuple[slice, Array, tuple[float, float]]:
+            own = slice(self.tasks.attribute[first], self.tasks.attribute[last - 1] + 1)
+            part = np.empty_like(gradient[own])
+            return (
+                own,
+                part,
+                task_kernels.evaluate(first, last, self.fields, *arguments, part, self._scratch()),
+            )
 
-    def curvature(self, damping: float, hessian: task_kernels.Hessian) -> None:
+        sums = np.array([self.constant, 0.0])
+        for own, part, values in spread(evaluate_piece, self.pieces, long=self.is_long):
+            sums += values
+            gradient[own] += part
+        return *sums.tolist(), gradient
+
+    def curvature(self, damping: float, hessian: Fields) -> None:
         """Fill in the Hessian at the last evaluation."""
         spread(self._curvature, self.attribute_pieces, damping, hessian, long=self.is_long)
 
-    def _curvature(self, first: int, last: int, damping: float, hessian: task_kernels.Hessian) -> None:
-        work = np.empty((self.tallest + 1, len(hessian.features)))
-        task_kernels.curvature(first, last, tuple(self.tasks), damping, tuple(hessian), work)
+    def _curvature(self, first: int, last: int, damping: float, hessian: Fields) -> None:
+        work = np.empty((self.tallest + 1, len(hessian[-1])))
+        task_kernels.curvature(first, last, self.fields, damping, hessian, work)
 
     def user_weights(self) -> Array:
         """U / s at the last evaluation, one row per task."""
