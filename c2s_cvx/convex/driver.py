@@ -47,7 +47,7 @@ def solutions(
         validation.count("max_iter", max_iter)
     point = None if start is None else problems[0].point(start, "start")
     for problem, outcome in zip(
-        problems, _outcomes(problems, method, options, tol, max_iter, point), strict=False
+        problems, _outcomes(problems, method, options, tol, max_iter, point), strict=True
     ):
         certificate = outcome.certificate
         status = Status.OPTIMAL

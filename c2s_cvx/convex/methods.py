@@ -22,7 +22,8 @@ _LAST_WIDE_SHARE = 1e-2
 
 def solve(problem: Problem, method: str = "fast", **options: Any) -> Solution:
     """See `c2s_cvx.solve`."""
-    return next(driver.solutions([problem], problem.solution_class, method, **options))
+    [solution] = driver.solutions([problem], problem.solution_class, method, **options)
+    return solution
 
 
 def solve_path(

@@ -60,6 +60,6 @@ def transfer(moves: Fields, curvature: Array, slope: Array, gradient: Fields) ->
     moved_X, moved_leaf, moved_table = moves
     X, leaf, table = gradient
     for i in range(len(slope)):
-        change = dot(moved_X[i], moved_table[np.uintp(moved_leaf[i])])
+        change = dot(moved_table[np.uintp(moved_leaf[i])], moved_X[i])
         slope[i] = updated = slope[i] - curvature[i] * change
         add(table[np.uintp(leaf[i])], updated, X[i])
