@@ -62,8 +62,9 @@ def solve(problem: Any, method: str = "fast", **options: Any) -> Any:
     max_iter : int, optional
     start : solution or point, optional
         A warm start. Conic solvers take none.
-    solver : str, default "CLARABEL"
-        For "cvxpy": any installed conic solver.
+    solver : str, optional
+        For "cvxpy": any installed conic solver, by default "CLARABEL". For "fast" on a `Problem`: one inner
+        solver, named as in `stages`, to run with nothing after it.
     polish : bool, default True
         For "cvxpy" on a `Problem`: False gives the conic solver's own point, judged as it is.
     accelerate, rho, growth : optional
@@ -126,20 +127,26 @@ def certify(problem: Any, answer: Any = None, dual: Any = None, **options: float
 
 @overload
 def solve_path(
-    problem: HierarchicalProblem, lambda_grid: Iterable[Any], **options: Any
+    problem: HierarchicalProblem, lambda_grid: Iterable[Any] | None = ..., **options: Any
 ) -> list[HierarchicalSolution]: ...
 @overload
-def solve_path(problem: Problem, lambda_grid: Iterable[Any], **options: Any) -> list[Solution]: ...
+def solve_path(
+    problem: Problem, lambda_grid: Iterable[Any] | None = ..., **options: Any
+) -> list[Solution]: ...
 @overload
 def solve_path(problem: SplitProblem, lambda_grid: Iterable[Any], **options: Any) -> list[SplitSolution]: ...
-def solve_path(problem: Any, lambda_grid: Iterable[Any], **options: Any) -> list[Any]:
-    """Solve for each setting of the penalties in turn, each from the last answer, factorising the data once.
+def solve_path(problem: Any, lambda_grid: Iterable[Any] | None = None, **options: Any) -> list[Any]:
+    """Solve for each setting of the penalties in turn, each from the last answers. Each is certified.
 
     Parameters
     ----------
     problem : Problem or SplitProblem
-    lambda_grid : iterable
-        Mappings from term names to strengths. A `HierarchicalProblem` and a `SplitProblem` take triples.
+    lambda_grid : iterable, optional
+        Mappings from term names to strengths, or numbers if only one term has a penalty. A
+        `HierarchicalProblem` and a `SplitProblem` take triples. By default a `Problem` takes 100 geometric
+        steps from its `lambda_max` down to 1e-4 of it, or 1e-2 if it has more weights than rows.
+    ridges : iterable, optional
+        For a `Problem`: the ridges at each point of the grid, in the same form.
     **options
         `method` and the other options of `solve`.
 
@@ -151,7 +158,7 @@ def solve_path(problem: Any, lambda_grid: Iterable[Any], **options: Any) -> list
     --------
     >>> import c2s_cvx as c2s
     >>> problem = c2s.Problem([[1.0]], [3.0], {"w": c2s.Term(c2s.penalties.L1(2.0))})
-    >>> [round(each.objective, 6) for each in c2s.solve_path(problem, [{"w": 6.0}, {"w": 2.0}])]
+    >>> [round(each.objective, 6) for each in c2s.solve_path(problem, [6.0, 2.0])]
     [9.0, 5.0]
     """
     return _methods(problem.__class__).solve_path(problem, lambda_grid, **options)

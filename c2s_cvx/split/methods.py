@@ -34,11 +34,18 @@ def solve(
 
 
 def solve_path(
-    problem: SplitProblem, grid: Iterable[Any], method: str = "fast", *, start: Any = None, **options: Any
+    problem: SplitProblem,
+    grid: Iterable[Any] | None,
+    method: str = "fast",
+    *,
+    start: Any = None,
+    **options: Any,
 ) -> list[SplitSolution]:
     """Solve for each (λ1, λ2, η), or each single combined penalty, starting from the last answer."""
     if isinstance(problem, Subproblem):
         raise ValueError("problem must be a SplitProblem: a subproblem has no path")
+    if grid is None:
+        raise ValueError("a SplitProblem has no default path: pass lambda_grid")
     settings = SplitOptions(method, **options)
     problems = [_at_penalties(problem, index, penalties) for index, penalties in enumerate(grid)]
     point = _read_start(problem, start)

@@ -5,13 +5,18 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import given, settings, strategies
 
 import c2s_cvx as c2s
-from c2s_cvx.convex.solvers import grams, working_set
+from c2s_cvx.convex.certificate import certify_point
+from c2s_cvx.convex.solution import Outcome
+from c2s_cvx.convex.solvers import easier, grams
+from c2s_cvx.convex.solvers.fast import INNER_SOLVERS, FastSolver
 from c2s_cvx.convex.solvers.newton import jacobian, system
+from c2s_cvx.convex.solvers.splitting import least_squares
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 from c2s_cvx.testing.strategies import problems
+from tests.instances import assert_agrees_with_oracle, oracle_optimum
 
 T = c2s.Term
 RANDOM = np.random.default_rng(0)
@@ -30,6 +35,7 @@ TARGETS = {
     "poisson": RANDOM.poisson(np.exp(SIGNAL / 2)),
 }
 WEIGHTS, SCALES = RANDOM.random(N) * (RANDOM.random(N) < 0.9) * 2, np.linspace(0.5, 2, D)
+STAMPED = np.c_[X[:, :3], 1.7e15 + 3e13 * np.linspace(0, 1, N)]  # a raw time in microseconds
 INTERCEPT = T(features=[0])
 
 MODELS = {
@@ -109,10 +115,97 @@ def test_any_terms_are_certified_and_agree_with_cvxpy(problem):
     assert solution.objective == pytest.approx(conic.objective, rel=2e-8, abs=0)
 
 
+@pytest.mark.parametrize("example", [None, THREE_LEVELS["free intercept"], ALTERNATING["three groupings"]])
+def test_drawn_problems_go_through_every_solver_that_takes_them(example):
+    like, used = example and problem_of(example), set()
+
+    @settings(max_examples=12 if example else 30)
+    @given(strategies.data())
+    def examine(data):
+        loss = data.draw(strategies.sampled_from(list(TARGETS)))
+        # Only Newton's method is indifferent to conditioning; the others hand over to it.
+        problem = data.draw(
+            problems(like, loss=loss, condition_orders=0, min_fraction=0.01, zero_lambdas=False)
+        )
+        optimum = oracle_optimum(problem)
+        for name, kind in INNER_SOLVERS.items():
+            if kind().take(problem):
+                solution = c2s.solve(problem, solver=name)
+                assert_agrees_with_oracle(solution, optimum)
+                used.update(solution.stages if solution.iterations else ())
+
+    examine()
+    special = {"three-level" if "U" in example else "alternation"} if example else set()
+    assert used >= {"splitting", "coordinate descent", "newton"} | special
+
+
+@pytest.mark.parametrize("solver", ["three-level", "alternation"])
+def test_a_solver_refuses_what_it_cannot_take(solver):
+    with pytest.raises(ValueError, match=f"solver '{solver}' cannot take this problem. It takes a dense X"):
+        c2s.solve(problem_of(MODELS["dirty"]), solver=solver)
+
+
+def test_a_chosen_solver_has_no_other_after_it():
+    problem = problem_of({"W": T(Nuclear(3.0), by=ITEM)}, design=STAMPED)
+    with pytest.warns(c2s.ConvergenceWarning):
+        assert c2s.solve(problem, solver="splitting").stages == ("splitting",)
+
+
+def test_the_default_solver_is_the_one_that_suits():
+    assert c2s.solve(problem_of(MODELS["crossed"])).stages == ("splitting",)
+    assert c2s.solve(problem_of(THREE_LEVELS["free intercept"])).stages == ("three-level",)
+    assert c2s.solve(problem_of(ALTERNATING["three groupings"])).stages == ("alternation",)
+
+
 @pytest.mark.parametrize("loss", TARGETS)
 @pytest.mark.parametrize("model", MODELS)
 def test_splitting_alone(model, loss):
     assert_solved_by("splitting", problem_of(MODELS[model], loss))
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize("model", ["crossed", "mixed"])
+def test_splitting_where_the_border_is_too_large(model, loss, monkeypatch):
+    problem = problem_of(MODELS[model], loss)
+    assert least_squares.least_squares_for(problem) is least_squares.Bordered
+    monkeypatch.setattr(least_squares, "_BORDER_WORK", -np.inf)
+    assert least_squares.least_squares_for(problem) is least_squares.Trees
+    assert_solved_by("splitting", problem)
+
+
+@pytest.mark.parametrize("solver", INNER_SOLVERS)
+@pytest.mark.parametrize("loss", TARGETS)
+def test_every_solver_takes_an_offset_and_a_matrix_y(solver, loss):
+    terms = ALTERNATING["nothing in common"] if solver == "alternation" else THREE_LEVELS["no attributes"]
+    targets, offset = np.c_[TARGETS[loss], TARGETS[loss][::-1]], np.c_[SIGNAL, -SIGNAL] / 4
+    if solver in ("three-level", "alternation"):  # their common weights are one group, so one output
+        targets, offset = targets[:, 0], offset[:, 0]
+    problem = c2s.Problem(X, targets, terms, loss=loss, offset=offset)
+    solution = assert_solved_by(solver, problem)
+    assert solution.objective == pytest.approx(problem.objective(solution), rel=1e-12)
+    assert solution.objective != pytest.approx(c2s.solve(problem.replace(offset=None)).objective, rel=1e-4)
+
+
+EASED = {
+    "offset": lambda: c2s.Problem(X, Y + 2.0**30, MODELS["group lasso"]),
+    "refit": lambda: c2s.Problem(X, Y, {"w": T()}),
+    "negligible penalties dropped": lambda: problem_of({"W": T(Nuclear(3.0), by=ITEM)}, design=STAMPED),
+    "huge columns penalised": lambda: problem_of({"w": T(L1(3.0))}, design=STAMPED),
+    "newton again": lambda: problem_of(MODELS["dirty"], "logistic"),
+    "newton from zero": lambda: problem_of(MODELS["dirty"]),
+}
+
+
+@pytest.mark.parametrize("name", EASED | easier.EASIER_PROBLEMS)
+def test_each_easier_problem_alone(name, monkeypatch):
+    monkeypatch.setattr(easier, "EASIER_PROBLEMS", {name: easier.EASIER_PROBLEMS[name]})
+    problem = EASED[name]()
+    point = {term: W + 1e100 * (name == "newton from zero") for term, W in problem.zeros().items()}
+    poor = Outcome(point, certify_point(problem, point), [0.0])
+    assert poor.certificate.relative_gap > 1e-3
+    outcome = easier.rescue(FastSolver, problem, poor, 1e-8)
+    assert outcome.stages[0] == name
+    assert c2s.certify(problem, outcome.point, outcome.certificate.dual).relative_gap <= 1e-8
 
 
 @pytest.mark.parametrize("loss", TARGETS)
@@ -147,12 +240,6 @@ def test_newton_through_a_sparse_factorisation(model, monkeypatch):
     solution = c2s.solve(problem, solver="newton", max_iter=12)
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(c2s.solve(problem).objective, rel=2e-8)
-
-
-@pytest.mark.parametrize("model", ["four levels", "dirty", "group lasso"])
-def test_a_working_set_that_must_grow(model, monkeypatch):
-    monkeypatch.setattr(working_set, "_DENSE_GAIN", 1)
-    assert_solved_by("splitting", problem_of(MODELS[model]))
 
 
 @pytest.mark.parametrize("rows", [1, 2])
@@ -198,7 +285,7 @@ def test_awkward_columns(model, design, share):
 @pytest.mark.parametrize("storage", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_a_raw_time_stamp_under_the_nuclear_norm(loss, storage):
-    design = storage(np.c_[X[:, :3], 1.7e15 + 3e13 * np.linspace(0, 1, N)])
+    design = storage(STAMPED)
     solution = c2s.solve(problem_of({"W": T(Nuclear(3.0), by=ITEM)}, loss, design))
     assert solution.status == "optimal" and solution.stages[1] == "negligible penalties dropped"
 
