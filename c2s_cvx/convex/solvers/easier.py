@@ -46,7 +46,7 @@ class Attempt(NamedTuple):
     guess: Guess
     tol: float
     solve: Callable[[SumOfTerms], Outcome] | None = None
-    max_iter: int | None = None
+    max_iter: int = 40  # of Newton's method: past these it is only fitting rounding errors
 
 
 @np.errstate(all="ignore")  # a wild guess is caught by its certificate
@@ -204,9 +204,7 @@ def by_newton(attempt: Attempt) -> Iterator[Guess]:
 
 def _from_zero(attempt: Attempt) -> Iterator[Guess]:
     """Newton's method from zero: the guess's weights may be huge, and cancel."""
-    fresh = attempt._replace(guess=Guess(attempt.problem.zero_point(), None))
-    yield from with_resolvable_penalties(fresh)
-    yield from by_newton(fresh)
+    return by_newton(attempt._replace(guess=Guess(attempt.problem.zero_point(), None)))
 
 
 def _free_weights_alone(attempt: Attempt) -> Iterator[Guess]:

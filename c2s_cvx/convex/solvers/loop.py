@@ -61,6 +61,7 @@ class Iterate(ABC):
         self.history: list[float] = []
         self.error = 1.0
         self.mismatch = 1.0
+        self.last_length = 1.0
         self.failed_proofs = 0
         self.proof: Certificate | None = None
 
@@ -91,7 +92,8 @@ class Iterate(ABC):
     def accuracy(self) -> float:
         """The relative gap to which the next model is worth minimising."""
         finest = MARGIN * self.tol / _TIGHTENING**self.failed_proofs
-        if self.problem.loss_function.quadratic or self.mismatch <= _CLOSE:
+        is_exact = self.problem.loss_function.quadratic or self.mismatch <= _CLOSE
+        if is_exact or self.last_length < _BACKTRACK:  # a rough minimiser may not even lead downhill
             return finest
         return max(finest, min(ROUGH, self.mismatch**0.5) * self.error)
 
@@ -107,17 +109,19 @@ class Iterate(ABC):
         """Go towards `proposal` as far as lowers the objective. Returns the share of the way, perhaps 0."""
         origin = self.current
         trial = proposal
-        length = 1.0
+        self.last_length = 1.0
         while not trial.objective <= origin.objective * (1 + _ROUNDING):
-            length *= _BACKTRACK
-            if length < self.shortest_step:
+            self.last_length *= _BACKTRACK
+            if self.last_length < self.shortest_step:
                 self.history.append(origin.objective)
                 return 0.0
-            between = {name: W + length * (proposal.point[name] - W) for name, W in origin.point.items()}
+            between = {
+                name: W + self.last_length * (proposal.point[name] - W) for name, W in origin.point.items()
+            }
             trial = self.evaluate(between)
         self.move(trial.point, [origin.objective, trial.objective])
         self.current = trial
-        return length
+        return self.last_length
 
 
 class RowIterate(Iterate):
