@@ -78,6 +78,8 @@ def rescue(
             with suppress(SeparableError, np.linalg.LinAlgError):
                 for guess in ease(Attempt(problem, own, tol, solve)):
                     yield guess._replace(stages=(name, *guess.stages))
+            if ease is _without_offset and _large_offset(problem):  # the same problem has had all the others
+                break
         yield own
 
     best = first_certified(problem, guesses(), tol)
@@ -85,27 +87,41 @@ def rescue(
     return best._replace(history=history, exhausted=outcome.exhausted, stages=outcome.stages + best.stages)
 
 
-def _without_offset(attempt: Attempt) -> Iterator[Guess]:
-    """Spare the solver a large part of the targets that free weights explain, say an intercept of 10¹²."""
-    problem = attempt.problem
+def defeats_solvers(problem: SumOfTerms, point: Point) -> bool:
+    """Whether rounding would make any solver fail on the problem as it stands, and take long over it."""
+    return _has_negligible_penalty(problem, point) or _large_offset(problem) is not None
+
+
+def _large_offset(problem: SumOfTerms) -> tuple[Point, Array] | None:
+    """The free weights' least-squares fit and its residual, if that is a small part of the targets."""
     free = {name: mask for name, mask in free_entries(problem).items() if not problem.terms[name].nonnegative}
-    if not (problem.loss_function.of_residual and free and attempt.solve):
-        return
+    if not (problem.loss_function.of_residual and free):
+        return None
     weights = problem.weighted(np.ones(problem.n_rows))
     y = problem.residual_at(0.0)
     fit = projection(problem, free, weights)
     offset = fit.columns.as_point(fit.solve((weights * y) @ fit.columns.rows.matrix))
     rest = evaluate(problem, offset, precise=True).targets
-    if problem.total(np.square(_LARGE_OFFSET * rest)) < problem.total(np.square(y)):
-        found = attempt.solve(problem.replace(y=rest, offset=None))
-        yield Guess(
+    is_large = problem.total(np.square(_LARGE_OFFSET * rest)) < problem.total(np.square(y))
+    return (offset, rest) if is_large else None
+
+
+def _without_offset(attempt: Attempt) -> Iterator[Guess]:
+    """Spare the solver a large part of the targets that free weights explain, say an intercept of 10¹²."""
+    large = _large_offset(attempt.problem)
+    if large and attempt.solve:
+        offset, rest = large
+        found = attempt.solve(attempt.problem.replace(y=rest, offset=None))
+        guess = Guess(
             {name: W + offset[name] for name, W in found.point.items()}, found.certificate.dual, found.stages
         )
+        yield guess
+        yield from _free_weights_alone(attempt._replace(guess=guess))
 
 
-def _strength_shares(problem: SumOfTerms, dual: Array | None = None) -> dict[str, Array]:
-    """Each penalty's strength on each feature, over the largest correlation that its column could have."""
-    dual = problem.dual_at(np.zeros(problem.n_rows)) if dual is None else dual
+def _strength_shares(problem: SumOfTerms, point: Point) -> dict[str, Array]:
+    """Each strength on each feature, over the largest correlation that its column could have there."""
+    dual = problem.dual_at(problem.design.fitted(point))
     largest = problem.rows.column_norms * np.linalg.norm(dual)
     with np.errstate(divide="ignore", over="ignore"):
         return {
@@ -115,9 +131,9 @@ def _strength_shares(problem: SumOfTerms, dual: Array | None = None) -> dict[str
         }
 
 
-def has_negligible_penalty(problem: SumOfTerms) -> bool:
+def _has_negligible_penalty(problem: SumOfTerms, point: Point) -> bool:
     """Whether a whole term's penalty is below rounding level, or its penalty on a huge column."""
-    return any(shares.min() < _NEGLIGIBLE for shares in _strength_shares(problem).values())
+    return any(shares.min() < _NEGLIGIBLE for shares in _strength_shares(problem, point).values())
 
 
 def _without_negligible_penalties(attempt: Attempt) -> Iterator[Guess]:
@@ -125,12 +141,12 @@ def _without_negligible_penalties(attempt: Attempt) -> Iterator[Guess]:
     import scipy.sparse
 
     problem = attempt.problem
-    if not (has_negligible_penalty(problem) and attempt.solve):
+    if not (_has_negligible_penalty(problem, attempt.guess.point) and attempt.solve):
         return
     terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
     freed = {}
     width = problem.n_features
-    for name, shares in _strength_shares(problem).items():
+    for name, shares in _strength_shares(problem, attempt.guess.point).items():
         term = terms[name]
         features = shares < _NEGLIGIBLE
         if features.all():
@@ -165,11 +181,8 @@ def _without_negligible_penalties(attempt: Attempt) -> Iterator[Guess]:
 def with_resolvable_penalties(attempt: Attempt) -> Iterator[Guess]:
     """Penalise huge columns more, so that Newton's method can settle. The optimum hardly moves."""
     problem = attempt.problem
-    dual = attempt.guess.dual
-    if dual is None:
-        dual = problem.dual_at(problem.design.fitted(attempt.guess.point))
     raised = {}
-    for name, shares in _strength_shares(problem, dual).items():
+    for name, shares in _strength_shares(problem, attempt.guess.point).items():
         if 1 / _MAX_RAISE < shares.min() / _RESOLVABLE < 1:
             term = problem.terms[name]
             raised[name] = term._replace(
@@ -203,8 +216,9 @@ def by_newton(attempt: Attempt) -> Iterator[Guess]:
 
 
 def _from_zero(attempt: Attempt) -> Iterator[Guess]:
-    """Newton's method from zero: the guess's weights may be huge, and cancel."""
-    return by_newton(attempt._replace(guess=Guess(attempt.problem.zero_point(), None)))
+    """Newton's method from zero, if nothing is proven of the guess: its weights may be huge, and cancel."""
+    if attempt.guess.dual is None:
+        yield from by_newton(attempt._replace(guess=Guess(attempt.problem.zero_point(), None)))
 
 
 def _free_weights_alone(attempt: Attempt) -> Iterator[Guess]:

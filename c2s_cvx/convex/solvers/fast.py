@@ -10,7 +10,7 @@ from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.coordinate.alternation import Alternation
 from c2s_cvx.convex.solvers.coordinate.descent import CoordinateDescent
-from c2s_cvx.convex.solvers.easier import has_negligible_penalty
+from c2s_cvx.convex.solvers.easier import defeats_solvers
 from c2s_cvx.convex.solvers.loop import InnerSolver, RowIterate, minimise
 from c2s_cvx.convex.solvers.newton.proximal_point import Newton
 from c2s_cvx.convex.solvers.splitting.douglas_rachford import Splitting
@@ -35,9 +35,10 @@ class FastSolver:
 
     def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         with own_threads() if problem.X.size > _SMALL else nullcontext():
-            return minimise(RowIterate(problem, tol, max_iter, start), self._solvers(problem))
+            iterate = RowIterate(problem, tol, max_iter, start)
+            return minimise(iterate, self._solvers(problem, iterate))
 
-    def _solvers(self, problem: SumOfTerms) -> Iterator[InnerSolver]:
+    def _solvers(self, problem: SumOfTerms, iterate: RowIterate) -> Iterator[InnerSolver]:
         if all(term.removed for term in problem.terms.values()):
             return
         for name in [self.only] if self.only else INNER_SOLVERS:
@@ -46,7 +47,7 @@ class FastSolver:
             inner = self.inner[name]
             if inner.take(problem) and (self.only or inner.suits(problem)):
                 yield inner
-                if has_negligible_penalty(problem):  # the others would take long to fail on it too
+                if defeats_solvers(problem, iterate.point):  # an easier problem is the quicker way
                     return
             elif self.only:
                 raise ValueError(f"solver {name!r} cannot take this problem. It takes {inner.scope}")

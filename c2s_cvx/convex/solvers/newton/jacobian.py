@@ -23,6 +23,14 @@ class Factor(NamedTuple):
     width: int
     diagonal: int
 
+    def after(self, matrix: Array) -> Array:
+        """A dense matrix times B."""
+        alone = slice(self.diagonal)
+        joined = slice(self.diagonal, None)
+        rest = np.zeros((matrix.shape[1], self.width - self.diagonal))
+        rest[self.rows[joined], self.columns[joined] - self.diagonal] = self.values[joined]
+        return np.concatenate([matrix[:, self.rows[alone]] * self.values[alone], matrix @ rest], axis=1)
+
     def transposed_times(self, vector: Array) -> Array:
         """Bᵀ vector."""
         return np.asarray(np.bincount(self.columns, self.values * vector[self.rows], self.width), float)

@@ -15,7 +15,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
-from c2s_cvx.convex.solvers.loop import InnerSolver, RowIterate
+from c2s_cvx.convex.solvers.loop import SHARPER, InnerSolver, RowIterate
 from c2s_cvx.convex.solvers.newton.jacobian import Jacobian, is_opaque
 from c2s_cvx.convex.solvers.newton.system import NewtonSystem, design_matrix
 from c2s_cvx.convex.solvers.unknowns import Unknowns
@@ -30,6 +30,7 @@ _FREE_HEAD_START = 1e4
 
 _SETTLED = 1e-3  # of the objective: after a larger decrease a certificate would be wasted
 _MAX_STEPS = 30  # on one subproblem; one that needs more was too long a step
+_MAX_IDLE_STEPS = 3 * _MAX_STEPS  # since the gap last fell: each costs a factorisation
 _INEXACTNESS = 0.05  # the subproblem's gap, relative to its proximal term
 _SUBPROBLEM_SHARE = 1e-4  # of the tolerance: no subproblem is solved more accurately
 _FLAT = 0.3  # a line search ends when the slope has fallen to this share
@@ -80,9 +81,14 @@ class Newton(InnerSolver):
             self.scale = self.last_scale = _GROWTH
             self.is_settled = False
             self.least_gap = math.inf
+            self.idle_steps = 0
         elif iterate.proof:
             if iterate.proof.gap > 2 * self.least_gap:  # long steps amplify rounding
                 self.scale = max(self.last_scale / _GROWTH, 1.0)
+            if iterate.proof.gap < SHARPER * self.least_gap:
+                self.idle_steps = 0
+            if self.idle_steps >= _MAX_IDLE_STEPS:
+                raise np.linalg.LinAlgError("rounding has stopped Newton's method")
             self.least_gap = min(self.least_gap, iterate.proof.gap)
         if self.is_fresh or not problem.loss_function.quadratic:
             self._load(iterate.curvature())
@@ -93,6 +99,7 @@ class Newton(InnerSolver):
         accuracy = _SUBPROBLEM_SHARE * iterate.tol * before
         weights, dual, count = self._solve_subproblem(origin, iterate.slope, guess, accuracy)
         length = iterate.follow(self.unknowns.point(weights), self.curvature, dual)
+        self.idle_steps += count
         self.last_scale = self.scale
         if count == _MAX_STEPS or not length:
             self.scale = max(self.scale / _GROWTH, 1.0)
@@ -103,7 +110,7 @@ class Newton(InnerSolver):
         is_near = before - iterate.current.objective <= _SETTLED * before
         self.is_settled = is_near and length == 1 and count < _MAX_STEPS
         iterate.error = 0.0 if is_near else 1.0
-        return count < _MAX_STEPS or not is_near
+        return True
 
     def _load(self, curvature: Array) -> None:
         self.curvature = curvature
