@@ -216,9 +216,8 @@ def by_newton(attempt: Attempt) -> Iterator[Guess]:
 
 
 def _from_zero(attempt: Attempt) -> Iterator[Guess]:
-    """Newton's method from zero, if nothing is proven of the guess: its weights may be huge, and cancel."""
-    if attempt.guess.dual is None:
-        yield from by_newton(attempt._replace(guess=Guess(attempt.problem.zero_point(), None)))
+    """Newton's method from zero: the guess's weights may be huge, and cancel."""
+    return by_newton(attempt._replace(guess=Guess(attempt.problem.zero_point(), None)))
 
 
 def _free_weights_alone(attempt: Attempt) -> Iterator[Guess]:

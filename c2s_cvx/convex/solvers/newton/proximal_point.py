@@ -30,7 +30,7 @@ _FREE_HEAD_START = 1e4
 
 _SETTLED = 1e-3  # of the objective: after a larger decrease a certificate would be wasted
 _MAX_STEPS = 30  # on one subproblem; one that needs more was too long a step
-_MAX_IDLE_STEPS = 3 * _MAX_STEPS  # since the gap last fell: each costs a factorisation
+_MAX_IDLE_STEPS = 10 * _MAX_STEPS  # since the gap last fell: each costs a factorisation
 _INEXACTNESS = 0.05  # the subproblem's gap, relative to its proximal term
 _SUBPROBLEM_SHARE = 1e-4  # of the tolerance: no subproblem is solved more accurately
 _FLAT = 0.3  # a line search ends when the slope has fallen to this share

@@ -32,7 +32,7 @@ def design_matrix(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
 
 
 class NewtonSystem:
-    """Solves one step after another, keeping a dense matrix's QR factors, or a sparse factorisation's order."""
+    """Solves one step after another, keeping a dense matrix's QR factors or a sparse one's order."""
 
     def __init__(self) -> None:
         self.pattern: tuple[Any, Any] = None, None
