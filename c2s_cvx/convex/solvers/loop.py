@@ -136,7 +136,14 @@ class RowIterate(Iterate):
         return Evaluation(point, self.problem.loss_at(fitted) + self.problem.penalty_at(point), fitted)
 
     def certify(self) -> Certificate:
-        return certify_point(self.problem, self.point, self.dual, self.tol)
+        """A point that is worse than zero gives way to it: rounding has misled the solver."""
+        problem = self.problem
+        proof = certify_point(problem, self.point, self.dual, self.tol)
+        if proof.relative_gap < 1 or proof.objective <= problem.loss_at(np.zeros(problem.n_rows)):
+            return proof
+        self.move(problem.zero_point(), [proof.objective])
+        self.dual = None
+        return certify_point(problem, self.point, None, self.tol)
 
     @cached_property
     def slope(self) -> Array:
