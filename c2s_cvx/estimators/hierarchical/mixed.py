@@ -384,7 +384,7 @@ class MixedModel:
         slopes = self._is_slope(level)
         blocks = self.features.blocks[level.features]
         units = self.features.units[level.features]
-        explained = found.diagonal() / units
+        explained: Any = found.diagonal() / units
         freedom: Any = self._feature_freedom(level)
         pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
         mean = explained[slopes].sum() / max(freedom[slopes].sum(), EPSILON)
