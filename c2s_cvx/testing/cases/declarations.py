@@ -52,6 +52,11 @@ def in_users_form(problem: Problem, strengths: dict[str, float]) -> Any:
     return tuple(strengths.values()) if isinstance(problem, HierarchicalProblem) else strengths
 
 
+def penalties_of(problem: SplitProblem) -> tuple[float, float, float]:
+    """λ1, λ2 and η."""
+    return problem.lambda1, problem.lambda2, problem.eta
+
+
 def row_weights(problem: Problem) -> Array:
     """The sample weights, which are 1 where none were given."""
     return problem.weighted(np.ones(problem.n_rows))

@@ -155,7 +155,7 @@ class ProblemRecipe(Recipe):
         for term in self.model.terms:
             by, groups = levels[term.level]
             columns = np.concatenate([np.flatnonzero(sets == number) for number in term.features])
-            penalty = draw_penalty(
+            penalty = _draw_penalty(
                 random, term, np.isin(sets[columns], term.unpenalised), groups * self.outputs
             )
             terms[term.name] = Term(penalty, by=by, features=columns, nonnegative=term.nonnegative)
@@ -193,7 +193,7 @@ def _draw_ridges(random: np.random.Generator, term: TermPattern, fraction: float
     return _RIDGE * min(fraction / ORDINARY_FRACTION or 1.0, 1.0) * ridges * ~np.isin(sets, term.unridged)
 
 
-def draw_penalty(
+def _draw_penalty(
     random: np.random.Generator, term: TermPattern, unpenalised: Mask, groups: int
 ) -> Penalty | None:
     """The term's penalty, with blocks and weights for this many features and groups."""
@@ -247,25 +247,28 @@ class SplitRecipe(Recipe):
         if not y.any() and self.targets != "zero":  # that would be an exact fit
             y = replace(self, targets="noise").draw_targets(random, task, y)
         X *= unit(self.x_unit)
-
-        # Each penalty is set so that its factor, at a third of Θ's orders of magnitude, costs alike.
-        factors = np.cbrt(typical_size(y) / typical_size(X)) * random.lognormal(sigma=0.4, size=3)
-        cost = self.fraction * typical_size(y) ** 2 * len(y) / (tasks + features)
-        lambda1, lambda2, eta = cost / factors ** [*self.exponents, 2]
+        spread = random.lognormal(sigma=0.4, size=3) ** [*self.exponents, 2]
         weights = self.draw_sample_weights(random, len(y))
         if weights is not None and not weights @ np.abs(y):  # that would be an exact fit
             weights += 1.0
-        return SplitProblem(
-            **by_task(task, X, y, weights, self.shared),
-            view_sizes=self.view_sizes,
-            n_topics=self.topics,
-            lambda1=lambda1,
-            lambda2=lambda2,
-            eta=eta,
-            p=self.exponents[0],
-            q=self.exponents[1],
-            loss=self.loss,
+        p, q = self.exponents
+        rows = by_task(task, X, y, weights, self.shared)
+        problem = SplitProblem(
+            **rows, view_sizes=self.view_sizes, n_topics=self.topics, p=p, q=q, loss=self.loss
         )
+        return problem.with_penalties(*self.fraction * split_levels(problem) / spread)
+
+
+def _factor_size(problem: SplitProblem) -> float:
+    """The size of A, B and H if each has a third of Θ's orders of magnitude."""
+    return np.cbrt(typical_size(problem.rows.y) / typical_size(np.concatenate(problem.rows.designs)))
+
+
+def split_levels(problem: SplitProblem) -> Array:
+    """λ1, λ2 and η at which factors of the usual size cost alike, and about what fitting nothing does."""
+    y = problem.rows.y
+    cost = typical_size(y) ** 2 * len(y) / (problem.n_tasks + problem.n_features)
+    return cost / _factor_size(problem) ** np.array([problem.p, problem.q, 2])
 
 
 def by_task(task: Indices, X: Array, y: Array, weights: Array | None, shared: bool) -> dict[str, Any]:
@@ -302,7 +305,7 @@ def random_point(problem: Any, seed: Any, zeros: float = 0.3) -> Any:
         point = random_weights(problem, seed, zeros)
         return problem.blocks(point) if isinstance(problem, HierarchicalProblem) else point
     random = np.random.default_rng(seed)
-    size = np.cbrt(typical_size(problem.rows.y) / typical_size(np.concatenate(problem.rows.designs)))
+    size = _factor_size(problem)
     A, B, H = (
         size * random.standard_normal(shape) * (random.random(shape) >= zeros)
         for shape in map(problem.shape_of, "ABH")

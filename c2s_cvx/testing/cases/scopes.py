@@ -9,7 +9,7 @@ from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import LOSSES, Loss, as_loss
 from c2s_cvx.penalties import BUILT_IN, Penalty
-from c2s_cvx.split.problem import SPLIT_LOSSES
+from c2s_cvx.split.problem import SPLIT_LOSSES, SplitProblem
 from c2s_cvx.testing.cases.models import PAPER, Model
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, ProblemRecipe
 
@@ -164,3 +164,13 @@ class SplitScope(Scope):
     def exponents(self) -> list[tuple[int, int]]:
         """Every (p, q) in scope."""
         return [(p, q) for p in (1, 2) for q in (2, 1) if self.p in (p, None) and self.q in (q, None)]
+
+
+def split_scope_like(example: SplitProblem | None, switches: dict[str, Any]) -> SplitScope:
+    """SPLIT problems, with the loss and the exponents of an example if there is one."""
+    if example is None:
+        return SplitScope.of(switches)
+    if not isinstance(example, SplitProblem):
+        raise ValueError(f"like must be a SplitProblem for this target, not {type(example).__name__}")
+    is_weighted = example.sample_weight is not None
+    return SplitScope.of(switches, loss=example.loss, p=example.p, q=example.q, sample_weights=is_weighted)

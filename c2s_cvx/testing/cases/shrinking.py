@@ -21,6 +21,7 @@ from c2s_cvx.testing.cases.data import is_fair, strength_levels
 from c2s_cvx.testing.cases.declarations import (
     ROW_OPTIONS,
     argument_name,
+    penalties_of,
     rebuilt,
     restricted,
     row_grouping,
@@ -33,26 +34,42 @@ from c2s_cvx.testing.cases.models import (
     places_in_cells,
     shares_rows,
 )
-from c2s_cvx.testing.cases.recipes import by_task
+from c2s_cvx.testing.cases.recipes import by_task, split_levels
 
 Fails = Callable[[Any], bool | None]  # None where it cannot tell, as when its budget is spent
 
 _PATIENCE = 12  # removals in a row that may fail before smaller ones are tried
 _SUBSTITUTES = {0.0: 0.01, np.inf: 10.0}  # shares of `lambda_max` that stand in for these strengths
-_MUCH_SMALLER = 0.7  # of the loss at zero: below it, SPLIT's penalties are tried in proportion too
+_DIGITS = (1, 2, 4)  # to which the numbers are rounded at the end, the fewest first
 
 
-def shrink(subject: Any, reducer: "Reducer", fails: Fails) -> tuple[Any, list[str]]:
-    """A smaller input that still fails, and the traits without which it does not."""
-    subject, _ = _plainest(subject, reducer, fails)
+def shrink(problem: Problem | SplitProblem, scope: Any, fails: Fails) -> list[str]:
+    """Try ever smaller and plainer problems in scope. The last one that `fails` is the result.
+
+    Returns the traits without which it does not fail.
+    """
+    model = getattr(scope, "model", Model(()))
+    if isinstance(problem, SplitProblem):
+        fewer_topics = map(problem.with_topics, range(1, problem.n_topics))
+        split = next(filter(fails, fewer_topics), problem)
+        return shrink(_as_one_term(split), scope, lambda rows: fails(_with_rows(split, rows)))
+
+    def fairly_fails(candidate: Problem) -> bool | None:
+        with suppress(
+            Exception
+        ):  # the user's penalty or reference does not fit it, or it is too large to judge
+            return fails(candidate) if is_fair(candidate, scope.exact_fits) else None
+        return None
+
+    problem, _ = _plainest(problem, model, fairly_fails)
     before = None
-    while reducer.sizes(subject) != before:
-        before = reducer.sizes(subject)
+    while _sizes(problem) != before:
+        before = _sizes(problem)
         for dimension in before:
-            subject = _shortest(subject, reducer, dimension, fails)
-    subject, needs = _plainest(subject, reducer, fails)
-    rounded = _buildable(reducer.rounded(subject, digits) for digits in (1, 2, 4))
-    return next(filter(fails, rounded), subject), needs
+            problem = _shortest(problem, dimension, fairly_fails)
+    problem, needs = _plainest(problem, model, fairly_fails)
+    any(map(fairly_fails, _buildable(_rounded(problem, digits) for digits in _DIGITS)))
+    return needs
 
 
 def _buildable(candidates: Iterable[Any]) -> Iterator[Any]:
@@ -61,30 +78,32 @@ def _buildable(candidates: Iterable[Any]) -> Iterator[Any]:
         yield from candidates
 
 
-def _plainest(subject: Any, reducer: "Reducer", fails: Fails) -> tuple[Any, list[str]]:
+def _plainest(problem: Problem, model: Model, fails: Fails) -> tuple[Problem, list[str]]:
+    """The problem without the traits that its failure does not need, and those that it does."""
     outcomes: dict[str, bool | None] = {}
-    while untried := [pair for pair in _buildable(reducer.plainer(subject)) if pair[0] not in outcomes]:
+    while untried := [pair for pair in _buildable(_plainer(problem, model)) if pair[0] not in outcomes]:
         trait, candidate = untried[0]
         outcomes[trait] = fails(candidate)
-        subject = candidate if outcomes[trait] else subject
-    return subject, [trait for trait, failed in outcomes.items() if failed is False]
+        problem = candidate if outcomes[trait] else problem
+    return problem, [trait for trait, failed in outcomes.items() if failed is False]
 
 
-def _shortest(subject: Any, reducer: "Reducer", dimension: str, fails: Fails) -> Any:
+def _shortest(problem: Problem, dimension: str, fails: Fails) -> Problem:
     """Remove halves, then quarters, and so on down to single positions."""
-    size = chunk = reducer.sizes(subject)[dimension]
+    size = chunk = _sizes(problem)[dimension]
     while chunk := chunk // 2:
         start = misses = 0
         while max(start, chunk) < size and misses < _PATIENCE:
             kept = np.delete(np.arange(size), slice(start, start + chunk))
-            if smaller := next(filter(fails, _buildable(reducer.restricted(subject, dimension, kept))), None):
-                subject = smaller
-                size = reducer.sizes(subject)[dimension]
+            smaller = next(filter(fails, _buildable(_cut(problem, dimension, kept))), None)
+            if smaller:
+                problem = smaller
+                size = _sizes(problem)[dimension]
                 misses = 0
             else:
                 start += chunk
                 misses += 1
-    return subject
+    return problem
 
 
 def _significant(values: Any, digits: int) -> Any:
@@ -100,81 +119,58 @@ def _unit_of(values: Array) -> float:
     return 10.0**orders if abs(orders) > 1 else 1.0
 
 
-class ProblemReducer:
-    """Cuts down problems of one model, to others of that model whose solution can fairly be asked for."""
-
-    def __init__(self, model: Model, exact_fits: bool) -> None:
-        self.model = model
-        self.exact_fits = exact_fits
-
-    def sizes(self, subject: Problem) -> dict[str, int]:
-        """The size of each dimension, in the order in which to shrink them."""
-        return _sizes(subject)
-
-    def admits(self, subject: Problem) -> bool:
-        """Whether a solver can fairly be asked to solve this input."""
-        return is_fair(subject, self.exact_fits)
-
-    def restricted(self, subject: Problem, dimension: str, kept: Indices) -> Iterator[Problem]:
-        """Inputs with only these positions of that dimension."""
-        for smaller in _cut(subject, dimension, kept):
-            yield _with_shares_of(subject, smaller)  # this tends to keep the same weights in use
-            yield smaller
-
-    def plainer(self, subject: Problem) -> Iterator[tuple[str, Problem]]:
-        """Each unusual trait of the input, with the input that lacks it."""
-        X = subject.X
-        loss = subject.loss_function
-        terms = dict(subject.terms)
-        is_intercept = ((X == 1).sum(axis=0) == X.shape[0]) & ("ones" in self.model.feature_sets)
-        x_unit = _unit_of(X * ~is_intercept)
-        y_unit = _unit_of(subject.y) if loss.of_residual else 1.0
-        if not x_unit == y_unit == 1:
-            ordinary = rebuilt(
-                subject,
-                X=X / np.where(is_intercept, 1.0, x_unit),
-                y=subject.y / y_unit,
-                offset=None if subject.offset is None else subject.offset / y_unit,
-                terms={name: term._replace(ridge=term.ridge / x_unit**2) for name, term in terms.items()},
-                loss=Huber(loss.threshold / y_unit) if isinstance(loss, Huber) else loss,
-            )
-            yield "units far from 1", _with_shares_of(subject, ordinary)
-        cells = finest_cells(subject)
-        if (np.diff(cells) < 0).any():
-            order = np.argsort(cells, kind="stable")
-            yield "rows not sorted by group", restricted(subject, order)
-        numbered = {name: term._replace(grouping=_numbered(term.grouping)) for name, term in terms.items()}
-        if any(term.grouping.labels != subject.groups[name] for name, term in numbered.items()):
-            yield "ids other than 0, 1, 2, ...", rebuilt(subject, terms=numbered)
-        for name in ROW_OPTIONS:
-            if getattr(subject, name) is not None:
-                yield name, subject.replace(**{name: None})
-        for name, kind in self.model.extensions:
-            if name in terms and np.any(getattr(terms[name], kind)):
-                absent: Any = {kind: None}
-                yield (
-                    argument_name(subject, name, kind),
-                    rebuilt(subject, terms=terms | {name: terms[name]._replace(**absent)}),
-                )
-        for value, share in _SUBSTITUTES.items():
-            if value in subject.strengths.values():
-                levels = strength_levels(subject)
-                strengths = {name: share * levels[name] for name in levels if terms[name].strength == value}
-                yield f"a strength of {value:g}", subject.replace(strengths=strengths)
-
-    def rounded(self, subject: Problem, digits: int) -> Problem:
-        """The input with this many significant digits."""
-        terms = {}
-        for name, term in subject.terms.items():
-            penalty = term.penalty and term.penalty.with_strength(_significant(term.strength, digits))
-            if isinstance(penalty, SumOfNorms):
-                penalty = with_weights(penalty, _significant(penalty.weights, digits))
-            terms[name] = term._replace(penalty=penalty, **_rounded(term, digits, "ridge", "scales"))
-        return rebuilt(subject, terms=terms, **_rounded(subject, digits, "X", "y", *ROW_OPTIONS))
+def _plainer(problem: Problem, model: Model) -> Iterator[tuple[str, Problem]]:
+    """Each unusual trait of the problem, with the problem that lacks it."""
+    X = problem.X
+    loss = problem.loss_function
+    terms = dict(problem.terms)
+    is_intercept = ((X == 1).sum(axis=0) == X.shape[0]) & ("ones" in model.feature_sets)
+    x_unit = _unit_of(X * ~is_intercept)
+    y_unit = _unit_of(problem.y) if loss.of_residual else 1.0
+    if not x_unit == y_unit == 1:
+        ordinary = rebuilt(
+            problem,
+            X=X / np.where(is_intercept, 1.0, x_unit),
+            y=problem.y / y_unit,
+            offset=None if problem.offset is None else problem.offset / y_unit,
+            terms={name: term._replace(ridge=term.ridge / x_unit**2) for name, term in terms.items()},
+            loss=Huber(loss.threshold / y_unit) if isinstance(loss, Huber) else loss,
+        )
+        yield "units far from 1", _with_shares_of(problem, ordinary)
+    cells = finest_cells(problem)
+    if (np.diff(cells) < 0).any():
+        yield "rows not sorted by group", restricted(problem, np.argsort(cells, kind="stable"))
+    numbered = {name: term._replace(grouping=_numbered(term.grouping)) for name, term in terms.items()}
+    if any(term.grouping.labels != problem.groups[name] for name, term in numbered.items()):
+        yield "ids other than 0, 1, 2, ...", rebuilt(problem, terms=numbered)
+    for name in ROW_OPTIONS:
+        if getattr(problem, name) is not None:
+            yield name, problem.replace(**{name: None})
+    for name, kind in model.extensions:
+        if name in terms and np.any(getattr(terms[name], kind)):
+            absent: Any = {kind: None}
+            without = terms | {name: terms[name]._replace(**absent)}
+            yield argument_name(problem, name, kind), rebuilt(problem, terms=without)
+    for value, share in _SUBSTITUTES.items():
+        if value in problem.strengths.values():
+            levels = strength_levels(problem)
+            strengths = {name: share * levels[name] for name in levels if terms[name].strength == value}
+            yield f"a strength of {value:g}", problem.replace(strengths=strengths)
 
 
-def _rounded(owner: Any, digits: int, *names: str) -> dict[str, Any]:
-    return {name: _significant(getattr(owner, name), digits) for name in names}
+def _rounded(problem: Problem, digits: int) -> Problem:
+    """The problem with this many significant digits."""
+
+    def short(owner: Any, *names: str) -> dict[str, Any]:
+        return {name: _significant(getattr(owner, name), digits) for name in names}
+
+    terms = {}
+    for name, term in problem.terms.items():
+        penalty = term.penalty and term.penalty.with_strength(**short(term, "strength"))
+        if isinstance(penalty, SumOfNorms):
+            penalty = with_weights(penalty, **short(penalty, "weights"))
+        terms[name] = term._replace(penalty=penalty, **short(term, "ridge", "scales"))
+    return rebuilt(problem, terms=terms, **short(problem, "X", "y", *ROW_OPTIONS))
 
 
 def _numbered(grouping: Grouping) -> Grouping:
@@ -199,14 +195,19 @@ def _sizes(problem: Problem) -> dict[str, int]:
 
 def _cut(problem: Problem, dimension: str, kept: Indices) -> Iterator[Problem]:
     """The problem with only these positions of a dimension, if each feature set and a matrix Y remain."""
-    sets = feature_set_of_columns(problem)
     if dimension == "features":
-        if np.isin(sets, sets[kept]).all():
-            yield restricted(problem, features=kept)
-    elif dimension != "outputs":
-        yield restricted(problem, np.isin(_dimensions(problem)[dimension], kept))
-    elif len(kept) > 1:
-        yield restricted(problem, outputs=kept)
+        sets = feature_set_of_columns(problem)
+        if not np.isin(sets, sets[kept]).all():
+            return
+        smaller = restricted(problem, features=kept)
+    elif dimension == "outputs":
+        if len(kept) == 1:
+            return
+        smaller = restricted(problem, outputs=kept)
+    else:
+        smaller = restricted(problem, np.isin(_dimensions(problem)[dimension], kept))
+    yield _with_shares_of(problem, smaller)  # this tends to keep the same weights in use
+    yield smaller
 
 
 def _with_shares_of(original: Problem, changed: Problem) -> Problem:
@@ -217,81 +218,20 @@ def _with_shares_of(original: Problem, changed: Problem) -> Problem:
     )
 
 
-class SplitReducer:
-    """Like `ProblemReducer`. The rows are cut as those of one term by task, whose blocks are the views."""
-
-    def sizes(self, subject: SplitProblem) -> dict[str, int]:
-        return _sizes(_as_one_term(subject)) | {"topics": subject.n_topics}
-
-    def admits(self, subject: SplitProblem) -> bool:
-        return subject.null_objective > 0
-
-    def restricted(self, subject: SplitProblem, dimension: str, kept: Indices) -> Iterator[SplitProblem]:
-        if dimension == "topics":
-            yield subject.with_topics(len(kept))
-            return
-        for rows in _cut(_as_one_term(subject), dimension, kept):
-            smaller = _with_rows_of(subject, rows)
-            yield smaller
-            share = smaller.null_objective / subject.null_objective
-            if share < _MUCH_SMALLER:
-                yield smaller.with_penalties(*share * _penalties(subject))
-
-    def plainer(self, subject: SplitProblem) -> Iterator[tuple[str, SplitProblem]]:
-        rows = _as_one_term(subject)
-        x_unit, y_unit = map(_unit_of, (rows.X, rows.y))
-        if not x_unit == y_unit == 1:
-            factor = np.cbrt(y_unit / x_unit)  # by which each of A, B and H shrinks
-            penalties = _penalties(subject) * factor ** [subject.p, subject.q, 2] / y_unit**2
-            ordinary = _with_rows_of(subject, rebuilt(rows, X=rows.X / x_unit, y=rows.y / y_unit))
-            yield "units far from 1", ordinary.with_penalties(*penalties)
-        if subject.sample_weight is not None:
-            yield "sample_weight", subject.replace(sample_weight=None)
-
-    def rounded(self, subject: SplitProblem, digits: int) -> SplitProblem:
-        rows = _as_one_term(subject)
-        short = _with_rows_of(subject, rebuilt(rows, **_rounded(rows, digits, "X", "y", "sample_weight")))
-        return short.with_penalties(*_significant(_penalties(subject), digits))
-
-
-def _penalties(problem: SplitProblem) -> Array:
-    return np.array([problem.lambda1, problem.lambda2, problem.eta])
-
-
 def _as_one_term(problem: SplitProblem) -> Problem:
-    views = BlockL2(1.0, np.arange(problem.n_views).repeat(problem.view_sizes))
-    term = Term(views, by=np.arange(problem.n_tasks).repeat(problem.rows.counts))
+    """SPLIT's rows as those of one term by task, whose blocks are the views. That is how they are cut."""
+    term = Term(
+        BlockL2(1.0, problem.penalty.view_of), by=np.arange(problem.n_tasks).repeat(problem.rows.counts)
+    )
     return Problem(
         np.concatenate(problem.Xs), problem.rows.y, {"W": term}, sample_weight=problem.rows.weights
     )
 
 
-def _with_rows_of(problem: SplitProblem, rows: Problem) -> SplitProblem:
+def _with_rows(problem: SplitProblem, rows: Problem) -> SplitProblem:
+    """SPLIT on other rows, with its penalties in proportion, and short."""
     term: Any = rows.terms["W"]
     arrays = by_task(term.grouping.index, rows.X, rows.y, rows.sample_weight, problem.rows.shared)
-    return problem.replace(**arrays, view_sizes=np.bincount(term.penalty.blocks))
-
-
-class ProxReducer:
-    """Like `ProblemReducer`, for the arguments of a proximal operator."""
-
-    def sizes(self, subject: dict[str, Any]) -> dict[str, int]:
-        return dict(zip(("features", "columns"), subject["z"].shape, strict=True))
-
-    def admits(self, subject: dict[str, Any]) -> bool:
-        return True
-
-    def restricted(self, subject: dict[str, Any], dimension: str, kept: Indices) -> Iterator[Any]:
-        yield subject | {"z": subject["z"].take(kept, axis=int(dimension == "columns"))}
-
-    def plainer(self, subject: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        unit = _unit_of(subject["z"])
-        if unit != 1:
-            threshold = subject["threshold"] / unit ** (2 - subject.get("r", 1))
-            yield "units far from 1", subject | {"z": subject["z"] / unit, "threshold": threshold}
-
-    def rounded(self, subject: dict[str, Any], digits: int) -> Any:
-        return subject | {name: _significant(subject[name], digits) for name in ("z", "threshold")}
-
-
-Reducer = ProblemReducer | SplitReducer | ProxReducer
+    other = problem.replace(**arrays, view_sizes=np.bincount(term.penalty.blocks))
+    shares = penalties_of(problem) / split_levels(problem)
+    return other.with_penalties(*_significant(shares * split_levels(other), 2))

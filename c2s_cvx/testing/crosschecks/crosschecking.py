@@ -1,24 +1,29 @@
 """Running someone's solver over hard cases."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
+from math import prod
 from statistics import mode
 from typing import Any
 
 from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import count, number
 from c2s_cvx.convex.problem import Problem
+from c2s_cvx.losses import as_loss
 from c2s_cvx.penalties import BUILT_IN
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.cases.scopes import SplitScope
+from c2s_cvx.testing import seeded, strategies
+from c2s_cvx.testing.cases.catalogue import problem_cases, split_cases
+from c2s_cvx.testing.cases.declarations import penalties_of
+from c2s_cvx.testing.cases.scopes import Scope, SplitScope, scope_like, split_scope_like
 from c2s_cvx.testing.cases.shrinking import shrink
 from c2s_cvx.testing.crosschecks.findings import CrosscheckResult, Finding, Outcome, UndecidedWarning
 from c2s_cvx.testing.crosschecks.running import Program, run
-from c2s_cvx.testing.crosschecks.targets import Case, Prox, Target, target_named
+from c2s_cvx.testing.crosschecks.targets import SPLIT_TARGETS, Case, Target, target_named
 from c2s_cvx.testing.verdicts.bounds import DEFAULT_MAX_EXCESS, Tolerance
 from c2s_cvx.testing.verdicts.checking import Judge
 from c2s_cvx.testing.verdicts.reference import Reference
@@ -26,7 +31,19 @@ from c2s_cvx.testing.verdicts.report import Diagnosis
 
 _MAX_EXPLAINED = 10  # failures; diagnosing one costs far more than judging it
 _ZERO_PROBES = 3  # cases that were answered by zero, to run again with weaker penalties
+_STRIDE = 3  # Hypothesis follows a draw with several near copies, which would waste a slow solver's time
 _AT_EXAMPLES_SHAPE = ", at the example's shape"
+_LEFT_OUT = {  # by each switch that is off
+    "exact_fits": "exact fits",
+    "sample_weights": "sample weights",
+    "offset": "an offset",
+    "unit_orders": "units far from 1",
+    "condition_orders": "badly conditioned columns",
+    "zero_lambdas": "strengths of 0",
+    "infinite_lambdas": "infinite strengths",
+    "extensions": "added scales and ridges",
+    "awkward_labels": "shuffled rows and awkward ids",
+}
 
 
 def crosscheck(
@@ -117,25 +134,24 @@ def crosscheck(
         switches.setdefault("unit_orders", 0)
 
     cases = [Case(f"problems[{place}]", problem) for place, problem in enumerate(problems)]
-    example = cases[0].subject if like is None and cases else like
-    chosen = target_named(target, example, switches, judge)
+    example: Any = cases[0].problem if like is None and cases else like
+    is_split = isinstance(example, SplitProblem) or target in SPLIT_TARGETS
+    scope: Any = (split_scope_like if is_split else scope_like)(example, switches)
+    chosen = target_named(target, scope, judge)
     if reference is not None and type(chosen) is not Target:
         raise ValueError(f"reference applies to whole solvers, not to target {target!r}")
-    if cases and isinstance(chosen, Prox):
-        raise ValueError("problems does not apply to a proximal operator, which takes none")
-    kind = SplitProblem if isinstance(chosen.suite.scope, SplitScope) else Problem
+    kind = SplitProblem if is_split else Problem
     for case in cases:
-        if not isinstance(case.subject, kind):
-            raise ValueError(f"{case.name} must be a {kind.__name__}, not {type(case.subject).__name__}")
-    suite = chosen.suite
-    recipes = [*(suite.named(seed) if catalogue else ()), *suite.drawn(examples, seed)]
+        if not isinstance(case.problem, kind):
+            raise ValueError(f"{case.name} must be a {kind.__name__}, not {type(case.problem).__name__}")
+    named = (split_cases if is_split else problem_cases)(scope, switches, seed) if catalogue else ()
+    recipes = [*named, *_drawn(scope, examples, seed)]
     planned = len(cases) + len(recipes)
     if not planned:
         raise ValueError("there is nothing to run: examples is 0 and catalogue is off")
 
-    built = (
-        _case(chosen, name, recipe, example) for name, recipe in recipes
-    )  # only as far as the search goes
+    # Each is built only if the search gets that far.
+    built = (_case(*pair, place, example, reference) for place, pair in enumerate(recipes, seed))
     runs = list(_search(solver, chosen, track(chain(cases, built), planned, "Cross-checking"), max_failures))
     findings = tuple(finding for _, finding in runs)
     remarks = Counter(finding.report.reason for finding in findings if finding.report is not None)
@@ -145,7 +161,7 @@ def crosscheck(
         judge.tolerance.tol,
         seed,
         notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings)),
-        untested=_untested(chosen, [case for case, _ in runs], catalogue),
+        untested=_untested(chosen, scope, [case for case, _ in runs], catalogue),
         atol=judge.tolerance.atol,
     )
     failures = [(case, finding) for case, finding in runs if finding.failed]
@@ -153,28 +169,41 @@ def crosscheck(
         zeros = [case for case, finding in failures if _is_zero(finding)][:_ZERO_PROBES]
         probes = [_attempt(solver, chosen, _weakened(case), explain=True) for case in zeros]
         result = replace(result, diagnosis=_likeliest([*result.failures, *probes]))
-        return _with_smallest(result, solver, chosen, failures, max_shrinks)
+        return _with_smallest(result, solver, chosen, scope, failures, max_shrinks)
     if result.undecided:
         warnings.warn(result.summary, UndecidedWarning, stacklevel=2)
     return result
 
 
-def _case(target: Target, name: str, recipe: Any, example: Any) -> Case:
+@lru_cache(16)  # a test suite checks many solvers on the same draws
+def _drawn(scope: Scope, examples: int, seed: int) -> list[tuple[str, Any]]:
+    strategy: Any = strategies.split_recipes if isinstance(scope, SplitScope) else strategies.problem_recipes
+    recipes = seeded.sample(strategy(scope), _STRIDE * examples, seed)[::_STRIDE]
+    return [(f"drawn {place}", recipe) for place, recipe in enumerate(recipes, 1)]
+
+
+def _case(name: str, recipe: Any, seed: int, example: Any, reference: Reference | None) -> Case:
     """The recipe's case, at the example's shape if the user's own penalty or reference fits no other."""
-    is_users_model = isinstance(example, Problem) and (
-        target.judge.reference
-        or any(
-            term.penalty and type(term.penalty) not in BUILT_IN.values() for term in example.terms.values()
-        )
-    )
-    if not is_users_model:
-        return Case(name, recipe.build(), recipe.seed, getattr(recipe, "optimum", None))
-    with suppress(Exception):  # the user's code may raise anything
-        case = Case(name, recipe.build(), recipe.seed)
-        target.require(case)
-        return case
-    shape = example.terms[target.term.name].shape if isinstance(target, Prox) and target.term else example
-    return Case(name + _AT_EXAMPLES_SHAPE, replace(recipe, shape=shape).build(), recipe.seed)
+    try:
+        problem = recipe.build()
+        _require_fit(problem, reference)
+    except Exception:  # the user's code may raise anything
+        if not isinstance(example, Problem) or not (reference or _has_own_penalty(example)):
+            raise
+        return Case(name + _AT_EXAMPLES_SHAPE, replace(recipe, shape=example).build(), seed)
+    return Case(name, problem, seed, getattr(recipe, "optimum", None))
+
+
+def _has_own_penalty(problem: Problem) -> bool:
+    return any(type(problem.terms[name].penalty) not in BUILT_IN.values() for name in problem.strengths)
+
+
+def _require_fit(problem: Problem, reference: Reference | None) -> None:
+    """Raise if the user's model does not fit the problem's shape. A problem has tried its own penalties."""
+    for variable in reference(problem).variables() if reference else ():
+        term = problem.terms.get(variable.name())
+        if term and variable.size != prod(term.shape):
+            raise ValueError(f"reference: variable {variable.name()!r} does not have its term's shape")
 
 
 def _attempt(solver: Any, target: Target, case: Case, explain: bool = False) -> Finding:
@@ -198,19 +227,24 @@ def _search(
             break
 
 
-def _untested(target: Target, cases: list[Case], catalogue: bool) -> tuple[str, ...]:
+def _untested(target: Target, scope: Any, cases: list[Case], catalogue: bool) -> tuple[str, ...]:
     """What the cases leave out."""
-    sizes = [target.suite.reducer.sizes(case.subject) for case in cases]
-    largest = [
-        f"{max(each[name] for each in sizes):,} {name}" for name in ("features", "rows") if name in sizes[0]
-    ]
-    is_local = type(target) is Target and isinstance(cases[0].subject, SplitProblem)
+    is_split = isinstance(scope, SplitScope)
+    features = max(case.problem.n_features for case in cases)
+    rows = max(len(case.problem.rows.y if is_split else case.problem.y) for case in cases)
     gaps = {
-        f"more than {' or '.join(largest)}": True,
+        f"more than {features:,} features or {rows:,} rows": True,
         "shapes that the model does not fit": any(case.name.endswith(_AT_EXAMPLES_SHAPE) for case in cases),
-        "poor local minima": is_local and all(case.optimum is None for case in cases),
+        "poor local minima": is_split and type(target) is Target and not any(case.optimum for case in cases),
         "the named cases": not catalogue,
-    } | target.suite.gaps
+        f"losses other than {as_loss(scope.loss).name}": True,
+    } | {words: not getattr(scope, switch, True) for switch, words in _LEFT_OUT.items()}
+    if not is_split:
+        gaps |= {
+            f"strengths below {scope.min_fraction:g} of lambda_max": True,
+            "groups with rows of their own": scope.model.shared_rows,
+            "dense X" if scope.model.sparse else "sparse X": True,
+        }
     return tuple(filter(gaps.get, gaps))
 
 
@@ -221,30 +255,28 @@ def _is_zero(finding: Finding) -> bool:
 
 def _weakened(case: Case) -> Case:
     """The case with penalties so weak that a solver which averages the loss does not answer zero."""
-    problem = case.subject
+    problem = case.problem
     if isinstance(problem, Problem):
         rows = problem.n_rows
         strengths = problem.strengths
     else:
         rows = len(problem.rows.y)
-        strengths = {"A": problem.lambda1, "B": problem.lambda2, "H": problem.eta}
+        strengths = dict(zip("ABH", penalties_of(problem), strict=True))
     weaker = problem.replace(strengths={name: each / (2 * rows) for name, each in strengths.items()})
     return Case(f"{case.name}, with weaker penalties", weaker, case.seed)
 
 
 def _likeliest(findings: list[Finding]) -> Diagnosis | None:
     """The cause that is confirmed on most of the suboptimal answers."""
-    wrong: Any = [
-        each for each in findings if each.failed and each.report is not None and each.report.diagnosis
-    ]
+    wrong: Any = [each for each in findings if each.report is not None and each.report.diagnosis]
     # Answers of zero say little, so they count only if there is nothing else.
     wrong = [finding for finding in wrong if not _is_zero(finding)] or wrong
     if not wrong:
         return None
-    by_cause: dict[str, dict[str, Diagnosis]] = {}
+    by_cause: dict[str, dict[str, Diagnosis]] = defaultdict(dict)
     for finding in wrong:
         for diagnosis in finding.report.diagnoses:
-            by_cause.setdefault(diagnosis.cause, {})[finding.case] = diagnosis
+            by_cause[diagnosis.cause][finding.case] = diagnosis
     confirmed = max(by_cause.values(), key=len, default={})
     if 2 * len(confirmed) <= len(wrong):
         return Diagnosis(
@@ -257,16 +289,19 @@ def _likeliest(findings: list[Finding]) -> Diagnosis | None:
     text = f"{first.description} Confirmed on {len(confirmed)} of {len(wrong)} cases, such as {case!r}."
     factors = [diagnosis.factors for diagnosis in confirmed.values() if diagnosis.factors]
     for name in sorted(set().union(*factors)):
-        values = [each.get(name, 1.0) for each in factors]
-        if f"{min(values):.3g}" != f"{max(values):.3g}":
-            text += (
-                f" The factor on {name} varies between cases, from {min(values):.3g} to {max(values):.3g}."
-            )
+        least, most = (f"{end(each.get(name, 1.0) for each in factors):.3g}" for end in (min, max))
+        if least != most:
+            text += f" The factor on {name} varies between cases, from {least} to {most}."
     return replace(first, description=text)
 
 
 def _with_smallest(
-    result: CrosscheckResult, solver: Any, target: Target, failures: list[tuple[Case, Finding]], budget: int
+    result: CrosscheckResult,
+    solver: Any,
+    target: Target,
+    scope: Scope,
+    failures: list[tuple[Case, Finding]],
+    budget: int,
 ) -> CrosscheckResult:
     """Shrink the commonest kind of failure in at most `budget` runs, from its first case, the plainest."""
     outcome = mode(finding.outcome for _, finding in failures)
@@ -277,29 +312,27 @@ def _with_smallest(
     least = min(original.error / 2, 10 * result.tol)  # stay clear of the tolerance
     latest = original
 
-    def fails(subject: Any) -> bool | None:
-        nonlocal budget, latest
-        smaller = Case(case.name, subject, case.seed)
-        try:
-            if not (budget and target.suite.reducer.admits(subject)):
-                return None
-            target.require(smaller)
-            finding = _attempt(solver, target, smaller)
-        except Exception:  # the user's penalty or reference does not fit it, or it is too large to judge
+    def fails(problem: Any) -> bool | None:
+        nonlocal budget, case, latest
+        if not budget:
             return None
+        _require_fit(problem, target.judge.reference)
+        smaller = replace(case, problem=problem, optimum=None)
+        finding = _attempt(solver, target, smaller)
         budget = 0 if finding.outcome == Outcome.TIMEOUT else budget - 1
         # An exception must stay of its type, which its message names.
         is_alike = (
             outcome != Outcome.EXCEPTION or finding.message.split(":")[1] == original.message.split(":")[1]
         )
         if finding.outcome == outcome and is_alike and finding.error >= least:
+            case = smaller
             latest = finding
             return True
         return False if finding.outcome == Outcome.PASSED else None
 
-    subject, needs = shrink(case.subject, target.suite.reducer, fails)
-    again = _attempt(solver, target, Case(case.name, subject, case.seed), explain=True)
+    result = replace(result, needs=tuple(shrink(case.problem, scope, fails)))
+    again = _attempt(solver, target, case, explain=True)
     if again.failed:
-        return replace(result, smallest=again, needs=tuple(needs))
+        return replace(result, smallest=again)
     note = "The smallest failure passed when run again: the solver is random, or keeps state."
-    return replace(result, smallest=latest, needs=tuple(needs), notes=(*result.notes, note))
+    return replace(result, smallest=latest, notes=(*result.notes, note))

@@ -13,58 +13,49 @@ from c2s_cvx._support.validation import EPSILON, Array, choice
 from c2s_cvx.files.answers import answer_shapes
 from c2s_cvx.losses import SmoothLoss, as_loss
 from c2s_cvx.penalties import L1, SumOfNorms
-from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases import recipes
-from c2s_cvx.testing.cases.models import TermPattern
-from c2s_cvx.testing.cases.scopes import Scope, SplitScope, scope_like
+from c2s_cvx.testing.cases.declarations import with_weights
+from c2s_cvx.testing.cases.scopes import SplitScope
 from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome
-from c2s_cvx.testing.crosschecks.suites import Suite, convex_suite, prox_suite, split_suite
 from c2s_cvx.testing.verdicts.checking import Judge, read_answer, read_parts
 from c2s_cvx.testing.verdicts.report import Verdict
 from c2s_cvx.testing.verdicts.split_check import compared
 
+SPLIT_TARGETS = ("split", "split-gradient", "split-A", "split-B", "split-H", "prox-split")
+
 _POINT_ZEROS = 0.15  # the share of a random point that is zero: enough to meet a norm's kink
 _GRADIENT_ROUNDING = 1e-13  # of the terms that a gradient is the sum of
-_SPLIT_TARGETS = ("split", "split-gradient", "split-A", "split-B", "split-H", "prox-split")
+# Cases take these in turn. Their counts have no common factor, so that 42 cases meet every pair.
+_PROX_PATTERNS = ("ordinary", "a zero row and column", "ties", "some zeros", "ordinary", "all zero")
+_PROX_LEVELS = (None, 0.0, None, 0.5, None, 0.01, 100.0)  # of the largest entry; None is drawn
 
 
 @dataclass(frozen=True)
 class Case:
-    """The `subject` is what shrinks. Any other argument is drawn from it and the seed.
+    """The `problem` is what shrinks. Any other argument is drawn from it and the seed.
 
     `optimum` is set where the global optimum of a SPLIT problem is known.
     """
 
     name: str
-    subject: Any
+    problem: Any
     seed: int = 0
     optimum: float | None = None
 
 
 @dataclass
 class Target:
-    """A whole solver, solver(problem), on the cases of a suite. Subclasses test its parts."""
+    """A whole solver, solver(problem). Subclasses test its parts."""
 
-    suite: Suite
     judge: Judge
 
     def arguments(self, case: Case) -> Arguments:
         """What the function is called with, in order."""
-        return {"problem": case.subject}
+        return {"problem": case.problem}
 
     def shapes(self, arguments: Arguments) -> dict[str, tuple[int, ...]]:
         """The name and shape of each part of its result."""
         return answer_shapes(arguments["problem"])
-
-    def require(self, case: Case) -> None:
-        """Raise if the user's model does not fit the case's shape. A problem has tried its own penalties."""
-        if self.judge.reference:
-            sizes = {name: W.size for name, W in case.subject.zero_point().items()}
-            for variable in self.judge.reference(case.subject).variables():
-                if sizes.get(variable.name(), variable.size) != variable.size:
-                    raise ValueError(
-                        f"reference: variable {variable.name()!r} does not have its term's shape"
-                    )
 
     def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
         """How good the answer is."""
@@ -89,28 +80,28 @@ class BlockUpdate(Target):
     block: str
 
     def arguments(self, case: Case) -> Arguments:
-        return {"problem": recipes.random_subproblem(case.subject, self.block, case.seed)}
+        return {"problem": recipes.random_subproblem(case.problem, self.block, case.seed)}
 
 
 class Gradient(Target):
     """gradient(problem, point): the loss's, in each term. A triple comes as three arguments."""
 
     def arguments(self, case: Case) -> Arguments:
-        point = recipes.random_point(case.subject, case.seed, _POINT_ZEROS)
+        point = recipes.random_point(case.problem, case.seed, _POINT_ZEROS)
         if isinstance(point, dict):
-            return {"problem": case.subject, "point": point}
-        return {"problem": case.subject, **dict(zip(answer_shapes(case.subject), point, strict=True))}
+            return {"problem": case.problem, "point": point}
+        return {"problem": case.problem, **dict(zip(answer_shapes(case.problem), point, strict=True))}
 
     def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
-        problem = case.subject
+        problem = case.problem
         point = read_answer(problem, arguments.get("point", arguments))
+        # A gradient that cancels to nothing is still known only to the rounding of its terms.
+        objectives = problem.objective(problem.zeros()) + problem.objective(point)
+        noise = _GRADIENT_ROUNDING * objectives / (max(np.abs(part).max() for part in point.values()) or inf)
         try:
             given = read_answer(problem, answer)
         except ValueError as error:
             return Finding(Outcome.INVALID, f"invalid: {error}")
-        # A gradient that cancels to nothing is still known only to the rounding of its terms.
-        objectives = problem.objective(problem.zeros()) + problem.objective(point)
-        noise = _GRADIENT_ROUNDING * objectives / (max(np.abs(part).max() for part in point.values()) or inf)
         return _compare(given, problem.gradient(point), self.judge.tolerance.tol, noise)
 
 
@@ -118,38 +109,29 @@ class Gradient(Target):
 class Prox(Target):
     """prox(z, threshold): argmin over x of ½‖x − z‖² + threshold·penalty(x).
 
-    A term's also takes any `blocks` and `weights`. With no term it is SPLIT's ‖x‖_p^r, and takes p and r.
+    z is the problem's Xᵀy, as in a solver's first step. A term's also takes any `blocks` and `weights`. With
+    no term it is SPLIT's ‖x‖_p^r, and takes p and r.
     """
 
-    term: TermPattern | None
+    term: str | None
 
     def arguments(self, case: Case) -> Arguments:
-        arguments = dict(case.subject)
-        z = case.subject["z"]
-        if self.term is None or self.term.level is None:
-            arguments["z"] = z = z[:, 0]
-        if self.term and isinstance(self.term.penalty, SumOfNorms):
-            random = np.random.default_rng(case.seed)
-            penalty = recipes.draw_penalty(random, self.term, np.zeros(len(z), bool), z.size // len(z))
-            for name in ("blocks", "weights"):
-                if (value := getattr(penalty, name, None)) is not None:
-                    arguments[name] = value.reshape(z.shape) if isinstance(penalty, L1) else value
+        problem = case.problem
+        if self.term is None:
+            z, threshold = _prox_input(problem.correlations(problem.rows.y), case.seed, problem.penalty.r)
+            return {"z": z[:, 0], "threshold": threshold, "p": problem.p, "r": problem.penalty.r}
+        term = problem.terms[self.term]
+        z, threshold = _prox_input(problem.design.correlations(problem.targets)[self.term], case.seed, 1)
+        z = z if term.grouping.keys else z[:, 0]
+        arguments = {"z": z, "threshold": threshold}
+        for name in ("blocks", "weights") if isinstance(term.penalty, SumOfNorms) else ():
+            value = getattr(term.penalty, name, None)
+            if value is not None:
+                arguments[name] = value.reshape(z.shape) if isinstance(term.penalty, L1) else value
         return arguments
 
     def shapes(self, arguments: Arguments) -> dict[str, tuple[int, ...]]:
         return {"x": arguments["z"].shape}
-
-    def require(self, case: Case) -> None:
-        self._right(**self.arguments(case))
-
-    def _right(self, z: Array, threshold: float, **others: Any) -> Array:
-        if self.term is None:
-            return prox.norm_power_threshold(z, threshold, **others)
-        penalty: Any = self.term.penalty
-        Z = z.reshape(len(z), -1)
-        if others:
-            penalty = type(penalty)(1.0, **others).for_shape(Z.shape)
-        return penalty.prox(np.maximum(Z, 0.0) if self.term.nonnegative else Z, threshold).reshape(z.shape)
 
     def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
         try:
@@ -159,7 +141,8 @@ class Prox(Target):
         z, threshold, *others = arguments.values()
         tol = self.judge.tolerance.tol
         noise = (tol + 8 * EPSILON) * np.abs(z).max() or tol * threshold
-        right = self._right(**arguments)
+        readings = self._readings(case.problem, z, threshold)
+        _, right = next(readings)
         if self.term is None:  # the penalty is not convex, so two points far apart can both be best
             p, r = others
             given, best = (
@@ -169,21 +152,42 @@ class Prox(Target):
             if given <= best * (1 + max(tol**2, 16 * EPSILON)):
                 right = x
         finding = _compare({"x": x}, {"x": right}, 0.0, noise)
-        for cause, other in self._misreadings(**arguments) if finding.failed else ():
-            if other.any() and np.abs(x - other).max() <= noise:
+        for cause, other in readings if finding.failed else ():
+            if other.any() and np.abs(x - other.reshape(x.shape)).max() <= noise:
                 return replace(finding, message=f"{finding.message}. It would be right if {cause}")
         return finding
 
-    def _misreadings(self, z: Array, threshold: float, **others: Any) -> Iterator[tuple[str, Array]]:
-        """What the usual mistakes would give."""
-        yield "the threshold were halved", self._right(z, threshold / 2, **others)
-        yield "the threshold were doubled", self._right(z, 2 * threshold, **others)
-        if z.ndim == 2 and not others:
-            with suppress(Exception):  # a user's penalty may raise anything for another shape
-                yield "the groups lay along the other axis", self._right(z.T, threshold).T
-        if "weights" in others:
-            yield "the weights were all 1", self._right(z, threshold, **others | {"weights": None})
+    def _readings(self, problem: Any, z: Array, threshold: float) -> Iterator[tuple[str, Array]]:
+        """The right answer, and then what the usual mistakes would give."""
+        Z = z.reshape(len(z), -1)
+        term: Any = self.term and problem.terms[self.term].with_strength(1.0)
+        for cause, factor in (("", 1), ("the threshold were halved", 0.5), ("the threshold were doubled", 2)):
+            if term:
+                yield cause, term.shrink(Z, factor * threshold).reshape(z.shape)
+            else:
+                yield cause, prox.norm_power_threshold(z, factor * threshold, problem.p, problem.penalty.r)
+        with suppress(Exception):  # not every penalty takes another shape, or has weights
+            yield "the groups lay along the other axis", term.shrink(Z.T, threshold).T
+        with suppress(Exception):
+            yield "the weights were all 1", with_weights(term.penalty, None).prox(Z, threshold)
         yield "each entry were a group", prox.soft_threshold(z, threshold)
+
+
+def _prox_input(z: Array, seed: int, power: float) -> tuple[Array, float]:
+    """z in the seed's pattern, and a threshold to match for a penalty of this degree."""
+    random = np.random.default_rng(seed)
+    size = np.abs(z).max().item() or 1.0
+    match _PROX_PATTERNS[seed % len(_PROX_PATTERNS)]:
+        case "a zero row and column":
+            z[-1] = z[:, 1:2] = 0.0
+        case "ties":
+            z = np.round(2 * z / size) * size / 2
+        case "some zeros":
+            z *= random.random(z.shape) < 0.6
+        case "all zero":
+            z *= 0.0
+    level = _PROX_LEVELS[seed % len(_PROX_LEVELS)]
+    return z.copy(), (round(random.random(), 2) if level is None else level) * size ** (2 - power)
 
 
 def _compare(answer: dict[str, Array], expected: dict[str, Array], tol: float, noise: float) -> Finding:
@@ -202,24 +206,17 @@ def _compare(answer: dict[str, Array], expected: dict[str, Array], tol: float, n
     return Finding(Outcome.PASSED, "right")
 
 
-def target_named(name: str, example: Any, switches: dict[str, Any], judge: Judge) -> Target:
-    """What `crosscheck`'s `target` stands for, on cases like the example."""
-    is_split = isinstance(example, SplitProblem)
-    terms = () if is_split else scope_like(example, {}).model.terms
-    proxes = {f"prox-{term.name}": term for term in terms if term.penalty}
-    choice(
-        "target", name, ("solver", *["hierarchical"] * (not is_split), "gradient", *proxes, *_SPLIT_TARGETS)
-    )
-    if name in proxes:
-        return Prox(prox_suite(Scope, switches), judge, proxes[name])
-    if name == "prox-split":
-        exponents = {"p": example.p, "q": example.q} if is_split else {}
-        return Prox(prox_suite(SplitScope, exponents | switches), judge, None)
-
-    suite = (split_suite if is_split or name in _SPLIT_TARGETS else convex_suite)(example, switches)
+def target_named(name: str, scope: Any, judge: Judge) -> Target:
+    """What `crosscheck`'s `target` stands for, on the cases of this scope."""
+    names = ["solver", "gradient", *SPLIT_TARGETS]
+    if not isinstance(scope, SplitScope):
+        names += ["hierarchical", *(f"prox-{term.name}" for term in scope.model.terms if term.penalty)]
+    choice("target", name, names)
+    if name.startswith("prox-"):
+        return Prox(judge, None if isinstance(scope, SplitScope) else name.removeprefix("prox-"))
     if name.endswith("gradient"):
-        loss = as_loss(suite.scope.loss)
+        loss = as_loss(scope.loss)
         if not isinstance(loss, SmoothLoss):
             raise ValueError(f"the {loss.name} loss has no gradient to check")
-        return Gradient(suite, judge)
-    return BlockUpdate(suite, judge, name[-1]) if name.startswith("split-") else Target(suite, judge)
+        return Gradient(judge)
+    return BlockUpdate(judge, name[-1]) if name.startswith("split-") else Target(judge)

@@ -17,7 +17,7 @@ from c2s_cvx.testing.verdicts.convex_check import check_convex
 from c2s_cvx.testing.verdicts.exact import require_provable
 from c2s_cvx.testing.verdicts.reference import Reference, check_against, check_cvxpy
 from c2s_cvx.testing.verdicts.report import Report, Verdict
-from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible, feasible_block
+from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible_block
 
 DEFAULT_RESTARTS = 8
 
@@ -124,24 +124,12 @@ class Judge:
 
     def _read(self, problem: Any, answer: Any) -> dict[str, Any]:
         parts = read_answer(problem, answer)
-        if isinstance(problem, Problem):
-            return parts
         if isinstance(problem, SplitProblem):
-            return self._repaired_factors(problem, parts)
-        return {"x": feasible_block(problem, parts["x"], self.tolerance)} if problem.nonnegative else parts
-
-    def _repaired_factors(self, problem: SplitProblem, given: dict[str, Any]) -> dict[str, Any]:
-        """SPLIT's factors with B's tiny negative entries at 0, if that leaves the objective as it is."""
-        factors = given | {"B": feasible(problem, "B", given["B"])}
-        # The fit and the penalty stay the same when a sign moves from B into A.
-        signs = np.where(given["B"] < 0, -1.0, 1.0).repeat(problem.view_sizes, axis=0)
-        before = problem.objective(given | {"A": signs * given["A"], "B": np.abs(given["B"])})
-        after = problem.objective(factors)
-        if abs(before - after) > self.tolerance.allowed(after):
-            raise ValueError(
-                f"B has {given['B'].min()}, but is nonnegative. Raising it to 0 changes the objective"
-            )
-        return factors
+            in_B = problem.subproblem("B", A=parts["A"], H=parts["H"])
+            parts["B"] = feasible_block(in_B, parts["B"], self.tolerance)
+        elif not isinstance(problem, Problem) and problem.nonnegative:
+            parts["x"] = feasible_block(problem, parts["x"], self.tolerance)
+        return parts
 
 
 def read_answer(problem: Any, answer: Any) -> dict[str, Array]:

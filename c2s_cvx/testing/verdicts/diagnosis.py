@@ -41,9 +41,9 @@ def diagnose(problem: Problem, point: Point, best: Point, tol: float) -> list[Di
     with np.errstate(all="ignore"):  # a nearby problem may overflow at this point, and is then ruled out
         for cause, clause, other, weights, strengths in mistakes(problem, point, best):
             if cause not in found and _solves(other, weights, best, tol):
-                implied = in_users_form(problem, strengths) if strengths else None
-                ending = f": that is, for the strengths {listed(implied)}" if implied else ""
-                found[cause] = Diagnosis(cause, f"It is optimal {clause}{ending}.", implied)
+                found[cause] = confirmed(
+                    cause, clause, in_users_form(problem, strengths) if strengths else None
+                )
         diagnoses = list(found.values())
         for estimate in () if any(each.lambdas for each in diagnoses) else _estimates(problem, point):
             if _solves(problem.replace(strengths=estimate), point, best, tol):
@@ -51,6 +51,12 @@ def diagnose(problem: Problem, point: Point, best: Point, tol: float) -> list[Di
                 given = tuple(problem.strengths.values())
                 return [*diagnoses, other_strengths(names, given, in_users_form(problem, estimate))]
     return diagnoses
+
+
+def confirmed(cause: str, clause: str, implied: Strengths | None) -> Diagnosis:
+    """A named mistake, with the strengths that it implies if they are all that it changes."""
+    ending = f": that is, for the strengths {listed(implied)}" if implied else ""
+    return Diagnosis(cause, f"It is optimal {clause}{ending}.", implied)
 
 
 def other_strengths(names: list[str], given: tuple[float, ...], implied: Strengths) -> Diagnosis:

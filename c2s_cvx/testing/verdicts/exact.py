@@ -5,6 +5,7 @@ rounded in the direction that weakens the claim. Whatever comes from floating po
 """
 
 import math
+import sys
 from fractions import Fraction
 from typing import Any
 
@@ -68,14 +69,9 @@ def root(square: Fraction) -> Interval:
 
 
 def outward(interval: Interval) -> tuple[float, float]:
-    """The nearest floats that still enclose the interval."""
-    low, high = interval
-    below = float(min(low, 1e308) if low < math.inf else low)
-    above = float(high) if high < 1e308 else math.inf
-    return (
-        math.nextafter(below, -math.inf) if below > low else below,
-        math.nextafter(above, math.inf) if above < high else above,
-    )
+    """Floats that enclose an interval of numbers that are not negative."""
+    low, high = (float(min(end, sys.float_info.max)) for end in interval)
+    return math.nextafter(low, 0.0), math.nextafter(high, math.inf) if interval.high else 0.0
 
 
 def _norms(term: BoundTerm, W: np.ndarray, dual: bool = False) -> Interval:

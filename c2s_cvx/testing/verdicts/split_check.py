@@ -11,6 +11,7 @@ from c2s_cvx._support.validation import EPSILON, Array, TooLargeError
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, Subproblem, block_subproblems
 from c2s_cvx.status import SolverError
+from c2s_cvx.testing.cases.declarations import penalties_of
 from c2s_cvx.testing.verdicts.bounds import (
     Bounds,
     Bracket,
@@ -21,31 +22,28 @@ from c2s_cvx.testing.verdicts.bounds import (
     quiet_solve,
 )
 from c2s_cvx.testing.verdicts.convex_check import CONIC_ROUNDING
-from c2s_cvx.testing.verdicts.diagnosis import other_strengths
+from c2s_cvx.testing.verdicts.diagnosis import confirmed, other_strengths
 from c2s_cvx.testing.verdicts.mistakes import loss_factors
-from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, Violation, listed
+from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, Violation
 
 _ROUNDING = 16 * EPSILON  # of a sum of terms that are not negative
+_PENALTIES = ["lambda1", "lambda2", "eta"]
 _SIDES = {"A": ("feature", "topic"), "W": ("feature", "topic"), "H": ("topic", "task")}
 _ALL_ZERO = Diagnosis("all zero", "It is all zero. An averaged loss or an absolute threshold can do that.")
 
 
-def feasible(problem: SplitProblem, name: str, values: Array) -> Array:
-    """B or ρ with a conic solver's tiny negative entries at 0. Others raise a ValueError."""
-    # No B worth having is above this, since its penalty alone would exceed the objective at zero.
-    largest = ((problem.null_objective or 1.0) / problem.lambda2) ** (1 / problem.q if name == "B" else 1)
-    slack = CONIC_ROUNDING * max(largest, values.max())
-    return problem.validated(name, np.where(values >= -slack, np.maximum(values, 0.0), values))
-
-
 def feasible_block(subproblem: Subproblem, given: Array, tolerance: Tolerance) -> Array:
-    """`feasible` for one block, if that leaves its objective as it is."""
-    x = feasible(subproblem.problem, subproblem.block, given)
+    """B or ρ with a conic solver's tiny negative entries at 0, if that leaves the objective as it is."""
+    problem = subproblem.problem
+    # No B worth having is above this, since its penalty alone would exceed the objective at zero.
+    power = 1 / problem.q if subproblem.block == "B" else 1
+    largest = ((problem.null_objective or 1.0) / problem.lambda2) ** power
+    slack = CONIC_ROUNDING * max(largest, given.max())
+    x = subproblem.validated(np.where(given >= -slack, np.maximum(given, 0.0), given))
     if isinstance(subproblem, FitSubproblem):
+        before = subproblem.evaluate(given).loss + subproblem.penalty(given)
         after = subproblem.objective(x)
-        if abs(subproblem.evaluate(given).loss + subproblem.penalty(given) - after) > tolerance.allowed(
-            after
-        ):
+        if abs(before - after) > tolerance.allowed(after):
             raise ValueError(
                 f"B has {given.min()}, but is nonnegative. Raising it to 0 changes the objective"
             )
@@ -66,7 +64,7 @@ def check_block(subproblem: Subproblem, x: Array, tolerance: Tolerance, explain:
     judged = _judge(subproblem, x, tolerance)
     report = judged.bounds.report(subproblem.objective(x), tolerance)
     if report.passed:
-        return replace(report, implied_lambdas=_penalties(subproblem.problem))
+        return replace(report, implied_lambdas=penalties_of(subproblem.problem))
     return _explained(report, [judged], tolerance) if explain else report
 
 
@@ -101,7 +99,7 @@ def check_split(
     if is_zero and (report.excess or 0.0) > max(tolerance.tol, _ROUNDING):
         reason = "Zero is a local minimum of every SPLIT problem. Start away from it."
         return replace(report, trivial=True, reason=reason)
-    return replace(report, implied_lambdas=_penalties(problem))
+    return replace(report, implied_lambdas=penalties_of(problem))
 
 
 def compared(report: Report, known: float) -> Report:
@@ -155,7 +153,7 @@ def _explained(report: Report, blocks: list[_JudgedBlock], tolerance: Tolerance,
         )
         return all(block.bounds.verdict(level) == Verdict.OPTIMAL for block in nearby)
 
-    estimate = list(_penalties(subproblem.problem))
+    estimate = list(penalties_of(subproblem.problem))
     for each, x, *_ in blocks:
         if isinstance(each, FitSubproblem) and each.block != "W" and each.penalty(x):
             # The weight at which rescaling x gains nothing.
@@ -165,47 +163,37 @@ def _explained(report: Report, blocks: list[_JudgedBlock], tolerance: Tolerance,
     return report.explained(_diagnose(subproblem.problem, solves, estimate))
 
 
-def _penalties(problem: SplitProblem) -> tuple[float, float, float]:
-    return problem.lambda1, problem.lambda2, problem.eta
-
-
 def _diagnose(
     problem: SplitProblem, solves: Callable[[SplitProblem], bool], estimate: list[float]
 ) -> list[Diagnosis]:
-    """The nearby problems that the answer `solves`. `estimate` is tried if no named mistake fits."""
-    found = []
-    for cause, description, penalties in _other_penalties(problem):
-        with suppress(ValueError):  # penalties out of range
-            other = problem.with_penalties(*penalties)
-            if solves(other):
-                text = f"It is right if {description}: that is, for the penalties {listed(penalties)}."
-                found.append(Diagnosis(cause, text, _penalties(other)))
-    has_penalties = bool(found)
-    for cause, description, changes in _other_problems(problem):
-        with suppress(ValueError):  # W given H is convex for one pair of exponents only
-            if all(cause != earlier.cause for earlier in found) and solves(problem.replace(**changes)):
-                found.append(Diagnosis(cause, f"It is right if {description}."))
+    """The nearby problems that the answer `solves`. `estimate` is tried if no named strengths fit."""
+    found: dict[str, Diagnosis] = {}
+    for cause, clause, changes in _mistakes(problem):
+        with suppress(ValueError):  # penalties out of range, or W given H for other exponents
+            other = problem.replace(**changes)
+            if cause not in found and solves(other):
+                implied = penalties_of(other) if "eta" in changes else None
+                found[cause] = confirmed(cause, f"if {clause}", implied)
+    diagnoses = list(found.values())
     with suppress(ValueError):
         other = problem.with_penalties(*estimate)
-        if not has_penalties and solves(other):
-            found.append(
-                other_strengths(["lambda1", "lambda2", "eta"], _penalties(problem), _penalties(other))
-            )
-    return found
+        if not any(each.lambdas for each in diagnoses) and solves(other):
+            diagnoses.append(other_strengths(_PENALTIES, penalties_of(problem), penalties_of(other)))
+    return diagnoses
 
 
-def _other_penalties(problem: SplitProblem) -> Iterator[tuple[str, str, Any]]:
-    penalties = np.array(_penalties(problem))
-    powers = np.array([problem.p, problem.q, 2])
-    for cause, description, factor in loss_factors(len(problem.rows.y), problem.n_tasks):
-        yield cause, description, factor * penalties
-    yield "halved squares", "the loss and every squared penalty have a factor of 1/2", 2 * penalties / powers
-    yield "penalty order", "lambda1 and lambda2 are swapped", penalties[[1, 0, 2]]
-
-
-def _other_problems(problem: SplitProblem) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _mistakes(problem: SplitProblem) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each cause, its clause, and the arguments that it changes."""
+    p, q = problem.p, problem.q
+    for cause, clause, factors in (
+        *loss_factors(len(problem.rows.y), problem.n_tasks),
+        ("halved squares", "the loss and every squared penalty have a factor of 1/2", (2 / p, 2 / q, 1)),
+    ):
+        yield cause, clause, dict(zip(_PENALTIES, np.multiply(factors, penalties_of(problem)), strict=True))
+    swapped = {"lambda1": problem.lambda2, "lambda2": problem.lambda1, "eta": problem.eta}
+    yield "penalty order", "lambda1 and lambda2 are swapped", swapped
     if problem.n_views > 1:
         scaled = problem.rows.with_designs(X * problem.n_views for X in problem.rows.designs)
         yield "no 1/V", "predictions are not divided by the number of views", {"Xs": scaled.task_designs}
-    for p, q in ((3 - problem.p, problem.q), (problem.p, 3 - problem.q), (3 - problem.p, 3 - problem.q)):
-        yield "other exponents", f"p = {p} and q = {q}", {"p": p, "q": q}
+    for other_p, other_q in ((3 - p, q), (p, 3 - q), (3 - p, 3 - q)):
+        yield "other exponents", f"p = {other_p} and q = {other_q}", {"p": other_p, "q": other_q}
