@@ -69,6 +69,18 @@ def test_proof_mode_is_sharp_for_the_maximum_with_a_ridge(nonnegative):
     assert proven.verdict == "suboptimal" and proven.optimum == pytest.approx(rounded.optimum, rel=1e-9)
 
 
+@pytest.mark.parametrize("strength", [1e-14, 3e-14, 1e-13, 3.0])
+@pytest.mark.parametrize("kind", [c2s.penalties.L1, c2s.penalties.FeatureMax])
+def test_proof_mode_is_sharp_for_a_ridge_beside_weak_and_free_summands(kind, strength):
+    random = np.random.default_rng(1)
+    X, y = random.normal(size=(24, 3)), random.normal(size=24)
+    term = c2s.Term(kind(strength, [1.0, 0.0, 0.7]), by=np.arange(24) % 4, ridge=20.0)
+    problem = c2s.Problem(X, y, {"w": term})
+    best = c2s.solve(problem, tol=1e-10)
+    low, high = c2s.check(problem, best, tol=1e-9, exact=True, explain=False).optimum
+    assert high * (1 - 1e-9) <= low <= high
+
+
 def test_check_fails_a_large_negative_weight_beside_a_column_of_small_units():
     random = np.random.default_rng(0)
     rate, income = random.uniform(0, 1e-4, 200), random.uniform(2e4, 1e5, 200)

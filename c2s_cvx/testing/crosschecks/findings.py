@@ -199,27 +199,17 @@ class CrosscheckResult:
     def to_dict(self) -> dict[str, Any]:
         """The result as plain values, for JSON."""
 
-        def plain(finding: Finding) -> dict[str, Any]:
-            return {name: getattr(finding, name) for name in ("case", "outcome", "message", "error")}
+        def fields(owner: Any, *names: str) -> dict[str, Any]:
+            return {name: getattr(owner, name) for name in names}
 
-        smallest = self.smallest and {
-            **plain(self.smallest),
-            "details": self.smallest.details,
-            "needs": self.needs,
-            "code": self.code,
-        }
-        return {
-            "passed": self.passed,
-            "tol": self.tol,
-            "atol": self.atol,
-            "seed": self.seed,
-            "planned": self.planned,
+        def plain(finding: Finding, *others: str) -> dict[str, Any]:
+            return fields(finding, "case", "outcome", "message", "error", *others)
+
+        return fields(self, "passed", "tol", "atol", "seed", "planned", "notes", "untested", "excesses") | {
             "cases": len(self.findings),
             "failures": list(map(plain, self.failures)),
             "undecided": list(map(plain, self.undecided)),
             "diagnosis": self.diagnosis and vars(self.diagnosis),
-            "counterexample": smallest,
-            "notes": self.notes,
-            "untested": self.untested,
-            "excesses": self.excesses,
+            "counterexample": self.smallest
+            and plain(self.smallest, "details") | fields(self, "needs", "code"),
         }

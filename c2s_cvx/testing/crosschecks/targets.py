@@ -133,6 +133,7 @@ class Prox(Target):
     def shapes(self, arguments: Arguments) -> dict[str, tuple[int, ...]]:
         return {"x": arguments["z"].shape}
 
+    @np.errstate(over="ignore")  # a user's prox may divide a huge threshold by a floor under a zero norm
     def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
         try:
             x = read_parts(answer, self.shapes(arguments))["x"]

@@ -95,6 +95,14 @@ def _scales(term: BoundTerm) -> np.ndarray:
     return _fractions(term.unscaled(np.ones(term.shape)))
 
 
+def _projected(term: BoundTerm, G: Array) -> Array:
+    """The nearest point of the penalty's dual ball, in floating point."""
+    nearest = G - term.shrink(G, 1.0)
+    if term.penalty and nearest.any():  # beside a weak penalty that difference has lost digits
+        nearest *= min(term.strength / term.penalty.dual_norm(nearest), 1.0)
+    return nearest
+
+
 class ExactProblem:
     """A problem in fractions."""
 
@@ -143,8 +151,7 @@ class ExactProblem:
             if term.has_ridge:
                 ridges = np.full(term.shape, term.ridge_column)
                 ridged = ridges > 0
-                rounded = G.astype(float)
-                within = np.where(ridged, _fractions(rounded - term.shrink(rounded, 1.0)), G)
+                within = np.where(ridged, _fractions(_projected(term, G.astype(float))), G)
                 quadratic += ((G - within)[ridged] ** 2 / _fractions(ridges[ridged])).sum()
                 G = within
             if term.strength < math.inf:
