@@ -1,5 +1,8 @@
 """The kit on problems with an offset or a matrix Y."""
 
+from functools import partial
+
+import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -75,9 +78,19 @@ def test_an_intercept_for_each_output_is_recognised_beside_an_offset():
     assert c2s.check(JOINT, answer).diagnoses[0].cause == "fitted intercept"
 
 
-def test_a_reference():
-    import cvxpy as cp
+def test_the_parts_of_a_solver():
+    def gradient(problem, point, share=1):
+        offset = share * problem.offset.reshape(problem.y.shape)
+        return 2 * problem.X.T @ (problem.X @ point["w"] + offset - problem.y)
 
+    few = {"like": JOINT, "catalogue": False, "examples": 6, "max_shrinks": 0}
+    assert c2s.crosscheck(gradient, target="gradient", **few)
+    assert not c2s.crosscheck(partial(gradient, share=0), target="gradient", **few)
+    assert c2s.crosscheck(FeatureL2(1).prox, target="prox-w", **few)
+    assert not c2s.crosscheck(GroupL2(1).prox, target="prox-w", **few)
+
+
+def test_a_reference():
     def reference(problem):
         W = cp.Variable(problem.terms["w"].shape, name="w")
         loss = cp.sum_squares(problem.y - problem.offset.reshape(problem.y.shape) - problem.X @ W)

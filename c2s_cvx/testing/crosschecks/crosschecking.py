@@ -151,7 +151,9 @@ def crosscheck(
         raise ValueError("there is nothing to run: examples is 0 and catalogue is off")
 
     # Each is built only if the search gets that far.
-    built = (_case(*pair, place, example, reference) for place, pair in enumerate(recipes, seed))
+    built = (
+        _case(name, recipe, place, example, reference) for place, (name, recipe) in enumerate(recipes, seed)
+    )
     runs = list(_search(solver, chosen, track(chain(cases, built), planned, "Cross-checking"), max_failures))
     findings = tuple(finding for _, finding in runs)
     remarks = Counter(finding.report.reason for finding in findings if finding.report is not None)
@@ -243,6 +245,7 @@ def _untested(target: Target, scope: Any, cases: list[Case], catalogue: bool) ->
         gaps |= {
             f"strengths below {scope.min_fraction:g} of lambda_max": True,
             "groups with rows of their own": scope.model.shared_rows,
+            "a matrix Y": scope.max_outputs == 1,
             "dense X" if scope.model.sparse else "sparse X": True,
         }
     return tuple(filter(gaps.get, gaps))

@@ -164,7 +164,7 @@ class ExactProblem:
         """Xᵀν in the units of the term's penalty, less what a sign constraint takes up."""
         G = np.full(term.shape, _ZERO)
         np.add.at(G.T, term.grouping.index, self.X[:, term.columns] * dual[:, None])
-        return _scales(term) * (np.maximum(G, _ZERO) if term.nonnegative else G)
+        return _scales(term) * (G * (G > 0) if term.nonnegative else G)
 
     def _orthogonal(self, proposal: np.ndarray, pinned: dict[str, Mask]) -> tuple[np.ndarray, int]:
         """The nearest ν that is orthogonal to the pinned weights' columns, as whole numbers over one.

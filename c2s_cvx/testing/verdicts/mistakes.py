@@ -329,7 +329,7 @@ def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
     for name, row in intercepts:
         yield from _own_intercept(problem, point, name, row, means)
     if not intercepts:
-        for grouping, group in {None: "", **_groupings(problem)}.items():
+        for grouping, group in [(None, ""), *_groupings(problem).items()]:
             scope = group and f" for each {group}"
             clause = f"if an intercept is fitted{scope} as well, which the problem does not have"
             yield Mistake("fitted intercept", clause, *_with_intercept(widened, point, grouping))

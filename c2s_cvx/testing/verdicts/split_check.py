@@ -185,11 +185,12 @@ def _diagnose(
 def _mistakes(problem: SplitProblem) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each cause, its clause, and the arguments that it changes."""
     p, q = problem.p, problem.q
+    penalties: Any = np.array(penalties_of(problem))
     for cause, clause, factors in (
         *loss_factors(len(problem.rows.y), problem.n_tasks),
         ("halved squares", "the loss and every squared penalty have a factor of 1/2", (2 / p, 2 / q, 1)),
     ):
-        yield cause, clause, dict(zip(_PENALTIES, np.multiply(factors, penalties_of(problem)), strict=True))
+        yield cause, clause, dict(zip(_PENALTIES, factors * penalties, strict=True))
     swapped = {"lambda1": problem.lambda2, "lambda2": problem.lambda1, "eta": problem.eta}
     yield "penalty order", "lambda1 and lambda2 are swapped", swapped
     if problem.n_views > 1:
