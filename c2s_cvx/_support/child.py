@@ -10,11 +10,11 @@ import os
 import pickle
 import queue
 import signal
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, BinaryIO, ParamSpec, TypeVar
 
 Parameters = ParamSpec("Parameters")
@@ -64,45 +64,43 @@ def call(
         return value
 
 
-class _Child:
+class _Child(Popen[bytes]):
     """The parent's end: a process that runs `serve`, and the pipes to it."""
 
-    def __init__(self) -> None:
-        self.process: Any = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
-        self.is_ready = False
-        _children.add(self)
+    stdin: Any
+    stdout: Any
+    is_ready = False
 
     def exchange(self, request: Any) -> tuple[bool, Any]:
-        self.is_ready = self.is_ready or any(line.endswith(_READY) for line in self.process.stdout)
-        _send(self.process.stdin, request)
-        return pickle.load(self.process.stdout)
+        self.is_ready = self.is_ready or any(line.endswith(_READY) for line in self.stdout)
+        _send(self.stdin, request)
+        return pickle.load(self.stdout)
 
     def stop(self) -> int:
         """End the process, and return its exit status."""
-        self.process.kill()
+        self.kill()
         self.disconnect()
-        return self.process.wait()
+        return self.wait()
 
     def disconnect(self) -> None:
         _children.discard(self)
         # Beneath the buffers: flushing would send half a request, or wait on another thread's lock.
-        self.process.stdin.raw.close()
-        self.process.stdout.raw.close()
+        self.stdin.raw.close()
+        self.stdout.raw.close()
 
 
 def _take_child() -> _Child:
+    """An idle child that is still alive, or a new one."""
     with suppress(IndexError):
         while True:
             child = _idle.pop()
-            if child.process.poll() is None:
+            if child.poll() is None:
                 return child
             child.stop()
-    return _Child()
+    command = [sys.executable, "-c", _START, *map(os.path.abspath, sys.path)]
+    child = _Child(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+    _children.add(child)
+    return child
 
 
 def _send(stream: BinaryIO, message: Any) -> None:
@@ -121,7 +119,7 @@ def _leave_to_parent() -> None:
     _idle.clear()
     for child in list(_children):
         child.disconnect()
-        child.process.returncode = 0  # not ours to wait for
+        child.returncode = 0  # not ours to wait for
 
 
 if hasattr(os, "register_at_fork"):

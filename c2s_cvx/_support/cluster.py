@@ -134,8 +134,8 @@ def compute(tasks: Sequence[Any], description: str, steps: Sequence[Any] | None 
     connected = current_client()
     if connected is None:
         return list(dask.compute(*tasks))
-    # Waiting for a step's own result would keep it in memory.
-    futures = _run(connected, tasks, [task(_nothing, step) for step in steps or ()], description)
+    # Waiting for a step's own result would keep it in memory, so we wait for something small made of it.
+    futures = _run(connected, tasks, [task(id, step) for step in steps or ()], description)
     return connected.gather(futures)
 
 
@@ -171,7 +171,3 @@ def _run(connected: Any, tasks: Sequence[Any], steps: list[Any], description: st
 
 def _add_up(add: Callable[[Any, Any], Any], *parts: Any) -> Any:
     return reduce(add, parts)
-
-
-def _nothing(_: Any) -> None:
-    return None

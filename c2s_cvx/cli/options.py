@@ -53,9 +53,9 @@ class Reading:
 
     def table(self, path: Path, *columns: Any, **options: Any) -> Any:
         """`read_table` in this dialect."""
-        from c2s_cvx.tables.formats import Dialect, read_table
+        from c2s_cvx.tables.formats import read_table
 
-        return read_table(path, Dialect(**vars(self)), *columns, **options)
+        return read_table(path, self, *columns, **options)
 
 
 @dataclass

@@ -8,10 +8,9 @@ import io
 import re
 import warnings
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -47,14 +46,13 @@ _FORMULA = re.compile(r"(?![-+][\d.]+$)\s*[-+=@\t\r]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(Protocol):
     """How a file was saved. The separator is taken from the header unless given."""
 
-    separator: str | None = None
-    decimal: str = "."
-    encoding: str = "utf-8-sig"
-    skip_rows: int = 0
+    separator: str | None
+    decimal: str
+    encoding: str
+    skip_rows: int
 
 
 def read_table(

@@ -11,6 +11,7 @@ import pytest
 
 import c2s_cvx as c2s
 from c2s_cvx.cli import main
+from c2s_cvx.cli.options import Reading
 from c2s_cvx.tables import formats as tables
 from tests.instances import ratings
 
@@ -187,9 +188,9 @@ def test_a_hidden_first_sheet_is_passed_over_and_tiny_numbers_are_kept(tmp_path)
         pd.DataFrame({"x": [1]}).to_excel(writer, sheet_name="old", index=False)
         pd.DataFrame({"x": [2]}).to_excel(writer, sheet_name="new", index=False)
         writer.book["old"].sheet_state, writer.book.active = "hidden", 1
-    assert tables.read_table(tmp_path / "book.xlsx", tables.Dialect()).x.tolist() == [2]
+    assert tables.read_table(tmp_path / "book.xlsx", Reading()).x.tolist() == [2]
     (tmp_path / "tiny.csv").write_text("x\n0.000000000000000000012345\n")
-    assert tables.read_table(tmp_path / "tiny.csv", tables.Dialect()).x.tolist() == [1.2345e-20]
+    assert tables.read_table(tmp_path / "tiny.csv", Reading()).x.tolist() == [1.2345e-20]
 
 
 def test_ids_stay_text_and_mean_the_same_in_fit_and_predict(run, tmp_path):

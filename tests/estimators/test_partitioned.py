@@ -10,11 +10,12 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx._support import cluster
 from c2s_cvx.cli import main
+from c2s_cvx.cli.options import Reading
 from c2s_cvx.convex.partitioned import solver
 from c2s_cvx.convex.partitioned.cells import Cells
 from c2s_cvx.estimators.hierarchical import sampling
 from c2s_cvx.tables import parquet
-from c2s_cvx.tables.formats import Dialect, read_table
+from c2s_cvx.tables.formats import read_table
 from tests.instances import ratings
 
 IDS = {"attribute": "topic", "user": "rater"}
@@ -193,7 +194,7 @@ def test_a_column_of_lists_is_left_out_unless_it_is_named(frames, tmp_path):
     frames[0][:9].assign(tags=[[1, 2]] * 9).to_parquet(path := tmp_path / "rows.parquet")
     for read in (
         lambda names: parquet.ParquetTable(tmp_path, names).on_dask(),
-        lambda names: read_table(path, Dialect(), names),
+        lambda names: read_table(path, Reading(), names),
     ):
         with pytest.warns(UserWarning, match="'tags' holds lists"):
             assert list(read([]).columns) == list(frames[0].columns)
