@@ -133,18 +133,18 @@ class Penalty(ABC):
 
 
 class SumOfNorms(Penalty):
-    """A weighted sum of norms, each taken of its own entries of W: a summand."""
+    """A weighted sum of norms, each taken of its own entries of W: a summand. By default, of a feature."""
 
     absolute = True
-    summand_name: ClassVar[str]
+    summand_name = "feature"
 
     def __init__(self, strength: float, weights: Any = None) -> None:
         self._strength = strength
         self.weights: Any = weights
 
-    @abstractmethod
     def partition(self, shape: Shape) -> Indices:
         """The number of the summand that each entry belongs to, as an array that broadcasts to `shape`."""
+        return np.arange(shape[0])[:, None]
 
     @abstractmethod
     def summands(self, W: Array) -> Array:
@@ -192,9 +192,11 @@ class SumOfNorms(Penalty):
         if self.weights is not None:
             other.weights = weights = float_array("weights", self._flat_weights(shape), 1)
             require_nonnegative("weights", weights)
-            if (least := weights.min(initial=1.0, where=weights > 0)) < _LEAST_WEIGHT:
+            least = weights.min(initial=1.0, where=weights > 0)
+            if least < _LEAST_WEIGHT:
                 raise ValueError(f"weights has {least:g}: each must be 0, or at least {_LEAST_WEIGHT:g}")
-            if len(weights) != (count := self.partition(shape).max() + 1):
+            count = self.partition(shape).max() + 1
+            if len(weights) != count:
                 raise ValueError(
                     f"{type(self).__name__} takes one weight per {self.summand_name}: "
                     f"{count} of them, not {len(weights)}"
@@ -277,10 +279,6 @@ class FeatureL2(SumOfNorms):
     """
 
     separable = True
-    summand_name = "feature"
-
-    def partition(self, shape: Shape) -> Indices:
-        return np.arange(shape[0])[:, None]
 
     def summands(self, W: Array) -> Array:
         return row_norms(np.asarray(W, float))
@@ -389,10 +387,6 @@ class FeatureMax(SumOfNorms):
     """
 
     separable = True
-    summand_name = "feature"
-
-    def partition(self, shape: Shape) -> Indices:
-        return np.arange(shape[0])[:, None]
 
     def summands(self, W: Array) -> Array:
         return np.abs(W, dtype=float).max(axis=1)

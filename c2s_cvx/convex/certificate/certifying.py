@@ -106,7 +106,8 @@ def _is_exact_fit(problem: SumOfTerms, primal: Primal) -> bool:
     """
     if primal.penalty or primal.loss > EPSILON * problem.loss_at(np.zeros(problem.n_rows)):
         return False
-    free, loss = feasibility.free_entries(problem), problem.loss_function
+    free = feasibility.free_entries(problem)
+    loss = problem.loss_function
     if any(np.where(free.get(name, False), 0.0, W).any() for name, W in primal.point.items()):
         return False  # their penalty has underflowed
     fitted, _, error = problem.design.precise_fitted(primal.point)

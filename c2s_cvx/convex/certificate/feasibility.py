@@ -38,7 +38,8 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
     unweighted = primal.slopes
     if proposal is not None:
         unweighted = problem.loss_function.admissible(problem.targets, problem.unweighted(proposal))
-    values, free = problem.weighted(unweighted), free_entries(problem)
+    values = problem.weighted(unweighted)
+    free = free_entries(problem)
     if not (free or precise):
         return DualPoint(values, *problem.design.bounded_correlations(values))
     parts = np.zeros((3, problem.n_rows))

@@ -60,7 +60,7 @@ class Certificate:
         """gap / lower_bound, which bounds objective / optimum − 1. For an exact fit it is 0."""
         if self.exact_fit:
             return 0.0
-        return self.gap / (self.objective - self.gap) if self.gap < self.objective else inf
+        return self.gap / self.lower_bound if self.lower_bound else inf
 
 
 class DualPoint(NamedTuple):
@@ -129,7 +129,8 @@ def terms_share(terms: Mapping[str, BoundTerm], point: Point, dual: DualPoint, s
     """The most that conjugate(G) − ⟨G, W⟩ can add up to over these terms, for a feasible shrink × ν."""
     share = 0.0
     for name, term in terms.items():
-        G, E = dual.correlations[name], dual.errors[name]
+        G = dual.correlations[name]
+        E = dual.errors[name]
         paired, size, error = _pairing(G, E, point[name])
         share += shrink * (error + (relative_rounding(term) + len(terms) * EPSILON) * size - paired)
         if term.has_ridge:

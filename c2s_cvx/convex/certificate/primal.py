@@ -46,7 +46,8 @@ def relative_rounding(term: BoundTerm) -> float:
 
 def evaluate(problem: SumOfTerms, point: Point, precise: bool) -> Primal:
     """The objective, with the fitted values in plain or in double-double arithmetic."""
-    loss, targets = problem.loss_function, problem.targets
+    loss = problem.loss_function
+    targets = problem.targets
     if precise:
         fitted, low, radius = problem.design.precise_fitted(point, problem.offset)
         if loss.of_residual:  # a double can hold the residual where it cannot hold the fitted value
@@ -61,7 +62,8 @@ def evaluate(problem: SumOfTerms, point: Point, precise: bool) -> Primal:
         radius *= (problem.n_features + 2 * len(point) + 4) * EPSILON
     if not loss.of_residual:
         radius += EPSILON  # logarithms and exponentials are accurate to an ulp of 1, not of a small f
-    fitted, radius = problem.counted(fitted), problem.counted(radius)
+    fitted = problem.counted(fitted)
+    radius = problem.counted(radius)
     slopes = loss.dual(targets, fitted)
     total = problem.total(loss.values(targets, fitted))
     error = absolute_dot(loss.steepest(targets, fitted, slopes, radius), problem.weighted(radius))

@@ -73,7 +73,8 @@ def _search(problem: SumOfTerms, escape: Array, counted: Mask, free: dict[str, M
     is_independent = projection(problem, free, counted.astype(float)).is_kept if suspects.any() else suspects
     for component in np.flatnonzero(suspects).tolist():
         rows = columns.rows_of(component)
-        rows, own = rows[counted[rows]], np.arange(*columns.bounds[component : component + 2])
+        rows = rows[counted[rows]]
+        own = np.arange(*columns.bounds[component : component + 2])
         signed = np.array([problem.terms[name].nonnegative for name in columns.names])[columns.term[own]]
         direction = _escape_direction(
             columns.block(component, rows).matrix, escape[rows], signed, is_independent[own]
@@ -92,12 +93,15 @@ def _interior_search(
 ) -> tuple[Columns, Mask]:
     """The free columns, and the components where no ν orthogonal to them with `escape`'s signs was found."""
     parts = np.zeros((3, problem.n_rows))
-    parts[0], limited = escape * counted, (escape != 0) & counted
+    parts[0] = escape * counted
+    limited = (escape != 0) & counted
     suspects: Any = True
     for _ in range(_NEWTON_STEPS):
         # Affine scaling: a row near the end of its range moves little.
         mover = projection(problem, free, np.where(limited, np.square(parts[0]), counted.astype(float)))
-        moved, own, count = mover.project(parts, 1e-16), mover.columns.row_component, mover.columns.count
+        moved = mover.project(parts, 1e-16)
+        own = mover.columns.row_component
+        count = mover.columns.count
         outside = limited & (escape * moved[0] <= uncertainty(moved))
         suspects = suspects & (np.bincount(own, outside, count + 1)[:-1] > 0)
         if not (suspects & ~mover.zeroed).any():

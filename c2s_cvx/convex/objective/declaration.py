@@ -200,13 +200,15 @@ def require_expression(penalty: Penalty, shape: Shape) -> None:
         return
     import cvxpy as cp
 
-    W, kind = cp.Variable(shape), type(penalty).__name__
+    W = cp.Variable(shape)
+    kind = type(penalty).__name__
     expression = penalty.expression(W)
     if not (isinstance(expression, cp.Expression) and expression.is_scalar() and expression.is_convex()):
         raise ValueError(f"{kind}.expression must return a scalar expression that CVXPY knows to be convex")
     for Z in _trials(shape):
         W.value = Z
-        value, norm = np.asarray(expression.value).item(), penalty.norm(Z.copy())
+        value = np.asarray(expression.value).item()
+        norm = penalty.norm(Z.copy())
         if not abs(value - norm) <= _TOLERANCE * norm:
             raise ValueError(
                 f"{kind}.expression disagrees with {kind}.norm. "
@@ -235,7 +237,8 @@ def _laws(penalty: Penalty, Z: Array) -> Iterator[tuple[str, float, float, float
     beyond = penalty.prox(Z.copy(), level * (1 + _TOLERANCE))
     yield "prox(Z, t) is zero from t = dual_norm(Z) on", abs(beyond).max(), 0.0, abs(Z).max()
     for share in _THRESHOLDS:
-        given, threshold = Z.copy(), share * level
+        given = Z.copy()
+        threshold = share * level
         W = penalty.prox(given, threshold)
         yield "prox leaves its argument as it was", abs(given - Z).max(), 0.0, 0.0
         yield "prox keeps the shape of its argument", np.shape(W) == Z.shape, 1.0, 0.0

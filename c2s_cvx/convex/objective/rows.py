@@ -214,7 +214,8 @@ def _sparse_copy(X: Any) -> Any:
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
     for entry in np.flatnonzero(~(np.abs(matrix.data) <= MAX_MAGNITUDE))[:1]:
-        row, value = matrix.indptr.searchsorted(entry, side="right") - 1, matrix.data[entry]
+        row = matrix.indptr.searchsorted(entry, side="right") - 1
+        value = matrix.data[entry]
         raise ValueError(
             f"X has {value} at row {row}, column {matrix.indices[entry]}: "
             f"values must be finite and at most {MAX_MAGNITUDE:g} in size"

@@ -140,7 +140,8 @@ class BoundTerm(NamedTuple):
         """The least strength at which W = 0 is optimal against the correlations G, free entries aside."""
         if self.penalty is None:
             return 0.0
-        G, free = self.unscaled(G), self.penalty.free(self.shape)
+        G = self.unscaled(G)
+        free = self.penalty.free(self.shape)
         if free is not None:
             G = G * ~free
         return self.penalty.dual_norm(np.maximum(G, 0.0) if self.nonnegative else G)

@@ -349,7 +349,8 @@ def _three_terms(
     common = number("lambdas[0]", common, zero=True, infinite=True)
     attribute = number("lambdas[1]", attribute, zero=True, infinite=True)
     user = number("lambdas[2]", user, zero=True, infinite=True)
-    width, names = data.n_features, data.column_names or ()
+    width = data.n_features
+    names = data.column_names or ()
     attribute_ridge = checked_ridge("attribute_ridge", attribute_ridge, width, names)
     user_ridge = number("user_ridge", user_ridge, zero=True)
     scales = checked_scales("feature_scales", feature_scales, width, names)

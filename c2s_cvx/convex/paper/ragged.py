@@ -10,12 +10,12 @@ from c2s_cvx._support.validation import Array, Indices, float_array, require_non
 def flatten(Xs: Any, ys: Any, sample_weight: Any) -> tuple[Array, Array, Indices, Indices, Array | None]:
     """X, y, attribute, user and sample weights in long form. Errors name the task."""
     given = _tasks("Xs", Xs, 2)
-    first = given[0, 0]
+    width = given[0, 0].shape[1]
     for (i, j), design in given.items():
         if not len(design):
             raise ValueError(f"Xs[{i}][{j}] has no rows")
-        if design.shape[1] != first.shape[1]:
-            raise ValueError(f"Xs[{i}][{j}] has {design.shape[1]} columns, but Xs[0][0] has {first.shape[1]}")
+        if design.shape[1] != width:
+            raise ValueError(f"Xs[{i}][{j}] has {design.shape[1]} columns, but Xs[0][0] has {width}")
     attribute, user = np.repeat(list(given), [len(design) for design in given.values()], axis=0).T
     weights = None if sample_weight is None else _aligned("sample_weight", sample_weight, given)
     return np.concatenate(list(given.values())), _aligned("ys", ys, given), attribute, user, weights

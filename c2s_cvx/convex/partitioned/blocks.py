@@ -82,7 +82,8 @@ class Block:
     def __init__(self, numbers: Numbers, cell: Indices, cell_groups: Mapping[str, Indices]) -> None:
         self.numbers = numbers
         self.cells, self.cell = encode_integers(cell)
-        self.members, self.groups = {}, {}
+        self.members = {}
+        self.groups = {}
         for name, groups in cell_groups.items():
             self.members[name], self.groups[name] = encode_integers(groups[self.cells])
 

@@ -99,7 +99,8 @@ def block_sums(block: Block, request: Request) -> tuple[Sums, SumOfTerms, Array]
         + terms_share(local, point, dual, shrink)
         for shrink in _SHRINKS[1:]
     ]
-    correlations, errors = {_FREE: dual.correlations[_FREE]}, {_FREE: dual.errors[_FREE]}
+    correlations = {_FREE: dual.correlations[_FREE]}
+    errors = {_FREE: dual.errors[_FREE]}
     for name in others.keys() - local.keys():
         for own, whole in ((dual.correlations, correlations), (dual.errors, errors)):
             whole[name] = np.zeros(others[name].shape)
@@ -125,15 +126,18 @@ def _dual_point(
     problem: SumOfTerms, primal: Primal, free: Rows, move: Move | None
 ) -> tuple[DualPoint, Array]:
     """A block's ν, after the move if there is one, and the free columns' Gram matrix under its mobility."""
-    loss, slopes = problem.loss_function, INWARD * primal.slopes
+    loss = problem.loss_function
+    slopes = INWARD * primal.slopes
     mobility = problem.weighted(loss.mobility(problem.targets, slopes))
     B = free.matrix if move is None else free.matrix @ move.basis
-    parts, obstacle = np.zeros((3, problem.n_rows)), None
+    parts = np.zeros((3, problem.n_rows))
+    obstacle = None
     values = parts[0] = problem.weighted(slopes)
     if move is None:
         parts[2] = EPSILON / 2 * np.abs(values)  # what a move will lose when ν is rounded again
     else:
-        change, reach = B @ move.coefficients, np.linalg.norm(B, axis=1) * move.distance
+        change = B @ move.coefficients
+        reach = np.linalg.norm(B, axis=1) * move.distance
         values = parts[0] = values - mobility * change
         if not (loss.quadratic or (np.abs(change) + reach)[mobility > 0].max(initial=0) <= _LARGEST_MOVE):
             obstacle = "the move leaves the range of ν"

@@ -76,7 +76,8 @@ def declare(problem: SumOfTerms, weights: Expressions, fitted: Any) -> tuple[Any
     loss = problem.loss_function.expression(
         problem.targets, problem.with_offset(fitted), problem.sample_weight
     )
-    penalties, constraints = {}, []
+    penalties = {}
+    constraints = []
     for name, term in problem.terms.items():
         with naming_term(name):
             penalties[name] = _penalty(term, weights[name])
@@ -134,11 +135,13 @@ def merge_rows(problem: SumOfTerms) -> SumOfTerms:
         return problem
     table = np.column_stack([problem.rows.dense(), problem.residual_at(0.0)])
     table *= np.sqrt(problem.row_weights)[:, None]
-    triangles, origins = [], []
+    triangles = []
+    origins = []
     for _, rows in batches(table, cells):
         triangles.append(np.linalg.qr(table[rows], mode="r").reshape(-1, table.shape[1]))
         origins.append(rows[:, : table.shape[1]].ravel())
-    merged, origin = np.concatenate(triangles), np.concatenate(origins)
+    merged = np.concatenate(triangles)
+    origin = np.concatenate(origins)
     terms = {
         name: term._replace(grouping=Grouping(term.grouping.index[origin], term.grouping.keys))
         for name, term in problem.terms.items()
@@ -178,7 +181,8 @@ def dense_blocks(problem: SumOfTerms) -> Iterator[tuple[Array, float]]:
     """
     terms = {name: term for name, term in problem.terms.items() if not term.removed}
     largest = max(terms.values(), key=lambda term: term.size, default=None)
-    crossed, crossed_width = 0, 0.0
+    crossed = 0
+    crossed_width = 0.0
     for name, term in terms.items():
         row_width = problem.design.term_rows[name].stored.size / problem.X.shape[0]
         yield np.minimum(term.grouping.sizes, term.shape[0], dtype=float), row_width

@@ -36,9 +36,10 @@ class Scaled:
     """
 
     def __init__(self, problem: SumOfTerms, size: float, per_column: bool, in_total: bool = False) -> None:
-        loss, weights = problem.loss_function, problem.row_weights
+        loss = problem.loss_function
+        weights = problem.row_weights
         rows = problem.n_rows if in_total else 1
-        shares, size = rows * weights / weights.sum(), rows * size
+        size *= rows
         self.y_unit = 1.0
         if loss.of_residual:
             self.y_unit = float(np.sqrt(size / weights.sum()))
@@ -46,10 +47,11 @@ class Scaled:
                 self.y_unit = max(self.y_unit, self.y_unit**2 / (2 * loss.threshold))
                 loss = Huber(loss.threshold / self.y_unit)
         self.loss_unit = size / problem.n_rows
-        lengths = np.sqrt(problem.rows.column_squares(shares))
+        lengths = np.sqrt(problem.rows.column_squares(rows * weights / weights.sum()))
         lengths = np.where((lengths > 0) & per_column, lengths, lengths.max() or 1.0)
 
-        terms, self.units = {}, {}
+        terms = {}
+        self.units = {}
         for name, term in problem.terms.items():
             self.units[name] = self.y_unit / lengths[term.columns, None]
             scales = term.unscaled(1 / self.units[name])[:, 0]
@@ -83,7 +85,8 @@ def solve_program(problem: SumOfTerms, solver: str, accuracy: float, max_iter: i
     links = []
     if not isinstance(problem.loss_function, SmoothLoss):  # no gradient gives ν, so a multiplier has to
         stand_in = cp.Variable(problem.n_rows)
-        fitted, links = stand_in, [stand_in == fitted]
+        links = [stand_in == fitted]
+        fitted = stand_in
     _, penalties, declared = model.declare(problem, weights, fitted)
     semidefinite = [name for name, penalty in penalties.items() if cp.normNuc in penalty.atoms()]
     for name in semidefinite:
@@ -105,7 +108,8 @@ def _nested_variables(problem: SumOfTerms) -> tuple[model.Expressions, Any]:
     The variables are running totals down each chain of nested terms, and a term's weights are the difference
     of two. The rows then meet the finest total alone, and each level only its neighbours.
     """
-    weights, fitted = {}, 0
+    weights = {}
+    fitted = 0
     for rows, finest, members in problem.design.chains:
         totals: dict[str, Any] = {}
         for name in reversed(members):  # from coarse to fine

@@ -47,7 +47,8 @@ class ConicSolver:
         accuracy = _BEFORE_NEWTON if self.polish and isinstance(problem.loss_function, SmoothLoss) else _SHARP
         # ECOS puts a sum of squares in a cone, and needs far fewer iterations if that sum is near 1.
         in_total = self.solver == "ECOS" and problem.loss_function.quadratic
-        outcomes, failures = [], []
+        outcomes = []
+        failures = []
         for per_column, share in _SCALINGS:
             scaled = Scaled(smaller, share * lowest, per_column, in_total)
             try:

@@ -129,7 +129,7 @@ class _Support:
     """
 
     def __init__(self, problem: Any, W: Array, point: Array) -> None:
-        table = []
+        table: list[Any] = []
         for term, block, own in zip(
             problem.terms.values(), problem.split(W), problem.split(point), strict=True
         ):

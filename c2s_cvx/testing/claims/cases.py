@@ -8,7 +8,6 @@ import numpy as np
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
-from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.split.problem import SPLIT_LOSSES, SplitProblem
 from c2s_cvx.testing import strategies
@@ -64,7 +63,7 @@ class JoinedProblem(HierarchicalProblem):
         return np.column_stack(self.gradient(W))
 
 
-def joined(point: Point) -> Array:
+def joined(point: Mapping[str, Array]) -> Array:
     """[θ P U]."""
     return np.hstack(list(point.values()))
 

@@ -24,7 +24,7 @@ _ROUNDING_SHARE = 0.01  # of a gap, to which the certificate refines its charge 
 _SOLVED = 2e-8  # a solve's relative gap of 1e-8, and as much again for rounding
 
 
-def _one_term(penalty: Penalty, fraction: float, loss: str = "squared", **switches: bool) -> ProblemRecipe:
+def _one_term(penalty: Penalty, fraction: float, loss: str = "squared", **switches: Any) -> ProblemRecipe:
     model = Model((TermPattern("own", penalty, level=0, **switches),), (Level(),))
     return ProblemRecipe(model=model, rows=(6, 5, 7), fractions=(fraction,), loss=loss)
 

@@ -32,7 +32,7 @@ def _draw_penalty(kind: Any, random: np.random.Generator, free: bool = True) -> 
 
     Half of the penalties that take weights get them, and with `free` some of those weights are 0.
     """
-    shape = (int(random.integers(1, 6)), int(random.integers(1, 5)))
+    shape = tuple(random.integers(1, [6, 5]))
     arguments = [random.integers(3, size=shape[0])] if kind is BlockL2 else []
     penalty = kind(1.0, *arguments)
     if isinstance(penalty, SumOfNorms) and random.random() < 0.5:
@@ -188,7 +188,7 @@ def _slope(rows: _Rows) -> Iterator[Comparison]:
         tangent = loss.values(y, fitted) - dual * (near - fitted)
         yield worst_entry("the loss against its tangent", loss.values(y, near), ">=", tangent, scale, 1e-13)
     radius = random.lognormal(-1, 1, _ROWS).clip(max=3.0)
-    ends = np.maximum(*(np.abs(loss.dual(y, fitted + side * radius)) for side in (-1, 1)))
+    ends = np.abs([loss.dual(y, fitted - radius), loss.dual(y, fitted + radius)])
     yield worst_entry("the steepest slope nearby", ends, "<=", loss.steepest(y, fitted, dual, radius), scale)
 
 
@@ -244,7 +244,7 @@ def smoothness(name: str, random: np.random.Generator) -> Iterator[Comparison]:
 def _escape(rows: _Rows) -> Iterator[Comparison]:
     value = rows.formulas.value
     escape = rows.loss.escape(rows.y)
-    falling = sum(side * (value(side * 2 * _FAR) < value(side * _FAR)) for side in np.array([-1, 1]))
+    falling = np.sum([side * (value(side * 2 * _FAR) < value(side * _FAR)) for side in (-1, 1)], axis=0)
     yield worst_entry("the direction in which it falls", 0 if escape is None else escape, "=", falling, 1.0)
 
 

@@ -9,7 +9,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import entr, xlogy
+from scipy.special import entr, huber, kl_div, log_expit
 
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.terms import BoundTerm
@@ -27,7 +27,7 @@ def design(problem: Problem) -> Array:
 def hessian_spectrum(problem: Problem) -> tuple[Array, Array]:
     """Eigenvalues, largest first, and eigenvectors of the Hessian at zero, where a loss bends most."""
     Z = design(problem) * np.sqrt(problem.curvature_at(0 * problem.y))
-    _, values, vectors = np.linalg.svd(np.vstack(Z).T, full_matrices=False)
+    _, values, vectors = np.linalg.svd(np.concatenate(Z).T, full_matrices=False)
     return values**2, vectors.reshape(-1, *Z.shape[:2])
 
 
@@ -53,9 +53,9 @@ def quadratic_tail(weights: Array, level: float) -> float:
 def scalar_search(cost: Callable[[Array], Array], shape: tuple[int, ...] = ()) -> Array:
     """The positive x that minimises each entry of cost(x), if it has one dip: to about seven digits."""
     centre = np.zeros(shape)
-    grid = np.linspace(-1, 1, 21).reshape(-1, *(1,) * len(shape))
     for width in 100 * 0.1 ** np.arange(10):
-        centre = centre + width * grid.ravel()[cost(np.exp(centre + width * grid)).argmin(axis=0)]
+        grid = np.linspace(centre - width, centre + width, 21)
+        centre = cost(np.exp(grid)).argmin(axis=0).choose(grid)
     return np.exp(centre)
 
 
@@ -100,7 +100,7 @@ def _beyond(penalty: Penalty, G: Array) -> Iterator[Any]:
 class Formulas(NamedTuple):
     """A loss ℓ(f), its dual function −ℓ*(−ν) = min ℓ(f) + νf, and the range where that is finite."""
 
-    value: Callable[[Array], Array]
+    value: Callable[[Any], Array]
     dual_value: Callable[[Array], Array]
     lowest: Array | float = -np.inf
     highest: Array | float = np.inf
@@ -110,25 +110,21 @@ def formulas(loss: Loss, y: Array) -> Formulas:
     """A built-in loss at these targets."""
     label_range = np.minimum(y, 0.0), np.maximum(y, 0.0)
     match loss:
-        case Squared():
-            return Formulas(lambda f: (y - f) ** 2, lambda nu: nu * y - nu**2 / 4)
-        case Huber(threshold=delta):
+        case Squared() | Huber():
+            delta = getattr(loss, "threshold", np.inf)
             return Formulas(
-                lambda f: np.where(abs(y - f) <= delta, (y - f) ** 2, 2 * delta * abs(y - f) - delta**2),
-                lambda nu: nu * y - nu**2 / 4,
-                -2 * delta,
-                2 * delta,
+                lambda f: 2 * huber(delta, y - f), lambda nu: nu * y - nu**2 / 4, -2 * delta, 2 * delta
             )
         case Logistic():
             return Formulas(
-                lambda f: np.logaddexp(0.0, -y * f), lambda nu: entr(nu * y) + entr(1 - nu * y), *label_range
+                lambda f: -log_expit(y * f), lambda nu: entr(nu * y) + entr(1 - nu * y), *label_range
             )
         case Hinge():
             return Formulas(lambda f: np.maximum(1 - y * f, 0.0), lambda nu: nu * y, *label_range)
         case Poisson():
             return Formulas(
-                lambda f: np.exp(f) - y * f + xlogy(y, y) - y,
-                lambda nu: xlogy(y, y) + entr(y - nu) - nu,
+                lambda f: kl_div(y, np.exp(f)),
+                lambda nu: entr(y - nu) - entr(y) - nu,
                 highest=y,
             )
     raise ValueError(f"{loss!r} is not a built-in loss")

@@ -82,7 +82,7 @@ def gradient(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Co
 )
 def lipschitz(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
     V, W = problem.draw(random, 0.0), problem.draw(random, 0.0)
-    change = np.linalg.norm(problem.slope(V) - problem.slope(W))
+    change = float(np.linalg.norm(problem.slope(V) - problem.slope(W)))
     exact = hessian_spectrum(problem)[0][0]
     yield Comparison("the gradient's change", change, "<=", exact * np.linalg.norm(V - W))
     yield Comparison("the exact constant", exact, "<=", problem.lipschitz("paper"))
