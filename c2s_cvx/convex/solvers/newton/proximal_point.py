@@ -15,7 +15,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
-from c2s_cvx.convex.solvers.loop import SHARPER, InnerSolver, RowIterate
+from c2s_cvx.convex.solvers.loop import PROGRESS, SHARPER, InnerSolver, RowIterate
 from c2s_cvx.convex.solvers.newton.jacobian import Jacobian, is_opaque
 from c2s_cvx.convex.solvers.newton.system import NewtonSystem, design_matrix
 from c2s_cvx.convex.solvers.unknowns import Unknowns
@@ -83,7 +83,8 @@ class Newton(InnerSolver):
             self.least_gap = math.inf
             self.idle_steps = 0
         elif iterate.proof:
-            if iterate.proof.gap > 2 * self.least_gap:  # long steps amplify rounding
+            has_gained = iterate.history[-1] < iterate.history[-2] * (1 - PROGRESS)
+            if iterate.proof.gap > 2 * self.least_gap and not has_gained:  # long steps amplify rounding
                 self.scale = max(self.last_scale / _GROWTH, 1.0)
             if iterate.proof.gap < SHARPER * self.least_gap:
                 self.idle_steps = 0
