@@ -45,7 +45,7 @@ _INTERNALS = {
     "row_weights", "solution_class", "source", "targets", "in_order_of", "with_offset",
     # of penalties and losses
     "admissible", "check_targets", "escape", "for_shape", "free", "mismatch", "mobility", "partition",
-    "steepest", "thresholds", "dual_norm_within",
+    "steepest", "thresholds",
     # of estimators and reports
     "basis", "explained", "id_columns", "record", "run",
 }  # fmt: skip
