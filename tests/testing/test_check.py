@@ -182,6 +182,11 @@ def test_an_infeasible_dual_vector_is_shrunk_exactly():
     assert rational.lower_bound(np.array([-3.0, 3.0, 3.0]), zero) == Fraction(53, 4)
 
 
+def test_a_dual_vector_that_pulls_on_an_idle_nonnegative_weight_is_moved_off_it():
+    problem = c2s.Problem([[1.0], [1.0]], [-1.0, 1.0], {"w": c2s.Term(nonnegative=True)})
+    assert exact.ExactProblem(problem).lower_bound(np.array([-1.0, 3.0]), problem.zero_point()) == 2
+
+
 def test_exact_mode_states_its_limits():
     with pytest.raises(ValueError, match="squared loss"):
         c2s.check(PROBLEM.replace(loss="huber"), PROBLEM.zeros(), exact=True)
