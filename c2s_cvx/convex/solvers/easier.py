@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,7 @@ from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.solution import Outcome, Solver
-from c2s_cvx.convex.solvers.loop import RowIterate, minimise
+from c2s_cvx.convex.solvers.loop import Evaluation, RowIterate, minimise
 from c2s_cvx.convex.solvers.newton.proximal_point import Newton
 from c2s_cvx.losses import Hinge, SmoothLoss
 
@@ -51,40 +53,59 @@ class Attempt(NamedTuple):
 
 @np.errstate(all="ignore")  # a wild guess is caught by its certificate
 def first_certified(problem: SumOfTerms, guesses: Iterable[Guess], tol: float) -> Outcome:
-    """The first guess that meets `tol`, or else the one of least gap."""
+    """The first guess that meets `tol`, or else the least gap that any of their points and duals give."""
+
+    def judged(guess: Guess) -> Outcome:
+        certificate = certify_point(problem, guess.point, guess.dual, tol)
+        return Outcome(guess.point, certificate, [certificate.objective], False, guess.stages)
+
     outcomes = []
-    for point, dual, stages in guesses:
-        certificate = certify_point(problem, point, dual, tol)
-        outcomes.append(Outcome(point, certificate, [certificate.objective], False, stages))
-        if certificate.relative_gap <= tol:
-            return outcomes[-1]
-    return min(outcomes, key=lambda outcome: outcome.certificate.gap)
+    for outcome in map(judged, guesses):
+        if outcome.certificate.relative_gap <= tol:
+            return outcome
+        outcomes.append(outcome)
+    lowest = min(outcomes, key=lambda each: each.certificate.objective)
+    sharpest = max(outcomes, key=lambda each: each.certificate.lower_bound)
+    outcomes.append(judged(Guess(lowest.point, sharpest.certificate.dual, lowest.stages)))
+    return min(outcomes, key=lambda each: each.certificate.gap)
 
 
 def rescue(
     make_solver: Callable[[], Solver], problem: SumOfTerms, outcome: Outcome, tol: float, first: int = 0
 ) -> Outcome:
     """An uncertified outcome, or a better one from the easier problems, from the `first` of them on."""
-    own = Guess(outcome.point, outcome.certificate.dual if outcome.certificate.relative_gap < 1 else None)
+    best = outcome._replace(stages=())
+    for place, (name, ease) in list(enumerate(EASIER_PROBLEMS.items(), 1))[first:]:
 
-    def guesses() -> Iterator[Guess]:
-        for place, (name, ease) in list(enumerate(EASIER_PROBLEMS.items(), 1))[first:]:
+        def solve(easier: SumOfTerms, place: int = place) -> Outcome:
+            found = make_solver()(easier, tol / 2, None, None)
+            is_met = found.certificate.relative_gap <= tol / 2
+            return found if is_met else rescue(make_solver, easier, found, tol / 2, place)
 
-            def solve(easier: SumOfTerms, place: int = place) -> Outcome:
-                found = make_solver()(easier, tol / 2, None, None)
-                is_met = found.certificate.relative_gap <= tol / 2
-                return found if is_met else rescue(make_solver, easier, found, tol / 2, place)
-
-            with suppress(SeparableError, np.linalg.LinAlgError):
-                for guess in ease(Attempt(problem, own, tol, solve)):
-                    yield guess._replace(stages=(name, *guess.stages))
-            if ease is _without_offset and _large_offset(problem):  # the same problem has had all the others
-                break
-        yield own
-
-    best = first_certified(problem, guesses(), tol)
-    history = [*outcome.history[:-1], *best.history]
+        own = Guess(
+            best.point, best.certificate.dual if best.certificate.relative_gap < 1 else None, best.stages
+        )
+        with suppress(SeparableError, np.linalg.LinAlgError):
+            guesses = ease(Attempt(problem, own, tol, solve))
+            named = (each._replace(stages=(*own.stages, name, *each.stages)) for each in guesses)
+            best = first_certified(problem, chain(named, [own]), tol)
+        # Without its offset, the same problem has been through all the others.
+        if best.certificate.relative_gap <= tol or (ease is _without_offset and _large_offset(problem)):
+            break
+    history = [*outcome.history[:-1], best.certificate.objective]
     return best._replace(history=history, exhausted=outcome.exhausted, stages=outcome.stages + best.stages)
+
+
+class _PreciseIterate(RowIterate):
+    """Its objective and slopes are worked out in double-double arithmetic, since weights may cancel."""
+
+    def evaluate(self, point: Point) -> Evaluation:
+        objective = evaluate(self.problem, point, precise=True).objective
+        return Evaluation(point, objective, self.problem.design.fitted(point))
+
+    @cached_property
+    def slope(self) -> Array:
+        return self.problem.weighted(evaluate(self.problem, self.point, precise=True).slopes)
 
 
 def defeats_solvers(problem: SumOfTerms, point: Point) -> bool:
@@ -202,7 +223,7 @@ def by_newton(attempt: Attempt) -> Iterator[Guess]:
     if isinstance(problem.loss_function, SmoothLoss):
         solver = Newton()
         if solver.take(problem):
-            iterate = RowIterate(problem, tol, max_iter, guess.point)
+            iterate = _PreciseIterate(problem, tol, max_iter, guess.point)
             iterate.dual = guess.dual
             found = minimise(iterate, iter([solver]))
             yield Guess(found.point, found.certificate.dual)
