@@ -338,10 +338,11 @@ def _spectra(problem: HierarchicalProblem) -> Array:
 def _require_papers_model(problem: Any) -> None:
     if not isinstance(problem, HierarchicalProblem):
         raise ValueError(f"problem must be a HierarchicalProblem, not {type(problem).__name__}")
-    problem.require_plain_targets("the paper's theory")
-    if not problem.loss_function.quadratic or problem.sample_weight is not None or problem.is_extended:
+    is_plain = problem.sample_weight is None and problem.offset is None and problem.n_outputs == 1
+    if not (problem.loss_function.quadratic and is_plain) or problem.is_extended:
         raise ValueError(
-            "problem must be the paper's model: the squared loss, with no sample weights, scales or ridges"
+            "problem must be the paper's model: the squared loss and one output, with no sample weights, "
+            "offset, scales or ridges"
         )
 
 

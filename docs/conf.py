@@ -41,7 +41,7 @@ _INTERNALS = {
     "is_least_squares", "loss_and_gradient", "loss_at", "objective_at", "on_columns", "penalty_at",
     "reduced_value", "smooth_loss", "total", "total_loss", "unweighted", "unweighted_dual", "validated",
     "validated_factors", "weighted", "zero_point", "certify_partitions", "cvxpy_model", "data", "design",
-    "fitted_at", "from_parts", "predictor", "require_plain_targets", "residual_at", "rows", "shaped",
+    "fitted_at", "from_parts", "predictor", "residual_at", "rows", "shaped",
     "row_weights", "solution_class", "source", "targets", "in_order_of", "with_offset",
     # of penalties and losses
     "admissible", "check_targets", "escape", "for_shape", "free", "mismatch", "mobility", "partition",

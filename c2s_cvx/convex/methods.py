@@ -43,7 +43,7 @@ def solve_path(
     for index, (strengths, ridge) in enumerate(zip(grid, ridges, strict=True)):
         each = _changed(problem, "strengths", strengths, f"lambda_grid[{index}]")
         problems.append(each if ridge == {} else _changed(each, "ridges", ridge, f"ridges[{index}]"))
-    is_large = sum(term.shape[0] * term.shape[1] for term in problem.terms.values()) > _PACKED_SIZE
+    is_large = sum(term.size for term in problem.terms.values()) > _PACKED_SIZE
     unpacked: dict[str, Any] = {}
     solutions = driver.solutions(problems, problem.solution_class, method, **options) if problems else ()
     return [
@@ -57,7 +57,7 @@ def _default_grid(problem: Problem) -> list[Any]:
         raise ValueError(
             "no term has a penalty, so there is no path of strengths: pass lambda_grid and ridges"
         )
-    size = sum(term.shape[0] * term.shape[1] for term in problem.terms.values())
+    size = sum(term.size for term in problem.terms.values())
     shares = np.geomspace(1, _LAST_WIDE_SHARE if size > problem.n_rows else _LAST_SHARE, _GRID_SIZE)
     levels = Problem.lambda_max(problem)
     return [{name: share * level for name, level in levels.items()} for share in shares]

@@ -190,12 +190,8 @@ def test_bad_input_is_named(changes, message):
 
 
 @pytest.mark.parametrize("changes", [{"y": Y}, {"y": Y[:, 0], "offset": OFFSET[:, 0]}])
-def test_what_would_misread_them_refuses(changes, tmp_path):
-    problem = Problem(X, terms=declared(), **changes)
-    for attempt in (
-        lambda: c2s.save_problem(tmp_path / "problem.npz", problem),
-        lambda: c2s.check(problem, problem.zeros(), exact=True),
-        lambda: c2s.crosscheck(c2s.solve, like=problem),
-    ):
-        with pytest.raises(ValueError, match="neither an offset nor a matrix Y"):
-            attempt()
+def test_the_papers_theory_refuses_them(changes):
+    ids = np.arange(len(X))
+    problem = c2s.HierarchicalProblem(X, attribute=ids % 2, user=ids % 3, lambdas=(1, 1, 1), **changes)
+    with pytest.raises(ValueError, match="the paper's model"):
+        c2s.theory._require_papers_model(problem)

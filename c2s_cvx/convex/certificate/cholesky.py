@@ -122,7 +122,7 @@ def _mark_row(
     """Mark the pattern of this row of L, growing the elimination tree. Return its size and first column."""
     count, lowest = 0, column
     for row in left.indices[left.starts[column] : left.starts[column + 1]]:
-        node = np.intp(right.indices[right.starts[row]])  # the row's later columns are its ancestors
+        node: Any = np.intp(right.indices[right.starts[row]])  # the row's later columns are its ancestors
         lowest = min(lowest, node)
         while node < column and marks[node] != column:
             marks[node] = column
@@ -206,7 +206,7 @@ def _add_column(left: _Compressed, right: _Compressed, column: int, high: Array,
         factor, row = left.values[place], left.indices[place]
         start = right.starts[row]
         values, indices = right.values[start:], right.indices[start : right.starts[row + 1]]
-        count = np.searchsorted(indices, column + 1)
+        count: Any = np.searchsorted(indices, column + 1)
         products += count
         if indices[0] + count - 1 == column:  # no gaps, so this loop can be vectorised
             run_high, run_low = high[indices[0] :], low[indices[0] :]

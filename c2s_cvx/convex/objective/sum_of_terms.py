@@ -141,11 +141,6 @@ class SumOfTerms:
         """A vector over the rows, in the shape of y."""
         return rows if self.n_outputs == 1 else self.rows.shaped(rows)
 
-    def require_plain_targets(self, what: str) -> None:
-        """Refuse an offset or a matrix Y, on behalf of something that would misread them."""
-        if self.offset is not None or self.n_outputs > 1:
-            raise ValueError(f"{what} takes neither an offset nor a matrix Y")
-
     @cached_property
     def groups(self) -> Mapping[str, tuple[Any, ...]]:
         """For each term, the label of each column of its weights, in sorted order."""

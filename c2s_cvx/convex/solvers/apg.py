@@ -93,9 +93,7 @@ def proximal_step(problem: SumOfTerms, point: Point, gradient: Point, rho: float
 def _least_curvature_bound(problem: SumOfTerms) -> float:
     """The loss's curvature along one weight, where it is steepest at zero: no step bound can be lower."""
     at_zero = problem.curvature_at(np.zeros(problem.n_rows))
-    squares = problem.rows.column_squares(
-        at_zero if at_zero.any() else problem.weighted(np.ones(problem.n_rows))
-    )
+    squares = problem.rows.column_squares(at_zero if at_zero.any() else problem.row_weights)
     return max(
         float(term.unscaled(term.unscaled(squares[term.columns, None])).max()) / term.shape[1]
         for term in problem.terms.values()

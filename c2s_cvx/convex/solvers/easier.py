@@ -118,7 +118,7 @@ def _large_offset(problem: SumOfTerms) -> tuple[Point, Array] | None:
     free = {name: mask for name, mask in free_entries(problem).items() if not problem.terms[name].nonnegative}
     if not (problem.loss_function.of_residual and free):
         return None
-    weights = problem.weighted(np.ones(problem.n_rows))
+    weights = problem.row_weights
     y = problem.residual_at(0.0)
     fit = projection(problem, free, weights)
     offset = fit.columns.as_point(fit.solve((weights * y) @ fit.columns.rows.matrix))

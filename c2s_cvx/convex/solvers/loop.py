@@ -168,7 +168,9 @@ class RowIterate(Iterate):
         self.damping = max(self.damping / 10, _LEAST_DAMPING) if length == 1 else min(self.damping * 10, 1.0)
         # The loss's share of the duality gap, to second order.
         difference = self.slope - dual
-        self.mismatch = self.relative(0.5 * difference @ (difference / np.where(curvature, curvature, inf)))
+        self.mismatch = self.relative(
+            np.vdot(difference, difference / np.where(curvature, curvature, inf)) / 2
+        )
         return length
 
     def relative(self, gap: float) -> float:

@@ -44,7 +44,7 @@ def _thresholded(problem: SumOfTerms, point: Point, dual: Array | None) -> Itera
     """One short proximal gradient step. It clears the small weights that an interior-point method leaves."""
     fitted = problem.design.fitted(point)
     dual = problem.dual_at(fitted) if dual is None else dual
-    weights = problem.weighted(np.ones(problem.n_rows))
+    weights = problem.row_weights
     curvature = _KINK_CURVATURE * weights
     if isinstance(problem.loss_function, SmoothLoss):
         curvature = np.maximum(problem.curvature_at(fitted), _LEAST_CURVATURE * weights)

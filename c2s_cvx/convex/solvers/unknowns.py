@@ -35,7 +35,7 @@ class Unknowns:
 
     def __init__(self, terms: Mapping[str, BoundTerm]) -> None:
         self.terms = terms
-        ends = list(accumulate((term.shape[0] * term.shape[1] for term in terms.values()), initial=0))
+        ends = list(accumulate((term.size for term in terms.values()), initial=0))
         self.slices = {name: slice(*span) for name, span in zip(terms, pairwise(ends), strict=True)}
         self.size = ends[-1]
         self.summand = np.empty(self.size, np.intp)
@@ -125,7 +125,7 @@ class Unknowns:
 
 def _partition(term: BoundTerm) -> Indices | int:
     if term.penalty is None or not term.strength:
-        return np.arange(term.shape[0] * term.shape[1]).reshape(term.shape)
+        return np.arange(term.size).reshape(term.shape)
     if isinstance(term.penalty, SumOfNorms):
         return term.penalty.partition(term.shape)
     return np.arange(term.shape[0])[:, None] if term.penalty.separable else 0
@@ -143,6 +143,6 @@ def sparse_design(rows: Mapping[str, Rows], terms: Mapping[str, BoundTerm]) -> A
 
     parts = []
     for name, term in terms.items():
-        by_feature = np.arange(term.shape[0] * term.shape[1]).reshape(term.shape[::-1]).T.ravel()
+        by_feature = np.arange(term.size).reshape(term.shape[::-1]).T.ravel()
         parts.append(rows[name].by_group(term.grouping)[:, by_feature])
     return scipy.sparse.hstack(parts, format="csr")

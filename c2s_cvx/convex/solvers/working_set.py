@@ -35,8 +35,8 @@ def choose_features(scores: Array, gain: int) -> Mask:
     """The features of infinite score, and as many again (or `gain`) of those closest to entering."""
     if len(scores) <= gain:
         return np.ones(len(scores), bool)
-    used = np.count_nonzero(scores == np.inf)
-    size = max(1, min(np.count_nonzero(scores > _NEARLY_ACTIVE), used + max(used, gain)))
+    used = int(np.count_nonzero(scores == np.inf))
+    size = max(1, min(int(np.count_nonzero(scores > _NEARLY_ACTIVE)), used + max(used, gain)))
     return scores >= np.partition(scores, -size)[-size]  # with its ties, so that no summand is cut in two
 
 
@@ -168,7 +168,7 @@ class _WorkingSet:
         for name, term in self.terms.items():
             given = problem.terms[name]
             term = term._replace(
-                ridge=given.ridge if np.isscalar(given.ridge) else given.ridge[self.kept[name]]
+                ridge=given.ridge if isinstance(given.ridge, float) else given.ridge[self.kept[name]]
             )
             terms[name] = term.with_strength(given.strength) if term.penalty else term
         return SumOfTerms.from_parts(self.data, terms, problem.loss_function, self.design)

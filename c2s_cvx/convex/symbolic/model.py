@@ -138,7 +138,7 @@ def merge_rows(problem: SumOfTerms) -> SumOfTerms:
     triangles = []
     origins = []
     for _, rows in batches(table, cells):
-        triangles.append(np.linalg.qr(table[rows], mode="r").reshape(-1, table.shape[1]))
+        triangles.append(np.reshape(np.linalg.qr(table[rows], mode="r"), (-1, table.shape[1])))
         origins.append(rows[:, : table.shape[1]].ravel())
     merged = np.concatenate(triangles)
     origin = np.concatenate(origins)

@@ -97,7 +97,9 @@ class Alternation(FixedPointSolver):
         )
         for each in self.crossed:
             thresholds = unknowns.part(unknowns.thresholds, each.name)[0] * each.scales[0]
-            each.groups = each.groups._replace(thresholds=thresholds, ridge=unknowns.terms[each.name].ridge)
+            each.groups = each.groups._replace(
+                thresholds=thresholds, ridge=float(unknowns.terms[each.name].ridge)
+            )
 
     def begin(self, origin: Array, slope: Array) -> Array:
         self.common = origin[self.is_common]

@@ -69,7 +69,9 @@ class Jacobian:
         along = before * np.sqrt(np.maximum(1.0 - kept, 0.0) / np.where(size, size, 1.0))
         if self.is_max.any():  # clipped entries move together, and the others freely
             clipped = np.abs(after) < np.abs(before)
-            together = np.sign(before) * clipped / np.sqrt(np.maximum(unknowns.totals(1.0 * clipped), 1.0))
+            together = (
+                np.sign(before) * clipped / np.sqrt(np.maximum(unknowns.totals(clipped.astype(float)), 1.0))
+            )
             kept = np.where(self.is_max, ~clipped, kept)
             along = np.where(self.is_max, together, along)
         alone = np.flatnonzero(active & (kept > 0))

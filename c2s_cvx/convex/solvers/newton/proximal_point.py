@@ -46,10 +46,10 @@ def step_work(problem: SumOfTerms) -> float:
     terms = [term for term in problem.terms.values() if not term.removed]
     if not terms:
         return 0.0
-    finest = max(terms, key=lambda term: math.prod(term.shape)).grouping
+    finest = max(terms, key=lambda term: term.size).grouping
     # Nested groups are eliminated one by one; whatever joins them fills in.
-    opaque = sum(math.prod(term.shape) for term in terms if is_opaque(term))
-    crossed = sum(math.prod(term.shape) for term in terms if finest.parents(term.grouping) is None)
+    opaque = sum(term.size for term in terms if is_opaque(term))
+    crossed = sum(term.size for term in terms if finest.parents(term.grouping) is None)
     features = sum(term.shape[0] for term in terms)
     joined = min(problem.n_rows, features + crossed + opaque)
     block = min(features, problem.n_rows / finest.count)

@@ -35,7 +35,7 @@ def least_squares_for(problem: SumOfTerms) -> "type[Trees | Bordered] | None":
     finest = max(terms.values(), key=lambda term: term.shape[1])
     width = finest.shape[0]
     inner = width * finest.shape[1]
-    border = sum(term.shape[0] * term.shape[1] for term in terms.values()) - inner
+    border = sum(term.size for term in terms.values()) - inner
     work = inner * (width + border) ** 2 + border**3 / 3 + problem.n_rows * width**2
     if border and work <= _BORDER_WORK + _BORDER_WORK_PER_ENTRY * problem.X.size:
         return Bordered

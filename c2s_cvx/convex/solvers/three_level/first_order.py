@@ -65,8 +65,10 @@ def accelerate(
     sizes = np.add.reduceat(weights, starts[:-1])
     sizes += _LIGHTEST_TASK * sizes.max()
     gradient = np.zeros((levels.n_attributes, len(scales)))
-    shared = _Block(*np.zeros((3, *descent.shared.shape)), gradient, curvature * sizes.sum() / len(gradient))
-    users = _Block(*np.zeros((4, len(sizes), len(scales))), sizes * curvature.sum())
+    shared = _Block._make(
+        [*np.zeros((3, *descent.shared.shape)), gradient, curvature * sizes.sum() / len(gradient)]
+    )
+    users = _Block._make([*np.zeros((4, len(sizes), len(scales))), sizes * curvature.sum()])
     if start:
         shared.current[:] = levels.shared(start)
         users.current[:] = levels.users(start)

@@ -28,12 +28,19 @@ class Reduced:
         self.n_slots = int(slots[-1])
         self.entries = self.n_slots * width
         self.tasks = task_kernels.Tasks(
-            slots,
-            attribute,
-            np.empty((self.n_slots, width)),
-            *np.zeros((7, self.n_slots)),
-            *np.zeros((2, len(attribute))),
-            np.zeros(len(attribute), bool),
+            slots=slots,
+            attribute=attribute,
+            rows=np.empty((self.n_slots, width)),
+            targets=np.zeros(self.n_slots),
+            residual=np.zeros(self.n_slots),
+            diagonal=np.zeros(self.n_slots),
+            subdiagonal=np.zeros(self.n_slots),
+            multipliers=np.zeros(self.n_slots),
+            inverse_pivots=np.zeros(self.n_slots),
+            direction=np.zeros(self.n_slots),
+            eta=np.zeros(len(attribute)),
+            removed_share=np.zeros(len(attribute)),
+            is_rotated=np.zeros(len(attribute), bool),
         )
         self.tallest = int(self.grouped.heights.max())
         self.fields = tuple(self.tasks)
@@ -91,7 +98,7 @@ class Reduced:
         for own, part, values in spread(evaluate_piece, self.pieces, long=self.is_long):
             sums += values
             gradient[own] += part
-        return *sums.tolist(), gradient
+        return sums.item(0), sums.item(1), gradient
 
     def curvature(self, damping: float, hessian: Fields) -> None:
         """Fill in the Hessian at the last evaluation."""

@@ -37,9 +37,7 @@ class ThreeLevel(InnerSolver):
         if self.reduced is None:
             self.reduced = Reduced(self.levels)
             if problem.loss_function.quadratic:
-                self.reduced.load(
-                    np.sqrt(problem.weighted(np.ones(problem.n_rows))), problem.residual_at(0.0)
-                )
+                self.reduced.load(np.sqrt(problem.row_weights), problem.residual_at(0.0))
         if self.descent is None:
             self.descent = Descent(self.levels, self.reduced, iterate.start)
             if type(problem.loss_function) is Logistic and iterate.limit > 1:
