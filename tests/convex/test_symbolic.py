@@ -11,7 +11,7 @@ import scipy.sparse
 from hypothesis import given, settings, strategies
 
 import c2s_cvx as c2s
-from c2s_cvx.convex.symbolic.model import merge_rows
+from c2s_cvx.convex.symbolic.model import merge_rows, unmerged_dual
 from c2s_cvx.convex.symbolic.program import ConicAnswer, Scaled
 from c2s_cvx.convex.symbolic.solver import _without_vanishing_terms
 from c2s_cvx.losses import LOSSES, Huber
@@ -121,6 +121,8 @@ def test_compression_and_scaling_keep_the_objective_and_the_dual_point(features,
     assert oracle.objective(plain(problem), restored) == pytest.approx(expected, rel=1e-10)
     expected_dual = smaller.dual_at(smaller.design.fitted(answer.point))
     np.testing.assert_allclose(answer.dual, expected_dual, atol=1e-9)
+    raw_dual = unmerged_dual(_without_vanishing_terms(problem), answer.dual)
+    np.testing.assert_allclose(raw_dual, problem.dual_at(problem.design.fitted(restored)), atol=1e-9)
 
 
 @conic_solvers

@@ -133,8 +133,7 @@ def merge_rows(problem: SumOfTerms) -> SumOfTerms:
     cells = _cells(problem)
     if cells is None:
         return problem
-    table = np.column_stack([problem.rows.dense(), problem.residual_at(0.0)])
-    table *= np.sqrt(problem.row_weights)[:, None]
+    table = _weighted_table(problem)
     triangles = []
     origins = []
     for _, rows in batches(table, cells):
@@ -148,6 +147,25 @@ def merge_rows(problem: SumOfTerms) -> SumOfTerms:
     }
     data = Observations(Rows(merged[:, :-1].copy()), merged[:, -1].copy())
     return SumOfTerms.from_parts(data, terms, problem.loss_function)
+
+
+def unmerged_dual(problem: SumOfTerms, dual: Array) -> Array:
+    """A dual point of `merge_rows(problem)` as one of the problem. It needs the Q that was never formed."""
+    cells = _cells(problem)
+    if cells is None:
+        return dual
+    table = _weighted_table(problem)
+    restored = np.empty(problem.n_rows)
+    for _, rows in batches(table, cells):
+        Q = np.linalg.qr(table[rows]).Q
+        part, dual = np.split(dual, [len(Q) * Q.shape[2]])
+        restored[rows] = np.vecdot(Q, part.reshape(len(Q), 1, -1))
+    return restored * np.sqrt(problem.row_weights)
+
+
+def _weighted_table(problem: SumOfTerms) -> Array:
+    table = np.column_stack([problem.rows.dense(), problem.residual_at(0.0)])
+    return table * np.sqrt(problem.row_weights)[:, None]
 
 
 def require_small(problem: SumOfTerms) -> None:

@@ -9,7 +9,7 @@ from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.polish import polish
-from c2s_cvx.convex.symbolic.model import merge_rows, require_small
+from c2s_cvx.convex.symbolic.model import merge_rows, require_small, unmerged_dual
 from c2s_cvx.convex.symbolic.program import ConicAnswer, Scaled, solve_program
 from c2s_cvx.losses import SmoothLoss
 from c2s_cvx.status import SolverError
@@ -81,7 +81,7 @@ class ConicSolver:
         point, certificate = polish(smaller, answer.point, sharp, answer.dual)
         if smaller is not problem:
             point = own | point
-            dual = certificate.dual if smaller.data is problem.data else None  # merged rows have another ν
+            dual = unmerged_dual(_without_vanishing_terms(problem), certificate.dual)
             certificate = certify_point(problem, point, dual, sharp)
             if certificate.relative_gap > sharp:
                 # Merging leaves rounding noise where rows are dependent, and free weights may have fitted it.
