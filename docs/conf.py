@@ -1,11 +1,14 @@
 """The manual's Sphinx set-up. Build it with `sphinx-build -W docs build/html`."""
 
 import re
+import tomllib
 from enum import Enum
-from importlib import import_module, metadata
+from importlib import import_module
+from pathlib import Path
 
 project = "c2s_cvx"
-release = metadata.version("c2s-cvx")
+with (Path(__file__).parents[1] / "pyproject.toml").open("rb") as file:
+    release = tomllib.load(file)["project"]["version"]
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 templates_path = ["_templates"]
@@ -38,8 +41,8 @@ for package in map(import_module, ("c2s_cvx.files", "c2s_cvx.testing")):
 _INTERNALS = {
     # of problems
     "counted", "curvature_at", "dual_at", "evaluate", "fitted_by", "is_extended",
-    "is_least_squares", "loss_and_gradient", "loss_at", "objective_at", "on_columns", "penalty_at",
-    "reduced_value", "smooth_loss", "total", "total_loss", "unweighted", "unweighted_dual", "validated",
+    "is_least_squares", "loss_and_gradient", "loss_at", "objective_at", "penalty_at",
+    "reduced_value", "smooth_loss", "total", "total_loss", "unweighted", "validated",
     "validated_factors", "weighted", "zero_point", "certify_partitions", "cvxpy_model", "data", "design",
     "fitted_at", "from_parts", "predictor", "residual_at", "rows", "shaped",
     "row_weights", "solution_class", "source", "targets", "in_order_of", "with_offset",
@@ -47,7 +50,7 @@ _INTERNALS = {
     "admissible", "check_targets", "escape", "for_shape", "free", "mismatch", "mobility", "partition",
     "steepest", "thresholds",
     # of estimators and reports
-    "basis", "explained", "id_columns", "record", "run",
+    "basis", "explained", "id_columns", "record", "reserved_columns", "run",
 }  # fmt: skip
 
 # Code in backticks and *emphasis*, or else a character that reStructuredText would take for markup.
