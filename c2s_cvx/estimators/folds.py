@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
-from sklearn.model_selection import BaseCrossValidator, check_cv
+from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, check_cv
 from sklearn.utils import check_random_state
 
 from c2s_cvx._support.labels import encode
 from c2s_cvx._support.text import track
-from c2s_cvx._support.validation import Array, Indices, count, require_length
+from c2s_cvx._support.validation import Array, Indices, Mask, count, require_length
 from c2s_cvx.tables.frames import require_columns, to_pandas
 from c2s_cvx.tables.labels import as_ids
 
@@ -33,31 +33,26 @@ def dealt_folds(n_splits: int, X: Array, Y: Array, task: Indices, random_state: 
     order = np.lexsort((X.sum(axis=1) + (X * X).sum(axis=1), Y.reshape(len(Y), -1).sum(axis=1)))
     fold = np.empty(len(Y), np.intp)
     fold[order] = assign_folds(task[order], n_splits, random_state)
-    return [
-        (np.flatnonzero(fold != index), np.flatnonzero(fold == index))
-        for index in range(min(n_splits, len(Y)))
-    ]
+    return list(PredefinedSplit(fold).split())
 
 
-def given_folds(cv: Any, X: Any, y: Any, groups: Any) -> list[Split]:
-    """The row numbers in each fold of a splitter, or of a list of (train, test) pairs."""
-    rows = np.arange(X.shape[0])
+def given_folds(cv: Any, X: Any, y: Any, groups: Any, kept: Mask) -> list[Split]:
+    """The folds of a splitter, or of a list of (train, test) pairs, as row numbers among the `kept` rows."""
+    rows = np.cumsum(kept) - 1
     if groups is not None:
         require_length("groups", groups := encode("groups", groups)[1], len(rows))
     splitter = check_cv(cv)
-    if not takes_groups(splitter):  # it would warn that it ignores them
+    # A splitter warns of groups that it ignores. One that does not say is taken to use them.
+    if hasattr(splitter, "get_metadata_routing") and not splitter.get_metadata_routing().consumes(
+        "split", ["groups"]
+    ):
         groups = None
-    folds = [(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
+    folds = [
+        (rows[train][kept[train]], rows[test][kept[test]]) for train, test in splitter.split(X, y, groups)
+    ]
     if not folds:
         raise ValueError("cv gave no folds. A generator is spent after one fit: pass a list or a splitter")
     return folds
-
-
-def takes_groups(cv: Any) -> bool:
-    """Whether a splitter uses `groups`. One that does not say is taken to."""
-    return not hasattr(cv, "get_metadata_routing") or bool(
-        cv.get_metadata_routing().consumes("split", ["groups"])
-    )
 
 
 def run_jobs(
@@ -154,6 +149,4 @@ class WithinTaskKFold(BaseCrossValidator):
         for name in names:
             labels, codes = as_ids(frame[name])
             task = task * len(labels) + codes
-        fold = assign_folds(task, self.n_splits, self.random_state)
-        for index in range(self.n_splits):
-            yield np.flatnonzero(fold != index), np.flatnonzero(fold == index)
+        yield from PredefinedSplit(assign_folds(task, self.n_splits, self.random_state)).split()

@@ -8,17 +8,39 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from c2s_cvx._support.validation import Array, float_array, require_size
+from c2s_cvx._support.validation import Array, float_array, require_size, row_weights
 from c2s_cvx.tables.columns import Kind
 from c2s_cvx.tables.encoding import Column, Encoding
 from c2s_cvx.tables.frames import SparseTable, is_frame, require_columns, to_pandas
 
 MISMATCH = "the model's weights do not match its description"
+ANY = None  # in a shape: any length
 
 _MOST_COLUMNS_MADE_DENSE = 100  # so few can be centred, and then give what the dense array gives
+
+
+class TableEstimator(BaseEstimator):
+    """An estimator that takes sparse matrices, needs y, and hands `groups` to its splitter."""
+
+    __metadata_request__fit = {"groups": True}  # noqa: RUF012
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _require_target(self, y: Any) -> None:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+
+
+def read_weights(sample_weight: Any, rows: Any, default: float = 1.0) -> Array:
+    """A checked weight for each of the rows."""
+    return row_weights(default if sample_weight is None else sample_weight, len(rows))
 
 
 def read_frame(
@@ -65,30 +87,12 @@ def _as_array(X: Any, ids: Sequence[Any], keep_sparse: bool) -> Any:
     return array.toarray() if hasattr(array, "toarray") and not keep_sparse else array
 
 
-def describe_columns(estimator: Any, fitted: Sequence[str]) -> dict[str, Any]:
-    """The description's record of the columns, and of those of these `fitted` attributes that exist."""
-    names = (*fitted, "columns_in_", "feature_names_in_")
-    return {
-        "fitted": {name: getattr(estimator, name) for name in names if hasattr(estimator, name)},
-        "columns": estimator.encoding_.columns,
-    }
-
-
-def restore_columns(estimator: Any, description: dict[str, Any]) -> None:
-    """Give the estimator the record of the columns that `describe_columns` wrote."""
-    fitted = description["fitted"]
-    estimator.columns_in_ = stored_labels(fitted["columns_in_"])
-    estimator.n_features_in_ = len(estimator.columns_in_)
-    estimator.encoding_ = stored_encoding(description["columns"])
-    if "feature_names_in_" in fitted:
-        estimator.feature_names_in_ = np.array(fitted["feature_names_in_"], dtype=object)
-
-
-def stored_numbers(arrays: dict[str, Any], name: str, shape: tuple[int, ...]) -> Array:
+def stored_numbers(arrays: dict[str, Any], name: str, *shape: Any) -> Array:
     """One of the file's arrays, which must be finite and have this shape."""
-    if arrays[name].shape != shape:
+    numbers = float_array(name, arrays[name], len(shape))
+    if any(wanted not in (ANY, length) for wanted, length in zip(shape, numbers.shape, strict=True)):
         raise ValueError(MISMATCH)
-    return float_array(name, arrays[name], len(shape))
+    return numbers
 
 
 def stored_encoding(columns: list[Any]) -> Encoding:

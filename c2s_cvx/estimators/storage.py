@@ -3,9 +3,11 @@
 import json
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from c2s_cvx.estimators.hierarchical import storage as hierarchical
+from c2s_cvx.estimators.inputs import stored_encoding, stored_labels
 from c2s_cvx.estimators.split import storage as split
 from c2s_cvx.files.arrays import FORMAT_VERSION, FilePath, opened, write_arrays
 
@@ -48,8 +50,16 @@ def save_model(path: FilePath, estimator: Any) -> None:
         for name, value in estimator.get_params(deep=False).items()
         if name not in ("cv", "random_state", "items") or isinstance(value, int)
     }
-    description, arrays = (split if kind in split.KINDS else hierarchical).describe(estimator)
-    description = {"kind": kind, "parameters": parameters, **description}
+    layout = split if kind in split.KINDS else hierarchical
+    names = (*layout.FITTED, "labels_", "multilabel_", "columns_in_", "feature_names_in_")
+    entries, arrays = layout.describe(estimator)
+    description = {
+        "kind": kind,
+        "parameters": parameters,
+        "fitted": {name: getattr(estimator, name) for name in names if hasattr(estimator, name)},
+        "columns": estimator.encoding_.columns,
+        **entries,
+    }
     text = json.dumps(
         description, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
     )
@@ -76,6 +86,14 @@ def load_model(path: FilePath) -> Any:
             description, arrays = json.loads(variables["description"].item()), dict(variables)
             if version == 1:
                 description, arrays = hierarchical.from_format_1(description, arrays)
-            return (split if description["kind"] in split.KINDS else hierarchical).build(description, arrays)
+            kind, fitted = description["kind"], description["fitted"]
+            estimator = _KINDS[kind](**description["parameters"])
+            estimator.columns_in_ = stored_labels(fitted["columns_in_"])
+            estimator.n_features_in_ = len(estimator.columns_in_)
+            estimator.encoding_ = stored_encoding(description["columns"])
+            if "feature_names_in_" in fitted:
+                estimator.feature_names_in_ = np.array(fitted["feature_names_in_"], dtype=object)
+            (split if kind in split.KINDS else hierarchical).restore(estimator, description, arrays)
+            return estimator
         except (KeyError, TypeError, IndexError, AttributeError) as error:
             raise ValueError(f"the model's description is damaged ({error!r})") from None

@@ -3,17 +3,19 @@
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from c2s_cvx._support import validation
+from c2s_cvx._support.cluster import is_dask
 from c2s_cvx._support.threads import own_threads
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.estimators.folds import Split, given_folds
+from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.groups import IdReader
 from c2s_cvx.estimators.hierarchical.intervals import Posterior
 from c2s_cvx.estimators.hierarchical.models import (
@@ -23,12 +25,12 @@ from c2s_cvx.estimators.hierarchical.models import (
     TASK,
     Candidate,
     Models,
-    Structure,
     Triple,
+    term_columns,
 )
 from c2s_cvx.estimators.hierarchical.summary import Summary, summarise
-from c2s_cvx.estimators.hierarchical.tuning import Folds, Search
-from c2s_cvx.estimators.inputs import read_frame
+from c2s_cvx.estimators.hierarchical.tuning import Search
+from c2s_cvx.estimators.inputs import TableEstimator, read_frame, read_weights
 from c2s_cvx.tables.columns import Kind
 from c2s_cvx.tables.encoding import MANY_LEVELS, Encoding
 from c2s_cvx.tables.frames import SparseTable
@@ -43,10 +45,10 @@ class ChosenLambdas(tuple[float, ...]):
 
 
 @dataclass(eq=False, repr=False)
-class HierarchicalEstimator(BaseEstimator):
+class HierarchicalEstimator(TableEstimator):
     """Fits common weights plus effects for each grouping. See `HierarchicalRegressor`."""
 
-    __metadata_request__fit = {"groups": True}  # noqa: RUF012
+    _losses: ClassVar[tuple[str, ...]] = "logistic", "squared"
 
     attribute: Any = None
     user: Any = None
@@ -63,11 +65,6 @@ class HierarchicalEstimator(BaseEstimator):
     tol: float = 1e-8
     n_jobs: int | None = None
     random_state: Any = 0
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "effects_")
@@ -102,8 +99,7 @@ class HierarchicalEstimator(BaseEstimator):
         return read_frame(self, X, fitting=fitting, ids=self.reserved_columns(), keep_sparse=True)
 
     def _targets(self, y: Any, frame: Any) -> np.ndarray:
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        self._require_target(y)
         values = column_or_1d(y, warn=True)
         validation.require_length("y", values, len(frame))
         return values
@@ -112,58 +108,65 @@ class HierarchicalEstimator(BaseEstimator):
         """How the columns of X become features, with those that are left out."""
         return Encoding.learn(frame, self.features, self.reserved_columns(), targets)
 
-    def _encodings(self) -> list[Encoding]:
-        """The parts of the design, in order."""
-        return [self.encoding_]
+    def _all_features(self) -> Encoding:
+        """The encoding of all the design's columns but the intercept's."""
+        return self.encoding_
 
     def _design(self, frame: Any) -> Any:
         return self.encoding_.design(frame, self.has_intercept_, allow_sparse=True)
 
-    def _tune(self, table: Any, given: Any, y: Array, sample_weight: Any, groups: Any) -> None:
-        """Choose the penalties. `given` is the target as the user passed it, and `y` its numbers."""
+    def _read_targets(self, frame: Any, y: np.ndarray, weight: Array) -> tuple[Array, Array]:
+        """The targets as the loss takes them, and the rows' weights."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
+        validation.choice("loss", self.loss, self._losses)
         validation.choice("model", self.model, ("auto", "paper", "scaled"))
         validation.choice("scaling", self.scaling, ("standard", None))
-        for name in (
-            "effects_",
-            "cv_results_",
-            "_posterior",
-            "_noise",
-        ):  # a failed refit must leave nothing old
-            self.__dict__.pop(name, None)
-        weight = np.ones(len(y)) if sample_weight is None else validation.row_weights(sample_weight, len(y))
-        kept, targets = np.flatnonzero(weight), column_or_1d(given)
-        frame = table if len(kept) == len(table) else table.take(kept)
+        if is_dask(X) and (is_regressor(self) or is_classifier(self)):
+            return partitioned.fit(self, X, y, sample_weight, groups)
+        self._tune(X, y, sample_weight, groups)
+        return self._solve()
+
+    def _tune(self, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> None:
+        """Read the rows, and choose the penalties."""
+        table = self._frame(X, fitting=True)
+        targets = self._targets(y, table)
+        numbers, weight = self._read_targets(table, targets, read_weights(sample_weight, table))
+        # A failed refit must leave nothing old.
+        for name in ("effects_", "cv_results_", "_posterior", "_noise"):
+            vars(self).pop(name, None)
+        kept = weight > 0
+        frame = table if kept.all() else table.take(np.flatnonzero(kept))
 
         encoding = self._learn_columns(frame, targets[kept])
-        encoding.warn_of_left_out(expected=[getattr(given, "name", None)])
+        encoding.warn_of_left_out(expected=[getattr(y, "name", None)])
         self.has_intercept_ = bool(self.fit_intercept)
         categories = [
             name for name, _, levels in encoding.columns if len(levels) > MANY_LEVELS and self.has_intercept_
         ]
-        self.encoding_ = encoding.without([*encoding.names(Kind.LEFT_OUT), *categories])
-        self._models = models = Models(
+        self.encoding_ = encoding.without(encoding.names(Kind.LEFT_OUT) + categories)
+        self._models = Models(
             self._design(frame),
-            [width for part in self._encodings() for width in part.widths],
-            y[kept],
+            self._all_features().widths,
+            numbers[kept],
             weight[kept],
             IdReader(frame, categories),
-            Structure(self.attribute, self.user, self._groupings(), categories),
+            term_columns(self.attribute, self.user, [*self._groupings(), *zip(categories)]),
             loss=self.loss,
             standardise=self.scaling is not None,
             frequencies=hasattr(self, "classes_"),
         )
-        folds = Folds(
-            source=models.source,
-            copies=models.copies,
-            given=self._own_folds(table, targets, groups, kept),
-            n_splits=validation.count("cv", self.cv, 2) if isinstance(self.cv, int | np.integer) else 5,
-            random_state=self.random_state,
+        self._search = Search(
+            self._models, self._folds(table, targets, groups, kept), self.random_state, self.n_jobs
         )
-        self._search = search = Search(models, folds, self.n_jobs)
         with own_threads():
-            self._record(self._given_candidate() or search.choose(self.model))
             if self.lambdas is None:
-                self.cv_results_ = search.results(self._chosen)
+                self._record(self._search.choose(self.model))
+                self.cv_results_ = self._search.results(self._chosen)
+            else:
+                self._record(self._given_candidate())
 
     def _solve(self) -> Self:
         """Fit the chosen model to the rows that it was chosen on."""
@@ -186,29 +189,25 @@ class HierarchicalEstimator(BaseEstimator):
         self.lambdas_ = ChosenLambdas(chosen.lambdas)
         self.lambdas_.model, self.lambdas_.ridges = chosen.model, chosen.ridges
 
-    def _given_candidate(self) -> Candidate | None:
-        if self.lambdas is None:
-            return None
+    def _given_candidate(self) -> Candidate:
         model, ridges = self.model, _triple("ridges", self.ridges, infinite=False)
         if model == "auto" and isinstance(self.lambdas, ChosenLambdas):
             model, ridges = self.lambdas.model, self.lambdas.ridges
         lambdas = self._models.with_absent(_triple("lambdas", self.lambdas, infinite=True))
         return Candidate("scaled", lambdas, ridges) if model == "scaled" else Candidate("paper", lambdas)
 
-    def _own_folds(self, table: Any, targets: np.ndarray, groups: Any, kept: Indices) -> list[Split] | None:
-        """The folds of the user's splitter, among the `kept` rows of the table."""
-        if self.lambdas is not None or isinstance(self.cv, int | np.integer):
-            return None
+    def _folds(self, table: Any, targets: np.ndarray, groups: Any, kept: Mask) -> int | list[Split]:
+        """The number of folds, or those of the user's splitter among the `kept` rows of the table."""
+        if isinstance(self.cv, int | np.integer):
+            return validation.count("cv", self.cv, 2)
+        if self.lambdas is not None:  # only intervals use the folds
+            return HierarchicalEstimator.cv
         if groups is None:
             groups = np.zeros(len(table), np.intp)
-            groups[kept] = self._models.groupings[TASK].index[: len(kept)]
-        folds = given_folds(
-            self.cv, table.matrix if isinstance(table, SparseTable) else table, targets, groups
+            groups[kept] = self._models.groupings[TASK].index[: kept.sum()]
+        return given_folds(
+            self.cv, table.matrix if isinstance(table, SparseTable) else table, targets, groups, kept
         )
-        return [
-            (np.flatnonzero(np.isin(kept, train)), np.flatnonzero(np.isin(kept, test)))
-            for train, test in folds
-        ]
 
     def _rows(self, X: Any) -> tuple[Any, Any, dict[str, Indices]]:
         """X as a frame, its design, and each row's group in each grouping."""
@@ -258,9 +257,7 @@ class HierarchicalEstimator(BaseEstimator):
     @property
     def feature_labels_(self) -> list[str]:
         """A name for each feature, with the intercept last."""
-        return [label for part in self._encodings() for label in part.labels] + [
-            "(intercept)"
-        ] * self.has_intercept_
+        return self._all_features().labels + ["(intercept)"] * self.has_intercept_
 
     @property
     def coef_(self) -> Array:
@@ -278,24 +275,27 @@ class HierarchicalEstimator(BaseEstimator):
     def common_coef_(self) -> pd.Series:
         """θ in the data's units, labelled by feature."""
         labels = pd.Index(self.feature_labels_, name="feature")
-        return pd.Series(self.effects_.full(COMMON, len(labels))[0], labels)
+        return pd.Series(self.effects_.full(COMMON)[0], labels)
 
     @property
     def attribute_coef_(self) -> pd.DataFrame:
         """P in the data's units, a row per attribute."""
-        index, labels = self.effects_.groups[ATTRIBUTE].index().rename("attribute"), self.feature_labels_
-        return pd.DataFrame(self.effects_.full(ATTRIBUTE, len(labels)), index, labels)
+        index = self.effects_.groups[ATTRIBUTE].index().rename("attribute")
+        return pd.DataFrame(self.effects_.full(ATTRIBUTE), index, self.feature_labels_)
 
     @property
     def user_coef_(self) -> pd.DataFrame:
         """U in the data's units, a row per (attribute, user). It includes what a user's tasks share."""
-        effects, labels = self.effects_, self.feature_labels_
-        tasks, weights = effects.groups[TASK], effects.full(TASK, len(labels))
+        effects = self.effects_
+        tasks = effects.groups[TASK]
+        weights = effects.full(TASK)
         if SHARED in effects.terms:
-            weights += effects.full(SHARED, len(labels))[tasks.codes[:, 1]]
-        ids, none = dict(zip(tasks.columns, tasks.levels(), strict=True)), [None] * len(weights)
-        levels = [ids.get(self.attribute, none), ids.get(self.user, none)]
-        return pd.DataFrame(weights, pd.MultiIndex.from_arrays(levels, names=["attribute", "user"]), labels)
+            weights += effects.full(SHARED)[tasks.codes[:, 1]]
+        ids = dict(zip(tasks.columns, tasks.levels(), strict=True))
+        levels = [ids.get(column, [None] * tasks.count) for column in (self.attribute, self.user)]
+        return pd.DataFrame(
+            weights, pd.MultiIndex.from_arrays(levels, names=["attribute", "user"]), self.feature_labels_
+        )
 
     @property
     def group_coef_(self) -> dict[Any, pd.DataFrame]:
@@ -328,8 +328,7 @@ class HierarchicalEstimator(BaseEstimator):
 def _triple(name: str, values: Any, infinite: bool) -> Triple:
     if np.ndim(values) != 1 or len(values) != 3:
         raise ValueError(f"{name} must be three numbers, for theta, P and U, not {values!r}")
-    common, attribute, task = (
+    return tuple(
         validation.number(f"{name}[{index}]", value, zero=True, infinite=infinite)
         for index, value in enumerate(values)
     )
-    return common, attribute, task

@@ -14,6 +14,8 @@ from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.tables.labels import KnownLabels, as_categories, as_ids
 
+COMMON = "theta"  # the term with one group, and every feature
+
 
 @dataclass(frozen=True, eq=False)
 class Groups:
@@ -37,21 +39,20 @@ class Groups:
         return [KnownLabels(labels) for labels in self.labels]
 
     @cached_property
-    def _prefixes(self) -> list[Indices]:
-        """For each column, the sorted keys of the groups' labels up to it. The groups are sorted too."""
-        found, numbers = [], np.zeros(self.count, np.intp)
+    def _prefixes(self) -> list[pd.Index]:
+        """For each column, the keys of the groups' labels up to it, in the groups' order."""
+        found = []
+        numbers: Any = 0
         for labels, codes in zip(self.labels, self.codes.T, strict=True):
-            distinct, numbers = np.unique(numbers * len(labels) + codes, return_inverse=True)
-            found.append(distinct)
+            numbers, keys = pd.factorize(numbers * (len(labels) + 1) + codes)
+            found.append(pd.Index(keys))
         return found
 
     def find(self, codes: Sequence[Indices], n_rows: int) -> Indices:
         """Each row's group or −1, from its position in each column's labels or −1."""
         rows = np.zeros(n_rows, np.intp)
-        for labels, distinct, own in zip(self.labels, self._prefixes, codes, strict=True):
-            keys = np.where((rows < 0) | (own < 0), -1, rows * len(labels) + own)
-            rows = np.minimum(distinct.searchsorted(keys), len(distinct) - 1)
-            rows[distinct[rows] != keys] = -1
+        for labels, keys, own in zip(self.labels, self._prefixes, codes, strict=True):
+            rows = keys.get_indexer(rows * (len(labels) + 1) + own)  # with the spare code, −1 gives no key
         return rows
 
     @property
@@ -86,7 +87,8 @@ class IdReader:
     """
 
     def __init__(self, frame: pd.DataFrame, categories: Sequence[Any] = ()) -> None:
-        self.frame, self.categories = frame, categories
+        self.frame = frame
+        self.categories = categories
         self._read: dict[Any, tuple[list[Any], Indices]] = {}
 
     def labels(self, name: Any) -> tuple[list[Any], Indices]:
@@ -100,11 +102,13 @@ class IdReader:
         if not columns:
             return Groups((), (), np.zeros((1, 0), np.intp)), Grouping.whole(len(rows))
         labels, codes = zip(*map(self.labels, columns), strict=True)
-        parts = (
-            Grouping(code[rows], (np.fromiter(each, object),))
-            for each, code in zip(labels, codes, strict=True)
+        grouping = reduce(
+            Grouping.split,
+            (
+                Grouping(code[rows], (np.fromiter(each, object),))
+                for each, code in zip(labels, codes, strict=True)
+            ),
         )
-        grouping = reduce(Grouping.split, parts)
         members = np.empty(grouping.count, np.intp)
         members[grouping.index] = rows
         return Groups(columns, labels, np.column_stack([code[members] for code in codes])), grouping
@@ -173,9 +177,10 @@ class Effects:
             for name, (_, W) in self.terms.items()
         }
 
-    def full(self, name: str, width: int) -> Array:
+    def full(self, name: str) -> Array:
         """A term's weights with a column for every feature."""
-        weights = np.zeros((self.groups[name].count, width))
+        common = self.terms[COMMON]
+        weights = np.zeros((self.groups[name].count, len(common.features)))
         if name in self.terms:
             weights[:, self.terms[name].features] = self.terms[name].weights
         return weights

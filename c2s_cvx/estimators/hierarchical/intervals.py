@@ -1,7 +1,6 @@
 """Prediction intervals: the posterior variance of a row's score, and the noise around it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +28,7 @@ class Share(NamedTuple):
     choice: Indices
 
 
-@dataclass(frozen=True, eq=False)
-class Posterior:
+class Posterior(NamedTuple):
     """What the data leave open about the weights of these `features`, once they are standardised.
 
     `freedom` is that of the estimate of the noise's variance.
@@ -83,8 +81,7 @@ class Posterior:
         return np.maximum(total, 0.0)
 
 
-@dataclass(frozen=True, eq=False)
-class Noise:
+class Noise(NamedTuple):
     """How observations vary around their scores, in a row whose weight is `mean_weight`.
 
     `quantiles` has two rows: normal scores, and the sizes that a real target's noise has at those. `trend`

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,16 +15,17 @@ from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.paper.problem import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.groups import Effect, Effects, Groups, IdReader
+from c2s_cvx.estimators.hierarchical.groups import COMMON, Effect, Effects, Groups, IdReader
 from c2s_cvx.estimators.hierarchical.mixed import Features, MixedModel, fit_mixed_model
 from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
 from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 from c2s_cvx.tables.standardisation import Standardisation
 
-Triple = tuple[float, float, float]
+Triple = tuple[float, ...]  # for θ, P and U
 
-BLOCKS = COMMON, ATTRIBUTE, TASK = "theta", "P", "U"
+ATTRIBUTE, TASK = "P", "U"
+BLOCKS = COMMON, ATTRIBUTE, TASK
 SHARED = "shared by user"  # a user's effect across attributes
 SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 
@@ -46,27 +48,18 @@ class Candidate(NamedTuple):
     ridges: Triple = (0.0, 0.0, 0.0)
 
 
-@dataclass(frozen=True)
-class Structure:
-    """Which columns define groups. `categories` get an intercept for each group, and the rest slopes too."""
-
-    attribute: Any
-    user: Any
-    group_by: Sequence[tuple[Any, ...]]
-    categories: list[Any]
-
-    def columns(self) -> dict[str, tuple[Any, ...]]:
-        """The columns of each term's grouping, by the term's name."""
-        attribute, user = ((name,) * (name is not None) for name in (self.attribute, self.user))
-        found = {COMMON: (), ATTRIBUTE: attribute, TASK: attribute + user}
-        if attribute and user:
-            found[SHARED] = user
-        for columns in (*self.group_by, *zip(self.categories)):
-            if set(columns) == set(found.get(SHARED, ())):  # asked for, so every model has it
-                del found[SHARED]
-            if set(columns) not in map(set, found.values()):
-                found[f"by {' × '.join(map(str, columns))}"] = columns
-        return found
+def term_columns(attribute: Any, user: Any, further: list[tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
+    """The columns of each term's grouping, by the term's name."""
+    attribute, user = ((name,) * (name is not None) for name in (attribute, user))
+    found = {COMMON: (), ATTRIBUTE: attribute, TASK: attribute + user}
+    if attribute and user:
+        found[SHARED] = user
+    for columns in further:
+        if set(columns) == set(found.get(SHARED, ())):  # asked for, so every model has it
+            del found[SHARED]
+        if set(columns) not in map(set, found.values()):
+            found[f"by {' × '.join(map(str, columns))}"] = columns
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +120,7 @@ class Models:
         y: Array,
         weight: Array,
         ids: IdReader,
-        structure: Structure,
+        term_columns: Mapping[str, tuple[Any, ...]],
         *,
         loss: str,
         standardise: bool,
@@ -164,21 +157,20 @@ class Models:
             weight = (weight * np.where(y == 0, 0.5, 1.0))[self.source]
             y = np.append(np.where(y == 0, 1.0, y), -np.ones(len(ties)))
 
-        self.categories = structure.categories
+        self.categories = ids.categories
         self.groups: dict[str, Groups] = {}
         terms = {}
-        for name, columns in structure.columns().items():
+        for name, columns in term_columns.items():
             groups, grouping = ids.groups(columns, self.source)
             if name != SHARED or grouping.count < self.groups[TASK].count:  # else users keep to one attribute
-                only_intercept = len(columns) == 1 and columns[0] in structure.categories
+                only_intercept = columns in zip(ids.categories)
                 terms[name] = Term(by=grouping, features=[design.shape[1] - 1] if only_intercept else None)
                 self.groups[name] = groups
         self.base = Problem(
             design, y, terms, loss=loss, sample_weight=None if (weight == 1).all() else weight
         )
         self.groupings = {name: term.by for name, term in terms.items()}
-        roles = {ATTRIBUTE: structure.attribute, TASK: structure.user}
-        self.absent = {name for name, column in roles.items() if column is None}
+        self.absent = {name for above, name in pairwise(BLOCKS) if term_columns[name] == term_columns[above]}
         self.wide = design.shape[1] > _MIXED_FEATURES
         self.blocks = np.repeat(np.arange(len(widths) + self.intercept), widths + [1] * self.intercept)
 
@@ -200,8 +192,7 @@ class Models:
 
     def with_absent(self, lambdas: Sequence[float]) -> Triple:
         """These penalties, made infinite for the blocks that no model has."""
-        common, attribute, task = np.where([name in self.absent for name in BLOCKS], np.inf, lambdas).tolist()
-        return common, attribute, task
+        return tuple(np.where([name in self.absent for name in BLOCKS], np.inf, lambdas).tolist())
 
     def mixed_candidate(self, common_ridge: float = 1.0) -> Candidate:
         """The mixed model itself, or with another ridge on θ."""

@@ -1,9 +1,8 @@
 """The regressor and the classifier on a Dask frame: tune on a sample, fit on all rows, predict lazily."""
 
 import copy
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -104,71 +103,59 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     require_columns(X, ids := estimator.id_columns())
     frame = _paired(X, given)
     cells = Cells(X, ids)
-    if (n_rows := int(cells.sizes.sum())) <= sampling.SAMPLE_ROWS:
-        sample = sampling.Sample(sampling.every_row(frame), 1.0)
+    n_rows = int(cells.sizes.sum())
+    is_small = n_rows <= sampling.SAMPLE_ROWS
+    if is_small:
+        sample = sampling.every_row(frame)
     else:
         seed = check_random_state(estimator.random_state).randint(2**31)
-        sample = sampling.draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
+        sample, within = sampling.draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
     names = {key: each.name for key, each in given.items()}
-    targets, weights = _targets_and_weights(sample.rows, names)
+    targets, weights = _targets_and_weights(sample, names)
     if not is_classifier(estimator):
         columns.as_numbers(targets)  # which names a bad cell's partition
-    rows, numbers = estimator._checked(sample.rows.drop(columns=list(given)), targets, weights)
-    estimator._tune(rows, targets, numbers, weights, None)
-    if n_rows <= sampling.SAMPLE_ROWS:
+    estimator._tune(sample.drop(columns=list(given)), targets, weights)
+    if is_small:
         return estimator._solve()
-    _fit_all_rows(estimator, X, given, cells, n_rows / len(targets), sample.within)
-    return estimator
 
-
-def _fit_all_rows(
-    estimator: Any, X: Any, given: dict[str, Any], cells: Cells, growth: float, within: float
-) -> None:
-    models, chosen = copy.copy(estimator._models), estimator._chosen
+    models = estimator._models
+    chosen = estimator._chosen
     if models.categories:
         cells = Cells(X, [*cells.ids, *models.categories], optional=models.categories)
     if estimator.lambdas is None:
         # Chance correlations grow with the square root of the rows that they sum. Ridges are variances.
-        factors = math.sqrt(growth), math.sqrt(growth), math.sqrt(1 / within)
-        common, attribute, task = np.multiply(chosen.lambdas, factors).tolist()
-        chosen = chosen._replace(lambdas=(common, attribute, task))
-    width, sampled = models.base.n_features, models.problem(chosen).terms
-
-    ids, every_cell = IdReader(to_pandas(cells.table), models.categories), np.arange(len(cells.sizes))
-    found = {name: ids.groups(groups.columns, every_cell) for name, groups in models.groups.items()}
-    models.groups = {name: groups for name, (groups, _) in found.items()}
-    groupings = {name: grouping for name, (_, grouping) in found.items()}
-    terms = {
-        name: term._replace(grouping=groupings[name], shape=(term.shape[0], groupings[name].count))
-        for name, term in sampled.items()
-    }
-    classes = estimator.classes_.tolist() if hasattr(estimator, "classes_") else None
-    names = {key: each.name for key, each in given.items()}
+        growth = n_rows / len(sample)
+        factors = np.sqrt([growth, growth, 1 / within])
+        chosen = chosen._replace(lambdas=tuple((factors * chosen.lambdas).tolist()))
+    reader = IdReader(to_pandas(cells.table), models.categories)
+    all_groups, terms, sizes = {}, {}, {}
+    sampled = models.problem(chosen).terms
+    for name, sampled_groups in models.groups.items():
+        all_groups[name], grouping = reader.groups(sampled_groups.columns, np.arange(len(cells.sizes)))
+        sizes[name] = np.bincount(grouping.index, cells.sizes)
+        if name in sampled:
+            terms[name] = sampled[name]._replace(
+                grouping=grouping, shape=(sampled[name].shape[0], grouping.count)
+            )
+    classes = estimator.classes_.tolist() if is_classifier(estimator) else None
     read = _Reader(
         estimator.encoding_, estimator.has_intercept_, models.scaling, models.offset, classes, names
     )
     used = [*estimator.encoding_.names(), *cells.ids]
-    source = Source(_paired(X[list(dict.fromkeys(used))], given), cells, read, width)
-    problem = Problem.from_parts(source, terms, as_loss(estimator.loss))
+    source = Source(_paired(X[list(dict.fromkeys(used))], given), cells, read, models.base.n_features)
+    problem = Problem.from_parts(source, terms, models.base.loss_function)
     source.require_suited(terms, problem.loss_function)
     solution = next(driver.solutions([problem], EstimatorSolution, tol=estimator.tol))
 
     if hasattr(estimator, "predict_interval"):
         estimator._noise = estimator._noise  # it needs the sample
-        sizes = {name: np.bincount(grouping.index, cells.sizes) for name, grouping in groupings.items()}
-        estimator._posterior = Posterior.of(estimator._models, sizes)
+        estimator._posterior = Posterior.of(models, sizes)
     del estimator._models, estimator._search
     estimator._averaging = "new groups"
-    estimator.solution_, estimator.effects_ = solution, models.effects(solution)
+    estimator.solution_ = solution
+    estimator.effects_ = replace(models.effects(solution), groups=all_groups)
     estimator._record(chosen)
-
-
-def _without_training_state(estimator: Any) -> Any:
-    """A copy with only what prediction needs, to send to the workers."""
-    light = copy.copy(estimator)
-    for name in _TRAINING_STATE:
-        light.__dict__.pop(name, None)
-    return light
+    return estimator
 
 
 def lazy_on_dask(*names: str) -> Callable[[Method], Method]:
@@ -180,18 +167,19 @@ def lazy_on_dask(*names: str) -> Callable[[Method], Method]:
             if not cluster.is_dask(X):
                 return method(self, X, *arguments, **options)
             check_is_fitted(self)
-            require_columns(X, [*self.reserved_columns(), *self.encoding_.names()])
+            require_columns(X, self.reserved_columns() + self.encoding_.names())
             # These are found from the training state, which the workers do not get.
             if method.__name__ == "predict_interval":
                 self._noise = self._noise
             if self._averaging == "posterior":
                 self._posterior = self._posterior
+            light = copy.copy(self)
+            for name in _TRAINING_STATE:
+                vars(light).pop(name, None)
             is_label = method.__name__ == "predict" and hasattr(self, "classes_")
             example = self.classes_[:1] if is_label else np.zeros((1, len(names)))
             empty = _labelled(example, None, names).iloc[:0]
-            call = cluster.constant(
-                (_without_training_state(self), method.__name__, arguments, options, empty)
-            )
+            call = cluster.constant((light, method.__name__, arguments, options, empty))
             return X.map_partitions(_predict, call, meta=empty, enforce_metadata=False)
 
         return cast(Method, predict)

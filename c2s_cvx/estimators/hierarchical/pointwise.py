@@ -3,22 +3,22 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from c2s_cvx._support.cluster import is_dask
 from c2s_cvx._support.labels import two_classes
 from c2s_cvx._support.threads import own_threads
-from c2s_cvx._support.validation import Array, choice, float_array, number, row_weights
+from c2s_cvx._support.validation import Array, float_array, number
 from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
 from c2s_cvx.estimators.hierarchical.intervals import Noise
 from c2s_cvx.estimators.hierarchical.mixed import mean_log_odds
-from c2s_cvx.losses import LOSSES, Logistic, Poisson, as_loss, sigmoid
+from c2s_cvx.estimators.inputs import read_weights
+from c2s_cvx.losses import as_loss, sigmoid
 from c2s_cvx.tables.columns import as_numbers
 from c2s_cvx.tables.frames import place
 
@@ -84,35 +84,24 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     array([1., 3.])
     """
 
+    _losses = "squared", "huber", "poisson"
+
     exposure: Any = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = isinstance(LOSSES.get(self.loss), Poisson)
+        tags.target_tags.positive_only = self.loss == "poisson"
         return tags
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
-        choice("loss", self.loss, ("squared", "huber", "poisson"))
-        if self.exposure is not None and self.loss != "poisson":
-            raise ValueError(f"exposure is for counts, with loss='poisson', not {self.loss!r}")
-        if is_dask(X):
-            return partitioned.fit(self, X, y, sample_weight, groups)
-        frame, targets = self._checked(X, y, sample_weight)
-        if self.exposure is not None:  # the rates are fitted, weighted by their exposure
-            exposure = self._exposure(frame)
-            for row in np.flatnonzero((exposure == 0) & (targets > 0)):
-                raise ValueError(f"{place(frame[self.exposure], row)} is 0, but that row's count is not")
-            targets = targets / np.where(exposure > 0, exposure, 1.0)
-            sample_weight = exposure * (1.0 if sample_weight is None else sample_weight)
-        self._tune(frame, y, targets, sample_weight, groups)
-        return self._solve()
 
     def reserved_columns(self) -> list[Any]:
         """The columns of X that are read, but not as features."""
         if not isinstance(self.exposure, Hashable):
             raise ValueError("exposure must be the name or position of a column of X. Add it to X")
-        return self.id_columns() + [self.exposure] * (self.exposure is not None)
+        if self.exposure is None:
+            return self.id_columns()
+        if self.loss != "poisson":
+            raise ValueError(f"exposure is for counts, with loss='poisson', not {self.loss!r}")
+        return [*self.id_columns(), self.exposure]
 
     def _exposure(self, frame: Any) -> Array:
         if self.exposure is None:
@@ -122,14 +111,15 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
             raise ValueError(f"{place(frame[self.exposure], row)} has a negative exposure")
         return exposure
 
-    def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array]:
-        """X as a frame, and y as numbers."""
-        frame = self._frame(X, fitting=True)
-        targets = float_array("y", self._targets(y, frame), 1)
+    def _read_targets(self, frame: Any, y: np.ndarray, weight: Array) -> tuple[Array, Array]:
+        """Counts become rates, which are weighted by their exposure."""
+        targets = float_array("y", y, 1)
         as_loss(self.loss).check_targets("y", targets)
-        weight = np.ones(1) if sample_weight is None else row_weights(sample_weight, len(targets))
         self._mean_weight = float(weight[weight > 0].mean())
-        return frame, targets
+        exposure = self._exposure(frame)
+        for row in np.flatnonzero((exposure == 0) & (targets > 0)):
+            raise ValueError(f"{place(frame[self.exposure], row)} is 0, but that row's count is not")
+        return targets / np.where(exposure > 0, exposure, 1.0), read_weights(exposure * weight, frame)
 
     @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> Array:
@@ -162,16 +152,12 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         frame, design, found = self._rows(X)
         if self._noise is None:
             raise ValueError("this model file was saved without what intervals need. Fit the model again")
-        weight = (
-            np.full(len(frame), self._noise.mean_weight)
-            if sample_weight is None
-            else row_weights(sample_weight, len(frame))
-        )
+        weight = read_weights(sample_weight, frame, self._noise.mean_weight)
         if not weight.all():
             raise ValueError(f"sample_weight is 0 at row {weight.argmin()}, which could then be anything")
         scores = self.effects_.predict(design, found)
         variances = self._posterior.variances(design, found, level)
-        if as_loss(self.loss).of_residual:
+        if self.loss != "poisson":
             return self._noise.around(scores, variances, weight, level)
         return (
             self._noise.of_counts(scores, variances, weight * self._exposure(frame), level) / weight[:, None]
@@ -195,7 +181,7 @@ class Probabilities(HierarchicalEstimator):
         """Positive for the second class, or where the first item of a pair wins. Log-odds, if logistic."""
         return mean_log_odds(*self._moments(*self._rows(X)[1:]))
 
-    @available_if(lambda self: isinstance(LOSSES.get(self.loss), Logistic))
+    @available_if(lambda self: self.loss == "logistic")
     @partitioned.lazy_on_dask("first", "second")
     def predict_proba(self, X: Any) -> Array:
         """Two columns. The second is the probability of the second class, or that the first item wins.
@@ -228,31 +214,17 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
-        choice("loss", self.loss, ("logistic", "squared"))
-        if is_dask(X):
-            return partitioned.fit(self, X, y, sample_weight, groups)
-        frame, targets = self._checked(X, y, sample_weight)
-        self._tune(frame, y, targets, sample_weight, groups)
-        return self._solve()
-
-    def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array]:
-        """X as a frame, and y as numbers."""
-        frame = self._frame(X, fitting=True)
-        labels = self._targets(y, frame)
+    def _read_targets(self, frame: Any, labels: np.ndarray, weight: Array) -> tuple[Array, Array]:
         if labels.dtype.kind == "f" and len(np.unique(float_array("y", labels, 1))) > 2:
             check_classification_targets(labels)
         classes, signs = two_classes("y", labels)
-        if sample_weight is not None:
-            two_classes(
-                "y, where sample_weight is not 0,", labels[row_weights(sample_weight, len(labels)) > 0]
-            )
+        if not weight.all():
+            two_classes("y, where sample_weight is not 0,", labels[weight > 0])
         # Metrics cannot tell what kind of target an array of Python objects holds, unless they are text.
         self.classes_ = (
             classes.astype(labels.dtype) if isinstance(classes[0], str) else np.array(classes.tolist())
         )
-        return frame, signs
+        return signs, weight
 
     @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> np.ndarray:

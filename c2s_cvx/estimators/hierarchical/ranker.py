@@ -1,15 +1,16 @@
 """The hierarchical ranker: relative attributes, from comparisons of pairs."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from c2s_cvx._support.validation import Array, choice, float_array, row_weights
+from c2s_cvx._support.validation import Array, choice, float_array
 from c2s_cvx.estimators.hierarchical.pointwise import Probabilities
+from c2s_cvx.estimators.inputs import read_weights
 from c2s_cvx.tables.columns import Kind
 from c2s_cvx.tables.encoding import Column, Encoding
 from c2s_cvx.tables.frames import place, require_present, to_pandas
@@ -53,17 +54,13 @@ class HierarchicalRanker(Probabilities):
     zero: str | None = None
     fit_intercept: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""
-        choice("loss", self.loss, ("logistic", "squared"))
-        frame = self._frame(X, fitting=True)
+    def _read_targets(self, frame: Any, y: np.ndarray, weight: Array) -> tuple[Array, Array]:
         choice("zero", self.zero, ("loss", "tie", None))
-        outcomes = read_outcomes(self._targets(y, frame), self.zero)
+        outcomes = read_outcomes(y, self.zero)
         self.classes_ = np.array([-1, 1] if outcomes.all() else [-1, 0, 1])
         if self.zero == "tie" and outcomes.min() == 0:  # `cross_val_predict` counts the classes
             self.classes_ = np.array([0, 1])
-        self._tune(frame, y, outcomes, sample_weight, groups)
-        return self._solve()
+        return outcomes, weight
 
     def _learn_columns(self, frame: Any, targets: np.ndarray) -> Encoding:
         """Also learns `item_encoding_`, and keeps its columns of `items` as `items_`, if it has any."""
@@ -93,8 +90,8 @@ class HierarchicalRanker(Probabilities):
             self.item_encoding_ = Encoding([Column(ITEM, Kind.CATEGORY, as_categories(names.dropna())[0])])
         return Encoding.learn(frame, of_pairs, self.id_columns(), targets)
 
-    def _encodings(self) -> list[Encoding]:
-        return [self.item_encoding_, self.encoding_]
+    def _all_features(self) -> Encoding:
+        return Encoding([*self.item_encoding_.columns, *self.encoding_.columns])
 
     def _known_levels(self) -> dict[Any, Any]:
         named = self.item_encoding_.columns if self.items_ is None else ()
@@ -108,7 +105,7 @@ class HierarchicalRanker(Probabilities):
             return of_pairs
         first, second = (self._item_features(frame[name]) for name in (self.first, self.second))
         if sparse.issparse(first) or sparse.issparse(of_pairs):
-            return sparse.hstack([sparse.csr_array(first - second), sparse.csr_array(of_pairs)], format="csr")
+            return sparse.hstack([sparse.csr_array(first - second), of_pairs], "csr")
         return np.hstack([first - second, of_pairs])
 
     def _item_features(self, names: pd.Series) -> Any:
@@ -136,9 +133,7 @@ class HierarchicalRanker(Probabilities):
         predicted = self.predict(X)
         zero = "tie" if 0 in self.classes_ else self.zero
         outcomes = read_outcomes(self._targets(y, predicted), zero)
-        weight = np.abs(outcomes) * (
-            1.0 if sample_weight is None else row_weights(sample_weight, len(outcomes))
-        )
+        weight = np.abs(outcomes) * read_weights(sample_weight, outcomes)
         return float(np.average(predicted == outcomes, weights=weight)) if weight.any() else np.nan
 
     def score_items(self, items: Any = None, *, attribute: Any = None, user: Any = None) -> pd.Series:
@@ -151,18 +146,25 @@ class HierarchicalRanker(Probabilities):
         attribute, user : ids, optional
         """
         check_is_fitted(self)
-        encoding = self.item_encoding_ if self.item_encoding_.columns else self.encoding_
-        if items is None and encoding is self.encoding_:
-            raise ValueError("pass the items' features: this ranker was fitted on differences alone")
-        if items is None and self.items_ is None:
-            items = pd.DataFrame(index=pd.Index(encoding.columns[0].levels, tupleize_cols=False))
-        table = to_pandas(self.items_ if items is None else items)
-        if self.items_ is None and encoding is self.item_encoding_:
-            table = table.index.to_flat_index().to_frame(name=ITEM).set_axis(table.index)
-        effects, ids = self.effects_, {self.attribute: attribute, self.user: user}
+        encoding = self.item_encoding_
+        if not encoding.columns:
+            if items is None:
+                raise ValueError("pass the items' features: this ranker was fitted on differences alone")
+            encoding = self.encoding_
+            table = to_pandas(items)
+        elif self.items_ is None:
+            names = (
+                pd.Index(encoding.columns[0].levels, tupleize_cols=False)
+                if items is None
+                else to_pandas(items).index
+            )
+            table = pd.DataFrame({ITEM: names.to_flat_index()}, names)
+        else:
+            table = to_pandas(self.items_ if items is None else items)
+        ids = {self.attribute: attribute, self.user: user}
         weights = np.zeros(len(self.feature_labels_))
-        for name, (features, rows) in effects.terms.items():
-            groups = effects.groups[name]
+        for name, (features, rows) in self.effects_.terms.items():
+            groups = self.effects_.groups[name]
             if all(ids.get(column) is not None for column in groups.columns):
                 codes = [
                     known.positions([ids[column]], column)[0]
@@ -177,7 +179,7 @@ def read_outcomes(y: np.ndarray, zero: str | None) -> Array:
     """+1 (the first item wins), −1 and 0 (a tie), from those, booleans, or the words win, loss and tie."""
     if y.dtype.kind == "b":
         return np.where(y, 1.0, -1.0)
-    if y.dtype.kind in "OU" and str(y[0]).lower() in _OUTCOMES:
+    if str(y[0]).lower() in _OUTCOMES:
         outcomes = np.array([_OUTCOMES.get(str(cell).lower(), np.nan) for cell in y])
         for row in np.flatnonzero(np.isnan(outcomes)):
             raise ValueError(f"y has {y[row]!r} at row {row}: not win, loss or tie")

@@ -1,6 +1,6 @@
 """Samples that are small enough to tune on, of a problem or of a Dask frame. They keep groups whole."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,9 +34,13 @@ def sample_rows(groupings: list[Grouping], share: float) -> Indices:
         ),
     )
     # What a user's tasks share shows only where several of them are sampled.
-    coarser = [each for each in groupings if _LEAST_GROUPS < each.count < finest.count]
     nested = sorted(
-        (each for each in coarser if finest.parents(each) is not None), key=lambda each: each.count
+        (
+            each
+            for each in groupings
+            if _LEAST_GROUPS < each.count < finest.count and finest.parents(each) is not None
+        ),
+        key=lambda each: each.count,
     )
     generator = np.random.default_rng(0)
     chosen, within = choose_groups(
@@ -76,21 +80,17 @@ def subset(base: Problem, rows: Indices, features: Indices | None = None) -> Pro
     return Problem(X, base.y[rows], terms, loss=base.loss_function, sample_weight=weight)
 
 
-class Sample(NamedTuple):
-    """`within` is the share of each sampled task's rows that `rows` holds."""
-
-    rows: pd.DataFrame
-    within: float
-
-
 def every_row(frame: Any) -> pd.DataFrame:
     """A frame that is no larger than a sample, in memory."""
     parts = cluster.compute(cluster.partitions(frame), "Reading the rows")
     return _joined([_taken(part, number, np.arange(len(part))) for number, part in enumerate(parts)], frame)
 
 
-def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) -> Sample:
-    """About `SAMPLE_ROWS` rows from one pass: of whole users, or where those are few, of whole tasks."""
+def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) -> tuple[pd.DataFrame, float]:
+    """About `SAMPLE_ROWS` rows from one pass, and the share of each sampled task's rows that they hold.
+
+    They are of whole users, or where those are few, of whole tasks.
+    """
     task = [name for name in (attribute, user) if name is not None]
     levels = [combinations(cells.table, names) for names in ([cells.ids] if user is None else [[user], task])]
     share = SAMPLE_ROWS / cells.sizes.sum()
@@ -106,7 +106,7 @@ def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) 
         if not _is_numeric(rows[name]) or rows[name].nunique() <= 2:
             unseen = ~witnesses[name].isin(rows[name]) & ~witnesses[name].duplicated()
             missed[np.flatnonzero(unseen)[: MANY_LEVELS + 1]] = True
-    return Sample(_joined([rows, witnesses[missed]], frame), within)
+    return _joined([rows, witnesses[missed]], frame), within
 
 
 def _joined(parts: list[pd.DataFrame], frame: Any) -> pd.DataFrame:

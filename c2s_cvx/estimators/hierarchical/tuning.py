@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.folds import Split, dealt_folds, run_jobs, walk
+from c2s_cvx.estimators.folds import dealt_folds, run_jobs, walk
 from c2s_cvx.estimators.hierarchical.mixed import evidence_of_few_deviating
 from c2s_cvx.estimators.hierarchical.models import (
     ATTRIBUTE,
@@ -35,59 +35,25 @@ _LEAST_HELD_OUT = 100  # rows in a fold, for such an error to mean anything
 
 
 class Fold(NamedTuple):
-    """The rows to fit and the rows to hold out, each with the part of its weight that it has there."""
+    """The sample with no weight on the held-out rows, and those rows with their shares of the test."""
 
-    train: Indices
-    train_weight: Array
+    problem: Problem
     test: Indices
     test_weight: Array
 
 
-class Folds(NamedTuple):
-    """How to fold a problem, whose row i is `copies[i]` observations from row `source[i]` of the table.
+class Search:
+    """The search on one set of `models`. Penalties are for all rows, even if the folds are of a sample.
 
-    `given` are the folds of the user's splitter, which are always used, and on all rows.
+    `cv` is a number of folds, or those of the user's splitter, which are always used, and on all rows.
     """
 
-    source: Indices
-    copies: Array
-    given: list[Split] | None
-    n_splits: int
-    random_state: Any
-
-    def of(self, sample: Problem, rows: Indices) -> list[Fold]:
-        """The folds of a problem made of these rows. The halves of a tie stay together."""
-        _, first, each = np.unique(self.source[rows], return_index=True, return_inverse=True)
-        task = sample.terms[TASK].grouping.index[first]
-        splits = self.given or dealt_folds(
-            self.n_splits, sample.X[first], sample.y[first], task, self.random_state
-        )
-        # A row of several observations is spread over our folds, as they would be.
-        copies = np.ceil(self.copies[rows][first]).astype(np.intp)
-        repeated = np.flatnonzero(copies > 1) if self.given is None else first[:0]
-        chances = np.full(len(splits), 1 / len(splits))
-        seed = check_random_state(self.random_state).randint(2**31)
-        spread = np.random.default_rng(seed).multinomial(copies[repeated], chances) / copies[repeated, None]
-        folds = []
-        for split, held_out in zip(splits, spread.T, strict=True):
-            parts = np.array([np.isin(np.arange(len(first)), part) for part in split], dtype=float)
-            parts[:, repeated] = 1 - held_out, held_out
-            weights = parts[:, each] * sample.weighted(np.ones(len(rows)))
-            train, test = map(np.flatnonzero, weights)
-            # With one class, or no counts, a fold's intercept would have no best value.
-            if len(train) and len(test) and (sample.loss_function.of_residual or np.ptp(sample.y[train])):
-                folds.append(Fold(train, weights[0, train], test, weights[1, test] / weights[1].sum()))
-        return folds
-
-
-class Search:
-    """The search on one set of `models`. Penalties are for all rows, even if the folds are of a sample."""
-
-    def __init__(self, models: Models, folds: Folds, n_jobs: int | None) -> None:
+    def __init__(self, models: Models, cv: Any, random_state: Any, n_jobs: int | None) -> None:
         self.models = models
+        self.cv = cv
+        self.random_state = random_state
         self.n_jobs = n_jobs
-        self._folds = folds
-        self._own_folds = folds.given is not None
+        self._own_folds = isinstance(cv, list)
         self._held_out: dict[Candidate, list[Array]] = {}  # predictions, on each fold that was fitted
         self._starts: dict[tuple[int, Triple], Any] = {}  # the latest weights, by fold and ridges
 
@@ -113,7 +79,7 @@ class Search:
     def results(self, chosen: Candidate) -> pd.DataFrame:
         """One row per candidate tried. `penalty` is the one that varies along a `model`'s curve."""
         if self._held_out:
-            self._fit([chosen], len(self.folds))
+            self._fit([chosen])
             losses: Any = np.array(
                 [fold.test_weight @ each for fold, each in zip(self.folds, self._losses(chosen), strict=True)]
             )
@@ -135,7 +101,7 @@ class Search:
 
     def held_out_fitted(self, candidate: Candidate) -> tuple[Indices, Array]:
         """The rows that the folds hold out, and the candidate's predictions of them."""
-        self._fit([candidate], len(self.folds))
+        self._fit([candidate])
         return self.sample_rows[np.concatenate([fold.test for fold in self.folds])], np.concatenate(
             self._held_out[candidate]
         )
@@ -155,8 +121,38 @@ class Search:
 
     @cached_property
     def folds(self) -> list[Fold]:
-        """The folds of `sample`."""
-        return self._folds.of(self.sample, self.sample_rows)
+        """The folds of `sample`. The halves of a tie stay together."""
+        sample, rows = self.sample, self.sample_rows
+        _, first, each = np.unique(self.models.source[rows], return_index=True, return_inverse=True)
+        task = sample.terms[TASK].grouping.index[first]
+        splits = (
+            self.cv
+            if self._own_folds
+            else dealt_folds(self.cv, sample.X[first], sample.y[first], task, self.random_state)
+        )
+        # A row of several observations is spread over our folds, as they would be.
+        copies = np.ceil(self.models.copies[rows][first]).astype(np.intp)
+        repeated = (copies > 1) & (not self._own_folds)
+        chances = np.full(len(splits), 1 / len(splits))
+        seed = check_random_state(self.random_state).randint(2**31)
+        spread = np.random.default_rng(seed).multinomial(copies[repeated], chances) / copies[repeated, None]
+        folds = []
+        for split, held_out in zip(splits, spread.T, strict=True):
+            parts = np.array([np.isin(np.arange(len(first)), part) for part in split], dtype=float)
+            parts[:, repeated] = 1 - held_out, held_out
+            train, test = parts[:, each] * sample.row_weights
+            # With one class, or no counts, a fold's intercept would have no best value.
+            if (
+                train.any()
+                and test.any()
+                and (sample.loss_function.of_residual or np.ptp(sample.y[train > 0]))
+            ):
+                folds.append(
+                    Fold(
+                        sample.replace(sample_weight=train), np.flatnonzero(test), test[test > 0] / test.sum()
+                    )
+                )
+        return folds
 
     def _sparse_may_win(self) -> bool:
         """Whether there are many features for the rows, or signs that few users deviate."""
@@ -223,7 +219,7 @@ class Search:
         """A chance correlation with the pooled residual on all rows, and each sampled user's actual ones."""
         models, sample = self.models, self.sample
         _, dual, chance = models.pooled_on_all_rows if sample is models.base else models.pooled(sample)
-        return chance / self._shrinkage(self.sample)[0], self.sample.design.correlations(dual)[TASK]
+        return chance / self._shrinkage(sample)[0], sample.design.correlations(dual)[TASK]
 
     def _typical_user(self, scales: Array | float) -> float:
         """The λ3 at which the median user would just keep to the pooled fit."""
@@ -233,7 +229,7 @@ class Search:
     def _shrinkage(self, part: Problem) -> Array:
         """What takes penalties from all rows to a part: chance correlations grow as the root of the rows."""
         base = self.models.base
-        share = part.total(np.ones(part.n_rows)) / base.total(np.ones(base.n_rows))
+        share = part.row_weights.sum() / base.row_weights.sum()
         return np.sqrt([share, share, share * base.terms[TASK].shape[1] / part.terms[TASK].shape[1]])
 
     def _best(self, candidates: list[Candidate]) -> Candidate:
@@ -277,36 +273,21 @@ class Search:
         mean = float(shares @ differences)
         return mean, float(np.linalg.norm(shares * (differences - mean)))
 
-    def _fit(self, candidates: list[Candidate], count: int) -> None:
+    def _fit(self, candidates: list[Candidate], count: int | None = None) -> None:
         """Fit the candidates to those of the first `count` folds that they have not been fitted to."""
-        due = [
-            (number, candidate)
-            for number in range(count)
-            for candidate in candidates
-            if len(self._held_out.setdefault(candidate, [])) <= number
-        ]
-        jobs = [
-            (
-                self._on_fold(each, self.folds[number]),
-                self.folds[number].test,
-                self._starts.get((number, each.ridges)),
-            )
-            for number, each in due
-        ]
-        for (number, candidate), (scores, weights) in zip(
-            due, run_jobs(_fit_fold, jobs, self.n_jobs, "Cross-validating"), strict=True
-        ):
+        due, jobs = [], []
+        for number, (rows, test, _) in enumerate(self.folds[:count]):
+            for candidate in candidates:
+                if len(self._held_out.setdefault(candidate, [])) <= number:
+                    shrunk = candidate._replace(lambdas=tuple(self._shrinkage(rows) * candidate.lambdas))
+                    key = number, candidate.ridges
+                    due.append((candidate, key))
+                    jobs.append((self.models.problem(shrunk, rows), test, self._starts.get(key)))
+        results = run_jobs(_fit_fold, jobs, self.n_jobs, "Cross-validating")
+        for (candidate, key), (scores, weights) in zip(due, results, strict=True):
             self._held_out[candidate].append(scores)
             if not self._own_folds:  # which may be very many
-                self._starts[number, candidate.ridges] = weights
-
-    def _on_fold(self, candidate: Candidate, fold: Fold) -> Problem:
-        """Its problem. Held-out rows get no weight, so X and the groups stay the same."""
-        weight = np.bincount(fold.train, fold.train_weight, self.sample.n_rows)
-        rows = self.sample.replace(sample_weight=weight)
-        return self.models.problem(
-            candidate._replace(lambdas=tuple(self._shrinkage(rows) * candidate.lambdas)), rows
-        )
+                self._starts[key] = weights
 
 
 def _fit_fold(problem: Problem, test: Indices, start: Any) -> tuple[Array, Any]:

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, MultiOutputMixin, is_regressor
+from sklearn.base import MultiOutputMixin, is_regressor
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from c2s_cvx._support.validation import Array, choice, count, float_array, number, require_length, row_weights
+from c2s_cvx._support.validation import Array, choice, count, float_array, number, require_length
 from c2s_cvx.estimators.folds import Split, dealt_folds, given_folds
-from c2s_cvx.estimators.inputs import read_frame
+from c2s_cvx.estimators.inputs import TableEstimator, read_frame, read_weights
 from c2s_cvx.estimators.split.summary import SplitSummary, summarise
 from c2s_cvx.estimators.split.tuning import (
     CrossValidation,
-    SplitSettings,
     SplitTraining,
     WeightedRows,
     results_table,
@@ -34,10 +33,8 @@ _MAX_DENSE_FEATURES = 100  # up to here there is little to select, and p = 2 is 
 
 
 @dataclass(eq=False, repr=False)
-class SplitEstimator(MultiOutputMixin, BaseEstimator):
+class SplitEstimator(MultiOutputMixin, TableEstimator):
     """The base of `SplitRegressor`, which documents the parameters, and `SplitClassifier`."""
-
-    __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     view_sizes: Any = None
     _: KW_ONLY
@@ -53,11 +50,6 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
     max_iter: int = 100_000
     n_jobs: int | None = None
     random_state: Any = 0
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state if "views" in state else _upgraded(state))
@@ -112,16 +104,14 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
 
     def _targets(self, y: Any, frame: pd.DataFrame, dtype: Any) -> np.ndarray:
         """y as an array, which may have missing entries. Its column names become `task_labels_`."""
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        self._require_target(y)
         names = [] if getattr(y, "name", None) is None else [y.name]
         if is_frame(y):
             y = to_pandas(y)
             names = list(y.columns)
         if isinstance(y, pd.DataFrame | pd.Series) and y.isna().to_numpy().any():
             y = y.astype(object).where(y.notna(), np.nan).to_numpy()
-        options = {"accept_sparse": "csr", "ensure_2d": False, "ensure_all_finite": False}
-        y = check_array(y, dtype=dtype, input_name="y", **options)
+        y = check_array(y, "csr", dtype=dtype, ensure_2d=False, ensure_all_finite=False, input_name="y")
         y = y.toarray() if hasattr(y, "toarray") else y
         require_length("y", y, len(frame))
         if y.dtype.kind == "f":  # it names any infinite entry
@@ -137,11 +127,10 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
         """`y` is the target as given. `Y` has a column of numbers per task, and NaN where y is missing."""
         number("tol", self.tol)
         count("max_iter", self.max_iter)
-        weights = np.ones(len(Y)) if sample_weight is None else row_weights(sample_weight, len(Y))
-        weights = weights[:, None] * ~np.isnan(Y)
-        for task in np.flatnonzero(~weights.any(axis=0))[:1]:
+        weights = read_weights(sample_weight, Y)[:, None] * ~np.isnan(Y)
+        for task in np.flatnonzero(~weights.any(axis=0)):
             raise ValueError(f"y: task {self.task_labels_[task]!r} has no target on a row of positive weight")
-        counted = np.count_nonzero(weights, axis=1) > 0
+        counted = weights.any(axis=1)
         rows = frame if counted.all() else frame[counted]
 
         views = _read_views(frame, self.views, self.view_sizes)
@@ -152,7 +141,8 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
         view_sizes = {name: sum(widths[column] for column in view) for name, view in views.items()}
         data = WeightedRows(encoding.design(rows), np.nan_to_num(Y[counted], nan=1.0), weights[counted])
         p = self.p if self.p is not None else 2 if data.X.shape[1] <= _MAX_DENSE_FEATURES else 1
-        settings = SplitSettings(
+        training = SplitTraining(
+            data,
             tuple(view_sizes.values()),
             p,
             self.q,
@@ -161,7 +151,6 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
             standardize=bool(self.standardize),
             real_targets=is_regressor(self),
         )
-        training = SplitTraining(data, settings)
 
         topics = self._topic_counts(Y.shape[1])
         search = None
@@ -169,13 +158,13 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
             search = self._search(training, self._folds(training, frame, y, groups, counted), topics)
             training = search.training
         self.n_topics_, self.penalty_ = search.best()[:2] if search else (topics[0], self._penalties()[0])
-        self.cv_results_ = results_table(search.ordered() if search else [])
+        self.cv_results_ = results_table(search.trials if search else [])
         self.problem_ = training.at(self.n_topics_, self.penalty_)
         # Another local minimum would predict no better, so one start is enough.
         self.solution_ = solve(self.problem_, tol=self.tol, max_iter=self.max_iter, restarts=0)
         self.encoding_ = encoding
         self.view_sizes_ = view_sizes
-        self.loss_ = training.settings.loss
+        self.loss_ = training.loss
         self.slopes_, self.intercept_ = training.coefficients(self.solution_.Theta)
         self.factors_ = self.solution_.W[: data.X.shape[1]], self.solution_.H / self.problem_.n_views
         self.n_iter_ = self.solution_.iterations
@@ -206,14 +195,10 @@ class SplitEstimator(MultiOutputMixin, BaseEstimator):
             return dealt_folds(count("cv", self.cv, 2), X, Y, np.zeros(len(X), np.intp), self.random_state)
         if "Stratified" in type(self.cv).__name__:  # each set of labels is a stratum
             y = np.unique(y.reshape(len(y), -1).astype(str), axis=0, return_inverse=True)[1].ravel()
-        places = np.cumsum(counted) - 1
-        folds = [
-            (places[train[counted[train]]], places[test[counted[test]]])
-            for train, test in given_folds(self.cv, frame, y, groups)
-        ]
-        if not (usable := [(train, test) for train, test in folds if len(train) and len(test)]):
+        folds = [fold for fold in given_folds(self.cv, frame, y, groups, counted) if all(map(len, fold))]
+        if not folds:
             raise ValueError("cv gave no fold with rows of positive weight on both sides")
-        return usable
+        return folds
 
     def _search(self, training: SplitTraining, splits: list[Split], topics: list[int]) -> CrossValidation:
         search = CrossValidation(training, splits, self.n_jobs)

@@ -1,6 +1,6 @@
 """SPLIT as a scikit-learn regressor for many targets, and classifier for many labels, on one multi-view X."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -188,9 +188,7 @@ class SplitClassifier(ClassifierMixin, SplitEstimator):
             return search
         if search.log_loss() > _NEARLY_SEPARABLE * search.constant_log_loss():
             return search
-        rival = super()._search(
-            SplitTraining(training.data, training.settings._replace(loss="squared")), splits, topics
-        )
+        rival = super()._search(replace(training, loss="squared"), splits, topics)
         rival.calibrate()
         return min(search, rival, key=CrossValidation.log_loss)
 

@@ -1,6 +1,7 @@
 """Training rows as a standardised SPLIT problem, and cross-validation of its penalty and topics."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -31,9 +32,11 @@ class WeightedRows(NamedTuple):
         return WeightedRows(self.X[rows], self.Y[rows], self.weights[rows])
 
 
-class SplitSettings(NamedTuple):
-    """What all the problems of one search share. `real_targets` is false for labels ±1."""
+@dataclass(eq=False)
+class SplitTraining:
+    """Training rows, centred and scaled into a problem. `real_targets` is false for labels ±1."""
 
+    data: WeightedRows
     view_sizes: tuple[int, ...]
     p: int
     q: int
@@ -42,40 +45,35 @@ class SplitSettings(NamedTuple):
     standardize: bool
     real_targets: bool
 
-
-class SplitTraining:
-    """Training rows, centred and scaled into a problem."""
-
-    def __init__(self, data: WeightedRows, settings: SplitSettings) -> None:
-        self.data = data
-        self.settings = settings
-        X, Y, weights = data
-        is_squared = as_loss(settings.loss).quadratic
-        centred = settings.fit_intercept
+    def __post_init__(self) -> None:
+        X, Y, weights = self.data
+        is_squared = as_loss(self.loss).quadratic
+        centred = self.fit_intercept
         row_weights = weights.max(axis=1)
-        self.features = Standardisation.learn(X, row_weights, centre=centred, scale=settings.standardize)
-        options = {"centre": centred and is_squared, "scale": settings.standardize and settings.real_targets}
+        self.features = Standardisation.learn(X, row_weights, centre=centred, scale=self.standardize)
+        options = {"centre": centred and is_squared, "scale": self.standardize and self.real_targets}
         tasks = zip(Y.T[:, :, None], weights.T, strict=True)
         parts = [Standardisation.learn(y, weight if weight.any() else None, **options) for y, weight in tasks]
         self.targets = Standardisation(*np.hstack([[part.centres, part.factors] for part in parts]))
         X = self.features.apply(X)
         Y = self.targets.apply(Y)
-        sizes = settings.view_sizes
         make = partial(
             SplitProblem,
-            p=settings.p,
-            q=settings.q,
-            loss=settings.loss,
+            p=self.p,
+            q=self.q,
+            loss=self.loss,
             sample_weight=None if (weights == 1).all() else weights,
         )
-        self.problem = self.slopes_only = make(X, Y, sizes)
+        self.problem = self.slopes_only = make(X, Y, self.view_sizes)
         # Centring removes an intercept only under the squared loss, and where all tasks have the same rows.
         # Otherwise it gets a view of its own.
         self.constant = 0.0
         if centred and not (is_squared and (weights == row_weights[:, None]).all()):
             spread = np.sqrt(np.average(np.square(X).mean(axis=1), weights=row_weights))
             self.constant = _CONSTANT * (float(spread) or 1.0)
-            self.problem = make(np.column_stack([X, np.full(len(X), self.constant)]), Y, (*sizes, 1))
+            self.problem = make(
+                np.column_stack([X, np.full(len(X), self.constant)]), Y, (*self.view_sizes, 1)
+            )
 
     def at(self, n_topics: int, penalty: float) -> SplitProblem:
         """The problem with this many topics and this combined penalty."""
@@ -101,7 +99,7 @@ _NOISELESS = 1e-5  # of a typical loss, added to each: on exact data they would 
 _FLAT_UNTIL = 10  # the power down to which a model that has not yet beaten the intercept is given time
 
 
-class Candidate(NamedTuple):
+class Trial(NamedTuple):
     """One candidate's mean loss on each fold, and its scores for each fold's test rows."""
 
     n_topics: int
@@ -113,9 +111,9 @@ class Candidate(NamedTuple):
 class _SplitFold:
     """One fold's training problem, with what the solver keeps of it between candidates."""
 
-    def __init__(self, data: WeightedRows, split: Split, settings: SplitSettings) -> None:
-        self.training = SplitTraining(data.take(split[0]), settings)
-        self.test = data.take(split[1])
+    def __init__(self, whole: SplitTraining, train: Indices, test: Indices) -> None:
+        self.training = replace(whole, data=whole.data.take(train))
+        self.test = whole.data.take(test)
         self.solver = FastSplitSolver(self.training.problem)
 
     def scores(self, n_topics: int, penalty: float) -> Array:
@@ -130,27 +128,26 @@ class CrossValidation:
     """The held-out losses of candidates, in the units of the standardised targets of `training`."""
 
     def __init__(self, training: SplitTraining, splits: Sequence[Split], n_jobs: int | None) -> None:
-        self.folds = [_SplitFold(training.data, split, training.settings) for split in splits]
+        self.folds = [_SplitFold(training, *split) for split in splits]
         self.training = training
         self.n_jobs = n_jobs
         self.test_rows = np.concatenate([test for _, test in splits])
         self.calibration: tuple[Array, Array] | None = None  # a factor and a shift for each task's scores
-        self.trials: list[Candidate] = []
+        self.trials: list[Trial] = []  # from the simplest model on
 
     def run(self, n_topics: int, penalty: float) -> float:
         """Try one candidate, and return its mean loss."""
         jobs = [(fold, n_topics, penalty) for fold in self.folds]
         scores = run_jobs(_SplitFold.scores, jobs, self.n_jobs, f"Penalty {penalty:.3g}")
-        losses = np.array(
-            [self._mean_loss(fold.test, each) for fold, each in zip(self.folds, scores, strict=True)]
-        )
-        self.trials.append(Candidate(n_topics, penalty, losses, scores))
-        return float(losses.mean())
+        losses = np.array(list(map(self._mean_loss, self.folds, scores)))
+        self.trials.append(Trial(n_topics, penalty, losses, scores))
+        self.trials.sort(key=lambda trial: (trial.n_topics, -trial.penalty))
+        return losses.mean()
 
-    def _mean_loss(self, test: WeightedRows, scores: Array) -> float:
-        loss = self.training.problem.loss_function
+    def _mean_loss(self, fold: _SplitFold, scores: Array) -> float:
         units = self.training.targets.factors
-        return float(np.average(loss.values(test.Y * units, scores * units), weights=test.weights))
+        losses = self.training.problem.loss_function.values(fold.test.Y * units, scores * units)
+        return np.average(losses, weights=fold.test.weights)
 
     def walk(self, n_topics: int, scale: float) -> None:
         """From a typical penalty of the default grid, go down until the loss turns, or else go up."""
@@ -164,13 +161,9 @@ class CrossValidation:
             _FLAT_UNTIL,
         )
 
-    def ordered(self) -> list[Candidate]:
-        """The trials from the simplest model on."""
-        return sorted(self.trials, key=lambda trial: (trial.n_topics, -trial.penalty))
-
-    def best(self) -> Candidate:
+    def best(self) -> Trial:
         """The trial of the least mean loss; among ties, the simplest."""
-        return min(self.ordered(), key=lambda trial: trial.losses.mean())
+        return min(self.trials, key=lambda trial: trial.losses.mean())
 
     def _held_out(self) -> WeightedRows:
         """The best trial's scores in place of X, for the test rows of all folds."""
@@ -208,7 +201,7 @@ class CrossValidation:
 
         n_tasks = scores.shape[1]
         bounds = [(0.0, None)] * n_tasks + [
-            (None, None) if self.training.settings.fit_intercept else (0.0, 0.0)
+            (None, None) if self.training.fit_intercept else (0.0, 0.0)
         ] * n_tasks
         found = minimize(
             cross_entropy, np.repeat([2.0, 0.0], n_tasks), jac=True, method="L-BFGS-B", bounds=bounds
@@ -216,7 +209,7 @@ class CrossValidation:
         self.calibration = found.x[:n_tasks], found.x[n_tasks:]
 
 
-def results_table(trials: Sequence[Candidate]) -> pd.DataFrame:
+def results_table(trials: Sequence[Trial]) -> pd.DataFrame:
     """The estimators' `cv_results_`."""
     rows = [
         (f"{n_topics} topic{'s' * (n_topics > 1)}", n_topics, penalty, losses.mean(), losses.std())
