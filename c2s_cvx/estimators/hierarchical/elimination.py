@@ -5,8 +5,7 @@ its parent's. Going down, they are substituted back, along with their covariance
 units of the dispersion.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.objective.grouping import Grouping
 
 
@@ -33,13 +32,28 @@ class Estimate(NamedTuple):
 
 @dataclass(eq=False)
 class Level:
-    """A grouping of the rows X, whose groups' weights on `features` have the covariance `prior`."""
+    """A grouping of the rows X, whose groups' weights on `features` have the covariance `prior`.
+
+    That is diagonal, but for the positions in `correlated`. `estimate` is the latest posterior.
+    """
 
     name: str
     grouping: Grouping
     X: Array
     features: Indices
-    prior: Array
+    estimate: Estimate
+    prior: Array = field(init=False)
+    correlated: Indices | None = None
+
+    @property
+    def scatter(self) -> Array:
+        """What the sum of the outer products of the groups' estimated weights should be, given the prior."""
+        return self.grouping.count * self.prior - self.estimate.covariance.sum(axis=0)
+
+    @property
+    def freedom(self) -> Array:
+        """The degrees of freedom that each feature's weights use."""
+        return np.maximum(self.scatter.diagonal() / self.prior.diagonal(), EPSILON)
 
     @property
     def selection(self) -> Any:
@@ -73,22 +87,23 @@ class NestedLevels:
 
     def __init__(self, levels: list[Level]) -> None:
         self.levels = levels
+        self.finest = levels[0]
         self._parents: list[Any] = [
-            finer.grouping.parents(coarser.grouping) for finer, coarser in pairwise(levels)
+            finer.grouping.parents(coarser.grouping) for finer, coarser in pairwise(levels + levels[-1:])
         ]
-        self._parents.append(np.zeros(1, np.intp))
         self._sums = [by_group(np.ones((len(each), 1)), each, each.max() + 1).T for each in self._parents]
+        self._downwards = list(zip(levels, self._parents, strict=True))[::-1]
 
-    def weights(self, estimates: Mapping[str, Estimate]) -> Array:
-        """The sum of the levels' weights, for each of the finest groups."""
+    def weights(self) -> Array:
+        """The sum of the levels' estimated weights, for each of the finest groups."""
         total = np.zeros((1, 1))
-        for level, parents in zip(self.levels[::-1], self._parents[::-1], strict=True):
-            total = total[parents] + estimates[level.name].weights
+        for level, parents in self._downwards:
+            total = total[parents] + level.estimate.weights
         return total
 
     def solve(
         self, grams: Array, targets: Array | float = 0.0, growth: Array | None = None
-    ) -> dict[str, Estimate]:
+    ) -> dict[Level, Estimate]:
         """Each level's posterior, from XᵀWX and XᵀWz for each of the finest groups.
 
         Where these are of a sample, `growth` says how many groups each group of a level stands for.
@@ -115,7 +130,7 @@ class NestedLevels:
         estimates = {}
         above = np.zeros((1, width))
         total = np.zeros((1, width, width))
-        for level, parents in zip(self.levels[::-1], self._parents[::-1], strict=True):
+        for level, parents in self._downwards:
             conditional, solved = eliminated.pop()
             own = level.selection
             response = solved[..., :width]  # of the group's weights, to an error in its parent's
@@ -130,7 +145,7 @@ class NestedLevels:
             total[:, own] += increment
             total = (total + total.mT) / 2
             above += weights
-            estimates[level.name] = Estimate(weights, covariance, total, increment)
+            estimates[level] = Estimate(weights, covariance, total, increment)
         return estimates
 
 
@@ -146,7 +161,7 @@ def chains(levels: list[Level]) -> list[tuple[NestedLevels, int]]:
         if level not in covered:
             members: list[Level] = []
             for other in finest_first:
-                if all(_is_nested(each, other) for each in members) and (
+                if (not members or _is_nested(members[-1], other)) and (
                     level in members or _is_nested(other, level)
                 ):
                     members.append(other)

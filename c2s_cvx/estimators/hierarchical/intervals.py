@@ -45,14 +45,13 @@ class Posterior(NamedTuple):
         """That of the mixed model, for groups of these sizes."""
         mixed, shares = models.mixed, {}
         estimates = mixed.on_all_rows(sizes)
-        for level in (mixed.root, *mixed.levels):
-            estimate, index = estimates[level.name]
-            unseen = level.prior @ np.eye(mixed.problem.n_features)[level.features]
-            matrices = mixed.dispersion * np.concatenate([estimate.increment, unseen[None]])
-            shares[level.name] = Share(level.features, matrices, np.append(index, len(matrices) - 1))
+        for level in mixed.all_levels:
+            _, increment, index = estimates[level]
+            unseen = level.prior @ np.eye(len(mixed.units))[level.features]
+            matrices = mixed.dispersion * np.concatenate([increment, unseen[None]])
+            shares[level.name] = Share(level.features, matrices, np.append(index, len(increment)))
         scaling = models.scaling.select(models.mixed_features)
-        freedom = max(mixed.copies.sum() - mixed.freedom, 1.0)
-        return cls(models.mixed_features, scaling.centres, scaling.factors, freedom, shares)
+        return cls(models.mixed_features, scaling.centres, scaling.factors, mixed.residual_freedom, shares)
 
     def variances(self, design: Any, found: Mapping[str, Indices], level: float | None = None) -> Array:
         """The variance of each row's score, given its group in each term.
@@ -62,22 +61,17 @@ class Posterior(NamedTuple):
         """
         X = design[:, self.features]
         X = Standardisation(self.centres, self.factors).apply(X.toarray() if sparse.issparse(X) else X)
-        return self.of_standardised(X, found, level)
-
-    def of_standardised(self, X: Array, found: Mapping[str, Indices], level: float | None = None) -> Array:
-        """`variances`, for rows that are standardised already."""
-
-        def widening(freedom: float) -> float:
-            tail = 0.5 + (level or 0.0) / 2
-            return 1.0 if level is None else (special.stdtrit(freedom, tail) / special.ndtri(tail)) ** 2
-
         total = np.zeros(len(X))
         for name, (own, matrices, choice) in sorted(self.shares.items()):
             rows = by_group(X.take(own, axis=1), choice[found[name]], len(matrices))
             share = np.vecdot(rows @ matrices.reshape(-1, X.shape[1]), X)
-            total += share * np.where(
-                found[name] < 0, widening(max(len(choice) - 2, 1)), widening(self.freedom)
-            )
+            if level is not None:
+                tail = (1 + level) / 2
+                seen, new = (
+                    special.stdtrit([self.freedom, max(len(choice) - 2, 1)], tail) / special.ndtri(tail)
+                ) ** 2
+                share *= np.where(found[name] < 0, new, seen)
+            total += share
         return np.maximum(total, 0.0)
 
 
@@ -99,17 +93,21 @@ class Noise(NamedTuple):
         models, mixed = search.models, search.models.mixed
         if models.is_mixed(chosen) or not search.folds or not models.loss.of_residual:
             scores, leverages = mixed.left_out()
-            residuals = (mixed.problem.y - mixed.fitted) * np.sqrt(mixed.weight / (1 - leverages))
+            residuals = (mixed.y - mixed.fitted) * np.sqrt(mixed.weight / (1 - leverages))
         else:
             rows, scores = search.held_out_fitted(chosen)
-            part = models.dense_part(rows)
-            variances = posterior.of_standardised(
-                part.X, {name: groups.index[rows] for name, groups in models.groupings.items()}
+            base = models.base
+            found = {name: grouping.index[rows] for name, grouping in models.groupings.items()}
+            # These rows are standardised already.
+            as_given = posterior._replace(centres=0 * posterior.centres, factors=np.sign(posterior.factors))
+            variances = as_given.variances(base.X[rows], found) / mixed.dispersion
+            residuals = (base.y[rows] - scores) / np.sqrt(
+                models.mean_weight / base.row_weights[rows] + variances
             )
-            weight = part.weighted(np.ones(len(rows))) / models.mean_weight
-            residuals = (part.y - scores) / np.sqrt(1 / weight + variances / mixed.dispersion)
-        trend = _trend(scores + models.offset, np.abs(residuals))
-        sizes = np.sort(np.abs(residuals) / np.interp(scores + models.offset, *trend))
+        sizes = np.abs(residuals)
+        scores = scores + models.offset
+        trend = _trend(scores, sizes)
+        sizes = np.sort(sizes / np.interp(scores, *trend))
         normal = special.ndtri(0.5 + 0.5 * np.arange(len(sizes) + 1) / (len(sizes) + 1))
         grid = np.linspace(0, normal[-1], _QUANTILES)
         return cls(

@@ -7,14 +7,16 @@ point: the estimates should scatter as much as the prior says they would. Crosse
 given the others' estimates. docs/estimators.md names the sources.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, sparse, special
 
-from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.hierarchical.elimination import Estimate, Level, NestedLevels, by_group, chains
 from c2s_cvx.losses import Huber, Loss, sigmoid
@@ -43,28 +45,26 @@ _LONGEST_STEP = 2.0  # in log-means, beyond which a quadratic model of the loss 
 _LEAST_VARIANCE = 1e-6  # of log-odds; a smaller one would be lost in the quadrature's rounding
 _NARROWEST = 0.1  # of a standard normal's variance: the nodes resolve no less
 _CHANCE_CHI_SQUARED = 4.0  # α is taken as 0 unless it explains more than this
+_POISSON = np.array([1.0, 0.0])  # φ and α, without overdispersion
 _MAX_LEVERAGE = 0.99
 _UNEVEN = 1.5  # how much uneven leverage must raise the left-out loss to put the slopes in doubt
 _CLEAR_GAIN = 3.0  # standard errors that then clear them; left-out losses flatter the variances they share
 
 
-class Features(NamedTuple):
-    """Features with the same entry of `blocks` share a variance, in proportion to their `units`.
-
-    If `intercept`, the last feature is constant.
-    """
-
-    blocks: Indices
-    units: Array
-    intercept: bool
+def block_sums(blocks: Indices, values: Array | None = None) -> Any:
+    """For each feature, the sum of the values of its block, or else the block's size."""
+    return np.bincount(blocks, values)[blocks]
 
 
+@dataclass(eq=False)
 class MixedModel:
     """A mixed model, fitted to the terms of a dense problem. Their penalties are ignored.
 
-    The first term has one group and all features. Row i stands for `copies[i]` observations. Terms named in
-    `optional` lose the features that the data do not support. Without `slopes`, groups differ in their
-    intercepts alone. With `rough`, it stops early: the rows are a sample, whose own error is larger.
+    The first term has one group and all features. Row i stands for `copies[i]` observations. Features with
+    the same entry of `blocks` share a variance, in proportion to their `units`. All are slopes but any
+    intercept. Terms not named in `required` lose the slopes that the data do not support. Without `slopes`,
+    groups differ in their intercepts alone. With `rough`, it stops early: the rows are a sample, whose own
+    error is larger.
 
     Attributes
     ----------
@@ -74,77 +74,99 @@ class MixedModel:
         φ and α, where a count of mean μ has the variance φμ + αμ².
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        copies: Array,
-        features: Features,
-        optional: list[str],
-        rough: bool,
-        slopes: bool = True,
-    ) -> None:
-        self.problem = problem
-        self.copies = copies
-        self.features = features
-        self.slopes = slopes
+    problem: Problem
+    copies: Array
+    blocks: Indices
+    units: Array
+    is_slope: Mask
+    required: tuple[str, ...]
+    rough: bool
+    slopes: bool = True
+
+    def __post_init__(self) -> None:
+        problem = self.problem
         self.loss: Loss = problem.loss_function
-        self.weight = problem.row_weights
+        self.y = y = problem.y
+        self.weight = weight = problem.row_weights
+        self.n_observations = self.copies.sum()
         self.root, *self.levels = levels = [
-            Level(name, term.grouping, problem.X, term.columns, np.empty(0))
+            Level(
+                name,
+                term.grouping,
+                problem.X,
+                term.columns,
+                Estimate._make(np.zeros((4, term.shape[1], problem.n_features))),
+            )
             for name, term in problem.terms.items()
         ]
         self.chains = chains(levels)
-        self.correlated: dict[str, Indices] = {}
-        self.estimates = {
-            level.name: Estimate._make(np.zeros((4, level.grouping.count, problem.n_features)))
-            for level in levels
-        }
-        self.fitted = np.zeros(problem.n_rows)
+        self.fitted = np.zeros(len(y))
         self.dispersion = 1.0
-        self.overdispersion = np.array([1.0, 0.0])
+        self.overdispersion = _POISSON
         self._grams: dict[Level, Array] = {}
         self._totals: dict[NestedLevels, Array] = {}
-        self._moments = problem.X.T @ (problem.X * self.weight[:, None]) / self.weight.sum()
-        self._typical = float(np.median(np.abs(problem.y[problem.y != 0]))) if problem.y.any() else 1.0
+        self._moments = problem.X.T @ (problem.X * weight[:, None]) / weight.sum()
+        self._typical = np.median(np.abs(y[y != 0])) if y.any() else 1.0
         if self.loss.of_residual:
-            self._linearise_residuals(freedom=0.0)
+            self._linearise_residuals(self.n_observations)
         elif self.loss.binary:
-            self.precision = self.weight / 4
-            self.score = self.weight * problem.y / 2
+            self.precision = weight / 4
+            self.score = weight * y / 2
         else:  # as in `glm`, each count's loss is first expanded near the count itself
-            rates = (problem.y + (np.average(problem.y, weights=self.weight) or 1.0)) / 2
+            rates = (y + (np.average(y, weights=weight) or 1.0)) / 2
             self._centres = np.log(rates)
-            self.precision = self.weight * rates
-            self.score = self.precision * (self._centres + problem.y / rates - 1)
+            self.precision = weight * rates
+            self.score = self.precision * (self._centres + y / rates - 1)
 
-        self._noise = copies.sum() / self.precision.sum()  # of one observation, on the scale of the scores
+        self._noise = self.n_observations / self.precision.sum()  # of one observation, on the scores' scale
         for level in levels:
-            is_slope = self._is_slope(level)
-            varying = int(np.count_nonzero(problem.rows.column_norms[level.features[is_slope]]))
-            share = 1.0 if level is self.root else _FIRST_VARIANCE / np.where(is_slope, max(varying, 1), 1)
-            self._set_prior(level, np.diag(share * self._noise * features.units[level.features]))
-        self._fit(optional, _ROUGHLY_SETTLED if rough else _SETTLED)
+            own = level.features
+            varying = max(np.sum(self.is_slope[own] & (problem.rows.column_norms[own] > 0)), 1)
+            share = 1.0 if level is self.root else _FIRST_VARIANCE / varying ** self.is_slope[own]
+            self._set_prior(level, np.diag(share * self._noise * self.units[own]))
 
-    def _fit(self, optional: list[str], tolerance: float) -> None:
-        """Settle independent weights roughly, correlate those that differ clearly, and settle again."""
+        # Settle independent weights roughly, correlate those that differ clearly, and settle again.
         self._sweep()
         self._settle(_ROUGHLY_SETTLED)
         for level in self.levels:
-            is_number = np.bincount(self.features.blocks)[self.features.blocks[level.features]] == 1
-            informed = np.flatnonzero(is_number & (self._feature_freedom(level) > _FREEDOM_TO_CORRELATE))
+            is_number = block_sums(self.blocks)[level.features] == 1
+            informed = np.flatnonzero(is_number & (level.freedom > _FREEDOM_TO_CORRELATE))
             if 1 < len(informed) <= _MOST_CORRELATED:
-                self.correlated[level.name] = informed
-        self._settle(tolerance / 5 if self.loss.binary else tolerance)
-        if sum(self._prune(level) for level in self.levels if level.name in optional):
+                level.correlated = informed
+        self._settle((_ROUGHLY_SETTLED if self.rough else _SETTLED) / (5 if self.loss.binary else 1))
+        if sum(self._prune(level) for level in self.levels if level.name not in self.required):
             self._sweep()
         self.levels = [level for level in self.levels if len(level.features)]
 
+    def without_doubtful_slopes(self) -> "MixedModel":
+        """This model, or one without slopes for the groups if outliers put them in doubt.
+
+        Where a feature has outliers, the likelihood favours slopes that each fit one of them.
+        """
+        if not self.levels or self.is_slope.all() or not self.is_slope.any():
+            return self
+        leverages = self.left_out()[1]
+        losses = self.left_out_losses(leverages)
+        if (
+            self.weight
+            @ (losses - _UNEVEN * self.left_out_losses(np.average(leverages, weights=self.copies)))
+            <= 0
+        ):
+            return self
+        plain = replace(self, slopes=False)
+        gains = self.weight * (plain.left_out_losses() - losses)
+        return self if gains.sum() > _CLEAR_GAIN * np.sqrt(gains @ (gains / self.copies)) else plain
+
     @property
-    def freedom(self) -> float:
-        """The degrees of freedom of the fit."""
-        return sum(
-            np.linalg.solve(level.prior, self._scatter(level)).trace() for level in (self.root, *self.levels)
-        )
+    def all_levels(self) -> list[Level]:
+        """The common weights' level, and the groups'."""
+        return [self.root, *self.levels]
+
+    @property
+    def residual_freedom(self) -> float:
+        """The degrees of freedom that the fit leaves for estimating the noise."""
+        used = sum(np.linalg.solve(level.prior, level.scatter).trace() for level in self.all_levels)
+        return max(self.n_observations - used, 1.0)
 
     def variances(self) -> list[float]:
         """For each of `levels`, the variance of a new group's effect on a row, in units of the dispersion."""
@@ -166,9 +188,9 @@ class MixedModel:
         """Two rows: the variance of each observation's score, and that given only the other observations."""
         found = np.zeros((2, len(self.fitted)))
         for chain, sign in self.chains:
-            finest = chain.levels[0]
+            finest = chain.finest
             if sign < 0:
-                self._totals[chain] = chain.solve(self._gram(finest))[finest.name].total
+                self._totals[chain] = chain.solve(self._gram(finest))[finest].total
             variances = np.vecdot(
                 finest.design @ self._totals[chain].reshape(-1, finest.X.shape[1]), finest.X
             )
@@ -188,34 +210,31 @@ class MixedModel:
         scores = self.fitted - variances * self.score
         if self.loss.binary:
             scores = mean_log_odds(scores, variances * self.copies)
-        return self.loss.values(self.problem.y, scores)
+        return self.loss.values(self.y, scores)
 
-    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[str, tuple[Estimate, Indices]]:
-        """Each level's covariances in the data that these rows are a sample of, whose groups have `sizes`.
+    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[Level, tuple[Array, Array, Indices]]:
+        """Each level's `covariance` and `increment` in the data that was sampled, whose groups have `sizes`.
 
         They come with the sampled group that stands for each group: the one of the same rank in size.
         """
         found = {}
-        increments: dict[str, Any] = dict.fromkeys(self.estimates, 0.0)
+        increments: dict[Level, Any] = defaultdict(float)
         rows = sizes[self.root.name][0] / len(self.fitted)
         for chain, sign in self.chains[::-1]:
             groups = np.array([len(sizes[level.name]) / level.grouping.count for level in chain.levels])
-            grams = self._gram(chain.levels[0]) * rows / groups[0]
+            grams = self._gram(chain.finest) * rows / groups[0]
             estimates = chain.solve(grams, growth=groups / np.append(groups[1:], 1.0))
-            for level in chain.levels:
-                _, _, total, increment = estimates[level.name]
+            for level, (_, covariance, total, increment) in estimates.items():
                 if rows > 1:
                     # A group and its parent borrow from unrelated groups, whose increments would not cancel.
                     # So only the finest level keeps its differences, which are those of the totals.
                     twice = 2 - np.isin(np.arange(total.shape[2]), level.features)
                     differences = (total - total.mean(axis=0))[:, level.features] * twice
-                    increment = increment.mean(axis=0) + differences * (level is chain.levels[0])
-                increments[level.name] += sign * increment
+                    increment = increment.mean(axis=0) + differences * (level is chain.finest)
+                increments[level] += sign * increment
                 ranks = sizes[level.name].argsort(kind="stable").argsort()
-                alike = level.grouping.sizes.argsort(kind="stable")[
-                    ranks * level.grouping.count // len(ranks)
-                ]
-                found[level.name] = estimates[level.name]._replace(increment=increments[level.name]), alike
+                alike = level.grouping.sizes.argsort(kind="stable")[ranks * len(total) // len(ranks)]
+                found[level] = covariance, increments[level], alike
         return found
 
     def tilt(self) -> dict[str, Array]:
@@ -223,15 +242,14 @@ class MixedModel:
 
         With them, the penalised optimum is the posterior mean.
         """
-        y = self.problem.y
         if self.loss.binary:
-            errors = np.clip(y * self.score / self.weight, EPSILON, 1 - 1e-9)
-            return {"sample_weight": self.weight, "offset": -y * special.logit(errors) - self.fitted}
+            errors = np.clip(self.y * self.score / self.weight, EPSILON, 1 - 1e-9)
+            return {"offset": -self.y * special.logit(errors) - self.fitted}
         return {"sample_weight": self.precision / np.exp(self._centres), "offset": self._shift}
 
     def _settle(self, tolerance: float) -> None:
         """Update the variances and the weights in turn, until both move by less than this share."""
-        steps = {level: np.zeros(len(level.features)) for level in self.levels}
+        steps: dict[Level, Any] = defaultdict(float)
         for _ in range(round(_MAX_ROUNDS / np.sqrt(self.problem.n_features))):
             scores = self.fitted.copy()
             variances = self.variances()
@@ -249,7 +267,7 @@ class MixedModel:
                     self.root.prior[own, own], _COMMON_PREFERENCE * level.prior.diagonal()
                 )
             self._sweep()
-            moved = self.precision @ np.square(self.fitted - scores) / self.dispersion / self.copies.sum()
+            moved = self.precision @ np.square(self.fitted - scores) / self.dispersion / self.n_observations
             if moved < tolerance**2 and np.allclose(
                 self.variances(), variances, 2 * tolerance, tolerance * self._noise / 5
             ):
@@ -262,22 +280,24 @@ class MixedModel:
 
     def _sweep(self) -> None:
         """Solve for each chain in turn. The one with the finest groups has the last word."""
-        for chain in [chain for chain, sign in self.chains[::-1] if sign > 0]:
-            finest = chain.levels[0]
-            grams = self._gram(finest)
-            old = chain.weights(self.estimates)
-            targets = np.vecdot(grams, old[:, None]) + (finest.adjoint @ self.score).reshape(old.shape)
-            self.estimates |= chain.solve(grams, targets)
-            self._totals[chain] = self.estimates[finest.name].total
-            change = finest.design @ (chain.weights(self.estimates) - old).ravel()
-            self.fitted += change
-            self.score -= self.precision * change
+        for chain, sign in self.chains[::-1]:
+            if sign > 0:
+                finest = chain.finest
+                grams = self._gram(finest)
+                old = chain.weights()
+                targets = np.vecdot(grams, old[:, None]) + (finest.adjoint @ self.score).reshape(old.shape)
+                for level, estimate in chain.solve(grams, targets).items():
+                    level.estimate = estimate
+                self._totals[chain] = finest.estimate.total
+                change = finest.design @ (chain.weights() - old).ravel()
+                self.fitted += change
+                self.score -= self.precision * change
         if len(self.chains) > 1:
             self._invert_jointly()
 
     def _invert_jointly(self) -> None:
         """Where crossed groups are few, give them their exact covariances."""
-        levels = self.root, *self.levels
+        levels = self.all_levels
         shapes = np.array([(level.grouping.count, len(level.features)) for level in levels])
         ends = shapes.prod(axis=1).cumsum()
         if float(ends[-1]) ** 3 + len(self.fitted) * shapes[:, 1].sum() ** 2 > _JOINT_WORK:
@@ -290,14 +310,14 @@ class MixedModel:
         joint = np.linalg.inv((design.T @ design).toarray() + linalg.block_diag(*priors))
         for level, (count, width), end in zip(levels, shapes, ends, strict=True):
             own = slice(end - count * width, end)
-            self.estimates[level.name].covariance[:] = np.einsum(
+            level.estimate.covariance[:] = np.einsum(
                 "gjgk->gjk", joint[own, own].reshape(count, width, count, width)
             )
 
     def _linearise(self) -> None:
         """Set `precision`, `score` and `dispersion`."""
         if self.loss.of_residual:
-            self._linearise_residuals(self.freedom)
+            self._linearise_residuals(self.residual_freedom)
         elif self.loss.binary:
             # Without groups, the weights are those of a penalised regression: the posterior mode.
             self._linearise_classes(
@@ -309,9 +329,8 @@ class MixedModel:
             self._grams.clear()
 
     def _linearise_residuals(self, freedom: float) -> None:
-        residuals = self.problem.y - self.fitted
-        count = self.copies.sum()
-        inflation = count / max(count - freedom, 1.0)
+        residuals = self.y - self.fitted
+        inflation = self.n_observations / freedom
         least_noise = EPSILON * self._typical**2
         self.precision = self.weight
         if isinstance(self.loss, Huber):
@@ -324,16 +343,14 @@ class MixedModel:
             self.precision = self.weight / np.maximum(sizes / self.loss.threshold, 1.0)
         self.score = self.precision * residuals
         # For Huber's loss, this is the variance of its slope over its mean curvature.
-        noise = (
-            self.score @ (self.score / self.weight) / count / max(np.mean(self.precision >= self.weight), 0.5)
-        )
-        self.dispersion = max(float(inflation * noise), least_noise)
+        curvature = max(np.mean(self.precision >= self.weight), 0.5)
+        self.dispersion = max(self.score @ (self.score / self.weight) / freedom / curvature, least_noise)
 
     def _linearise_classes(self, variances: Array) -> None:
         """Match the mean and variance that each observation's score has under its true likelihood."""
         centres = self.fitted - variances * self.score / self.copies
         spreads = np.sqrt(variances)
-        likelihood = sigmoid(self.problem.y[:, None] * (centres[:, None] + spreads[:, None] * _NODES))
+        likelihood = sigmoid(self.y[:, None] * (centres[:, None] + spreads[:, None] * _NODES))
         partial = self.weight < self.copies
         likelihood[partial] **= (self.weight / self.copies)[partial, None]
         mass, first, second = (_NODE_WEIGHTS * _NODES ** np.arange(3)[:, None]) @ likelihood.T
@@ -350,96 +367,67 @@ class MixedModel:
             self.fitted + self._shift, self._centres - _LONGEST_STEP, self._centres + _LONGEST_STEP
         )
         means = self.weight * np.exp(self._centres)
-        residuals = self.weight * self.problem.y - means
+        residuals = self.weight * self.y - means
         # Pearson's squared residuals have the mean φ + αμ, less their leverage. They are weighted
         # by one over their standard deviation.
-        ratios = self.overdispersion[0] + self.overdispersion[1] * means
+        powers = np.vander(means, 2, increasing=True)
+        ratios = powers @ self.overdispersion
         trust = 1 / (ratios * np.sqrt(2 + ratios / means))
-        columns = (free * trust * [np.ones(len(means)), means]).T
+        columns = (free * trust)[:, None] * powers
         squares = trust * (residuals**2 / means - free)
         excess, misfit = optimize.nnls(columns, squares)
         linear, linear_misfit = optimize.nnls(columns * [1, 0], squares)
         if linear_misfit**2 - misfit**2 < _CHANCE_CHI_SQUARED:
             excess = linear
-        self.overdispersion = excess + np.array([1.0, 0.0])
-        ratios = self.overdispersion[0] + self.overdispersion[1] * means
-        self.dispersion = float(means.sum() / (means / ratios).sum())
+        self.overdispersion = excess + _POISSON
+        ratios = powers @ self.overdispersion
+        self.dispersion = means.sum() / (means / ratios).sum()
         self.precision = means * self.dispersion / ratios
         self.score = self.precision * (residuals / means + self._centres - self._shift - self.fitted)
 
-    def _is_slope(self, level: Level) -> np.ndarray:
-        return level.features < self.problem.n_features - self.features.intercept
-
-    def _scatter(self, level: Level) -> Array:
-        """What the sum of the outer products of the groups' estimated weights should be, given the prior."""
-        return level.grouping.count * level.prior - self.estimates[level.name].covariance.sum(axis=0)
-
-    def _feature_freedom(self, level: Level) -> Array:
-        return np.maximum(self._scatter(level).diagonal() / level.prior.diagonal(), EPSILON)
-
     def _update_prior(self, level: Level) -> None:
-        weights = self.estimates[level.name].weights.take(level.features, axis=1)
+        weights = level.estimate.weights.take(level.features, axis=1)
         found = weights.T @ weights / self.dispersion
-        expected, prior = self._scatter(level), level.prior
-        slopes = self._is_slope(level)
-        blocks = self.features.blocks[level.features]
-        units = self.features.units[level.features]
-        explained: Any = found.diagonal() / units
-        freedom: Any = self._feature_freedom(level)
+        slopes = self.is_slope[level.features]
+        blocks = self.blocks[level.features]
+        units = self.units[level.features]
+        explained = found.diagonal() / units
+        freedom = level.freedom
         pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
-        mean = explained[slopes].sum() / max(freedom[slopes].sum(), EPSILON)
-        explained, freedom = (np.bincount(blocks, part)[blocks] for part in (explained, freedom))
-        updated = np.diag((explained + pooling * mean) / (freedom + pooling) * units)
-        if level.name in self.correlated:
-            # The same ratio for matrices: `ratio` is the square root of prior / expected.
-            part = np.ix_(self.correlated[level.name], self.correlated[level.name])
-            values, vectors = linalg.eigh(expected[part], prior[part])
-            ratio = prior[part] @ vectors / np.sqrt(np.maximum(values, 0.0) + _UNCORRELATED) @ vectors.T
+        mean = explained @ slopes / max(freedom @ slopes, EPSILON)
+        updated = np.diag(
+            (block_sums(blocks, explained) + pooling * mean) / (block_sums(blocks, freedom) + pooling) * units
+        )
+        if level.correlated is not None:
+            # The same ratio for matrices: `ratio` is the square root of prior / scatter.
+            part = np.ix_(level.correlated, level.correlated)
+            values, vectors = linalg.eigh(level.scatter[part], level.prior[part])
+            ratio = level.prior[part] @ vectors / np.sqrt(np.maximum(values, 0.0) + _UNCORRELATED) @ vectors.T
             updated[part] = ratio @ (found[part] + _UNCORRELATED * updated[part]) @ ratio.T
         self._set_prior(level, updated)
 
     def _set_prior(self, level: Level, prior: Array) -> None:
         """Set it, with its variances moved into their range."""
-        lowest, highest = np.outer(_VARIANCE_RANGE, self._noise * self.features.units[level.features])
+        lowest, highest = np.outer(_VARIANCE_RANGE, self._noise * self.units[level.features])
         if self.loss.binary and self.levels:
             highest *= (
                 _CLASS_VARIANCE / _VARIANCE_RANGE[1] * (_COMMON_PREFERENCE if level is self.root else 1.0)
             )
         if level is self.root:
-            lowest[~self._is_slope(level)] = highest[~self._is_slope(level)] = _FLAT * self._noise
+            lowest[~self.is_slope] = highest[~self.is_slope] = _FLAT * self._noise
         elif not self.slopes:
-            highest = np.where(self._is_slope(level), lowest, highest)
+            highest = np.where(self.is_slope[level.features], lowest, highest)
         prior = prior + np.diag(EPSILON * lowest)
         stretch = np.sqrt(np.clip(prior.diagonal(), lowest, highest) / prior.diagonal())
         level.prior = prior * np.outer(stretch, stretch)
 
     def _prune(self, level: Level) -> bool:
         """Drop the level's idle slopes. Returns whether any went."""
-        blocks = self.features.blocks[level.features]
-        freedom = np.bincount(blocks, self._feature_freedom(level))[blocks]
-        kept = (freedom >= _LEAST_FREEDOM * level.grouping.count) | ~self._is_slope(level)
+        freedom = block_sums(self.blocks[level.features], level.freedom)
+        kept = (freedom >= _LEAST_FREEDOM * level.grouping.count) | ~self.is_slope[level.features]
         level.features = level.features[kept]
         level.prior = level.prior[np.ix_(kept, kept)]
         return not kept.all()
-
-
-def fit_mixed_model(
-    problem: Problem, copies: Array, features: Features, optional: list[str], rough: bool
-) -> MixedModel:
-    """The mixed model, with slopes for the groups unless outliers put them in doubt.
-
-    Where a feature has outliers, the likelihood favours slopes that each fit one of them.
-    """
-    model = MixedModel(problem, copies, features, optional, rough)
-    if not (features.intercept and model.levels and problem.n_features > 1):
-        return model
-    leverages = model.left_out()[1]
-    losses = model.left_out_losses(leverages)
-    if model.weight @ (losses - _UNEVEN * model.left_out_losses(np.average(leverages, weights=copies))) <= 0:
-        return model
-    plain = MixedModel(problem, copies, features, optional, rough, slopes=False)
-    gains = model.weight * (plain.left_out_losses() - losses)
-    return model if gains.sum() > _CLEAR_GAIN * np.sqrt(gains @ (gains / copies)) else plain
 
 
 def mean_log_odds(scores: Array, variances: Array) -> Array:
@@ -457,7 +445,7 @@ def evidence_of_few_deviating(model: MixedModel, level: Level) -> float:
 
     Each group's weights are treated as `rank` directions that the data determine equally well.
     """
-    estimate = model.estimates[level.name]
+    estimate = level.estimate
     precision = np.linalg.inv(level.prior)
     responses = np.eye(len(precision)) - estimate.covariance @ precision
     freedom = np.maximum(np.einsum("gjj->g", responses), EPSILON)
@@ -474,4 +462,4 @@ def evidence_of_few_deviating(model: MixedModel, level: Level) -> float:
         np.logaddexp(np.log(share) + log_likelihood(1 / share), np.log1p(-share) + log_likelihood(0.0))
         for share in (0.5, 0.2, 0.05)
     )
-    return max(float(mixture.sum()) for mixture in mixtures) - float(log_likelihood(1.0).sum())
+    return max(map(np.sum, mixtures)) - log_likelihood(1.0).sum()

@@ -16,7 +16,7 @@ from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.paper.problem import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.hierarchical.groups import COMMON, Effect, Effects, Groups, IdReader
-from c2s_cvx.estimators.hierarchical.mixed import Features, MixedModel, fit_mixed_model
+from c2s_cvx.estimators.hierarchical.mixed import MixedModel, block_sums
 from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
 from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
@@ -136,18 +136,19 @@ class Models:
             self.scaling.factors[-1] = 1.0
         design = self.scaling.apply(design)
 
+        of_residual = as_loss(loss).of_residual
         self.offset = 0.0
         self.source = np.arange(len(y))
         self.copies = np.maximum(weight, 1.0) if frequencies else np.ones(len(y))
         self.n_observations = self.copies.sum()
-        self.mean_weight = float(weight.mean()) if as_loss(loss).of_residual and not frequencies else 1.0
+        self.mean_weight = weight.mean() if of_residual and not frequencies else 1.0
         if self.intercept and loss == "poisson" and y.any():  # in the unit of exposure that has one event
             rate = np.average(y, weights=weight)
             self.offset = math.log(rate)
             y = y / rate
             weight = weight * rate
-        elif self.intercept and as_loss(loss).of_residual:
-            self.offset = float(np.average(y, weights=weight) if loss == "squared" else np.median(y))
+        elif self.intercept and of_residual:
+            self.offset = np.average(y, weights=weight) if loss == "squared" else np.median(y)
             y = y - self.offset
         if loss == "logistic" and not y.all():  # a tie is a win and a loss, of half weight each
             ties = np.flatnonzero(y == 0)
@@ -169,26 +170,25 @@ class Models:
         self.base = Problem(
             design, y, terms, loss=loss, sample_weight=None if (weight == 1).all() else weight
         )
-        self.groupings = {name: term.by for name, term in terms.items()}
+        self.groupings = self.base.design.groupings
         self.absent = {name for above, name in pairwise(BLOCKS) if term_columns[name] == term_columns[above]}
         self.wide = design.shape[1] > _MIXED_FEATURES
         self.blocks = np.repeat(np.arange(len(widths) + self.intercept), widths + [1] * self.intercept)
+        self.is_slope = self.blocks < len(widths)
+        self.sizes = {name: grouping.sizes for name, grouping in self.groupings.items()}
+        # The ridge of a variance of 1. A squared residual is twice a negative log-likelihood.
+        self._unit_ridge = self.mean_weight if of_residual else 0.5
 
         # These units give each column of the frame the same say, and its categories equal raw effects.
         squares = self.base.rows.column_squares(weight / weight.sum())
         raw = np.square(self.scaling.spreads)
-        typical = (np.bincount(self.blocks, raw * squares) / np.bincount(self.blocks))[self.blocks]
-        self.units = np.where(squares > 0, raw / np.where(typical > 0, typical, 1.0), 1.0)
+        typical = block_sums(self.blocks, raw * squares) / block_sums(self.blocks)
+        self.units = np.divide(raw, typical, out=np.ones(len(raw)), where=squares > 0)
 
     @property
     def loss(self) -> Loss:
         """That of every candidate. Huber's takes its threshold from the mixed model."""
         return self.mixed.loss if isinstance(self.base.loss_function, Huber) else self.base.loss_function
-
-    @property
-    def sizes(self) -> dict[str, Any]:
-        """The number of rows in each group of each term."""
-        return {name: grouping.sizes for name, grouping in self.groupings.items()}
 
     def with_absent(self, lambdas: Sequence[float]) -> Triple:
         """These penalties, made infinite for the blocks that no model has."""
@@ -207,12 +207,12 @@ class Models:
         """Whether `solve` gives the posterior means of groups' weights, where those are not the modes."""
         if self.loss.of_residual or not self.is_mixed(candidate):
             return False
-        return bool(self.mixed.levels) and self.mixed.problem.n_rows == self.base.n_rows
+        return bool(self.mixed.levels) and not self.mixed.rough
 
     def problem(self, candidate: Candidate, base: Problem | None = None) -> Problem:
         """The candidate's problem with uncorrelated weights, on the rows of `base` if those are a fold."""
         base = base or self.base
-        by = {name: term.grouping for name, term in base.terms.items()}
+        by = base.design.groupings
         common, attribute, task = candidate.lambdas
         scaled = candidate.model == "scaled"
         variances = dict(self.variances) if scaled or len(by.keys() - {SHARED}) > len(BLOCKS) else {}
@@ -232,9 +232,9 @@ class Models:
             scales = np.append(np.ones(len(scales) - 1), scales[-1] / slopes)
         if base is not self.base and self.centred:
             # Free weights double the cost of a small solve, and a fold's fit is not the answer.
-            ridges[COMMON] = ridges.get(COMMON, 0.0) + _FOLD_RIDGE * self.mean_weight * (1 - self._penalised)
+            ridges[COMMON] = ridges.get(COMMON, 0.0) + _FOLD_RIDGE * self.mean_weight * ~self.is_slope
         terms = {
-            COMMON: Term(L1(common, self._penalised), by=by[COMMON], ridge=ridges.get(COMMON, 0.0)),
+            COMMON: Term(L1(common, self.is_slope), by=by[COMMON], ridge=ridges.get(COMMON, 0.0)),
             ATTRIBUTE: Term(FeatureL2(attribute), by=by[ATTRIBUTE], ridge=ridges.get(ATTRIBUTE, 0.0)),
             TASK: Term(GroupL2(task), by=by[TASK], ridge=ridges.get(TASK, 0.0), scales=scales),
         }
@@ -250,31 +250,34 @@ class Models:
     def solve(self, candidate: Candidate, tol: float) -> EstimatorSolution:
         """The candidate's certified solution on all rows."""
         problem = self.problem(candidate)
-        if not self.is_mixed(candidate):
-            return EstimatorSolution(**vars(solve(problem, tol=tol)))
-        mixed, terms, loadings = self.mixed, dict[str, Any](problem.terms), {}
+        start, loadings = None, {}
+        if self.is_mixed(candidate):
+            problem, start, loadings = self._with_posterior(problem, self.gives_means(candidate))
+        return EstimatorSolution(**vars(solve(problem, tol=tol, start=start)), loadings=loadings)
+
+    def _with_posterior(self, problem: Problem, gives_means: bool) -> tuple[Problem, Any, dict[str, Array]]:
+        """The mixed model's problem with its correlations and tilt, its own estimates, and the loadings."""
+        mixed = self.mixed
+        terms: dict[str, Any] = {
+            name: term._replace(features=term.columns) for name, term in problem.terms.items()
+        }
         X = problem.X
         start = problem.zero_point()
-        for level in (mixed.root, *mixed.levels):
-            start[level.name] = mixed.estimates[level.name].weights[:, level.features].T
-            if level.name in mixed.correlated:
-                factor = np.linalg.cholesky(
-                    level.prior / (1.0 if self.gives_means(candidate) else mixed.attenuation)
-                )
-                loadings[level.name] = np.eye(problem.n_features)[:, level.features] @ factor
-                start[level.name] = np.linalg.solve(factor, start[level.name])
+        loadings = {}
+        for level in mixed.all_levels:
+            name = level.name
+            start[name] = level.estimate.weights[:, level.features].T
+            if level.correlated is not None:
+                factor = np.linalg.cholesky(level.prior / (1.0 if gives_means else mixed.attenuation))
+                loadings[name] = np.eye(problem.n_features)[:, level.features] @ factor
+                start[name] = np.linalg.solve(factor, start[name])
                 features = X.shape[1] + np.arange(len(factor))
-                terms[level.name] = Term(
-                    by=self.groupings[level.name], features=features, ridge=self._unit_ridge
-                )
-                X = np.hstack([X, problem.X @ loadings[level.name]])
-        if loadings or self.gives_means(candidate):
-            rows = mixed.tilt() if self.gives_means(candidate) else {"sample_weight": problem.sample_weight}
-            for name in terms.keys() - loadings.keys():
-                terms[name] = terms[name]._replace(features=terms[name].columns)
+                terms[name] = Term(by=self.groupings[name], features=features, ridge=self._unit_ridge)
+                X = np.hstack([X, problem.X @ loadings[name]])
+        if loadings or gives_means:
+            rows = {"sample_weight": problem.sample_weight} | (mixed.tilt() if gives_means else {})
             problem = Problem(X, problem.y, terms, loss=self.loss, **rows)
-        solution = solve(problem, tol=tol, start=start if mixed.problem.n_rows == problem.n_rows else None)
-        return EstimatorSolution(**vars(solution), loadings=loadings)
+        return problem, None if mixed.rough else start, loadings
 
     def effects(self, solution: EstimatorSolution) -> Effects:
         """The solution's weights on the raw columns."""
@@ -286,13 +289,14 @@ class Models:
                     if name in solution.loadings
                     else term.columns
                 )
-                weights, shift = self.scaling.select(features).restore(solution.on_features(name)[features].T)
+                standardised = solution.on_features(name)
+                weights, shift = self.scaling.select(features).restore(standardised[features].T)
                 weights[:, -1] += shift + self.offset * (name == COMMON)
                 terms[name] = Effect(features, weights)
                 if self.base.loss == "poisson":
-                    typical = self.base.X.mean(axis=0) @ solution.on_features(name)
+                    typical = self.base.X.mean(axis=0) @ standardised
                     skews[name] = (
-                        special.logsumexp(typical - typical.mean(), b=1 / len(typical)) - typical.var() / 2
+                        special.logsumexp(typical, b=1 / len(typical)) - typical.mean() - typical.var() / 2
                     )
         return Effects(self.groups, terms, self.categories, skews)
 
@@ -304,12 +308,8 @@ class Models:
         weights, dual, chance = self.pooled_on_all_rows
         correlations = self.base.design.correlations(dual)[COMMON][:, 0]
         rank = np.abs(weights) * self.base.rows.column_norms + 1e-9 * np.abs(correlations) / chance
-        rank[-1] += np.inf if self.intercept else 0.0
+        rank[~self.is_slope] = np.inf
         return np.sort(np.argsort(-rank)[: int(np.clip(self.n_observations // 5, 1, _WIDE_FEATURES))])
-
-    def dense_part(self, rows: Indices) -> Problem:
-        """These rows of `base`, with the mixed model's features."""
-        return subset(self.base, rows, self.mixed_features)
 
     @cached_property
     def mixed(self) -> MixedModel:
@@ -329,14 +329,17 @@ class Models:
         rows = sample_rows(
             [term.grouping for term in terms.values()], 1.0 if work < _MIXED_WORK else _SAMPLE_WORK / work
         )
-        sample = self.base if len(rows) == self.base.n_rows and not self.wide else self.dense_part(rows)
-        sample = sample.with_terms({name: sample.terms[name] for name in terms})
-        sample = sample.replace(sample_weight=sample.weighted(np.ones(len(rows))) / self.mean_weight)
-        features = Features(self.blocks[kept], self.units[kept], self.intercept)
-        optional = [name for name in terms if name not in BLOCKS]
-        return fit_mixed_model(
-            sample, self.copies[rows], features, optional, rough=len(rows) < self.base.n_rows
-        )
+        sample = subset(self.base.with_terms(terms), rows, kept)
+        sample = sample.replace(sample_weight=sample.row_weights / self.mean_weight)
+        return MixedModel(
+            sample,
+            self.copies[rows],
+            self.blocks[kept],
+            self.units[kept],
+            self.is_slope[kept],
+            required=BLOCKS,
+            rough=len(rows) < self.base.n_rows,
+        ).without_doubtful_slopes()
 
     @cached_property
     def variances(self) -> dict[str, Array]:
@@ -344,19 +347,16 @@ class Models:
         kept, found = self.mixed_features, {}
         # On wide data, the slopes' total variance is shared out among their like: the categories of one
         # column, or all numbers.
-        kinds = np.where(np.bincount(self.blocks)[self.blocks] > 1, self.blocks + 1, 0)
-        share = (
-            np.maximum(np.bincount(kinds[kept], minlength=kinds.max() + 1), 1)[kinds]
-            / np.bincount(kinds)[kinds]
-        )
-        for level in (self.mixed.root, *self.mixed.levels):
+        kinds = (self.blocks + 1) * (block_sums(self.blocks) > 1)
+        is_kept = np.bincount(kept, minlength=len(kinds))
+        share = np.maximum(block_sums(kinds, is_kept), 1) / block_sums(kinds)
+        for level in self.mixed.all_levels:
             own = level.prior.diagonal()
-            variances = (
-                np.median(own / self.units[kept]) * self.units if level.name in BLOCKS else 0 * self.units
-            )
+            is_block = level.name in BLOCKS
+            variances = self.units * (np.median(own / self.units[kept]) if is_block else 0.0)
             variances[kept[level.features]] = own
-            found[level.name] = variances * (share**self._penalised if level.name in BLOCKS else 1.0)
-        found[COMMON][self._penalised == 0] = np.inf
+            found[level.name] = np.where(self.is_slope & is_block, share * variances, variances)
+        found[COMMON][~self.is_slope] = np.inf
         return found
 
     @cached_property
@@ -375,17 +375,7 @@ class Models:
         centred = base.dual_at(np.zeros(base.n_rows))
         centred = centred - centred.mean() * self.intercept
         share = 1.0 if self.wide or base.n_features > base.n_rows / 10 else 0.02
-        lasso = L1(share * size * float(np.linalg.norm(centred)) or 1.0, self._penalised)
+        lasso = L1(share * size * np.linalg.norm(centred) or 1.0, self.is_slope)
         solution = solve(base.with_terms({COMMON: Term(lasso)}), tol=SEARCH_TOL)
         dual = base.dual_at(solution.fitted)
         return solution.coefficients[COMMON][:, 0], dual, size * float(np.linalg.norm(dual)) or 1.0
-
-    @property
-    def _penalised(self) -> Array:
-        """The weights of θ's penalty, which leave the intercept free."""
-        return np.append(np.ones(self.base.n_features - 1), not self.intercept)
-
-    @property
-    def _unit_ridge(self) -> float:
-        """The ridge of a variance of 1. A squared residual is twice a negative log-likelihood."""
-        return self.mean_weight if self.base.loss_function.of_residual else 0.5

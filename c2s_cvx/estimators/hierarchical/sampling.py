@@ -68,7 +68,9 @@ def choose_groups(
 
 
 def subset(base: Problem, rows: Indices, features: Indices | None = None) -> Problem:
-    """A problem without penalties on some rows of another, and for `features` on those alone, dense."""
+    """A problem without penalties on sorted rows of another, and for `features` on those alone, dense."""
+    if len(rows) == base.n_rows and (features is None or len(features) == base.n_features):
+        return base
     X, terms = base.X[rows], {}
     for name, term in base.terms.items():
         labels, index = encode_integers(term.grouping.index[rows])

@@ -10,6 +10,7 @@ import pandas as pd
 from c2s_cvx._support.text import printable, printed_table
 from c2s_cvx._support.validation import Array
 from c2s_cvx.estimators.hierarchical.elimination import by_group
+from c2s_cvx.estimators.hierarchical.mixed import block_sums
 from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK, Candidate, Models
 
 _NEGLIGIBLE = 1e-3  # an effect on the fitted values this small beside their spread is shown as 0
@@ -152,9 +153,9 @@ def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, A
     to_raw[:, -1] += shifts
     errors, effect_errors = {}, {}
     for level in mixed.levels:
-        estimate, index = estimates[level.name]
+        covariance, _, index = estimates[level]
         grouping, own = models.groupings[level.name], level.features
-        covariance = mixed.dispersion * estimate.covariance
+        covariance = mixed.dispersion * covariance
         convert = to_raw[np.ix_(own, own)]
         errors[level.name] = np.sqrt(np.abs((covariance @ convert * convert).sum(axis=1)))[index]
         means = (
@@ -166,11 +167,11 @@ def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, A
         effect_errors[level.name] = np.sqrt(np.abs(variances))
 
     # The data fix a category's weight only beside its column's others, whose mean joins the intercept.
-    widths = np.bincount(models.blocks)[models.blocks]
+    widths = block_sums(models.blocks)
     means = to_raw @ (np.equal.outer(models.blocks, models.blocks) * (widths > 1) * models.intercept / widths)
     to_raw -= means
     to_raw[:, -1] += means @ (1 / widths)
-    common = mixed.dispersion * estimates[COMMON][0].increment[0]
+    common = mixed.dispersion * estimates[mixed.root][1][0]
     return np.sqrt(np.abs((common @ to_raw * to_raw).sum(axis=0))), errors, effect_errors
 
 
@@ -184,15 +185,11 @@ def _variance_table(models: Models, common: Array) -> pd.DataFrame:
         groups = models.groups[level.name]
         rows.append((groups.title, groups.count, mixed.dispersion * variance))
     if mixed.loss.of_residual:
-        noise: Any = (
-            mixed.weight
-            @ np.square(mixed.problem.y - mixed.fitted)
-            / max(mixed.copies.sum() - mixed.freedom, 1.0)
-        )
+        noise: Any = mixed.weight @ np.square(mixed.y - mixed.fitted) / mixed.residual_freedom
     elif mixed.loss.binary:
         noise = math.pi**2 / 3  # the variance of the logistic distribution
     else:
-        noise = math.log1p(mixed.overdispersion @ [1 / np.mean(mixed.weight * mixed.problem.y), 1])
+        noise = math.log1p(mixed.overdispersion @ [1 / np.mean(mixed.weight * mixed.y), 1])
     table = pd.DataFrame([*rows, ("(noise)", None, noise)], columns=["source", "groups", "variance"])
     total = table["variance"].sum() or 1.0
     table["variance"] *= table["variance"] > _NEGLIGIBLE**2 * total

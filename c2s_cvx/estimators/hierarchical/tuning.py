@@ -116,8 +116,7 @@ class Search:
     @cached_property
     def sample(self) -> Problem:
         """The base problem on those rows."""
-        base = self.models.base
-        return base if len(self.sample_rows) == base.n_rows else subset(base, self.sample_rows)
+        return subset(self.models.base, self.sample_rows)
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -158,7 +157,7 @@ class Search:
         """Whether there are many features for the rows, or signs that few users deviate."""
         mixed = self.models.mixed
         # A loss lower by some share is a log-likelihood higher by half that share per row. Half will do.
-        needed = max(_LEAST_EVIDENCE, _SPARSE_MUST_GAIN / 4 * mixed.copies.sum())
+        needed = max(_LEAST_EVIDENCE, _SPARSE_MUST_GAIN / 4 * mixed.n_observations)
         return self.models.base.n_features > self.models.n_observations / 10 or any(
             evidence_of_few_deviating(mixed, level) > needed for level in mixed.levels if level.name == TASK
         )
