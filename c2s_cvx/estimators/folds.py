@@ -8,11 +8,11 @@ from joblib import Parallel, delayed
 from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, check_cv
 from sklearn.utils import check_random_state
 
-from c2s_cvx._support.labels import encode
 from c2s_cvx._support.text import track
-from c2s_cvx._support.validation import Array, Indices, Mask, count, require_length
+from c2s_cvx._support.validation import Array, Indices, Mask, count
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.estimators.hierarchical.groups import IdReader
 from c2s_cvx.tables.frames import require_columns, to_pandas
-from c2s_cvx.tables.labels import as_ids
 
 Split = tuple[Indices, Indices]
 
@@ -20,9 +20,8 @@ Split = tuple[Indices, Indices]
 def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:
     """Deal each task's rows to the folds in random order, carrying on from task to task."""
     shuffled = check_random_state(random_state).permutation(len(task))
-    fold = np.empty(len(task), np.intp)
-    fold[shuffled[np.argsort(task[shuffled], kind="stable")]] = np.arange(len(task)) % n_splits
-    return fold
+    order = shuffled[np.argsort(task[shuffled], kind="stable")]
+    return order.argsort() % n_splits
 
 
 def dealt_folds(n_splits: int, X: Array, Y: Array, task: Indices, random_state: Any) -> list[Split]:
@@ -31,16 +30,14 @@ def dealt_folds(n_splits: int, X: Array, Y: Array, task: Indices, random_state: 
     The columns of X and Y must be standardised, or the folds will depend on their units.
     """
     order = np.lexsort((X.sum(axis=1) + (X * X).sum(axis=1), Y.reshape(len(Y), -1).sum(axis=1)))
-    fold = np.empty(len(Y), np.intp)
-    fold[order] = assign_folds(task[order], n_splits, random_state)
-    return list(PredefinedSplit(fold).split())
+    return list(PredefinedSplit(assign_folds(task[order], n_splits, random_state)[order.argsort()]).split())
 
 
 def given_folds(cv: Any, X: Any, y: Any, groups: Any, kept: Mask) -> list[Split]:
     """The folds of a splitter, or of a list of (train, test) pairs, as row numbers among the `kept` rows."""
     rows = np.cumsum(kept) - 1
     if groups is not None:
-        require_length("groups", groups := encode("groups", groups)[1], len(rows))
+        groups = Grouping.of("groups", groups, len(rows)).index
     splitter = check_cv(cv)
     # A splitter warns of groups that it ignores. One that does not say is taken to use them.
     if hasattr(splitter, "get_metadata_routing") and not splitter.get_metadata_routing().consumes(
@@ -136,17 +133,17 @@ class WithinTaskKFold(BaseCrossValidator):
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
         """Yield the row numbers of each training set and test set."""
-        frame, names = to_pandas(X), [name for name in (self.attribute, self.user) if name is not None]
+        frame = to_pandas(X)
+        names = tuple(name for name in (self.attribute, self.user) if name is not None)
         require_columns(frame, names)
         if len(frame) < self.n_splits:
             raise ValueError(f"n_splits is {self.n_splits}, but X has only {len(frame)} rows")
-        if not names and groups is None:
+        if names:
+            _, tasks = IdReader(frame).groups(names, np.arange(len(frame)))
+        elif groups is not None:
+            tasks = Grouping.of("groups", groups, len(frame))
+        else:
             raise ValueError(
                 "WithinTaskKFold needs the tasks: name the attribute or user column, or pass groups"
             )
-        task = np.zeros(len(frame), np.intp) if names else encode("groups", groups)[1]
-        require_length("groups", task, len(frame))
-        for name in names:
-            labels, codes = as_ids(frame[name])
-            task = task * len(labels) + codes
-        yield from PredefinedSplit(assign_folds(task, self.n_splits, self.random_state)).split()
+        yield from PredefinedSplit(assign_folds(tasks.index, self.n_splits, self.random_state)).split()

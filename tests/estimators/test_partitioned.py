@@ -91,8 +91,8 @@ def test_the_classifier_predicts_as_well_as_in_memory(frames, monkeypatch):
 def test_short_tasks_are_sampled_whole(topics):
     task = np.arange(9000) % 600
     frame = dd.from_pandas(pd.DataFrame({"topic": task % topics, "rater": task // topics}), 3)
-    sample = sampling.draw_sample(frame, Cells(frame, ["topic", "rater"]), "topic", "rater", 0)
-    assert sample.rows.value_counts().tolist() == [15] * 200
+    sample, _within = sampling.draw_sample(frame, Cells(frame, ["topic", "rater"]), "topic", "rater", 0)
+    assert sample.value_counts().tolist() == [15] * 200
 
 
 @pytest.mark.parametrize(
@@ -108,9 +108,7 @@ def test_with_many_cells_a_user_keeps_an_effect_across_attributes(estimator, row
     frame = frame.assign(rating=y if rows == 1 else y > 1)[7:]
     monkeypatch.setattr(solver, "has_few_cells", lambda *_: False)
     monkeypatch.setattr(sampling, "SAMPLE_ROWS", 10)
-    monkeypatch.setattr(
-        sampling, "draw_sample", lambda rows, *_: sampling.Sample(sampling.every_row(rows), 1)
-    )
+    monkeypatch.setattr(sampling, "draw_sample", lambda rows, *_: (sampling.every_row(rows), 1))
     lazy, eager = (fit(estimator(**IDS), each) for each in (dd.from_pandas(frame, 3), frame))
     assert lazy.solution_.status == "optimal" and "rater" in lazy.group_coef_
     assert lazy.solution_.objective == pytest.approx(eager.solution_.objective, rel=1e-8)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from c2s_cvx._support.text import printable, printed_table
 from c2s_cvx._support.validation import Array
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.estimators.hierarchical.elimination import by_group
 from c2s_cvx.estimators.hierarchical.mixed import block_sums
 from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK, Candidate, Models
@@ -83,37 +84,35 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
             for name in models.variances.keys() - {COMMON}
         }
     spreads = {name: each * (each * sizes > least) for name, each in spreads.items()}
+    raw_spreads = {name: each * models.scaling.factors for name, each in spreads.items()}
     common_errors, errors, effect_errors = _standard_errors(models)
     features = pd.DataFrame(
         {
             "common": estimator.common_coef_,
             "standard_error": common_errors,
-            "attribute_spread": spreads[ATTRIBUTE] * models.scaling.factors,
-            "user_spread": np.hypot(spreads[TASK], spreads.get(SHARED, 0.0)) * models.scaling.factors,
+            "attribute_spread": raw_spreads[ATTRIBUTE],
+            "user_spread": np.hypot(raw_spreads[TASK], raw_spreads.get(SHARED, 0.0)),
             "shared": (spreads[COMMON] > 0) & (spreads[ATTRIBUTE] * sizes <= least * _ALIKE / _NEGLIGIBLE),
         }
     )
 
-    rows = {
-        name: np.bincount(grouping.index[: models.source.max() + 1])
-        for name, grouping in models.groupings.items()
-    }
+    originals = models.source.max() + 1  # the second halves of ties come after them
+    rows = {name: np.bincount(grouping.index[:originals]) for name, grouping in models.groupings.items()}
     spread_table, effects, error_tables = pd.DataFrame(index=labels), {}, {}
     for name, (own, _) in estimator.effects_.terms.items():
         if name != COMMON:
-            groups, grouping = models.groups[name], models.groupings[name]
-            means = np.bincount(grouping.index, parts[name]) / grouping.sizes
+            groups = models.groups[name]
+            index = groups.index()
+            means = _means(models.groupings[name], parts[name])
             columns = {"rows": rows[name], "effect": means, "standard_error": effect_errors.get(name, np.nan)}
-            effects[groups.key] = pd.DataFrame(columns, groups.index())
-            error_tables[groups.key] = pd.DataFrame(errors.get(name, np.nan), groups.index(), labels[own])
-            spread_table[groups.title] = spreads[name] * models.scaling.factors
+            effects[groups.key] = pd.DataFrame(columns, index)
+            error_tables[groups.key] = pd.DataFrame(errors.get(name, np.nan), index, labels[own])
+            spread_table[groups.title] = raw_spreads[name]
 
     tasks, own = models.groupings[TASK], weights[TASK]
     if SHARED in parts:
         own = own + weights[SHARED][:, tasks.parents(models.groupings[SHARED])]
-    deviation = np.sqrt(
-        np.bincount(tasks.index, np.square(parts[TASK] + parts.get(SHARED, 0.0))) / tasks.sizes
-    )
+    deviation = np.sqrt(_means(tasks, np.square(parts[TASK] + parts.get(SHARED, 0.0))))
     deviation[deviation <= least] = 0.0
     mostly_in = np.where(deviation > 0, labels[np.abs(own.T * sizes).argmax(axis=1)], "")
     users = pd.DataFrame(
@@ -143,6 +142,10 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
     )
 
 
+def _means(grouping: Grouping, rows: Array) -> Array:
+    return by_group(1 / grouping.sizes[grouping.index, None], grouping.index, grouping.count).T @ rows
+
+
 def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, Array]]:
     """Of the common weights, of each term's weights, and of its groups' mean effects, in the data's units."""
     if models.wide:  # the mixed model has not seen most of the features
@@ -158,9 +161,7 @@ def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, A
         covariance = mixed.dispersion * covariance
         convert = to_raw[np.ix_(own, own)]
         errors[level.name] = np.sqrt(np.abs((covariance @ convert * convert).sum(axis=1)))[index]
-        means = (
-            by_group(1 / grouping.sizes[grouping.index, None], grouping.index, grouping.count).T @ X[:, own]
-        )
+        means = _means(grouping, X[:, own])
         variances = np.vecdot(
             by_group(means, index, len(covariance)) @ covariance.reshape(-1, len(own)), means
         )

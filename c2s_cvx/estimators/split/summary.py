@@ -53,7 +53,7 @@ def summarise(
     starts = np.cumsum([0, *view_sizes.values()])[:-1]
     views = pd.DataFrame(np.add.reduceat(np.square(W), starts), pd.Index(view_sizes, name="view"), names)
     views.insert(0, "features", list(view_sizes.values()))
-    views.insert(1, "in use", np.add.reduceat(np.count_nonzero(W, axis=1) > 0, starts, dtype=int))
+    views.insert(1, "in use", np.add.reduceat(W.any(axis=1), starts, dtype=int))
     leading = [
         ", ".join(features[j] for j in np.argsort(-np.abs(w))[:_LEADING_FEATURES] if w[j]) for w in W.T
     ]

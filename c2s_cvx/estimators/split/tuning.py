@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from scipy.special import entr
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.estimators.folds import Split, run_jobs, walk
-from c2s_cvx.losses import as_loss, sigmoid, softplus
+from c2s_cvx.losses import sigmoid, softplus
 from c2s_cvx.split.fast.solver import FastSplitSolver
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.tables.standardisation import Standardisation
@@ -47,7 +47,7 @@ class SplitTraining:
 
     def __post_init__(self) -> None:
         X, Y, weights = self.data
-        is_squared = as_loss(self.loss).quadratic
+        is_squared = self.loss == "squared"
         centred = self.fit_intercept
         row_weights = weights.max(axis=1)
         self.features = Standardisation.learn(X, row_weights, centre=centred, scale=self.standardize)
@@ -70,7 +70,7 @@ class SplitTraining:
         self.constant = 0.0
         if centred and not (is_squared and (weights == row_weights[:, None]).all()):
             spread = np.sqrt(np.average(np.square(X).mean(axis=1), weights=row_weights))
-            self.constant = _CONSTANT * (float(spread) or 1.0)
+            self.constant = _CONSTANT * (spread or 1.0)
             self.problem = make(
                 np.column_stack([X, np.full(len(X), self.constant)]), Y, (*self.view_sizes, 1)
             )
@@ -132,7 +132,7 @@ class CrossValidation:
         self.training = training
         self.n_jobs = n_jobs
         self.test_rows = np.concatenate([test for _, test in splits])
-        self.calibration: tuple[Array, Array] | None = None  # a factor and a shift for each task's scores
+        self.calibration: Any = None  # a factor and a shift for each task's scores
         self.trials: list[Trial] = []  # from the simplest model on
 
     def run(self, n_topics: int, penalty: float) -> float:
@@ -174,13 +174,13 @@ class CrossValidation:
         """That of the best trial's held-out scores for labels ±1, after any calibration."""
         scores, labels, weights = self._held_out()
         factors, shifts = self.calibration or (1.0, 0.0)
-        return float(np.average(softplus(-labels * (factors * scores + shifts)), weights=weights))
+        return np.average(softplus(-labels * (factors * scores + shifts)), weights=weights)
 
     def constant_log_loss(self) -> float:
         """That of predicting each label's frequency."""
         _, labels, weights = self.training.data
         shares = np.average(labels > 0, axis=0, weights=weights)
-        return float(np.average(entr(shares) + entr(1 - shares), weights=weights.sum(axis=0)))
+        return np.average(entr(shares) + entr(1 - shares), weights=weights.sum(axis=0))
 
     def calibrate(self) -> None:
         """Find the `calibration` that turns the best trial's held-out scores into log-odds.
@@ -196,17 +196,14 @@ class CrossValidation:
             factors, shifts = parameters.reshape(2, -1)
             odds = factors * scores + shifts
             slopes = weights * (sigmoid(odds) - shares)
-            gradient = np.concatenate([(slopes * scores).sum(axis=0), slopes.sum(axis=0)])
-            return float((weights * (softplus(odds) - shares * odds)).sum()), gradient
+            gradient = np.hstack([slopes * scores, slopes]).sum(axis=0)
+            return np.vdot(weights, softplus(odds) - shares * odds), gradient
 
         n_tasks = scores.shape[1]
-        bounds = [(0.0, None)] * n_tasks + [
-            (None, None) if self.training.fit_intercept else (0.0, 0.0)
-        ] * n_tasks
-        found = minimize(
-            cross_entropy, np.repeat([2.0, 0.0], n_tasks), jac=True, method="L-BFGS-B", bounds=bounds
-        )
-        self.calibration = found.x[:n_tasks], found.x[n_tasks:]
+        limit = np.inf if self.training.fit_intercept else 0.0
+        bounds = np.repeat([(0.0, np.inf), (-limit, limit)], n_tasks, axis=0)
+        found = minimize(cross_entropy, np.repeat([2.0, 0.0], n_tasks), jac=True, bounds=bounds)
+        self.calibration = np.split(found.x, 2)
 
 
 def results_table(trials: Sequence[Trial]) -> pd.DataFrame:
