@@ -300,3 +300,19 @@ def test_model_files_of_format_2_predict_what_they_did(name, tmp_path):
         else:
             found = np.c_[each.predict(rows), each.predict_interval(rows)]
             np.testing.assert_allclose(found, rows[[name, f"{name} lower", f"{name} upper"]], rtol=1e-12)
+
+
+def test_folds_within_tasks_are_the_same_from_groups_as_from_a_column():
+    X = pd.DataFrame({"reader": list("abcabcabcaab")})
+    named = c2s.WithinTaskKFold(3, user="reader").split(X)
+    given = c2s.WithinTaskKFold(3).split(X, groups=X["reader"])
+    assert [test.tolist() for _, test in named] == [test.tolist() for _, test in given]
+
+
+def test_a_ranker_fitted_on_differences_scores_the_items_that_it_is_given():
+    pairs = pd.DataFrame({"heel": [2.0, -1.0, 3.0, -2.0, 1.0] * 4})
+    ranker = c2s.HierarchicalRanker().fit(pairs, [1, -1, 1, -1, -1] * 4)
+    scores = ranker.score_items(pd.DataFrame({"heel": [1.0, 3.0]}, index=["flat", "kitten"]))
+    assert scores["kitten"] - scores["flat"] == pytest.approx(ranker.decision_function(pairs)[0])
+    with pytest.raises(ValueError, match="differences alone"):
+        ranker.score_items()

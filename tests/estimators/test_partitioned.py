@@ -91,7 +91,7 @@ def test_the_classifier_predicts_as_well_as_in_memory(frames, monkeypatch):
 def test_short_tasks_are_sampled_whole(topics):
     task = np.arange(9000) % 600
     frame = dd.from_pandas(pd.DataFrame({"topic": task % topics, "rater": task // topics}), 3)
-    sample, _within = sampling.draw_sample(frame, Cells(frame, ["topic", "rater"]), "topic", "rater", 0)
+    sample, _ = sampling.draw_sample(frame, Cells(frame, ["topic", "rater"]), "topic", "rater", 0)
     assert sample.value_counts().tolist() == [15] * 200
 
 

@@ -136,7 +136,7 @@ class HierarchicalEstimator(TableEstimator):
         numbers, weight = self._read_targets(table, targets, read_weights(sample_weight, table))
         # A failed refit must leave nothing old.
         for name in ("effects_", "cv_results_", "_posterior", "_noise"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         kept = weight > 0
         frame = table if kept.all() else table.take(np.flatnonzero(kept))
 
@@ -242,14 +242,14 @@ class HierarchicalEstimator(TableEstimator):
         check_is_fitted(self)
         frame = self._frame(X, fitting=False)
         reader = IdReader(frame, self.effects_.categories)
-        unseen: dict[Any, np.ndarray] = {}
+        positions: dict[Any, Indices] = {}
         for groups in self.effects_.groups.values():
             codes = reader.codes(groups)
-            unseen |= {name: each < 0 for name, each in zip(groups.columns, codes, strict=True)}
+            positions |= dict(zip(groups.columns, codes, strict=True))
             if len(codes) > 1:
-                unseen[groups.columns] = (np.min(codes, axis=0) >= 0) & (groups.find(codes, len(frame)) < 0)
-        unseen |= {name: look_up(frame[name], levels) < 0 for name, levels in self._known_levels().items()}
-        return {name: int(rows.sum()) for name, rows in unseen.items() if rows.any()}
+                positions[groups.columns] = groups.find(codes, len(frame))[np.min(codes, axis=0) >= 0]
+        positions |= {name: look_up(frame[name], levels) for name, levels in self._known_levels().items()}
+        return {name: int(np.sum(each < 0)) for name, each in positions.items() if -1 in each}
 
     def _known_levels(self) -> dict[Any, Any]:
         return {name: levels for name, _, levels in self.encoding_.columns if levels}

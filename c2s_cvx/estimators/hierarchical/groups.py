@@ -140,7 +140,7 @@ class Effects:
 
     groups: Mapping[str, Groups]
     terms: Mapping[str, Effect]
-    categories: list[Any]
+    categories: Sequence[Any]
     skews: Mapping[str, float]
 
     def find(self, frame: Any) -> dict[str, Indices]:

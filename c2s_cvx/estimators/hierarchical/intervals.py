@@ -47,8 +47,8 @@ class Posterior(NamedTuple):
         estimates = mixed.on_all_rows(sizes)
         for level in mixed.all_levels:
             _, increment, index = estimates[level]
-            unseen = level.prior @ np.eye(len(mixed.units))[level.features]
-            matrices = mixed.dispersion * np.concatenate([increment, unseen[None]])
+            unseen = mixed.dispersion * level.prior @ np.eye(len(mixed.units))[level.features]
+            matrices = np.concatenate([increment, unseen[None]])
             shares[level.name] = Share(level.features, matrices, np.append(index, len(increment)))
         scaling = models.scaling.select(models.mixed_features)
         return cls(models.mixed_features, scaling.centres, scaling.factors, mixed.residual_freedom, shares)

@@ -51,7 +51,7 @@ _UNEVEN = 1.5  # how much uneven leverage must raise the left-out loss to put th
 _CLEAR_GAIN = 3.0  # standard errors that then clear them; left-out losses flatter the variances they share
 
 
-def block_sums(blocks: Indices, values: Array | None = None) -> Any:
+def block_sums(blocks: Indices, values: Any = None) -> Any:
     """For each feature, the sum of the values of its block, or else the block's size."""
     return np.bincount(blocks, values)[blocks]
 
@@ -121,8 +121,9 @@ class MixedModel:
         self._noise = self.n_observations / self.precision.sum()  # of one observation, on the scores' scale
         for level in levels:
             own = level.features
-            varying = max(np.sum(self.is_slope[own] & (problem.rows.column_norms[own] > 0)), 1)
-            share = 1.0 if level is self.root else _FIRST_VARIANCE / varying ** self.is_slope[own]
+            slopes = self.is_slope[own]
+            varying: Any = np.count_nonzero(problem.rows.column_norms[own] * slopes) or 1
+            share = 1.0 if level is self.root else _FIRST_VARIANCE / np.where(slopes, varying, 1)
             self._set_prior(level, np.diag(share * self._noise * self.units[own]))
 
         # Settle independent weights roughly, correlate those that differ clearly, and settle again.
@@ -147,11 +148,8 @@ class MixedModel:
             return self
         leverages = self.left_out()[1]
         losses = self.left_out_losses(leverages)
-        if (
-            self.weight
-            @ (losses - _UNEVEN * self.left_out_losses(np.average(leverages, weights=self.copies)))
-            <= 0
-        ):
+        if_even = self.left_out_losses(np.average(leverages, weights=self.copies))
+        if self.weight @ (losses - _UNEVEN * if_even) <= 0:
             return self
         plain = replace(self, slopes=False)
         gains = self.weight * (plain.left_out_losses() - losses)
@@ -213,9 +211,10 @@ class MixedModel:
         return self.loss.values(self.y, scores)
 
     def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[Level, tuple[Array, Array, Indices]]:
-        """Each level's `covariance` and `increment` in the data that was sampled, whose groups have `sizes`.
+        """Each level's `covariance` and `increment` times the dispersion, in data whose groups have `sizes`.
 
-        They come with the sampled group that stands for each group: the one of the same rank in size.
+        These rows are a sample of that data. Third comes the sampled group that stands for each group: the
+        one of the same rank in size.
         """
         found = {}
         increments: dict[Level, Any] = defaultdict(float)
@@ -234,7 +233,7 @@ class MixedModel:
                 increments[level] += sign * increment
                 ranks = sizes[level.name].argsort(kind="stable").argsort()
                 alike = level.grouping.sizes.argsort(kind="stable")[ranks * len(total) // len(ranks)]
-                found[level] = covariance, increments[level], alike
+                found[level] = self.dispersion * covariance, self.dispersion * increments[level], alike
         return found
 
     def tilt(self) -> dict[str, Array]:
@@ -308,11 +307,9 @@ class MixedModel:
         )
         priors = [np.kron(np.eye(level.grouping.count), np.linalg.inv(level.prior)) for level in levels]
         joint = np.linalg.inv((design.T @ design).toarray() + linalg.block_diag(*priors))
-        for level, (count, width), end in zip(levels, shapes, ends, strict=True):
-            own = slice(end - count * width, end)
-            level.estimate.covariance[:] = np.einsum(
-                "gjgk->gjk", joint[own, own].reshape(count, width, count, width)
-            )
+        for level, shape, end in zip(levels, shapes, ends, strict=True):
+            own = np.arange(end - shape.prod(), end).reshape(shape)
+            level.estimate.covariance[:] = joint[own[:, :, None], own[:, None]]
 
     def _linearise(self) -> None:
         """Set `precision`, `score` and `dispersion`."""
@@ -343,7 +340,7 @@ class MixedModel:
             self.precision = self.weight / np.maximum(sizes / self.loss.threshold, 1.0)
         self.score = self.precision * residuals
         # For Huber's loss, this is the variance of its slope over its mean curvature.
-        curvature = max(np.mean(self.precision >= self.weight), 0.5)
+        curvature = np.maximum(np.mean(self.precision >= self.weight), 0.5)
         self.dispersion = max(self.score @ (self.score / self.weight) / freedom / curvature, least_noise)
 
     def _linearise_classes(self, variances: Array) -> None:
@@ -394,7 +391,7 @@ class MixedModel:
         explained = found.diagonal() / units
         freedom = level.freedom
         pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
-        mean = explained @ slopes / max(freedom @ slopes, EPSILON)
+        mean = explained @ slopes / np.maximum(freedom @ slopes, EPSILON)
         updated = np.diag(
             (block_sums(blocks, explained) + pooling * mean) / (block_sums(blocks, freedom) + pooling) * units
         )

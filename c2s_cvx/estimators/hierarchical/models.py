@@ -250,7 +250,8 @@ class Models:
     def solve(self, candidate: Candidate, tol: float) -> EstimatorSolution:
         """The candidate's certified solution on all rows."""
         problem = self.problem(candidate)
-        start, loadings = None, {}
+        start = None
+        loadings: dict[str, Array] = {}
         if self.is_mixed(candidate):
             problem, start, loadings = self._with_posterior(problem, self.gives_means(candidate))
         return EstimatorSolution(**vars(solve(problem, tol=tol, start=start)), loadings=loadings)

@@ -214,16 +214,14 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _read_targets(self, frame: Any, labels: np.ndarray, weight: Array) -> tuple[Array, Array]:
-        if labels.dtype.kind == "f" and len(np.unique(float_array("y", labels, 1))) > 2:
-            check_classification_targets(labels)
-        classes, signs = two_classes("y", labels)
+    def _read_targets(self, frame: Any, y: np.ndarray, weight: Array) -> tuple[Array, Array]:
+        if y.dtype.kind == "f" and len(np.unique(float_array("y", y, 1))) > 2:
+            check_classification_targets(y)
+        classes, signs = two_classes("y", y)
         if not weight.all():
-            two_classes("y, where sample_weight is not 0,", labels[weight > 0])
+            two_classes("y, where sample_weight is not 0,", y[weight > 0])
         # Metrics cannot tell what kind of target an array of Python objects holds, unless they are text.
-        self.classes_ = (
-            classes.astype(labels.dtype) if isinstance(classes[0], str) else np.array(classes.tolist())
-        )
+        self.classes_ = classes.astype(y.dtype) if isinstance(classes[0], str) else np.array(classes.tolist())
         return signs, weight
 
     @partitioned.lazy_on_dask("prediction")

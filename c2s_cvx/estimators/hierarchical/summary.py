@@ -73,7 +73,7 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
     }
     weights = {name: solution.on_features(name) for name in parts}
     sizes = base.rows.column_norms / math.sqrt(base.n_rows)
-    least = _NEGLIGIBLE * float(np.std(solution.fitted))
+    least = _NEGLIGIBLE * solution.fitted.std()
     labels = estimator.common_coef_.index
 
     # Spreads and errors, first of the standardised weights.
@@ -158,7 +158,6 @@ def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, A
     for level in mixed.levels:
         covariance, _, index = estimates[level]
         grouping, own = models.groupings[level.name], level.features
-        covariance = mixed.dispersion * covariance
         convert = to_raw[np.ix_(own, own)]
         errors[level.name] = np.sqrt(np.abs((covariance @ convert * convert).sum(axis=1)))[index]
         means = _means(grouping, X[:, own])
@@ -172,7 +171,7 @@ def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, A
     means = to_raw @ (np.equal.outer(models.blocks, models.blocks) * (widths > 1) * models.intercept / widths)
     to_raw -= means
     to_raw[:, -1] += means @ (1 / widths)
-    common = mixed.dispersion * estimates[mixed.root][1][0]
+    _, (common,), _ = estimates[mixed.root]
     return np.sqrt(np.abs((common @ to_raw * to_raw).sum(axis=0))), errors, effect_errors
 
 

@@ -130,7 +130,7 @@ class SplitEstimator(MultiOutputMixin, TableEstimator):
         weights = read_weights(sample_weight, Y)[:, None] * ~np.isnan(Y)
         for task in np.flatnonzero(~weights.any(axis=0)):
             raise ValueError(f"y: task {self.task_labels_[task]!r} has no target on a row of positive weight")
-        counted = weights.any(axis=1)
+        counted: Any = weights.any(axis=1)
         rows = frame if counted.all() else frame[counted]
 
         views = _read_views(frame, self.views, self.view_sizes)
