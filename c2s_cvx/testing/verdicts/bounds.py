@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, TooLargeError, number
+from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, TooLargeError, number
 from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import Certificate, certify_point
 from c2s_cvx.convex.objective.terms import Point
@@ -195,7 +195,9 @@ def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple
     blur = own.objective_error if own.objective < inf else 0.0
     for method in methods_for(problem):
         for goal in (accuracy, _SHARPEST):
-            start = {"start": bracket.point} if method == "fast" and goal == _SHARPEST else {}
+            # In tiny units a solve can find weights that are too large to be given as a start.
+            can_start = all(np.abs(W).max() <= MAX_MAGNITUDE for W in bracket.point.values())
+            start = {"start": bracket.point} if method == "fast" and goal == _SHARPEST and can_start else {}
             try:
                 solution = quiet_solve(problem, method, tol=goal, **start)
             except (SolverError, TooLargeError):
