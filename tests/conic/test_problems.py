@@ -4,10 +4,12 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import given, settings
 
 import c2s_cvx as c2s
 from c2s_cvx.penalties import L1, GroupL2, Nuclear
 from c2s_cvx.testing import assert_optimal
+from c2s_cvx.testing.strategies import problems
 from reference import conic_disguises
 
 RANDOM = np.random.default_rng(0)
@@ -166,6 +168,18 @@ def test_each_certificate_is_below_the_others_objective(loss, penalty):
     ours, conic = c2s.solve(problem), c2s.solve(c2s.cvxpy_model(problem).problem)
     assert conic.status == "optimal" and conic.lower_bound <= ours.objective
     assert ours.lower_bound <= conic.objective
+
+
+@pytest.mark.filterwarnings("ignore::c2s_cvx.status.ConvergenceWarning")
+@settings(max_examples=30)
+@given(problems(unit_orders=2, condition_orders=1, min_fraction=1e-3))
+def test_on_drawn_terms_each_bound_is_below_the_others_objective(problem):
+    ours = c2s.solve(problem, "cvxpy" if problem.loss == "hinge" else "fast")
+    conic = c2s.solve(c2s.cvxpy_model(problem).problem)
+    assert conic.lower_bound <= ours.objective * (1 + 1e-12)  # the objective's own rounding
+    # A conic answer may cross a sign constraint within its tolerance, and gain its gap by that.
+    is_signed = any(term.nonnegative for term in problem.terms.values())
+    assert ours.lower_bound <= conic.objective + (conic.gap if is_signed else 0.0)
 
 
 def test_the_solvers_word_on_infeasibility_is_not_called_a_proof():

@@ -146,7 +146,7 @@ def test_a_missing_or_failing_conic_solver_says_what_to_do(monkeypatch):
     def fail(*_, **__):
         raise cp.SolverError("numerical trouble")
 
-    monkeypatch.setattr(conic.SolvingChain, "solve_via_data", fail)
+    monkeypatch.setattr("cvxpy.reductions.solvers.conic_solvers.clarabel_conif.CLARABEL.solve_via_data", fail)
     with pytest.raises(c2s.SolverError, match='method="fast"'):
         c2s.solve(PROBLEM, method="cvxpy")
 

@@ -189,9 +189,9 @@ def test_bad_input_is_named(changes, message):
         Problem(X, Y, declared()).replace(**changes)
 
 
-@pytest.mark.parametrize("changes", [{"y": Y}, {"y": Y[:, 0], "offset": OFFSET[:, 0]}])
-def test_the_papers_theory_refuses_them(changes):
-    ids = np.arange(len(X))
-    problem = c2s.HierarchicalProblem(X, attribute=ids % 2, user=ids % 3, lambdas=(1, 1, 1), **changes)
+def test_the_papers_model_has_one_output_and_its_theory_no_offset():
+    ids = np.arange(len(X)) % 2, np.arange(len(X)) % 3
+    with pytest.raises(ValueError, match="this model has one output"):
+        c2s.HierarchicalProblem(X, Y, *ids, (1, 1, 1))
     with pytest.raises(ValueError, match="the paper's model"):
-        c2s.theory._require_papers_model(problem)
+        c2s.theory._require_papers_model(c2s.HierarchicalProblem(X, Y[:, 0], *ids, (1, 1, 1), offset=1.0))
