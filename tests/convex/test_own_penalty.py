@@ -3,6 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 
 import c2s_cvx as c2s
 from c2s_cvx import penalties
@@ -106,3 +107,38 @@ def test_the_bound_from_sizes_follows_a_norm_that_was_changed():
     for penalty.factor in (1.0, 8.0):
         bounds.append(penalty.for_shape((4, 3)).dual_norm_within(np.ones((4, 3))))
     assert bounds[1] == 8 * bounds[0]
+
+
+class SparseGroupLasso(penalties.Penalty):
+    absolute = True
+
+    def norm(self, W):
+        return (np.abs(W).sum() + np.linalg.norm(W, axis=0).sum()) / 2
+
+    def prox(self, Z, threshold):
+        sparse = c2s.prox.soft_threshold(Z, threshold / 2)
+        return c2s.prox.group_soft_threshold(sparse, threshold / 2, axis=0)
+
+    def dual_norm(self, G):
+        size = float(np.abs(G).max())
+        if not 0 < size < np.inf:
+            return size
+
+        def excess(level):
+            return np.linalg.norm(c2s.prox.soft_threshold(G / size, level / 2), axis=0).max() - level / 2
+
+        return size * brentq(excess, 0, 2, xtol=1e-300)
+
+    def expression(self, W):
+        return (cp.sum(cp.abs(W)) + cp.sum(cp.norm(W, 2, axis=0))) / 2
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", [45, 79])
+def test_newton_raises_no_linear_algebra_error_on_time_stamps(seed):
+    random = np.random.default_rng(seed)
+    design = 8192 * np.c_[1.7e12 + random.normal(size=12), random.normal(size=(12, 2)), np.ones(12)]
+    penalty = SparseGroupLasso(1e4)
+    terms = {"own": c2s.Term(penalty, by=np.arange(12) % 8), "common": c2s.Term(penalty)}
+    problem = c2s.Problem(design, random.normal(size=12), terms, loss="huber", sample_weight=np.ones(12))
+    assert c2s.solve(problem).objective <= problem.objective(problem.zeros())
