@@ -5,6 +5,7 @@ small problem on the tree, whose steps cost nothing beside the pass.
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ _SETTLED = 1e-2  # a round's squared movement, relative to the first one's
 _FREE_STEP = 1e8  # in units of the inverse curvature
 _ROOT_STEPS = 50
 _LAST_ROOT_STEP = 1e-7  # Newton's method squares it
+
+# A call passes every array of the tuples, which costs more than a short column does.
+_inlined = partial(lean_subroutine, forceinline=True)
 
 
 class Columns(NamedTuple):
@@ -83,14 +87,14 @@ def minimise_with_norm(linear: Array, curvature: Array, threshold: float, guess:
         out[g] = linear[g] / (curvature[g] + added) if curvature[g] + added > 0 else 0.0
 
 
-@lean_subroutine
+@_inlined
 def minimise_with_size(linear: float, curvature: float, threshold: float) -> float:
     """The w that minimises ½·curvature·w² − linear·w + threshold·|w|."""
     excess = abs(linear) - threshold
     return math.copysign(excess, linear) / curvature if excess > 0 and curvature > 0 else 0.0
 
 
-@lean_subroutine
+@_inlined
 def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: Array, work: Work) -> float:
     """Minimise over one term's weights on the column. Returns the squared movement."""
     count = terms.counts[k]
@@ -197,49 +201,80 @@ def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, 
         work.leaf_moves[leaf] += moves[leaf]
 
 
-@lean_kernel
-def sweep(columns: Columns, terms: Terms, runs: Indices, weights: Array, residual: Array, work: Work) -> None:
-    """Minimise over each column's weights in turn, keeping the whitened `residual` in step.
-
-    Each row of `runs` is a range of columns.
-    """
+@_inlined
+def _minimise_column(
+    columns: Columns, terms: Terms, j: int, weights: Array, residual: Array, work: Work
+) -> float:
+    """Minimise over column j's weights, keeping the whitened `residual` in step. Returns the squared movement."""
     gradient = work.leaf_gradient
     moves = work.leaf_moves
-    for run in runs:
-        for j in range(run[0], run[1]):
-            own = slice(columns.starts[j], columns.starts[j + 1])
-            rows = columns.rows[own]
-            leaves = columns.leaves[own]
-            values = columns.values[own]
-            curvature = columns.curvature[j]
-            firsts = terms.firsts[j]
-            for leaf in range(len(curvature)):
-                gradient[leaf] = moves[leaf] = 0.0
-            if len(curvature) == 1:  # a sum in a register is several times as fast
-                total = 0.0
-                for k in range(len(rows)):
-                    total += values[k] * residual[rows[k]]
-                gradient[0] = total
-            else:
-                for k in range(len(rows)):
-                    gradient[leaves[k]] += values[k] * residual[rows[k]]
-            rounds = 1
-            if len(firsts) > 1:  # a weight without a threshold always needs rebalancing
-                least = 1 if terms.thresholds[firsts[-1]] else 2
-                rounds = min(least + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS)
-            first_movement = 0.0
-            for done in range(rounds):
-                if done:
-                    _rebalance(terms, firsts, curvature, weights, work)
-                movement = 0.0
-                for k in range(len(firsts)):
-                    movement += _minimise_term(terms, k, firsts[k], curvature, weights, work)
-                first_movement = first_movement if done else movement
-                if not movement > _SETTLED * first_movement:
-                    break
-            if first_movement:
-                for k in range(len(rows)):
-                    residual[rows[k]] -= values[k] * moves[leaves[k]]
+    own = slice(columns.starts[j], columns.starts[j + 1])
+    rows = columns.rows[own]
+    leaves = columns.leaves[own]
+    values = columns.values[own]
+    curvature = columns.curvature[j]
+    firsts = terms.firsts[j]
+    for leaf in range(len(curvature)):
+        gradient[leaf] = moves[leaf] = 0.0
+    if len(curvature) == 1:  # a sum in a register is several times as fast
+        total = 0.0
+        for k in range(len(rows)):
+            total += values[k] * residual[rows[k]]
+        gradient[0] = total
+    else:
+        for k in range(len(rows)):
+            gradient[leaves[k]] += values[k] * residual[rows[k]]
+    rounds = 1
+    if len(firsts) > 1:  # a weight without a threshold always needs rebalancing
+        least = 1 if terms.thresholds[firsts[-1]] else 2
+        rounds = min(least + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS)
+    first_movement = 0.0
+    for done in range(rounds):
+        if done:
+            _rebalance(terms, firsts, curvature, weights, work)
+        movement = 0.0
+        for k in range(len(firsts)):
+            movement += _minimise_term(terms, k, firsts[k], curvature, weights, work)
+        first_movement = first_movement if done else movement
+        if not movement > _SETTLED * first_movement:
+            break
+    if first_movement:
+        for k in range(len(rows)):
+            residual[rows[k]] -= values[k] * moves[leaves[k]]
+    return first_movement
+
+
+@lean_kernel
+def sweep(
+    columns: Columns,
+    terms: Terms,
+    queue: Indices,
+    movements: Array,
+    weights: Array,
+    residual: Array,
+    work: Work,
+) -> None:
+    """Minimise over the columns of `queue`. Then, for as long again, return to those that move the most.
+
+    What is slow to settle is mostly a few columns that are nearly alike, such as rare words of one document.
+    """
+    mean = -1.0  # squared movement for each entry, in the first turn
+    budget = len(columns.values) + len(movements)
+    while len(queue) and budget > 0:
+        for j in queue:
+            movements[j] = _minimise_column(columns, terms, j, weights, residual, work)
+        if mean < 0:
+            mean = 0.0
+            for movement in movements:
+                mean += movement / budget
+        count = 0
+        for j in queue:
+            entries = columns.starts[j + 1] - columns.starts[j] + 1
+            if movements[j] > mean * entries:
+                queue[count] = j
+                count += 1
+                budget -= entries
+        queue = queue[:count]
 
 
 @lean_kernel

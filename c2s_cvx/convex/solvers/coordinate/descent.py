@@ -135,8 +135,9 @@ class _ColumnBlock:
         self.source = (*rows.layout, chain.finest.index)
         self.first_slots = np.full(rows.matrix.shape[1], -1)
         self.first_slots[features] = starts[:-1]
-        ends = np.r_[0, 1 + np.flatnonzero(np.diff(starts[:-1] // _RUN_ENTRIES)), len(features)]
-        self.runs = np.c_[ends[:-1], ends[1:]][sweep_orders(len(ends) - 1, min(leaves, 2)).ravel()]
+        runs = np.split(np.arange(len(features)), 1 + np.flatnonzero(np.diff(starts[:-1] // _RUN_ENTRIES)))
+        self.order = np.concatenate([runs[k] for k in sweep_orders(len(runs), min(leaves, 2)).flat])
+        self.movements = np.empty(len(features))
 
     def load(self, sqrt_curvature: Array, diagonal: Array) -> None:
         self.columns.curvature.fill(0.0)
@@ -147,7 +148,9 @@ class _ColumnBlock:
         self.terms = self.terms._replace(thresholds=unknowns.thresholds, ridge=unknowns.ridge)
 
     def descend(self, weights: Array, residual: Array) -> None:
-        column_kernels.sweep(self.columns, self.terms, self.runs, weights, residual, self.work)
+        column_kernels.sweep(
+            self.columns, self.terms, self.order.copy(), self.movements, weights, residual, self.work
+        )
 
 
 class _GradientBlock:
