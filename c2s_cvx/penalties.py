@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from c2s_cvx._support.labels import encode
-from c2s_cvx._support.sums import accurate_sum, clip_rows, largest, row_norms
+from c2s_cvx._support.sums import accurate_sum, clip_rows, largest, row_squares
 from c2s_cvx._support.validation import Array, Indices, Mask, float_array, frozen, number, require_nonnegative
 from c2s_cvx.prox import soft_threshold
 
@@ -281,7 +281,7 @@ class FeatureL2(SumOfNorms):
     separable = True
 
     def summands(self, W: Array) -> Array:
-        return row_norms(np.asarray(W, float))
+        return np.sqrt(row_squares(np.asarray(W, float)))
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.norm(W, 2, axis=1)
@@ -308,7 +308,7 @@ class GroupL2(SumOfNorms):
         return np.arange(shape[1])[None, :]
 
     def summands(self, W: Array) -> Array:
-        return row_norms(np.asarray(W, float).T)
+        return np.sqrt(row_squares(np.asarray(W, float).T))
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         return cp.norm(W, 2, axis=0)
@@ -349,7 +349,7 @@ class BlockL2(SumOfNorms):
         return self._block_index[:, None]
 
     def summands(self, W: Array) -> Array:
-        return np.sqrt(np.bincount(self._block_index, np.vecdot(W, W)))
+        return np.sqrt(np.bincount(self._block_index, row_squares(W)))
 
     def _summand_expressions(self, cp: Any, W: Any) -> Any:
         members = (np.flatnonzero(self._block_index == block) for block in np.unique(self._block_index))

@@ -1,6 +1,5 @@
 """Sums and norms as single compiled calls. On a small problem, NumPy's overhead would be most of a solve."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -49,20 +48,19 @@ def _compensated_sum(values: Array) -> float:
     return total + lost if lost == lost else total  # an infinity makes the error NaN
 
 
-def row_norms(matrix: Array) -> Array:
-    """The 2-norm of each row."""
-    norms = np.empty(len(matrix))  # an array that a kernel returns costs a call back into the interpreter
-    _fill_row_norms(matrix, norms)
-    return norms
+def row_squares(matrix: Array) -> Array:
+    """The sum of squares of each row."""
+    if len(matrix) >= _SHORT:  # it finds the order that suits the layout
+        return np.einsum("ij,ij->i", matrix, matrix)
+    squares = np.zeros(len(matrix))  # an array that a kernel returns costs a call back into the interpreter
+    _add_row_squares(matrix, squares)
+    return squares
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(2), types.float64[::1])])
-def _fill_row_norms(matrix: Array, norms: Array) -> None:
+def _add_row_squares(matrix: Array, squares: Array) -> None:
     for i in range(len(matrix)):
-        square = 0.0
-        for j in range(matrix.shape[1]):
-            square += matrix[i, j] * matrix[i, j]
-        norms[i] = math.sqrt(square)
+        squares[i] += dot(matrix[i], matrix[i])
 
 
 @lean_kernel

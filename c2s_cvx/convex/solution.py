@@ -84,16 +84,18 @@ class PackedWeights(Mapping[str, Array]):
     def __init__(self, point: Mapping[str, Array], unpacked: dict[str, tuple[Array, Array]]) -> None:
         self._unpacked, self._parts = unpacked, {}
         for name, W in point.items():
-            nonzero = W.T != 0  # solvers hold the largest terms group by group
-            self._parts[name] = W.shape, np.packbits(nonzero), W.T[nonzero]
+            order: Any = "F" if W.flags.fnc else "C"  # solvers hold some terms group by group
+            flat = W.ravel(order)
+            nonzero = flat != 0
+            self._parts[name] = W.shape, order, np.packbits(nonzero), flat[nonzero]
 
     def __getitem__(self, name: str) -> Array:
-        shape, bits, values = self._parts[name]
+        shape, order, bits, values = self._parts[name]
         latest = self._unpacked.get(name)
         if latest is None or latest[0] is not values:
             dense = np.zeros(shape[0] * shape[1])
             dense[np.unpackbits(bits, count=len(dense)).view(bool)] = values
-            self._unpacked[name] = latest = values, frozen(dense).reshape(shape[::-1]).T
+            self._unpacked[name] = latest = values, frozen(dense).reshape(shape, order=order)
         return latest[1]
 
     def __iter__(self) -> Iterator[str]:

@@ -43,6 +43,7 @@ def small_working_sets(monkeypatch):
     monkeypatch.setattr(working_set, "_DENSE_GAIN", 4)
     monkeypatch.setattr(working_set, "_SPARSE_GAIN", 4)
     monkeypatch.setattr(working_set, "_NEARLY_ACTIVE", 1.0)
+    monkeypatch.setattr(working_set, "_FORECAST_ACTIVE", 1.0)
 
 
 def grid(problem, count=25):
@@ -81,8 +82,8 @@ def test_other_rows_and_targets(design, targets, options):
 
 def test_a_path_takes_few_products_with_the_whole_x(monkeypatch):
     monkeypatch.undo()
-    calls, original = [], screening.bounded_correlations
-    monkeypatch.setattr(working_set, "bounded_correlations", lambda *a: calls.append(1) or original(*a))
+    calls, original = [], screening.Screen.levels
+    monkeypatch.setattr(screening.Screen, "levels", lambda *a: calls.append(1) or original(*a))
     c2s.solve_path(LASSO, grid(LASSO, 60))
     assert 0 < len(calls) < 20
 
@@ -91,8 +92,25 @@ def test_a_feature_within_rounding_of_its_strength_is_not_left_out():
     problem = c2s.Problem([[1.0]] * 3, np.zeros(3), {"w": T(L1(1.0))})
     dual = np.array([2.0**60, 2.0, -(2.0**60)])  # its sum is 2, and rounds to 0
     for proposal, distance in ((dual, 0.0), (np.zeros(3), 1.0)):
-        [(G, errors)] = screening.bounded_correlations(problem, [proposal], [distance])
-        assert screening.loads(problem.terms["w"], G["w"], errors)[0] > 1
+        for count in (1, 2):  # several are multiplied in single precision
+            for levels in screening.Screen(problem).levels([proposal] * count, [distance] * count):
+                assert levels["w"][0] > 2
+
+
+@pytest.mark.parametrize("units", [1e-150, 1e-30, 1.0, 1e45])
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_levels_in_single_precision_are_bounds_and_sharp(units, outputs):
+    random = np.random.default_rng(1)
+    design = X * units * 10.0 ** random.uniform(-3, 0, D)
+    duals = random.standard_normal((4, N, outputs)) * 10.0 ** random.uniform(-40, 40, (4, 1, 1))
+    problem = c2s.Problem(design, duals[0], {"w": T(FeatureL2(1.0, UNEVEN), scales=UNEVEN[::-1])})
+    found = screening.Screen(problem).levels([dual.ravel() for dual in duals], [0.0] * 4)
+    for dual, levels in zip(duals, found, strict=True):
+        factors = units * UNEVEN[::-1] / UNEVEN
+        exact = np.linalg.norm((design / units).T @ dual, axis=1) * factors
+        largest = np.linalg.norm(design / units, axis=0) * np.linalg.norm(dual) * factors
+        assert (levels["w"] >= exact).all()
+        assert units < 1e-140 or (levels["w"] <= exact + 1e-4 * largest).all()
 
 
 def test_an_iteration_limit_holds_across_working_sets():

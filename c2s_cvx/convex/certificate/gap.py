@@ -15,7 +15,7 @@ import numpy as np
 from numba import types
 
 from c2s_cvx._support.compiled import any_layout, lean_kernel
-from c2s_cvx._support.sums import absolute_dot, accurate_sum
+from c2s_cvx._support.sums import absolute_dot, accurate_sum, row_squares
 from c2s_cvx._support.validation import EPSILON, Array, Mask
 from c2s_cvx.convex.certificate.primal import ROUNDING, SMALLEST, Primal, relative_rounding
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
@@ -172,7 +172,7 @@ def ridge_conjugate(term: BoundTerm, G: Array, E: Array) -> float:
     rounding = relative_rounding(term)
     if term.penalty is None or term.penalty.absolute:
         excess = term.shrink(worst_sizes(term, G, E) * (1 + rounding), 1.0)
-        squares = np.vecdot(excess, excess)
+        squares = row_squares(excess)
     else:  # a proximal operator moves no more than its argument
         G, E = term.unscaled(G), worst_sizes(term, 0 * G, E)
         moved = 0.0 if term.removed else np.linalg.norm(E) + rounding * np.linalg.norm(G)

@@ -5,7 +5,7 @@ first. Each product comes plain, with a bound on its rounding error, and in doub
 None repeats X for the outputs of a matrix Y.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 
 _UNDERFLOW = 1e-290  # more than any sum of products loses to underflow
-_SHORTEST_NORM = 1e-140  # more than any 2-norm does
+SHORTEST_NORM = 1e-140  # more than any 2-norm does
 _BLAS_ROWS = 2048  # in one product. Its order of summation is unknown, so its error bound grows with them
 
 
@@ -83,23 +83,13 @@ class Design:
             raise ValueError(f"the vector has shape {vector.shape}, but X has {self.n_rows} rows")
         return self._correlations(np.array(vector, np.float64), bounded=False)[0]
 
-    def many_correlations(self, vectors: Sequence[Array]) -> Iterator[Point]:
-        """`correlations` of each vector. Where the only groups are the outputs, one product serves all."""
-        rows = self.rows
-        if not all(each.count == rows.repeats and each.is_cyclic for each in self.groupings.values()):
-            yield from map(self.correlations, vectors)
-            return
-        stacked = np.hstack([vector.reshape(-1, rows.repeats) for vector in vectors])
-        for G in np.split(stacked.T @ rows.stored, len(vectors)):
-            yield {name: G.T if own is None else G.T[own] for name, own in self.features.items()}
-
     def bounded_correlations(self, vector: Array, radius: Array | None = None) -> tuple[Point, Point]:
         """`correlations` and bounds on their errors, for a vector known to rounding plus `radius`."""
         correlations, errors = self._correlations(vector, bounded=True)
         if radius is not None:
-            distance = 2 * np.sqrt(np.square(radius).sum()) + _SHORTEST_NORM
+            distance = 2 * np.sqrt(np.square(radius).sum()) + SHORTEST_NORM
             for name, rows in self.term_rows.items():
-                errors[name] = errors[name] + distance * (rows.column_norms[:, None] + _SHORTEST_NORM)
+                errors[name] = errors[name] + distance * (rows.column_norms[:, None] + SHORTEST_NORM)
         return correlations, errors
 
     def precise_correlations(self, vector: Array) -> tuple[Point, Point]:
@@ -161,8 +151,8 @@ def _add_matrix_correlations(rows: Rows, V: Array, sums: Array, errors: Array | 
         sums += V[start : start + _BLAS_ROWS].T @ rows.stored[start : start + _BLAS_ROWS]
     if errors is not None:
         rounding = (min(len(V), _BLAS_ROWS) + len(starts)) * EPSILON
-        lengths = rows.column_norms / np.sqrt(rows.repeats) + _SHORTEST_NORM
-        errors += np.outer(rounding * (np.linalg.norm(V, axis=0) + _SHORTEST_NORM), lengths)
+        lengths = rows.column_norms / np.sqrt(rows.repeats) + SHORTEST_NORM
+        errors += np.outer(rounding * (np.linalg.norm(V, axis=0) + SHORTEST_NORM), lengths)
 
 
 def precise_correlations(

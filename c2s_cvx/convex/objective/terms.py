@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.sums import accurate_sum
+from c2s_cvx._support.sums import accurate_sum, row_squares
 from c2s_cvx._support.validation import Array, Indices, Mask, number
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.penalties import Penalty
@@ -133,7 +133,7 @@ class BoundTerm(NamedTuple):
         if self.penalty and self.strength and (size := self.penalty.norm(W)):  # ∞ · 0 is 0 here
             total = self.strength * size
         if self.has_ridge:
-            total += accurate_sum(self.ridge * np.vecdot(W, W))
+            total += accurate_sum(self.ridge * row_squares(W))
         return total
 
     def dual_norm(self, G: Array) -> float:

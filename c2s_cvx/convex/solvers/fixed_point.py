@@ -54,8 +54,8 @@ class FixedPointSolver(InnerSolver):
         """Take the strengths in `unknowns`, at these weights, with a guess at minus the gradient."""
 
     @abstractmethod
-    def begin(self, origin: Array, slope: Array) -> Array:
-        """The first state on the model around `origin`, where minus the loss's derivative is `slope`."""
+    def begin(self, origin: Array, iterate: RowIterate) -> Array:
+        """The first state on the model around the iterate, whose unknowns are `origin`."""
 
     @abstractmethod
     def sweep(self, state: Array) -> tuple[Array, Array]:
@@ -98,7 +98,7 @@ class FixedPointSolver(InnerSolver):
         if must_restart:
             self.length = math.inf
             self.restart(origin, self.unknowns.vector(self.gradient))
-        state = self.begin(origin, iterate.slope)
+        state = self.begin(origin, iterate)
         reduction = min(max(iterate.accuracy / (iterate.error or 1.0), _SHARPEST), MARGIN)
         is_brisk = self._repeat(state, reduction, must_restart or not problem.loss_function.quadratic)
         weights, sharper = self.result()
@@ -146,8 +146,8 @@ class FixedPointSolver(InnerSolver):
         return self.problem.zero_point() | self.unknowns.point(vector)
 
     def _estimate(self, iterate: RowIterate, mismatch: float) -> None:
-        dual = iterate.slope if iterate.dual is None else iterate.dual
-        self.gradient = self.problem.design.correlations(dual)
+        dual = iterate.dual
+        self.gradient = iterate.gradient if dual is None else self.problem.design.correlations(dual)
         shortfall = _shortfall(self.problem, iterate.current.point, self.gradient)
         iterate.error = min(iterate.relative(shortfall) + mismatch, 1.0)
 

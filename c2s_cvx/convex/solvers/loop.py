@@ -99,7 +99,7 @@ class Iterate(ABC):
 
     def move(self, point: Point, objectives: list[float]) -> None:
         """Go to a point without a look at the rows. `objectives` are those on the way, both ends included."""
-        for stale in ("current", "slope"):
+        for stale in ("current", "slope", "gradient"):
             vars(self).pop(stale, None)
         self.point = point
         self.proof = None
@@ -149,6 +149,11 @@ class RowIterate(Iterate):
     def slope(self) -> Array:
         """Minus the loss's derivative in each row."""
         return self.problem.dual_at(self.current.rows)
+
+    @cached_property
+    def gradient(self) -> Point:
+        """Minus the loss's gradient."""
+        return self.problem.design.correlations(self.slope)
 
     def curvature(self) -> Array:
         """Each row's weight in a new model."""

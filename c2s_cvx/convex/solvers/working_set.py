@@ -6,12 +6,13 @@ whole X then shows, for several strengths at once, whether the other features ma
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.certificate.screening import bounded_correlations, can_screen, loads
+from c2s_cvx.convex.certificate.screening import Levels, Screen, can_screen
 from c2s_cvx.convex.objective.design import Design
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
@@ -24,19 +25,22 @@ from c2s_cvx.penalties import BlockL2, SumOfNorms
 _DENSE_GAIN = 100
 _SPARSE_GAIN = 4000
 _NEARLY_ACTIVE = 0.85  # a feature with this load may well enter
+_FORECAST_ACTIVE = 0.97  # likewise along a path, which says where loads are going, for a costly dense feature
 _MOST_SHARE = 0.7  # of the features: a larger working set saves less than its copy costs
 _LONGEST_RUN = 12  # strengths judged by one product, which then takes little longer than for one
+_RUN_GROWTH = 3  # after a working set that sufficed; after any other, the run shrinks as much
 _LONGEST_EXTRAPOLATION = 2.0  # relative to the last step of a path
 
 Trail = list[tuple[SumOfTerms, Point]]  # the last two problems, with their answers
 
 
-def choose_features(scores: Array, gain: int) -> Mask:
+def choose_features(scores: Array, gain: int, is_forecast: bool = False) -> Mask:
     """The features of infinite score, and as many again (or `gain`) of those closest to entering."""
     if len(scores) <= gain:
         return np.ones(len(scores), bool)
     used = int(np.count_nonzero(scores == np.inf))
-    size = max(1, min(int(np.count_nonzero(scores > _NEARLY_ACTIVE)), used + max(used, gain)))
+    likely = int(np.count_nonzero(scores > (_FORECAST_ACTIVE if is_forecast else _NEARLY_ACTIVE)))
+    size = max(1, min(likely, used + max(used, gain)))
     return scores >= np.partition(scores, -size)[-size]  # with its ties, so that no summand is cut in two
 
 
@@ -55,8 +59,9 @@ def _predicted(problem: SumOfTerms, trail: Trail) -> Point:
     strengths = [
         [each.terms[name].strength for name in point] for each in (trail[0][0], trail[-1][0], problem)
     ]
-    last_step, step = np.diff(np.nan_to_num(strengths, posinf=0.0), axis=0)
-    share = last_step @ step / (last_step @ last_step or 1.0)
+    before, last, following = np.where(np.isinf(strengths), 0.0, strengths)
+    last_step = last - before
+    share = last_step @ (following - last) / (last_step @ last_step or 1.0)
     if 0 < share <= _LONGEST_EXTRAPOLATION:
         point = {name: W + share * (W != 0) * (W - earlier[name]) for name, W in point.items()}
     return {name: problem.terms[name].feasible(W) for name, W in point.items()}
@@ -73,20 +78,26 @@ def solve_on_working_sets(
     whole = problems[0]
     gain = _SPARSE_GAIN if whole.rows.is_sparse else _DENSE_GAIN
     is_worthwhile = whole.n_features > gain and all(
-        can_screen(term) or term.shape[0] <= _MOST_SHARE * whole.n_features for term in whole.terms.values()
+        (term.strength and can_screen(term)) or term.shape[0] <= _MOST_SHARE * whole.n_features
+        for term in whole.terms.values()
     )
+    screen = Screen(whole) if is_worthwhile else None
+    screened: list[tuple[SumOfTerms, Levels]] = []  # the last two problems, with the levels at their answers
     spent: list[float] = []  # the objectives on working sets that proved too small
-    working = gradient = None
+    working = None
     run = 1
-    while problems and is_worthwhile:
+    while problems and screen:
         trail = trail or [(whole, whole.zero_point())]
-        point = trail[-1][1]
-        if gradient is None:
-            [gradient] = bounded_correlations(whole, [whole.dual_at(whole.design.fitted(point))], [0.0])
-        scores = _scores(problems[0], point, *gradient)
+        last, point = trail[-1]
+        if not screened:
+            screened = [(last, *screen.levels([whole.dual_at(whole.design.fitted(point))], [0.0]))]
+        scores = _feature_loads(problems[0], screened[-1][1])
+        for name, term in whole.terms.items():
+            scores[term.columns[point[name].any(axis=1)]] = np.inf
         if working is not None and working.failed is problems[0]:  # it then only grows, so this loop ends
             scores[working.features] = np.inf
-        features = choose_features(np.maximum(scores, _scores(problems[:run][-1], point, *gradient)), gain)
+        expected = np.fmax(scores, _expected_loads(screened, len(problems[:run])))
+        features = choose_features(expected, gain, is_forecast=run > 1 and not whole.rows.is_sparse)
         if features.mean() > _MOST_SHARE:
             break
         if working is None or not np.array_equal(features, working.features):
@@ -98,20 +109,23 @@ def solve_on_working_sets(
         outcomes = working.solve(batch, max(tol, ROUGH * is_rough), 1 if is_rough else left, trail)
         proofs = [outcome.certificate for outcome in outcomes]
         duals = [each.dual for each in proofs], [each.dual_error for each in proofs]
-        gradients = [None] if is_rough else bounded_correlations(whole, *duals)
-        run = min(2 * run, _LONGEST_RUN)
-        for problem, outcome, gradient in zip(batch, outcomes, gradients, strict=True):
+        run = min(_RUN_GROWTH * run, _LONGEST_RUN)
+        found: Any = [None] if is_rough else screen.levels(*duals)
+        for problem, outcome, levels in zip(batch, outcomes, found, strict=True):
             outcome = outcome._replace(
                 point=working.expand(outcome.point), history=[*spent, *outcome.history]
             )
             trail = [trail[-1], (problem, outcome.point)]
-            is_worthwhile = is_rough or outcome.certificate.relative_gap <= tol
-            if not (gradient and is_worthwhile and working.suffices(problem, *gradient)):
+            screened = [] if is_rough else [*screened[-1:], (problem, levels)]
+            is_solved = outcome.certificate.relative_gap <= tol
+            if not (is_solved or is_rough):  # other features may be what it lacks
+                screen = None
+            if is_rough or not (is_solved and working.suffices(problem, levels)):
                 if len(outcome.history) <= (max_iter or np.inf):
                     working.failed = problem
                     spent = list(outcome.history[:-1])
                     del trail[0]
-                    run = max(run // 4, 1)
+                    run = max(run // _RUN_GROWTH, 1)
                     break
                 proof = certify_point(problem, outcome.point, None, tol)
                 outcome = outcome._replace(certificate=proof, exhausted=True)
@@ -123,13 +137,26 @@ def solve_on_working_sets(
         spent = []
 
 
-def _scores(problem: SumOfTerms, point: Point, G: Point, errors: Array) -> Array:
-    """Each feature's largest load in any term, or infinity if it is in use."""
-    scores = np.zeros(problem.n_features)
+@np.errstate(all="ignore")
+def _loads(term: BoundTerm, levels: Array) -> Array:
+    """Each feature's level over the strength. One may be left out if that is at most 1."""
+    return np.zeros(len(levels)) if term.removed else np.fmin(levels / term.strength, np.inf)
+
+
+def _feature_loads(problem: SumOfTerms, levels: Levels) -> Array:
+    """Each feature's largest load in any term."""
+    loads = np.zeros(problem.n_features)
     for name, term in problem.terms.items():
-        own = np.where(point[name].any(axis=1), np.inf, loads(term, G[name], errors))
-        scores[term.columns] = np.maximum(scores[term.columns], own)
-    return scores
+        own = slice(None) if term.features is None else term.features
+        loads[own] = np.maximum(loads[own], _loads(term, levels[name]))
+    return loads
+
+
+@np.errstate(invalid="ignore")
+def _expected_loads(screened: list[tuple[SumOfTerms, Levels]], steps: int) -> Array:
+    """The loads so many steps on, if they go on as in the last step."""
+    latest = _feature_loads(*screened[-1])
+    return latest + steps * (latest - _feature_loads(*screened[0]))
 
 
 class _WorkingSet:
@@ -180,10 +207,10 @@ class _WorkingSet:
             whole[name][self.kept[name]] = W
         return whole
 
-    def suffices(self, problem: SumOfTerms, G: Point, errors: Array) -> bool:
-        """Whether a certificate with these correlations holds for the whole problem too."""
+    def suffices(self, problem: SumOfTerms, levels: Levels) -> bool:
+        """Whether a certificate whose dual point has these levels holds for the whole problem too."""
         return all(
-            (self.kept[name] | (loads(term, G[name], errors) <= 1)).all()
+            (self.kept[name] | (_loads(term, levels[name]) <= 1)).all()
             for name, term in problem.terms.items()
         )
 

@@ -14,6 +14,7 @@ from c2s_cvx.convex.solvers.chains import transfer
 from c2s_cvx.convex.solvers.coordinate import group_kernels
 from c2s_cvx.convex.solvers.fixed_point import FixedPointSolver
 from c2s_cvx.convex.solvers.grams import group_grams
+from c2s_cvx.convex.solvers.loop import RowIterate
 from c2s_cvx.convex.solvers.unknowns import is_dense
 from c2s_cvx.penalties import L1, GroupL2
 
@@ -101,9 +102,9 @@ class Alternation(FixedPointSolver):
                 thresholds=thresholds, ridge=float(unknowns.terms[each.name].ridge)
             )
 
-    def begin(self, origin: Array, slope: Array) -> Array:
+    def begin(self, origin: Array, iterate: RowIterate) -> Array:
         self.common = origin[self.is_common]
-        self.slope = slope.copy()
+        self.slope = iterate.slope.copy()
         self.move = np.zeros(self.X.shape[1])
         self.sweeps = 0
         for each in self.crossed:

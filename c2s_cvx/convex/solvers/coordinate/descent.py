@@ -12,6 +12,7 @@ from c2s_cvx.convex.solvers.chains import Chain, chains
 from c2s_cvx.convex.solvers.coordinate import column_kernels
 from c2s_cvx.convex.solvers.fixed_point import FixedPointSolver, sweep_orders
 from c2s_cvx.convex.solvers.grams import offsets
+from c2s_cvx.convex.solvers.loop import RowIterate
 from c2s_cvx.convex.solvers.unknowns import Unknowns, is_dense, sparse_design
 from c2s_cvx.penalties import L1, FeatureL2
 
@@ -56,8 +57,9 @@ class CoordinateDescent(FixedPointSolver):
         for block in self.blocks:
             block.set_penalties(self.unknowns)
 
-    def begin(self, origin: Array, slope: Array) -> Array:
-        return np.concatenate([origin, slope / np.where(self.sqrt_curvature, self.sqrt_curvature, np.inf)])
+    def begin(self, origin: Array, iterate: RowIterate) -> Array:
+        residual = iterate.slope / np.where(self.sqrt_curvature, self.sqrt_curvature, np.inf)
+        return np.concatenate([origin, residual])
 
     def sweep(self, state: Array) -> tuple[Array, Array]:
         self.weights = state[: self.unknowns.size]

@@ -12,6 +12,7 @@ from c2s_cvx._support.compiled import lean_kernel
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.solvers.fixed_point import FixedPointSolver
+from c2s_cvx.convex.solvers.loop import RowIterate
 from c2s_cvx.convex.solvers.newton.proximal_point import step_work
 from c2s_cvx.convex.solvers.splitting.least_squares import least_squares_for
 from c2s_cvx.convex.solvers.unknowns import Unknowns
@@ -52,8 +53,10 @@ class Splitting(FixedPointSolver):
     period = 2  # half the cost, for hardly more sweeps
 
     def take(self, problem: SumOfTerms) -> bool:
-        self.make_least_squares = least_squares_for(problem)
-        return super().take(problem) and self.make_least_squares is not None
+        super().take(problem)
+        if self.curvature is None:
+            self.make_least_squares = least_squares_for(problem)
+        return self.make_least_squares is not None
 
     def suits(self, problem: SumOfTerms) -> bool:
         return problem.n_rows > _TINY_ROWS or step_work(problem) > _TINY_WORK
@@ -62,9 +65,14 @@ class Splitting(FixedPointSolver):
         assert self.make_least_squares is not None
         self.least_squares = self.make_least_squares(self.problem.rows, self.unknowns)
         self.longest_steps = list(_LONGEST_STEPS)
+        sizes = self.unknowns.summand_sizes
+        self.shares = _STEP_SHARE + _FLAT_SHARE / sizes
+        for name, own in self.unknowns.slices.items():
+            self.shares[own] += _COARSE_SHARE / np.maximum(sizes[own], self.unknowns.terms[name].shape[1])
 
     def load(self, curvature: Array) -> None:
         self.diagonal = self.least_squares.load(curvature)
+        self.unit_steps = self.unknowns.curvature_steps(self.diagonal)
         self.steps: Array | None = None
 
     def restart(self, weights: Array, gradient: Array) -> None:
@@ -75,10 +83,6 @@ class Splitting(FixedPointSolver):
             if type(term.penalty) is Nuclear
         }
         unknowns = self.unknowns = Unknowns({**terms, **tracked}) if tracked else self.unknowns
-        self.unit_steps = unknowns.curvature_steps(self.diagonal)
-        self.shares = _STEP_SHARE + _FLAT_SHARE / unknowns.summand_sizes
-        for name, own in unknowns.slices.items():
-            self.shares[own] += _COARSE_SHARE / np.maximum(unknowns.summand_sizes[own], terms[name].shape[1])
         estimate, subgradient = unknowns.proximal_step(weights, gradient, self.unit_steps)
         steps = self._suitable_steps(estimate if weights.any() else _COLD_SHARE * estimate, subgradient)
         if self.steps is not None and np.mean(np.square(np.log(steps / self.steps))) < _DRIFT:
@@ -116,8 +120,8 @@ class Splitting(FixedPointSolver):
         self.relaxation = np.where(is_smooth, 1.0 / self.gain, _RELAXATION / steps)
         self.q = weights / steps + subgradient
 
-    def begin(self, origin: Array, slope: Array) -> Array:
-        self.least_squares.expand_at(origin, slope)
+    def begin(self, origin: Array, iterate: RowIterate) -> Array:
+        self.least_squares.expand_at(origin, iterate.slope, self.unknowns.vector(iterate.gradient))
         return self.q
 
     def sweep(self, state: Array) -> tuple[Array, Array]:

@@ -13,7 +13,6 @@ from scipy.linalg import cho_factor, cho_solve
 from c2s_cvx._support.compiled import lean_kernel
 from c2s_cvx._support.threads import pieces, spread
 from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.objective import products
 from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.solvers.chains import Chain, chains, transfer
@@ -63,14 +62,13 @@ class Trees:
         for system in self.systems:
             system.factorise(steps)
 
-    def expand_at(self, origin: Array, slope: Array) -> None:
-        """Take the model around the weights `origin`, where minus the loss's derivative is `slope`."""
+    def expand_at(self, origin: Array, slope: Array, gradient: Array) -> None:
+        """Take the model around the weights `origin`, given minus the loss's derivative and gradient there."""
         self.origin = origin
         self.slope = slope
-        if self.is_exact:
-            system = self.systems[0]
-            self.gradient = np.zeros(system.shape)
-            products.add_correlations(*system.rows.layout, system.leaf, slope, self.gradient, None)
+        system = self.systems[0]
+        self.gradient = np.zeros(system.shape)
+        self.gradient.ravel()[system.places[system.is_finest]] = gradient[system.entries[system.is_finest]]
 
     def solve(self, centre: Array, guess: Array, turns: int) -> Array:
         """The minimiser, or for crossed terms the result of so many turns through them from `guess`."""
@@ -114,6 +112,11 @@ class _ChainSystem:
             for name, term in terms.items()
         ]
         self.places = np.concatenate(places, axis=None)
+        # A feature's gradient enters the tree at the finest term that has it.
+        level_starts = chain.level_starts[chain.level_starts.searchsorted(self.places // width, "right") - 1]
+        finest = np.full(width, len(chain.parents))
+        np.minimum.at(finest, self.places % width, level_starts)
+        self.is_finest = level_starts == finest[self.places % width]
         self.grouped = GroupedRows(self.rows.matrix, chain.finest)
         self.tree = _empty_tree(chain, width)
         heights = np.diff(self.tree.slots)
@@ -228,11 +231,9 @@ class Bordered:
         schur = (self.corner - self.reduced.T @ self.reduced) * border * border[:, None]
         self.factor = cho_factor(schur + np.eye(len(border)), lower=True, check_finite=False)
 
-    def expand_at(self, origin: Array, slope: Array) -> None:
+    def expand_at(self, origin: Array, slope: Array, gradient: Array) -> None:
         self.origin = origin
-        inner = np.zeros(self.inner.shape)
-        products.add_correlations(*Rows(self.X).layout, self.finest.grouping.index, slope, inner, None)
-        self.gradient = self._vector(inner, slope @ self.design)
+        self.gradient = gradient
 
     def solve(self, centre: Array, guess: Array, turns: int) -> Array:
         right = self.gradient + (centre - self.origin) / np.square(self.sqrt_steps)

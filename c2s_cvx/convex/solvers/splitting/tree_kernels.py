@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, UPPER, fortran, lean_kernel, lean_subroutine
-from c2s_cvx._support.sums import add
+from c2s_cvx._support.sums import add, dot
 from c2s_cvx._support.validation import Array, Indices, Mask
 
-dcopy, dgemv, dsymv, dsyrk, dtrmm, dtrsm = (
-    fortran("blas", name) for name in ("dcopy", "dgemv", "dsymv", "dsyrk", "dtrmm", "dtrsm")
+dcopy, dsymv, dsyrk, dtrmm, dtrsm = (
+    fortran("blas", name) for name in ("dcopy", "dsymv", "dsyrk", "dtrmm", "dtrsm")
 )
 dlauum, dpotrf, dtrtri = (fortran("lapack", name) for name in ("dlauum", "dpotrf", "dtrtri"))
 LEFT, RIGHT, NOT_UNIT = b"LRN"
@@ -158,17 +158,16 @@ def _respond(tree: Tree, node: int, gradient: Array, move: Array, out: Array, wo
     """out = (I + Hv)⁻¹(gradient − H·move): minus the gradient, once the node has answered a move."""
     d = len(gradient)
     slot = tree.slots[node]
-    size = tree.slots[node + 1] - slot
     sqrt_step = tree.sqrt_steps[node]
-    reduced = tree.reduced[slot]
     given = work[0]
     solved = work[1]
     if not tree.is_tall[node]:
         for j in range(d):
             given[j] = sqrt_step[j] * sqrt_step[j] * gradient[j] + move[j]
             out[j] = gradient[j]
-        dgemv(TRANSPOSED, d, size, 1.0, reduced, d, given, 1, 0.0, solved, 1)
-        dgemv(PLAIN, d, size, -1.0, reduced, d, solved, 1, 1.0, out, 1)
+        for i in range(slot, tree.slots[node + 1]):
+            row = tree.reduced[i]
+            add(out, -dot(row, given), row)
         return
     share = 1.0 if tree.has_long_steps[node] else 0.0
     for j in range(d):
@@ -177,7 +176,7 @@ def _respond(tree: Tree, node: int, gradient: Array, move: Array, out: Array, wo
         dsymv(UPPER, d, -1.0, tree.blocks[slot], d, move, 1, 1.0, given, 1)
     for j in range(d):
         given[j] = sqrt_step[j] * given[j] + share * move[j] / sqrt_step[j]
-    dsymv(UPPER, d, 1.0, reduced, d, given, 1, 0.0, solved, 1)
+    dsymv(UPPER, d, 1.0, tree.reduced[slot], d, given, 1, 0.0, solved, 1)
     for j in range(d):
         out[j] = (solved[j] - share * move[j] / sqrt_step[j]) / sqrt_step[j]
 
@@ -186,8 +185,8 @@ def _respond(tree: Tree, node: int, gradient: Array, move: Array, out: Array, wo
 def solve(tree: Tree, moves: Array, gradient: Array, work: Array) -> None:
     """Add to each node's own move its step sizes times minus the gradient at the end of all moves.
 
-    On entry the leaves' rows of `gradient` hold minus the gradient before any move, and the other rows are
-    zero. On exit it holds the final value at every node, and `moves` the sums from the root down. `work` is
+    On entry a node's row of `gradient`, with those of its descendants, adds up to minus the gradient before
+    any move. On exit it holds the final value at every node, and `moves` the sums from the root down. `work` is
     (3, features).
     """
     nodes, d = gradient.shape
