@@ -238,7 +238,11 @@ def _minimise_column(
         first_movement = first_movement if done else movement
         if not movement > _SETTLED * first_movement:
             break
-    if first_movement:
+    if first_movement and len(curvature) == 1:
+        move = moves[0]
+        for k in range(len(rows)):
+            residual[rows[k]] -= values[k] * move
+    elif first_movement:
         for k in range(len(rows)):
             residual[rows[k]] -= values[k] * moves[leaves[k]]
     return first_movement
