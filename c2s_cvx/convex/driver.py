@@ -134,12 +134,14 @@ def _guarded(make_solver: Callable[[], Solver], may_rescue: bool) -> Solver:
     def solve(problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         if isinstance(solver, FastSolver) and problem.X.size > _LARGE and may_be_separable(problem):
             limit = min(max_iter or _TRIAL_ITERATIONS, _TRIAL_ITERATIONS)
-            outcome = solver(problem, tol, limit, start)
-            require_minimiser(problem, outcome.certificate)
-            if outcome.certificate.relative_gap <= tol or limit == max_iter:
-                return outcome
-        require_minimiser(problem)
-        outcome = solver(problem, tol, max_iter, start)
+            trial = outcome = solver(problem, tol, limit, start)
+            require_minimiser(problem, trial.certificate)
+            if trial.exhausted and limit != max_iter:
+                outcome = solver(problem, tol, max_iter and max_iter - limit, trial.point)
+                outcome = outcome._replace(history=[*trial.history[:-1], *outcome.history])
+        else:
+            require_minimiser(problem)
+            outcome = solver(problem, tol, max_iter, start)
         if outcome.certificate.relative_gap <= tol or not may_rescue or (outcome.exhausted and max_iter):
             return outcome
         return rescue(make_solver, problem, outcome, tol)

@@ -15,6 +15,7 @@ from c2s_cvx.convex.solvers.unknowns import Unknowns
 _MAX_SWEEPS = 400  # on one model: about what a whole solve by Newton's method is worth
 _SHARPEST = 1e-6  # the most by which steps are asked to shrink before the gap is measured again
 _ANDERSON_RIDGE = 1e-10
+_BRISK = 0.1  # sweeps that shrink their steps to this share are still worth more than another solver
 _GUARD = 1.5  # an extrapolation that lengthens the next step by more is undone
 
 
@@ -110,11 +111,11 @@ class FixedPointSolver(InnerSolver):
         return is_brisk
 
     def _repeat(self, state: Array, reduction: float, is_new: bool) -> bool:
-        """Sweep until the steps have shrunk by `reduction`, and say whether they did.
+        """Sweep until the steps have shrunk by `reduction`, and say whether they are brisk.
 
         `is_new` says that past sweeps are of no use to the extrapolation.
         """
-        target = None
+        first_length = math.nan
         plain = None  # the sweep's own result, while an extrapolation is on trial
         count = 0
         while count < _MAX_SWEEPS:
@@ -127,12 +128,12 @@ class FixedPointSolver(InnerSolver):
                 state, plain = plain, None
                 is_new = True
                 continue
-            if target is None:  # a new model adds to the error that the last one left
-                target = reduction * min(length, self.length)
+            if math.isnan(first_length):  # a new model adds to the error that the last one left
+                first_length = min(length, self.length)
             self.length = length
             if is_new:
                 self.anderson.forget()
-            if not length > target:
+            if not length > reduction * first_length:
                 return True
             proposal = self.review()
             is_new = proposal is not None
@@ -140,7 +141,7 @@ class FixedPointSolver(InnerSolver):
                 proposal = self.vet(self.anderson.propose(following, step), following)
             state = following if proposal is None else proposal
             plain = None if is_new or proposal is None else following
-        return False
+        return self.length < _BRISK * first_length
 
     def _point(self, vector: Array) -> Point:
         return self.problem.zero_point() | self.unknowns.point(vector)

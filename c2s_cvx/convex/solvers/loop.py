@@ -93,9 +93,10 @@ class Iterate(ABC):
         """The relative gap to which the next model is worth minimising."""
         finest = MARGIN * self.tol / _TIGHTENING**self.failed_proofs
         is_exact = self.problem.loss_function.quadratic or self.mismatch <= _CLOSE
-        if is_exact or self.last_length < _BACKTRACK:  # a rough minimiser may not even lead downhill
+        if is_exact:
             return finest
-        return max(finest, min(ROUGH, self.mismatch**0.5) * self.error)
+        # A short step may be the fault of a rough minimiser, which need not even lead downhill.
+        return max(finest, min(ROUGH * self.last_length, self.mismatch**0.5) * self.error)
 
     def move(self, point: Point, objectives: list[float]) -> None:
         """Go to a point without a look at the rows. `objectives` are those on the way, both ends included."""
@@ -128,7 +129,11 @@ class RowIterate(Iterate):
     """An iterate on rows in memory. `dual` is the last model's dual point, which is sharper than `slope`."""
 
     dual: Array | None = None
-    damping = _FIRST_DAMPING
+
+    @cached_property
+    def damping(self) -> float:
+        """The floor of `damped_curvature`. At 1 the model majorises Huber's loss, and cannot overshoot."""
+        return 1.0 if self.problem.loss_function.of_residual else _FIRST_DAMPING
 
     def evaluate(self, point: Point) -> Evaluation:
         is_zero = point is self.point and self.start is None and not self.history

@@ -36,7 +36,7 @@ Trail = list[tuple[SumOfTerms, Point]]  # the last two problems, with their answ
 
 def choose_features(scores: Array, gain: int, is_forecast: bool = False) -> Mask:
     """The features of infinite score, and as many again (or `gain`) of those closest to entering."""
-    if len(scores) <= gain:
+    if len(scores) <= min(gain, _DENSE_GAIN):
         return np.ones(len(scores), bool)
     used = int(np.count_nonzero(scores == np.inf))
     likely = int(np.count_nonzero(scores > (_FORECAST_ACTIVE if is_forecast else _NEARLY_ACTIVE)))
@@ -77,7 +77,7 @@ def solve_on_working_sets(
     """`solve_in_turn`, on few of the features for as long as that will do."""
     whole = problems[0]
     gain = _SPARSE_GAIN if whole.rows.is_sparse else _DENSE_GAIN
-    is_worthwhile = whole.n_features > gain and all(
+    is_worthwhile = whole.n_features > _DENSE_GAIN and all(
         (term.strength and can_screen(term)) or term.shape[0] <= _MOST_SHARE * whole.n_features
         for term in whole.terms.values()
     )

@@ -13,7 +13,8 @@ from c2s_cvx.convex.solvers.coordinate import column_kernels
 from c2s_cvx.convex.solvers.fixed_point import FixedPointSolver, sweep_orders
 from c2s_cvx.convex.solvers.grams import offsets
 from c2s_cvx.convex.solvers.loop import RowIterate
-from c2s_cvx.convex.solvers.unknowns import Unknowns, is_dense, sparse_design
+from c2s_cvx.convex.solvers.splitting.least_squares import least_squares_for
+from c2s_cvx.convex.solvers.unknowns import Unknowns, sparse_design
 from c2s_cvx.penalties import L1, FeatureL2
 
 # The extrapolation's memory takes about as much room, and time, as X does, within these bounds.
@@ -31,7 +32,7 @@ class CoordinateDescent(FixedPointSolver):
     scope = "any terms"
 
     def suits(self, problem: SumOfTerms) -> bool:
-        return not is_dense(problem)
+        return least_squares_for(problem) is None
 
     def build(self) -> None:
         import scipy.sparse

@@ -34,7 +34,13 @@ _LONGEST_STEPS = (1e40, 1e13, _FREE_STEP)  # each is tried if the factorisation 
 _RELAXATION = 1.6  # 1 is Douglas–Rachford; 2, Peaceman–Rachford, need not converge
 _REVIEW_GROWTH = 3  # the step sizes are reconsidered after 3, 9, 27, … sweeps
 _DRIFT = 1.0  # their mean squared change in logarithm that is worth a new factorisation
-_LOSS_SHARE = 0.01  # of the loss's curvature, in the metric of inexact steps
+# Weights cross a flat valley between terms at a steady speed, in proportion to their step sizes.
+_STEADY = 0.95  # of the steps' length at the last review
+_SETTLING_SWEEPS = 50  # before these, a steady length is an accident
+_VALLEY_BOOST = 30.0
+# Of the loss's curvature, in the metric: a huge column's errors count, however small its weights.
+_LOSS_SHARE = 1e-5
+_INEXACT_LOSS_SHARE = 0.01
 _MAX_TURNS = 64  # through crossed terms in one inexact step
 
 # Up to this size, and this many operations in a step, Newton's method is the quicker from the start.
@@ -113,8 +119,8 @@ class Splitting(FixedPointSolver):
                 del self.longest_steps[0]
                 steps = np.minimum(steps, self.longest_steps[0] * self.unit_steps)
         self.gain = self.unknowns.gain(steps)
-        # Inexact steps feel a huge column's errors, however small its weights.
-        self.metric = np.sqrt(1.0 / steps + _LOSS_SHARE * (not self.least_squares.is_exact) * self.diagonal)
+        share = _LOSS_SHARE if self.least_squares.is_exact else _INEXACT_LOSS_SHARE
+        self.metric = np.sqrt(1.0 / steps + share * self.diagonal)
         # Where the penalty is 0 or a ridge, this relaxation puts the weights at the least-squares solution.
         is_smooth = self.unknowns.free | self.unknowns.is_ridge
         self.relaxation = np.where(is_smooth, 1.0 / self.gain, _RELAXATION / steps)
@@ -141,9 +147,11 @@ class Splitting(FixedPointSolver):
         is_stuck = not self.least_squares.is_exact and self.length > self.reviewed_length / 2
         if is_stuck:  # only exact steps are sure to converge
             self.sweep_cost = min(2 * self.sweep_cost, _MAX_TURNS)
+        is_drifting = self.length > _STEADY * self.reviewed_length and self.sweeps > _SETTLING_SWEEPS
+        reach = _VALLEY_BOOST * self.weights if is_drifting and not is_stuck else self.weights
         self.next_review *= _REVIEW_GROWTH
         self.reviewed_length = self.length
-        steps = self._suitable_steps(self.weights, (self.weights - self.centre) / self.steps)
+        steps = self._suitable_steps(reach, (self.weights - self.centre) / self.steps)
         shares = np.square((self.solved - self.weights) * self.metric / self.length)
         if not is_stuck and shares @ np.square(np.log(steps / self.steps)) < _DRIFT:
             return None

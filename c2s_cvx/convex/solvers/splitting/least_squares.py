@@ -228,8 +228,11 @@ class Bordered:
         blocks = self.blocks * inner[:, None] * inner[..., None] + np.eye(inner.shape[1])
         self.inverse_roots = np.linalg.inv(np.linalg.cholesky(blocks)) * inner[:, None]
         self.reduced = (self.inverse_roots @ self.coupling.mT).reshape(inner.size, -1)
-        schur = (self.corner - self.reduced.T @ self.reduced) * border * border[:, None]
-        self.factor = cho_factor(schur + np.eye(len(border)), lower=True, check_finite=False)
+        schur = self.corner - self.reduced.T @ self.reduced
+        schur *= border
+        schur *= border[:, None]
+        schur.flat[:: len(border) + 1] += 1.0
+        self.factor = cho_factor(schur.T, overwrite_a=True, check_finite=False)
 
     def expand_at(self, origin: Array, slope: Array, gradient: Array) -> None:
         self.origin = origin
