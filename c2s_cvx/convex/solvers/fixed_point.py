@@ -16,6 +16,7 @@ _MAX_SWEEPS = 400  # on one model: about what a whole solve by Newton's method i
 _SHARPEST = 1e-6  # the most by which steps are asked to shrink before the gap is measured again
 _ANDERSON_RIDGE = 1e-10
 _BRISK = 0.1  # sweeps that shrink their steps to this share are still worth more than another solver
+_REJECTED = 0.02  # of the way to a proposal: no model overshoots so far
 _GUARD = 1.5  # an extrapolation that lengthens the next step by more is undone
 
 
@@ -40,6 +41,7 @@ class FixedPointSolver(InnerSolver):
             self.anderson: Anderson | None = None
         self.problem = problem
         self.is_fresh = True
+        self.length = math.inf
         return True
 
     @abstractmethod
@@ -97,7 +99,8 @@ class FixedPointSolver(InnerSolver):
             self.load(self.curvature)
             must_restart = True
         if must_restart:
-            self.length = math.inf
+            if iterate.last_length > _REJECTED:  # or else the last sweeps were too rough, and must be beaten
+                self.length = math.inf
             self.restart(origin, self.unknowns.vector(self.gradient))
         state = self.begin(origin, iterate)
         reduction = min(max(iterate.accuracy / (iterate.error or 1.0), _SHARPEST), MARGIN)

@@ -15,6 +15,7 @@ from c2s_cvx.convex.solvers.coordinate import group_kernels
 from c2s_cvx.convex.solvers.fixed_point import FixedPointSolver
 from c2s_cvx.convex.solvers.grams import group_grams
 from c2s_cvx.convex.solvers.loop import RowIterate
+from c2s_cvx.convex.solvers.splitting.least_squares import Bordered, least_squares_for
 from c2s_cvx.convex.solvers.unknowns import is_dense
 from c2s_cvx.penalties import L1, GroupL2
 
@@ -70,7 +71,8 @@ class Alternation(FixedPointSolver):
 
     def suits(self, problem: SumOfTerms) -> bool:
         width = problem.n_features
-        return width <= _MAX_FEATURES and self.n_groups * width <= _MAX_SQUARES * problem.n_rows
+        is_narrow = width <= _MAX_FEATURES and self.n_groups * width <= _MAX_SQUARES * problem.n_rows
+        return is_narrow and least_squares_for(problem) is not Bordered  # which takes the crossing exactly
 
     def build(self) -> None:
         terms = self.unknowns.terms

@@ -101,6 +101,9 @@ class Splitting(FixedPointSolver):
     def _suitable_steps(self, weights: Array, subgradient: Array) -> Array:
         unknowns = self.unknowns
         steps = self.shares * unknowns.penalty_steps(weights, subgradient)
+        for name, term in unknowns.terms.items():
+            if isinstance(term.penalty, TrackedNuclear):  # whose small singular values need short steps
+                steps[unknowns.slices[name]] *= term.penalty.evenness
         steps = np.maximum(steps, np.where(steps > 0, _LEAST_STEP, _ZERO_STEP) * self.unit_steps)
         steps[unknowns.is_ridge] = 0.5 / unknowns.ridge[unknowns.is_ridge]
         return np.minimum(
@@ -169,6 +172,7 @@ class TrackedNuclear(Nuclear):
     """
 
     basis: Array | None = None
+    evenness = 1.0  # the last result's singular values: their geometric mean over their root mean square
 
     def prox(self, Z: Array, threshold: float) -> Array:
         basis = self.basis
@@ -181,7 +185,9 @@ class TrackedNuclear(Nuclear):
         rank = np.count_nonzero(values > threshold)
         followed = rank + _SPARE_VECTORS
         self.basis = left[:, :followed] if followed <= _LOW_RANK * min(Z.shape) else None
-        return (left[:, :rank] * (values[:rank] - threshold)) @ right[:rank]
+        kept = values[:rank] - threshold
+        self.evenness = np.exp(np.log(kept).mean()) * np.sqrt(rank / (kept @ kept)) if rank else 1.0
+        return (left[:, :rank] * kept) @ right[:rank]
 
 
 @lean_kernel

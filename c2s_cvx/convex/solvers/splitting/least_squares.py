@@ -4,6 +4,7 @@ Nested terms form a tree, which is solved exactly. So are crossed terms and spar
 around the finest groups, where that is small. Otherwise their trees are solved in turn.
 """
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +16,7 @@ from c2s_cvx._support.threads import pieces, spread
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.solvers.chains import Chain, chains, transfer
 from c2s_cvx.convex.solvers.grams import ENTRY_WORK, GroupedRows, group_grams, offsets
 from c2s_cvx.convex.solvers.splitting import tree_kernels
@@ -29,16 +31,22 @@ _BORDER_WORK_PER_ENTRY = 2e3
 def least_squares_for(problem: SumOfTerms) -> "type[Trees | Bordered] | None":
     """The kind of step for this problem. A large sparse one has none."""
     terms = {name: term for name, term in problem.terms.items() if not term.removed}
-    if is_dense(problem) and len(list(chains(terms))) == 1:
-        return Trees
-    finest = max(terms.values(), key=lambda term: term.shape[1])
+    finest = terms[_finest(terms)]
     width = finest.shape[0]
+    # Every node of a tree is as wide as X, which is a waste if the many leaves are narrow.
+    if is_dense(problem) and 2 * width >= problem.n_features and len(list(chains(terms))) == 1:
+        return Trees
     inner = width * finest.shape[1]
     border = sum(term.size for term in terms.values()) - inner
     work = inner * (width + border) ** 2 + border**3 / 3 + problem.n_rows * width**2
     if border and work <= _BORDER_WORK + _BORDER_WORK_PER_ENTRY * problem.X.size:
         return Bordered
     return Trees if is_dense(problem) else None
+
+
+def _finest(terms: Mapping[str, BoundTerm]) -> str:
+    """The widest of the terms with the most groups."""
+    return max(terms, key=lambda name: terms[name].shape[::-1])
 
 
 class Trees:
@@ -197,7 +205,7 @@ class Bordered:
 
     def __init__(self, rows: Rows, unknowns: Unknowns) -> None:
         others = dict(unknowns.terms)
-        name = max(others, key=lambda name: others[name].shape[1])
+        name = _finest(others)
         self.finest = others.pop(name)
         self.X = rows.select(self.finest.features).dense()
         self.design = sparse_design(
