@@ -20,9 +20,9 @@ from .convex.paper.suggestion import suggest_lambdas as suggest_lambdas
 from .convex.problem import Problem as Problem
 from .convex.solution import Solution as Solution
 from .estimators.folds import WithinTaskKFold as WithinTaskKFold
-from .estimators.hierarchical.pointwise import HierarchicalClassifier as HierarchicalClassifier
-from .estimators.hierarchical.pointwise import HierarchicalRegressor as HierarchicalRegressor
-from .estimators.hierarchical.ranker import HierarchicalRanker as HierarchicalRanker
+from .estimators.hierarchical.estimators import HierarchicalClassifier as HierarchicalClassifier
+from .estimators.hierarchical.estimators import HierarchicalRanker as HierarchicalRanker
+from .estimators.hierarchical.estimators import HierarchicalRegressor as HierarchicalRegressor
 from .estimators.split import SplitClassifier as SplitClassifier
 from .estimators.split import SplitRegressor as SplitRegressor
 from .estimators.storage import load_model as load_model

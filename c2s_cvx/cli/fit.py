@@ -153,7 +153,7 @@ def _fit_hierarchical(
     """The fitted estimator, and facts about it."""
     from c2s_cvx._support.cluster import is_dask
     from c2s_cvx.cli.labelled import as_classes, open_folder, read_labelled
-    from c2s_cvx.estimators.hierarchical.storage import KINDS
+    from c2s_cvx.estimators.hierarchical.estimators import KINDS
     from c2s_cvx.tables import columns
 
     groupings = [tuple(names([each])) for each in hierarchy.group_by or ()]

@@ -1,4 +1,4 @@
-"""Cross-validation as all estimators do it: the folds, fitting them in parallel, and walking a grid."""
+"""Tuning as all estimators do it: samples of whole groups, folds, their parallel fits, and a grid walk."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,13 +8,81 @@ from joblib import Parallel, delayed
 from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, check_cv
 from sklearn.utils import check_random_state
 
+from c2s_cvx._support.labels import encode_integers
 from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import Array, Indices, Mask, count
 from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import Term
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.hierarchical.groups import IdReader
 from c2s_cvx.tables.frames import require_columns, to_pandas
 
 Split = tuple[Indices, Indices]
+
+_LEAST_GROUPS, _LEAST_ROWS = 200, 5_000  # in any sample: they give a variance to a tenth
+_ROWS_PER_SAMPLED_GROUP = 5  # smaller groups say little of their variance
+
+
+def sample_rows(groupings: list[Grouping], share: float) -> Indices:
+    """About this share of the rows: whole groups of a fine grouping, or a part of each if they are few."""
+    n_rows = len(groupings[0].index)
+    share = max(share, _LEAST_ROWS / n_rows)
+    if share >= 1:
+        return np.arange(n_rows)
+    finest = max(
+        groupings,
+        key=lambda each: (
+            each.count * _ROWS_PER_SAMPLED_GROUP <= n_rows and each.count > _LEAST_GROUPS,
+            each.count,
+        ),
+    )
+    # What a user's tasks share shows only where several of them are sampled.
+    nested = sorted(
+        (
+            each
+            for each in groupings
+            if _LEAST_GROUPS < each.count < finest.count and finest.parents(each) is not None
+        ),
+        key=lambda each: each.count,
+    )
+    generator = np.random.default_rng(0)
+    chosen, within = choose_groups(
+        [each.index for each in (*nested[-1:], finest)], np.ones(n_rows), share, generator
+    )
+    return np.flatnonzero(chosen & (generator.random(n_rows) < within))
+
+
+def choose_groups(
+    levels: list[Indices], sizes: Array | Indices, share: float, generator: np.random.Generator
+) -> tuple[Mask, float]:
+    """Which units of these `sizes` to sample, and what part of each, to get this share of their total.
+
+    `levels` give each unit's group, from coarse to fine. Groups are taken whole unless too few would be.
+    Cutting short ones would bias the variances that labels give.
+    """
+    chosen, wanted = np.ones(len(sizes), bool), share * sizes.sum()
+    for level in levels:
+        groups, index = encode_integers(level[chosen])
+        count = len(groups) * wanted / sizes[chosen].sum()
+        chosen[chosen] = (generator.permutation(len(groups)) < max(count, _LEAST_GROUPS))[index]
+        if count >= _LEAST_GROUPS:
+            return chosen, 1.0
+    return chosen, min(1.0, wanted / sizes[chosen].sum())
+
+
+def subset(base: Problem, rows: Indices, features: Indices | None = None) -> Problem:
+    """A problem without penalties on sorted rows of another, and for `features` on those alone, dense."""
+    if len(rows) == base.n_rows and (features is None or len(features) == base.n_features):
+        return base
+    X, terms = base.X[rows], {}
+    for name, term in base.terms.items():
+        labels, index = encode_integers(term.grouping.index[rows])
+        own = term.features if features is None else np.flatnonzero(np.isin(features, term.columns))
+        terms[name] = Term(by=Grouping(index, (labels,)), features=own)
+    if features is not None:
+        X = X[:, features].toarray() if base.rows.is_sparse else X[:, features]
+    weight = None if base.sample_weight is None else base.sample_weight[rows]
+    return Problem(X, base.y[rows], terms, loss=base.loss_function, sample_weight=weight)
 
 
 def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:

@@ -1,4 +1,4 @@
-"""What every estimator reads: X, and from a model file the record of X's columns and its arrays.
+"""What every estimator reads: X, and the arrays of a model file.
 
 X is a data frame of any library, matched by name, or an array, by position.
 """
@@ -13,8 +13,6 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from c2s_cvx._support.validation import Array, float_array, require_size, row_weights
-from c2s_cvx.tables.columns import Kind
-from c2s_cvx.tables.encoding import Column, Encoding
 from c2s_cvx.tables.frames import SparseTable, is_frame, require_columns, to_pandas
 
 MISMATCH = "the model's weights do not match its description"
@@ -93,13 +91,3 @@ def stored_numbers(arrays: dict[str, Any], name: str, *shape: Any) -> Array:
     if any(wanted not in (ANY, length) for wanted, length in zip(shape, numbers.shape, strict=True)):
         raise ValueError(MISMATCH)
     return numbers
-
-
-def stored_encoding(columns: list[Any]) -> Encoding:
-    """An encoding from its columns in JSON."""
-    return Encoding([Column(name, Kind(kind), stored_labels(levels)) for name, kind, levels in columns])
-
-
-def stored_labels(stored: Any) -> list[Any]:
-    """Labels as they were before JSON made lists of tuples."""
-    return [tuple(stored_labels(label)) if isinstance(label, list) else label for label in stored]

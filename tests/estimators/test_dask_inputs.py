@@ -164,7 +164,7 @@ def test_a_polars_frame_is_read_or_refused_by_name():
 
 @pytest.mark.parametrize("sample_rows", [500, 5000], ids=["sampled", "whole"])
 def test_targets_and_weights_are_paired_by_position_whatever_their_index(sample_rows, monkeypatch):
-    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.sampling.SAMPLE_ROWS", sample_rows)
+    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.partitioned.SAMPLE_ROWS", sample_rows)
     table = ratings()
     is_sound = np.arange(len(table)) % 3 > 0
     X, y, weights = (
@@ -243,7 +243,7 @@ def test_true_among_other_words_in_folder_names_is_a_word(tmp_path, monkeypatch)
     expected = regressor().fit(table.drop(columns="y"), table.y).predict(table)
     assert main(["fit", str(tmp_path / "rows"), *FIT, "--out", str(tmp_path / "model.npz")]) == 0
     np.testing.assert_allclose(c2s.load_model(tmp_path / "model.npz").predict(table), expected, atol=1e-5)
-    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.sampling.SAMPLE_ROWS", 500)
+    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.partitioned.SAMPLE_ROWS", 500)
     frame = parquet.ParquetTable(tmp_path / "rows", []).on_dask()
     assert regressor().fit(frame.drop(columns="y"), frame["y"]).count_unseen(table) == {}
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 
 import c2s_cvx as c2s
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.estimators.hierarchical.sampling import sample_rows
+from c2s_cvx.estimators.folds import sample_rows
 from tests.instances import ratings
 
 

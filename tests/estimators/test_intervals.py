@@ -68,7 +68,7 @@ def test_intervals_cover_heavy_tails(loss):
 def test_intervals_cover_where_the_variances_come_from_a_sample(monkeypatch):
     monkeypatch.setattr("c2s_cvx.estimators.hierarchical.models._MIXED_WORK", 1)
     monkeypatch.setattr("c2s_cvx.estimators.hierarchical.models._SAMPLE_WORK", 1)
-    monkeypatch.setattr("c2s_cvx.estimators.hierarchical.sampling._LEAST_ROWS", 1_500)
+    monkeypatch.setattr("c2s_cvx.estimators.folds._LEAST_ROWS", 1_500)
     found = covers("normal")
     assert found == pytest.approx(dict.fromkeys(found, 0.9), abs=0.04)
 

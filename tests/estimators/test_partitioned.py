@@ -13,7 +13,7 @@ from c2s_cvx.cli import main
 from c2s_cvx.cli.options import Reading
 from c2s_cvx.convex.partitioned import solver
 from c2s_cvx.convex.partitioned.cells import Cells
-from c2s_cvx.estimators.hierarchical import sampling
+from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.tables import parquet
 from c2s_cvx.tables.formats import read_table
 from tests.instances import ratings
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("workers")
 
 @pytest.fixture(autouse=True)
 def small_sample(monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 3000)
+    monkeypatch.setattr(partitioned, "SAMPLE_ROWS", 3000)
 
 
 @pytest.fixture
@@ -77,7 +77,7 @@ def test_the_regressor_predicts_as_well_as_in_memory(frames, few, monkeypatch):
 
 @pytest.mark.usefixtures("independent_modes")
 def test_the_classifier_predicts_as_well_as_in_memory(frames, monkeypatch):
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 6000)  # with 3,000 labels, chance moves the error by 0.5%
+    monkeypatch.setattr(partitioned, "SAMPLE_ROWS", 6000)  # with 3,000 labels, chance moves the error by 0.5%
     train, test = (each.assign(rating=np.where(each.rating > 5, "good", "poor")) for each in frames)
     lazy, eager = (fit(c2s.HierarchicalClassifier(**IDS), each) for each in (dd.from_pandas(train, 3), train))
     assert lazy.solution_.status == "optimal"
@@ -91,7 +91,7 @@ def test_the_classifier_predicts_as_well_as_in_memory(frames, monkeypatch):
 def test_short_tasks_are_sampled_whole(topics):
     task = np.arange(9000) % 600
     frame = dd.from_pandas(pd.DataFrame({"topic": task % topics, "rater": task // topics}), 3)
-    sample, _ = sampling.draw_sample(frame, Cells(frame, ["topic", "rater"]), "topic", "rater", 0)
+    sample, _ = partitioned.draw_sample(frame, Cells(frame, ["topic", "rater"]), "topic", "rater", 0)
     assert sample.value_counts().tolist() == [15] * 200
 
 
@@ -107,8 +107,8 @@ def test_with_many_cells_a_user_keeps_an_effect_across_attributes(estimator, row
     y += random.normal(size=len(y))
     frame = frame.assign(rating=y if rows == 1 else y > 1)[7:]
     monkeypatch.setattr(solver, "has_few_cells", lambda *_: False)
-    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 10)
-    monkeypatch.setattr(sampling, "draw_sample", lambda rows, *_: (sampling.every_row(rows), 1))
+    monkeypatch.setattr(partitioned, "SAMPLE_ROWS", 10)
+    monkeypatch.setattr(partitioned, "draw_sample", lambda rows, *_: (partitioned.every_row(rows), 1))
     lazy, eager = (fit(estimator(**IDS), each) for each in (dd.from_pandas(frame, 3), frame))
     assert lazy.solution_.status == "optimal" and "rater" in lazy.group_coef_
     assert lazy.solution_.objective == pytest.approx(eager.solution_.objective, rel=1e-8)

@@ -1,5 +1,6 @@
 """What the hierarchical regressor, classifier and ranker share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -16,18 +17,9 @@ from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.estimators.folds import Split, given_folds
 from c2s_cvx.estimators.hierarchical import partitioned
-from c2s_cvx.estimators.hierarchical.groups import IdReader
+from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK, IdReader
 from c2s_cvx.estimators.hierarchical.intervals import Posterior
-from c2s_cvx.estimators.hierarchical.models import (
-    ATTRIBUTE,
-    COMMON,
-    SHARED,
-    TASK,
-    Candidate,
-    Models,
-    Triple,
-    term_columns,
-)
+from c2s_cvx.estimators.hierarchical.models import Candidate, Models, Triple, term_columns
 from c2s_cvx.estimators.hierarchical.summary import Summary, summarise
 from c2s_cvx.estimators.hierarchical.tuning import Search
 from c2s_cvx.estimators.inputs import TableEstimator, read_frame, read_weights
@@ -45,7 +37,7 @@ class ChosenLambdas(tuple[float, ...]):
 
 
 @dataclass(eq=False, repr=False)
-class HierarchicalEstimator(TableEstimator):
+class HierarchicalEstimator(TableEstimator, ABC):
     """Fits common weights plus effects for each grouping. See `HierarchicalRegressor`."""
 
     _losses: ClassVar[tuple[str, ...]] = "logistic", "squared"
@@ -115,9 +107,9 @@ class HierarchicalEstimator(TableEstimator):
     def _design(self, frame: Any) -> Any:
         return self.encoding_.design(frame, self.has_intercept_, allow_sparse=True)
 
+    @abstractmethod
     def _read_targets(self, frame: Any, y: np.ndarray, weight: Array) -> tuple[Array, Array]:
         """The targets as the loss takes them, and the rows' weights."""
-        raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the penalties, and fit to a certified optimum. `groups` goes to the splitter `cv`."""

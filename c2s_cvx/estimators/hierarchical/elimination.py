@@ -1,20 +1,26 @@
-"""The normal posterior of nested groups' weights, by block elimination.
+"""The normal posterior of groups' weights, given their variances, by block elimination.
 
 Going up, each group's weights are eliminated from its normal equations, and the Schur complement is added to
-its parent's. Going down, they are substituted back, along with their covariance. Every covariance here is in
-units of the dispersion.
+its parent's. Going down, they are substituted back, along with their covariance. Crossed groupings take
+turns, each given the others' estimates. Covariances are in units of the dispersion.
 """
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.problem import Problem
+
+_JOINT_WORK = 1e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
+_LEAST_UNEXPLAINED = 0.01  # one less a row's leverage
 
 
 class Estimate(NamedTuple):
@@ -41,9 +47,21 @@ class Level:
     grouping: Grouping
     X: Array
     features: Indices
-    estimate: Estimate
     prior: Array = field(init=False)
     correlated: Indices | None = None
+
+    def __post_init__(self) -> None:
+        self.estimate = Estimate._make(np.zeros((4, self.grouping.count, self.X.shape[1])))
+
+    @cached_property
+    def design(self) -> Any:
+        """The rows, with columns of their own for each group."""
+        return by_group(self.X, self.grouping.index, self.grouping.count)
+
+    @cached_property
+    def adjoint(self) -> Any:
+        """The transpose of `design`."""
+        return self.design.T
 
     @property
     def scatter(self) -> Array:
@@ -60,19 +78,13 @@ class Level:
         """`features`, as a slice where they are all, since that is several times as fast."""
         return slice(len(self.features)) if len(self.features) == self.X.shape[1] else self.features
 
-    @cached_property
-    def design(self) -> Any:
-        """The rows, with columns of their own for each group."""
-        return by_group(self.X, self.grouping.index, self.grouping.count)
+    def is_within(self, other: "Level") -> bool:
+        """Whether each of its groups lies in one of the other's."""
+        return self.grouping.parents(other.grouping) is not None
 
-    @cached_property
-    def adjoint(self) -> Any:
-        """The transpose of `design`."""
-        return self.design.T
-
-    def grams(self, weight: Array) -> Array:
-        """XᵀWX for each group."""
-        return (self.adjoint @ (self.X * weight[:, None])).reshape(self.grouping.count, self.X.shape[1], -1)
+    def stretch(self, factors: Array) -> None:
+        """Multiply the prior's variances by these factors. Its correlations stay."""
+        self.prior = self.prior * np.sqrt(np.outer(factors, factors))
 
 
 def by_group(X: Array, index: Indices, count: int) -> Any:
@@ -82,23 +94,31 @@ def by_group(X: Array, index: Indices, count: int) -> Any:
     return sparse.csr_array((X.ravel(), columns.ravel(), width * np.arange(rows + 1)), (rows, width * count))
 
 
-class NestedLevels:
+def bilinear_forms(left: Any, matrices: Array, right: Array) -> Array:
+    """For each row, left · its group's matrix · right, where `left` comes from `by_group`."""
+    return np.vecdot(left @ matrices.reshape(-1, right.shape[1]), right)
+
+
+class Chain:
     """Levels from the finest to the one that has a single group, each nested in the next."""
 
-    def __init__(self, levels: list[Level]) -> None:
+    def __init__(self, levels: list[Level], sign: int) -> None:
         self.levels = levels
+        self.sign = sign
         self.finest = levels[0]
-        self._parents: list[Any] = [
-            finer.grouping.parents(coarser.grouping) for finer, coarser in pairwise(levels + levels[-1:])
+        self._parents: dict[Level, Any] = {
+            finer: finer.grouping.parents(coarser.grouping)
+            for finer, coarser in pairwise(levels + levels[-1:])
+        }
+        self._sums = [
+            by_group(np.ones((len(each), 1)), each, each.max() + 1).T for each in self._parents.values()
         ]
-        self._sums = [by_group(np.ones((len(each), 1)), each, each.max() + 1).T for each in self._parents]
-        self._downwards = list(zip(levels, self._parents, strict=True))[::-1]
 
     def weights(self) -> Array:
         """The sum of the levels' estimated weights, for each of the finest groups."""
         total = np.zeros((1, 1))
-        for level, parents in self._downwards:
-            total = total[parents] + level.estimate.weights
+        for level in reversed(self.levels):
+            total = total[self._parents[level]] + level.estimate.weights
         return total
 
     def solve(
@@ -113,29 +133,27 @@ class NestedLevels:
         systems[..., :width] = grams
         systems[..., width] = targets
         eliminated = []
-        for depth, (level, sums) in enumerate(zip(self.levels, self._sums, strict=True)):
+        for depth, level in enumerate(self.levels):
             own = level.selection
-            others = np.delete(np.arange(width), own)
             precision = np.linalg.inv(level.prior)
             own_rows = systems[:, own]
             conditional = np.linalg.inv(own_rows[..., own] + precision)
             solved = conditional @ own_rows
-            eliminated.append((conditional, solved))
-            systems[:, others] -= own_rows[..., others].mT @ solved
+            eliminated.append((level, own, conditional, solved))
+            if len(precision) < width:
+                systems -= own_rows[..., :width].mT @ solved
             systems[:, own] = precision @ solved  # the Schur complement's own rows, without cancellation
-            systems = (sums @ systems.reshape(len(systems), -1)).reshape(-1, width, width + 1)
+            systems = (self._sums[depth] @ systems.reshape(len(systems), -1)).reshape(-1, width, width + 1)
             if growth is not None:
                 systems *= growth[depth]
 
         estimates = {}
         above = np.zeros((1, width))
         total = np.zeros((1, width, width))
-        for level, parents in self._downwards:
-            conditional, solved = eliminated.pop()
-            own = level.selection
+        for level, own, conditional, solved in reversed(eliminated):
             response = solved[..., :width]  # of the group's weights, to an error in its parent's
-            above = above[parents]
-            total = total[parents]
+            above = above[self._parents[level]]
+            total = total[self._parents[level]]
             weights = np.zeros(above.shape)
             weights[:, own] = solved[..., width] - np.vecdot(response, above[:, None])
             cross = response @ total
@@ -149,28 +167,139 @@ class NestedLevels:
         return estimates
 
 
-def chains(levels: list[Level]) -> list[tuple[NestedLevels, int]]:
+def _chains(levels: list[Level]) -> list[Chain]:
     """Chains that between them hold every level, each with the sign +1. A level joins all that it can.
 
-    What a chain shares with earlier ones follows it as a chain of the sign −1. Variances that are added up
-    with these signs count each level once, and are exact for balanced crossed groups.
+    What a chain shares with earlier ones is a chain of the sign −1. Variances that are added up with these
+    signs count each level once, and are exact for balanced crossed groups. The finest chain comes last.
     """
     finest_first = sorted(levels, key=lambda level: level.grouping.count)[::-1]
-    found, covered = [], set[Level]()
+    found = []
+    covered: set[Level] = set()
     for level in finest_first:
         if level not in covered:
             members: list[Level] = []
             for other in finest_first:
-                if (not members or _is_nested(members[-1], other)) and (
-                    level in members or _is_nested(other, level)
+                if (not members or members[-1].is_within(other)) and (
+                    level in members or other.is_within(level)
                 ):
                     members.append(other)
-            found.append((NestedLevels(members), 1))
+            found.append(Chain(members, 1))
             if covered:
-                found.append((NestedLevels([each for each in members if each in covered]), -1))
+                found.append(Chain([each for each in members if each in covered], -1))
             covered.update(members)
-    return found
+    return found[::-1]
 
 
-def _is_nested(finer: Level, coarser: Level) -> bool:
-    return finer.grouping.parents(coarser.grouping) is not None
+@dataclass(eq=False)
+class NormalModel:
+    """The weights of a dense problem's terms, where their priors and each row's likelihood are normal.
+
+    The first term has one group and all features. Penalties are ignored. Row i stands for `copies[i]`
+    observations.
+
+    Attributes
+    ----------
+    precision, score : array
+        The curvature and the slope at `fitted` of each row's log-likelihood, times `dispersion`.
+    """
+
+    problem: Problem
+    copies: Array
+
+    def __post_init__(self) -> None:
+        problem = self.problem
+        self.all_levels = [
+            Level(name, term.grouping, problem.X, term.columns) for name, term in problem.terms.items()
+        ]
+        self.chains = _chains(self.all_levels)
+        self.y = problem.y
+        self.weight = self.precision = problem.row_weights
+        self.score = self.weight * self.y
+        self.fitted = np.zeros(problem.n_rows)
+        self.dispersion = 1.0
+        self._grams: dict[Level, Array] = {}  # to be cleared when `precision` changes
+        self._totals: dict[Chain, Array] = {}
+
+    def sweep(self) -> None:
+        """Solve for each chain's weights in turn."""
+        for chain in self.chains:
+            if chain.sign > 0:
+                finest = chain.finest
+                grams = self._gram(finest)
+                old = chain.weights()
+                targets = np.vecdot(grams, old[:, None]) + (finest.adjoint @ self.score).reshape(old.shape)
+                for level, estimate in chain.solve(grams, targets).items():
+                    level.estimate = estimate
+                self._totals[chain] = finest.estimate.total
+                change = finest.design @ (chain.weights() - old).ravel()
+                self.fitted = self.fitted + change
+                self.score -= self.precision * change
+        if len(self.chains) > 1:
+            self._invert_jointly()
+
+    def score_variances(self) -> tuple[Array, Array]:
+        """The variance of each observation's score, and that given only the other observations."""
+        totals: dict[Level, Any] = defaultdict(float)
+        for chain in self.chains:
+            if chain.sign < 0:
+                self._totals[chain] = -chain.solve(self._gram(chain.finest))[chain.finest].total
+            totals[chain.finest] += self._totals[chain]
+        parts = np.array([bilinear_forms(level.design, total, level.X) for level, total in totals.items()])
+        unexplained = np.maximum(1 - np.abs(parts) * self.precision / self.copies, _LEAST_UNEXPLAINED)
+        return np.maximum(parts.sum(axis=0), 0.0), np.maximum((parts / unexplained).sum(axis=0), 0.0)
+
+    @cached_property
+    def leverages(self) -> Array:
+        """Each observation's, once the fit is done."""
+        return 1 - 1 / (1 + self.score_variances()[1] * self.precision / self.copies)
+
+    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[Level, tuple[Array, Array, Indices]]:
+        """Each level's `covariance` and `increment` times the dispersion, in data whose groups have `sizes`.
+
+        These rows are a sample of that data. Third comes the sampled group that stands for each group: the
+        one of the same rank in size.
+        """
+        found = {}
+        increments: dict[Level, Any] = defaultdict(float)
+        for chain in self.chains:
+            rows = sizes[chain.finest.name].sum() / len(self.fitted)
+            groups = np.array([len(sizes[level.name]) / level.grouping.count for level in chain.levels])
+            grams = self._gram(chain.finest) * rows / groups[0]
+            estimates = chain.solve(grams, growth=groups / np.append(groups[1:], 1.0))
+            for level, (_, covariance, total, increment) in estimates.items():
+                if rows > 1:
+                    # A group and its parent borrow from unrelated groups, whose increments would not cancel.
+                    # So only the finest level keeps its differences, which are those of the totals.
+                    twice = 2 - np.isin(np.arange(total.shape[2]), level.features)
+                    differences = (total - total.mean(axis=0))[:, level.features] * twice
+                    increment = increment.mean(axis=0) + differences * (level is chain.finest)
+                increments[level] += chain.sign * increment
+                ranks = sizes[level.name].argsort(kind="stable").argsort()
+                alike = level.grouping.sizes.argsort(kind="stable")[ranks * len(total) // len(ranks)]
+                found[level] = self.dispersion * covariance, self.dispersion * increments[level], alike
+        return found
+
+    def _gram(self, level: Level) -> Array:
+        """XᵀWX for each of the level's groups."""
+        if level not in self._grams:
+            stacked = level.adjoint @ (level.X * self.precision[:, None])
+            self._grams[level] = stacked.reshape(level.grouping.count, level.X.shape[1], -1)
+        return self._grams[level]
+
+    def _invert_jointly(self) -> None:
+        """Where crossed groups are few, give them their exact covariances."""
+        levels = self.all_levels
+        shapes = np.array([(level.grouping.count, len(level.features)) for level in levels])
+        ends = shapes.prod(axis=1).cumsum()
+        if float(ends[-1]) ** 3 + len(self.fitted) * shapes[:, 1].sum() ** 2 > _JOINT_WORK:
+            return
+        rows = self.problem.X * np.sqrt(self.precision)[:, None]
+        design = sparse.hstack(
+            [by_group(rows[:, each.features], each.grouping.index, each.grouping.count) for each in levels]
+        )
+        priors = [np.kron(np.eye(level.grouping.count), np.linalg.inv(level.prior)) for level in levels]
+        joint = np.linalg.inv((design.T @ design).toarray() + linalg.block_diag(*priors))
+        for level, shape, end in zip(levels, shapes, ends, strict=True):
+            own = np.arange(end - shape.prod(), end).reshape(shape)
+            level.estimate.covariance[:] = joint[own[:, :, None], own[:, None]]

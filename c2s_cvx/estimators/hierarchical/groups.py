@@ -15,6 +15,9 @@ from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.tables.labels import KnownLabels, as_categories, as_ids
 
 COMMON = "theta"  # the term with one group, and every feature
+ATTRIBUTE, TASK = "P", "U"
+BLOCKS = COMMON, ATTRIBUTE, TASK
+SHARED = "shared by user"  # a user's effect across attributes
 
 
 @dataclass(frozen=True, eq=False)

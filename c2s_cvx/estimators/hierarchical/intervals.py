@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
-from c2s_cvx.estimators.hierarchical.elimination import by_group
+from c2s_cvx.estimators.hierarchical.elimination import bilinear_forms, by_group
 from c2s_cvx.estimators.hierarchical.models import Candidate, Models
 from c2s_cvx.estimators.hierarchical.tuning import Search
 from c2s_cvx.tables.standardisation import Standardisation
@@ -64,7 +64,7 @@ class Posterior(NamedTuple):
         total = np.zeros(len(X))
         for name, (own, matrices, choice) in sorted(self.shares.items()):
             rows = by_group(X.take(own, axis=1), choice[found[name]], len(matrices))
-            share = np.vecdot(rows @ matrices.reshape(-1, X.shape[1]), X)
+            share = bilinear_forms(rows, matrices, X)
             if level is not None:
                 tail = (1 + level) / 2
                 seen, new = (
@@ -92,8 +92,9 @@ class Noise(NamedTuple):
         """That of the chosen model, measured on residuals that its fit has not seen."""
         models, mixed = search.models, search.models.mixed
         if models.is_mixed(chosen) or not search.folds or not models.loss.of_residual:
-            scores, leverages = mixed.left_out()
-            residuals = (mixed.y - mixed.fitted) * np.sqrt(mixed.weight / (1 - leverages))
+            left_out = (mixed.y - mixed.fitted) / (1 - mixed.leverages)
+            scores = mixed.y - left_out
+            residuals = left_out * np.sqrt(mixed.weight * (1 - mixed.leverages))
         else:
             rows, scores = search.held_out_fitted(chosen)
             base = models.base

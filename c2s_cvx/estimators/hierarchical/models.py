@@ -15,18 +15,26 @@ from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.paper.problem import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.groups import COMMON, Effect, Effects, Groups, IdReader
-from c2s_cvx.estimators.hierarchical.mixed import MixedModel, block_sums
-from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
+from c2s_cvx.estimators.folds import sample_rows, subset
+from c2s_cvx.estimators.hierarchical.groups import (
+    ATTRIBUTE,
+    BLOCKS,
+    COMMON,
+    SHARED,
+    TASK,
+    Effect,
+    Effects,
+    Groups,
+    IdReader,
+)
+from c2s_cvx.estimators.hierarchical.likelihoods import MIXED_MODELS
+from c2s_cvx.estimators.hierarchical.mixed import block_sums
 from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 from c2s_cvx.tables.standardisation import Standardisation
 
 Triple = tuple[float, ...]  # for θ, P and U
 
-ATTRIBUTE, TASK = "P", "U"
-BLOCKS = COMMON, ATTRIBUTE, TASK
-SHARED = "shared by user"  # a user's effect across attributes
 SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 
 _MIXED_FEATURES = 100  # the mixed model takes at most this many
@@ -46,6 +54,10 @@ class Candidate(NamedTuple):
     model: str
     lambdas: Triple
     ridges: Triple = (0.0, 0.0, 0.0)
+
+    def times(self, factors: Array) -> "Candidate":
+        """With each λ multiplied by its factor."""
+        return self._replace(lambdas=tuple((factors * self.lambdas).tolist()))
 
 
 def term_columns(attribute: Any, user: Any, further: list[tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
@@ -220,7 +232,7 @@ class Models:
         if SHARED in variances and not candidate.ridges[0] and (TASK in variances or not scaled):
             variances[TASK] = variances.get(TASK, 0.0) + variances.pop(SHARED)
         if variances and not (base is self.base and self.gives_means(candidate)):
-            variances = {name: each / self.mixed.attenuation for name, each in variances.items()}
+            variances = {name: each / self.mixed.attenuation() for name, each in variances.items()}
         ridges = {
             name: multiple * self._unit_ridge / (1.0 if name == TASK else variances[name])
             for name, multiple in zip(BLOCKS, candidate.ridges, strict=True)
@@ -269,7 +281,7 @@ class Models:
             name = level.name
             start[name] = level.estimate.weights[:, level.features].T
             if level.correlated is not None:
-                factor = np.linalg.cholesky(level.prior / (1.0 if gives_means else mixed.attenuation))
+                factor = np.linalg.cholesky(level.prior / (1.0 if gives_means else mixed.attenuation()))
                 loadings[name] = np.eye(problem.n_features)[:, level.features] @ factor
                 start[name] = np.linalg.solve(factor, start[name])
                 features = X.shape[1] + np.arange(len(factor))
@@ -313,7 +325,7 @@ class Models:
         return np.sort(np.argsort(-rank)[: int(np.clip(self.n_observations // 5, 1, _WIDE_FEATURES))])
 
     @cached_property
-    def mixed(self) -> MixedModel:
+    def mixed(self) -> Any:
         """The mixed model, fitted to a sample of the groups where all would take long."""
         kept = self.mixed_features
         width = len(kept)
@@ -332,13 +344,12 @@ class Models:
         )
         sample = subset(self.base.with_terms(terms), rows, kept)
         sample = sample.replace(sample_weight=sample.row_weights / self.mean_weight)
-        return MixedModel(
+        return MIXED_MODELS[self.base.loss](
             sample,
             self.copies[rows],
             self.blocks[kept],
             self.units[kept],
             self.is_slope[kept],
-            required=BLOCKS,
             rough=len(rows) < self.base.n_rows,
         ).without_doubtful_slopes()
 

@@ -13,25 +13,26 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from c2s_cvx._support import cluster
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.partitioned.blocks import Source, require_partitioned_loss
-from c2s_cvx.convex.partitioned.cells import Cells
+from c2s_cvx.convex.partitioned.cells import Cells, combinations, find_cells
 from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical import sampling
+from c2s_cvx.estimators.folds import choose_groups
 from c2s_cvx.estimators.hierarchical.groups import IdReader
 from c2s_cvx.estimators.hierarchical.intervals import Posterior
 from c2s_cvx.estimators.hierarchical.models import EstimatorSolution
 from c2s_cvx.losses import as_loss
 from c2s_cvx.tables import columns
-from c2s_cvx.tables.encoding import Encoding
+from c2s_cvx.tables.encoding import MANY_LEVELS, Encoding
 from c2s_cvx.tables.frames import place, require_columns, require_present, to_pandas
 from c2s_cvx.tables.labels import look_up
 from c2s_cvx.tables.standardisation import Standardisation
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+SAMPLE_ROWS = 200_000
 _TARGET, _WEIGHT = "(target)", "(sample weight)"
 _UNPAIRED = (
     "X, y and sample_weight are paired by position, but their partitions do not hold the same rows in the "
@@ -92,6 +93,74 @@ def _paired_partition(partition: pd.DataFrame, *series: pd.Series, names: list[s
     return partition.assign(**{name: each.array for name, each in zip(names, series, strict=True)})
 
 
+def every_row(frame: Any) -> pd.DataFrame:
+    """A frame that is no larger than a sample, in memory."""
+    parts = cluster.compute(cluster.partitions(frame), "Reading the rows")
+    return _joined([_taken(part, number, np.arange(len(part))) for number, part in enumerate(parts)], frame)
+
+
+def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) -> tuple[pd.DataFrame, float]:
+    """About `SAMPLE_ROWS` rows from one pass, and the share of each sampled task's rows that they hold.
+
+    They are of whole users, or where those are few, of whole tasks.
+    """
+    task = [name for name in (attribute, user) if name is not None]
+    levels = [combinations(cells.table, names) for names in ([cells.ids] if user is None else [[user], task])]
+    share = SAMPLE_ROWS / cells.sizes.sum()
+    chosen, within = choose_groups(levels, cells.sizes, share, np.random.default_rng(seed))
+    plan = cluster.constant((cells.steps, chosen, within, seed, cells.ids))
+    parts = [
+        cluster.task(_sample_of, each, number, plan) for number, each in enumerate(cluster.partitions(frame))
+    ]
+    found = [each for each in cluster.compute(parts, "Drawing a sample") if len(each[1])]
+    rows, witnesses = (pd.concat(each) for each in zip(*found, strict=True))
+    missed = np.zeros(len(witnesses), bool)
+    for name in rows.columns.drop(cells.ids):
+        if not _is_numeric(rows[name]) or rows[name].nunique() <= 2:
+            unseen = ~witnesses[name].isin(rows[name]) & ~witnesses[name].duplicated()
+            missed[np.flatnonzero(unseen)[: MANY_LEVELS + 1]] = True
+    return _joined([rows, witnesses[missed]], frame), within
+
+
+def _joined(parts: list[pd.DataFrame], frame: Any) -> pd.DataFrame:
+    # Joining categories that differ between partitions loses the dtype, which says that numbers are labels.
+    categories = [name for name, dtype in frame.dtypes.items() if dtype == "category"]
+    return pd.concat([part for part in parts if len(part)]).astype(dict.fromkeys(categories, "category"))
+
+
+def _taken(partition: pd.DataFrame, number: int, rows: Indices) -> pd.DataFrame:
+    """These rows, under an index that says where each came from, for whoever finds a bad cell in it."""
+    places = pd.Index(
+        [f"{row} of partition {number}" for row in partition.index[rows].tolist()], dtype=object
+    )
+    return partition.take(rows).set_axis(places)
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind in "biufmM"
+
+
+def _sample_of(
+    partition: pd.DataFrame, number: int, plan: tuple[Any, Mask, float, int, list[Any]]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The sampled rows, and rows that show each column's extremes or categories, which a sample can miss."""
+    steps, chosen, within, seed, ids = plan
+    if not len(partition):
+        return partition, partition
+    witnesses: list[Indices] = [np.zeros(1, np.intp)]
+    with naming_partition(number):
+        kept = chosen[find_cells(steps, partition)]
+        for name in partition.columns.drop(ids):
+            column = partition[name]
+            if not _is_numeric(column):
+                witnesses.append(np.flatnonzero(~column.duplicated())[: MANY_LEVELS + 1])
+            elif column.notna().any():
+                witnesses.append(np.array([column.argmin(), column.argmax()]))
+    kept &= np.random.default_rng([seed, number]).random(len(kept)) < within
+    shown = np.unique(np.concatenate(witnesses))
+    return _taken(partition, number, np.flatnonzero(kept)), _taken(partition, number, shown)
+
+
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     """Tune the estimator on a sample, then solve for all rows with the penalties that it chose."""
     require_partitioned_loss(as_loss(estimator.loss))
@@ -104,12 +173,12 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     frame = _paired(X, given)
     cells = Cells(X, ids)
     n_rows = int(cells.sizes.sum())
-    is_small = n_rows <= sampling.SAMPLE_ROWS
+    is_small = n_rows <= SAMPLE_ROWS
     if is_small:
-        sample = sampling.every_row(frame)
+        sample = every_row(frame)
     else:
         seed = check_random_state(estimator.random_state).randint(2**31)
-        sample, within = sampling.draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
+        sample, within = draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
     names = {key: each.name for key, each in given.items()}
     targets, weights = _targets_and_weights(sample, names)
     if not is_classifier(estimator):
@@ -125,8 +194,7 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     if estimator.lambdas is None:
         # Chance correlations grow with the square root of the rows that they sum. Ridges are variances.
         growth = n_rows / len(sample)
-        factors = np.sqrt([growth, growth, 1 / within])
-        chosen = chosen._replace(lambdas=tuple((factors * chosen.lambdas).tolist()))
+        chosen = chosen.times(np.sqrt([growth, growth, 1 / within]))
     reader = IdReader(to_pandas(cells.table), models.categories)
     all_groups, terms, sizes = {}, {}, {}
     sampled = models.problem(chosen).terms

@@ -10,9 +10,10 @@ import pandas as pd
 from c2s_cvx._support.text import printable, printed_table
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.estimators.hierarchical.elimination import by_group
+from c2s_cvx.estimators.hierarchical.elimination import bilinear_forms, by_group
+from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK
 from c2s_cvx.estimators.hierarchical.mixed import block_sums
-from c2s_cvx.estimators.hierarchical.models import ATTRIBUTE, COMMON, SHARED, TASK, Candidate, Models
+from c2s_cvx.estimators.hierarchical.models import Candidate, Models
 
 _NEGLIGIBLE = 1e-3  # an effect on the fitted values this small beside their spread is shown as 0
 _ALIKE = 0.01  # and attributes whose effects are this small count as agreeing
@@ -161,9 +162,7 @@ def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, A
         convert = to_raw[np.ix_(own, own)]
         errors[level.name] = np.sqrt(np.abs((covariance @ convert * convert).sum(axis=1)))[index]
         means = _means(grouping, X[:, own])
-        variances = np.vecdot(
-            by_group(means, index, len(covariance)) @ covariance.reshape(-1, len(own)), means
-        )
+        variances = bilinear_forms(by_group(means, index, len(covariance)), covariance, means)
         effect_errors[level.name] = np.sqrt(np.abs(variances))
 
     # The data fix a category's weight only beside its column's others, whose mean joins the intercept.
@@ -184,13 +183,8 @@ def _variance_table(models: Models, common: Array) -> pd.DataFrame:
     for level, variance in zip(mixed.levels, mixed.variances(), strict=True):
         groups = models.groups[level.name]
         rows.append((groups.title, groups.count, mixed.dispersion * variance))
-    if mixed.loss.of_residual:
-        noise: Any = mixed.weight @ np.square(mixed.y - mixed.fitted) / mixed.residual_freedom
-    elif mixed.loss.binary:
-        noise = math.pi**2 / 3  # the variance of the logistic distribution
-    else:
-        noise = math.log1p(mixed.overdispersion @ [1 / np.mean(mixed.weight * mixed.y), 1])
-    table = pd.DataFrame([*rows, ("(noise)", None, noise)], columns=["source", "groups", "variance"])
+    rows.append(("(noise)", None, mixed.noise_variance()))
+    table = pd.DataFrame(rows, columns=["source", "groups", "variance"])
     total = table["variance"].sum() or 1.0
     table["variance"] *= table["variance"] > _NEGLIGIBLE**2 * total
     return table.astype({"groups": "Int64"}).assign(share=table["variance"] / total).set_index("source")

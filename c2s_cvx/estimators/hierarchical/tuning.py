@@ -9,20 +9,14 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_random_state
 
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.folds import dealt_folds, run_jobs, walk
-from c2s_cvx.estimators.hierarchical.mixed import evidence_of_few_deviating
-from c2s_cvx.estimators.hierarchical.models import (
-    ATTRIBUTE,
-    SEARCH_TOL,
-    TASK,
-    Candidate,
-    Models,
-    Triple,
-)
-from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
+from c2s_cvx.estimators.folds import dealt_folds, run_jobs, sample_rows, subset, walk
+from c2s_cvx.estimators.hierarchical.elimination import Level
+from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, TASK
+from c2s_cvx.estimators.hierarchical.mixed import MixedModel
+from c2s_cvx.estimators.hierarchical.models import SEARCH_TOL, Candidate, Models
 
 _SEARCH_ROWS = 10_000  # folds are drawn from a sample of about this many rows, or of 20 for each feature
 _SPARSE_MUST_GAIN = 0.01  # sparse models vary more from sample to sample, so a tie goes to the ridges
@@ -55,7 +49,6 @@ class Search:
         self.n_jobs = n_jobs
         self._own_folds = isinstance(cv, list)
         self._held_out: dict[Candidate, list[Array]] = {}  # predictions, on each fold that was fitted
-        self._starts: dict[tuple[int, Triple], Any] = {}  # the latest weights, by fold and ridges
 
     def choose(self, model: str) -> Candidate:
         """The best candidate of the "paper" model, the "scaled" model, or with "auto" of either."""
@@ -84,7 +77,8 @@ class Search:
                 [fold.test_weight @ each for fold, each in zip(self.folds, self._losses(chosen), strict=True)]
             )
         else:
-            losses = np.average(self.models.mixed.left_out_losses(), weights=self.models.mixed.weight)
+            mixed = self.models.mixed
+            losses = np.average(mixed.left_out_losses(mixed.leverages), weights=mixed.weight)
         rows = []
         for candidate, fitted in (self._held_out or {chosen: []}).items():
             common, _, user = candidate.lambdas
@@ -159,7 +153,7 @@ class Search:
         # A loss lower by some share is a log-likelihood higher by half that share per row. Half will do.
         needed = max(_LEAST_EVIDENCE, _SPARSE_MUST_GAIN / 4 * mixed.n_observations)
         return self.models.base.n_features > self.models.n_observations / 10 or any(
-            evidence_of_few_deviating(mixed, level) > needed for level in mixed.levels if level.name == TASK
+            _evidence_of_few_deviating(mixed, level) > needed for level in mixed.levels if level.name == TASK
         )
 
     def _best_scaled(self, *rivals: Candidate) -> Candidate:
@@ -274,21 +268,41 @@ class Search:
 
     def _fit(self, candidates: list[Candidate], count: int | None = None) -> None:
         """Fit the candidates to those of the first `count` folds that they have not been fitted to."""
-        due, jobs = [], []
-        for number, (rows, test, _) in enumerate(self.folds[:count]):
-            for candidate in candidates:
-                if len(self._held_out.setdefault(candidate, [])) <= number:
-                    shrunk = candidate._replace(lambdas=tuple(self._shrinkage(rows) * candidate.lambdas))
-                    key = number, candidate.ridges
-                    due.append((candidate, key))
-                    jobs.append((self.models.problem(shrunk, rows), test, self._starts.get(key)))
+        owners, jobs = [], []
+        for candidate in candidates:
+            fitted = self._held_out.setdefault(candidate, [])
+            for rows, test, _ in self.folds[len(fitted) : count]:
+                owners.append(fitted)
+                jobs.append((self.models.problem(candidate.times(self._shrinkage(rows)), rows), test))
         results = run_jobs(_fit_fold, jobs, self.n_jobs, "Cross-validating")
-        for (candidate, key), (scores, weights) in zip(due, results, strict=True):
-            self._held_out[candidate].append(scores)
-            if not self._own_folds:  # which may be very many
-                self._starts[key] = weights
+        for fitted, scores in zip(owners, results, strict=True):
+            fitted.append(scores)
 
 
-def _fit_fold(problem: Problem, test: Indices, start: Any) -> tuple[Array, Any]:
-    solution = solve(problem, tol=SEARCH_TOL, start=start)
-    return solution.fitted[test], solution.coefficients
+def _fit_fold(problem: Problem, test: Indices) -> Array:
+    return solve(problem, tol=SEARCH_TOL).fitted[test]
+
+
+def _evidence_of_few_deviating(model: MixedModel, level: Level) -> float:
+    """The log-likelihood gained if only a share of the level's groups deviate, each by that much more.
+
+    Each group's weights are treated as `rank` directions that the data determine equally well.
+    """
+    estimate = level.estimate
+    precision = np.linalg.inv(level.prior)
+    responses = np.eye(len(precision)) - estimate.covariance @ precision
+    freedom = np.maximum(np.einsum("gjj->g", responses), EPSILON)
+    squares = np.maximum(np.einsum("gjk,gkj->g", responses, responses), EPSILON**2)
+    reliability = np.minimum(squares / freedom, 1 - 1e-9)
+    rank = freedom**2 / squares
+    statistic = np.vecdot(estimate.weights @ precision, estimate.weights) / model.dispersion / reliability
+
+    def log_likelihood(multiple: float) -> Array:
+        variance = 1 - reliability + reliability * multiple
+        return -0.5 * (rank * np.log(variance) + statistic / variance)
+
+    mixtures = (
+        np.logaddexp(np.log(share) + log_likelihood(1 / share), np.log1p(-share) + log_likelihood(0.0))
+        for share in (0.5, 0.2, 0.05)
+    )
+    return max(map(np.sum, mixtures)) - log_likelihood(1.0).sum()
