@@ -7,7 +7,7 @@ turns, each given the others' estimates. Covariances are in units of the dispers
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -40,14 +40,16 @@ class Estimate(NamedTuple):
 class Level:
     """A grouping of the rows X, whose groups' weights on `features` have the covariance `prior`.
 
-    That is diagonal, but for the positions in `correlated`. `estimate` is the latest posterior.
+    That is diagonal, but for the positions in `correlated`, and its variances lie between `lowest` and
+    `highest`. `estimate` is the latest posterior.
     """
 
     name: str
     grouping: Grouping
     X: Array
     features: Indices
-    prior: Array = field(init=False)
+    lowest: Any = 0.0
+    highest: Any = np.inf
     correlated: Indices | None = None
 
     def __post_init__(self) -> None:
@@ -82,9 +84,11 @@ class Level:
         """Whether each of its groups lies in one of the other's."""
         return self.grouping.parents(other.grouping) is not None
 
-    def stretch(self, factors: Array) -> None:
-        """Multiply the prior's variances by these factors. Its correlations stay."""
-        self.prior = self.prior * np.sqrt(np.outer(factors, factors))
+    def set_prior(self, prior: Array, factors: Array | float = 1.0) -> None:
+        """Set it, with its variances times `factors` and moved into their range. Its correlations stay."""
+        variances = prior.diagonal()
+        stretch = np.sqrt((factors * variances).clip(self.lowest, self.highest) / variances)
+        self.prior = stretch[:, None] * prior * stretch
 
 
 def by_group(X: Array, index: Indices, count: int) -> Any:

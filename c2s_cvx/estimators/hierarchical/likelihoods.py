@@ -15,13 +15,12 @@ _HUBER_THRESHOLD = 1.345 / 0.6745  # in median absolute residuals: 95% efficient
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(16)  # for averages over a standard normal
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
-_MOMENTUM, _MOST_MOMENTUM = 0.7, 0.15  # of log variances, which for classes would creep for a hundred rounds
+_MOMENTUM, _MOST_MOMENTUM = 0.8, 0.15  # of log variances, which for classes would creep for a hundred rounds
 _CLASS_VARIANCE = 16.0  # relative to the noise: the likelihood has no maximum if groups separate the classes
 _LEAST_VARIANCE = 1e-6  # of log-odds; a smaller one would be lost in the quadrature's rounding
 _NARROWEST = 0.1  # of a standard normal's variance: the nodes resolve no less
 
 _LONGEST_STEP = 2.0  # in log-means, beyond which a quadratic model of the loss is no guide
-_CHANCE_CHI_SQUARED = 4.0  # α is taken as 0 unless it explains more than this
 
 
 class RealTargets(MixedModel):
@@ -57,7 +56,7 @@ class RealTargets(MixedModel):
 class Classes(MixedModel):
     """The logistic loss, by expectation propagation."""
 
-    _slowness = 5.0
+    _slowness = 2.5
 
     def noise_variance(self) -> float:
         return math.pi**2 / 3  # that of the logistic distribution
@@ -100,7 +99,8 @@ class Classes(MixedModel):
         old = level.prior.diagonal()
         super()._update_prior(level)
         if level is not self.root:
-            level.stretch(np.exp(_MOMENTUM * np.clip(self._steps[level], -_MOST_MOMENTUM, _MOST_MOMENTUM)))
+            momentum = _MOMENTUM * np.clip(self._steps[level], -_MOST_MOMENTUM, _MOST_MOMENTUM)
+            level.set_prior(level.prior, np.exp(momentum))
             self._steps[level] = np.log(level.prior.diagonal() / old)
 
     def _highest_variance(self, level: Level) -> float:
@@ -149,11 +149,7 @@ class Counts(MixedModel):
         trust = 1 / (ratios * np.sqrt(2 + ratios / means))
         columns = (unexplained * trust)[:, None] * powers
         squares = trust * (residuals**2 / means - unexplained)
-        excess, misfit = optimize.nnls(columns, squares)
-        linear, linear_misfit = optimize.nnls(columns * [1, 0], squares)
-        if linear_misfit**2 - misfit**2 < _CHANCE_CHI_SQUARED:
-            excess = linear
-        self.overdispersion = np.add(excess, [1.0, 0.0])
+        self.overdispersion = np.add(optimize.nnls(columns, squares)[0], [1.0, 0.0])
         return powers @ self.overdispersion
 
 

@@ -54,7 +54,7 @@ class MixedModel(NormalModel, ABC):
         φ and α, where a count of mean μ has the variance φμ + αμ².
     """
 
-    _slowness: ClassVar[float] = 1.0  # how much further there is to go after a round's move, beside REML's
+    _slowness: ClassVar[float] = 1.0  # of its convergence, beside that for real targets
 
     blocks: Indices
     units: Array
@@ -73,13 +73,13 @@ class MixedModel(NormalModel, ABC):
         self._start()
 
         self._noise = self.n_observations / self.precision.sum()  # of one observation, on the scores' scale
-        self._ranges = {level: self._variance_range(level) for level in self.all_levels}
         for level in self.all_levels:
             own = level.features
             slopes = self.is_slope[own]
             varying: Any = np.count_nonzero(self._moments[own, own] * slopes) or 1
             share = 1.0 if level is self.root else _FIRST_VARIANCE / np.where(slopes, varying, 1)
-            level.prior = np.diag(np.clip(share * self._noise * self.units[own], *self._ranges[level]))
+            level.lowest, level.highest = self._variance_range(level)
+            level.set_prior(np.diag(share * self._noise * self.units[own]))
 
         # Settle independent weights roughly, correlate those that differ clearly, and settle again.
         self.sweep()
@@ -180,16 +180,14 @@ class MixedModel(NormalModel, ABC):
         pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
         mean = explained @ slopes / max(freedom @ slopes, EPSILON)
         pooled = (block_sums(blocks, explained) + pooling * mean) / (block_sums(blocks, freedom) + pooling)
-        lowest, highest = self._ranges[level]
-        updated = np.diag(pooled * units + EPSILON * lowest)
+        updated = np.diag(pooled * units + EPSILON * level.lowest)
         if level.correlated is not None:
             # The same ratio for matrices: `ratio` is the square root of prior / scatter.
             part = level.correlated[:, None], level.correlated
             values, vectors = linalg.eigh(level.scatter[part], level.prior[part], check_finite=False)
             ratio = level.prior[part] @ vectors / np.sqrt(np.maximum(values, 0.0) + _UNCORRELATED) @ vectors.T
             updated[part] = ratio @ (found[part] + _UNCORRELATED * updated[part]) @ ratio.T
-        level.prior = updated
-        level.stretch(updated.diagonal().clip(lowest, highest) / updated.diagonal())
+        level.set_prior(updated)
 
     def _highest_variance(self, level: Level) -> float:
         """Of a standardised weight, relative to the noise."""

@@ -386,8 +386,7 @@ class Models:
             base = base.replace(loss="squared" if self.wide else self.mixed.loss)
         centred = base.dual_at(np.zeros(base.n_rows))
         centred = centred - centred.mean() * self.intercept
-        share = 1.0 if self.wide or base.n_features > base.n_rows / 10 else 0.02
-        lasso = L1(share * size * np.linalg.norm(centred) or 1.0, self.is_slope)
+        lasso = L1(size * np.linalg.norm(centred) or 1.0, self.is_slope)
         solution = solve(base.with_terms({COMMON: Term(lasso)}), tol=SEARCH_TOL)
         dual = base.dual_at(solution.fitted)
         return solution.coefficients[COMMON][:, 0], dual, size * float(np.linalg.norm(dual)) or 1.0

@@ -11,10 +11,12 @@ from sklearn.utils import check_random_state
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
 from c2s_cvx.convex.methods import solve
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
+from c2s_cvx.convex.paper.suggestion import balanced
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.folds import dealt_folds, run_jobs, sample_rows, subset, walk
 from c2s_cvx.estimators.hierarchical.elimination import Level
-from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, TASK
+from c2s_cvx.estimators.hierarchical.groups import TASK
 from c2s_cvx.estimators.hierarchical.mixed import MixedModel
 from c2s_cvx.estimators.hierarchical.models import SEARCH_TOL, Candidate, Models
 
@@ -182,20 +184,11 @@ class Search:
         """Walk downhill over λ3 (in steps of √2), then λ1 and λ2 (in steps of 2), then λ3 again."""
         models = self.models
         typical = math.inf if TASK in models.absent else self._typical_user(1.0)
-        users_per_attribute = np.bincount(
-            np.asarray(models.groupings[TASK].parents(models.groupings[ATTRIBUTE]))
-        )
+        paper = HierarchicalProblem.from_parts(models.base.data, models.base.terms, models.loss)
 
         def at(shared_step: int, user_step: int) -> Candidate:
-            # Past these bounds U could stand in for P, and P for θ.
-            user = typical * 2.0 ** (-user_step / 2)
-            shared = min(
-                self._chance[0] * 2.0**-shared_step, 0.5 * user * float(np.linalg.norm(users_per_attribute))
-            )
-            ratio = (
-                1.0 if ATTRIBUTE in models.absent else min(1.2, 0.85 * math.sqrt(len(users_per_attribute)))
-            )
-            return Candidate("paper", models.with_absent((ratio * shared, shared, user)))
+            lambdas = balanced(paper, self._chance[0] * 2.0**-shared_step, typical * 2.0 ** (-user_step / 2))
+            return Candidate("paper", models.with_absent(lambdas))
 
         user_step = self._walk(lambda step: at(1, step), 2)
         shared_step = self._walk(lambda step: at(step, user_step), 1)
