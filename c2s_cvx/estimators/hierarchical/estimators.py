@@ -175,7 +175,7 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
     def _noise(self) -> Noise | None:
         """Measured when first needed: for fixed penalties it costs more than the fit."""
         with own_threads():
-            return Noise.of(self._search, self._chosen, self._posterior, self._mean_weight)
+            return Noise.of(self._search, self._chosen, self._mean_weight)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -88,24 +88,19 @@ class Noise(NamedTuple):
     mean_weight: float
 
     @classmethod
-    def of(cls, search: Search, chosen: Candidate, posterior: Posterior, mean_weight: float) -> "Noise":
+    def of(cls, search: Search, chosen: Candidate, mean_weight: float) -> "Noise":
         """That of the chosen model, measured on residuals that its fit has not seen."""
         models, mixed = search.models, search.models.mixed
+        unexplained = 1 - mixed.leverages  # the noise's share of the variance of a left-out error
         if models.is_mixed(chosen) or not search.folds or not models.loss.of_residual:
-            left_out = (mixed.y - mixed.fitted) / (1 - mixed.leverages)
-            scores = mixed.y - left_out
-            residuals = left_out * np.sqrt(mixed.weight * (1 - mixed.leverages))
+            errors = (mixed.y - mixed.fitted) / unexplained
+            scores = mixed.y - errors
+            weight = mixed.weight * unexplained
         else:
             rows, scores = search.held_out_fitted(chosen)
-            base = models.base
-            found = {name: grouping.index[rows] for name, grouping in models.groupings.items()}
-            # These rows are standardised already.
-            as_given = posterior._replace(centres=0 * posterior.centres, factors=np.sign(posterior.factors))
-            variances = as_given.variances(base.X[rows], found) / mixed.dispersion
-            residuals = (base.y[rows] - scores) / np.sqrt(
-                models.mean_weight / base.row_weights[rows] + variances
-            )
-        sizes = np.abs(residuals)
+            errors = models.base.y[rows] - scores
+            weight = models.base.row_weights[rows] / models.mean_weight * unexplained.mean()
+        sizes = np.abs(errors) * np.sqrt(weight)
         scores = scores + models.offset
         trend = _trend(scores, sizes)
         sizes = np.sort(sizes / np.interp(scores, *trend))
