@@ -81,9 +81,8 @@ def read_table(
         for name in text_columns(frame):  # only Parquet can say that digits are text
             if name not in text:
                 frame[name] = _numbers_if_all_are(frame[name], dialect.decimal)
-    for (
-        name
-    ) in text:  # typed files store ids as numbers: they become the text that a delimited file would hold
+    # Typed files store ids as numbers. They become the text that a delimited file would hold.
+    for name in text:
         frame[name] = map_distinct(frame[name], lambda cell: str(plain_label(cell)))
     blank = frame.filter(regex="^Unnamed: ").isna().all()
     frame = frame.drop(columns=blank.index[blank]).dropna(how="all").infer_objects()

@@ -178,7 +178,7 @@ class MixedModel(NormalModel, ABC):
         explained = found.diagonal() / units
         freedom = level.freedom
         pooling = slopes * max(_COMMON_POOLING if level is self.root else 1.0, _POOLING * slopes.sum())
-        mean = explained @ slopes / max(freedom @ slopes, EPSILON)
+        mean = explained @ slopes / np.maximum(freedom @ slopes, EPSILON)
         pooled = (block_sums(blocks, explained) + pooling * mean) / (block_sums(blocks, freedom) + pooling)
         updated = np.diag(pooled * units + EPSILON * level.lowest)
         if level.correlated is not None:

@@ -275,7 +275,7 @@ class Models:
             name: term._replace(features=term.columns) for name, term in problem.terms.items()
         }
         X = problem.X
-        start = problem.zero_point()
+        start: dict[str, Any] = problem.zero_point()
         loadings = {}
         for level in mixed.all_levels:
             name = level.name
