@@ -41,13 +41,14 @@ class Level:
     """A grouping of the rows X, whose groups' weights on `features` have the covariance `prior`.
 
     That is diagonal, but for the positions in `correlated`, and its variances lie between `lowest` and
-    `highest`. `estimate` is the latest posterior.
+    `highest`. `estimate` is the latest posterior, and `inverse` that of the prior behind it.
     """
 
     name: str
     grouping: Grouping
     X: Array
     features: Indices
+    inverse: Any = None
     lowest: Any = 0.0
     highest: Any = np.inf
     correlated: Indices | None = None
@@ -139,7 +140,7 @@ class Chain:
         eliminated = []
         for depth, level in enumerate(self.levels):
             own = level.selection
-            precision = np.linalg.inv(level.prior)
+            precision = level.inverse
             own_rows = systems[:, own]
             conditional = np.linalg.inv(own_rows[..., own] + precision)
             solved = conditional @ own_rows
@@ -226,7 +227,9 @@ class NormalModel:
         self._totals: dict[Chain, Array] = {}
 
     def sweep(self) -> None:
-        """Solve for each chain's weights in turn."""
+        """Solve for each chain's weights in turn, under the latest priors."""
+        for level in self.all_levels:
+            level.inverse = np.linalg.inv(level.prior)
         for chain in self.chains:
             if chain.sign > 0:
                 finest = chain.finest
@@ -302,7 +305,7 @@ class NormalModel:
         design = sparse.hstack(
             [by_group(rows[:, each.features], each.grouping.index, each.grouping.count) for each in levels]
         )
-        priors = [np.kron(np.eye(level.grouping.count), np.linalg.inv(level.prior)) for level in levels]
+        priors = [np.kron(np.eye(level.grouping.count), level.inverse) for level in levels]
         joint = np.linalg.inv((design.T @ design).toarray() + linalg.block_diag(*priors))
         for level, shape, end in zip(levels, shapes, ends, strict=True):
             own = np.arange(end - shape.prod(), end).reshape(shape)

@@ -129,7 +129,7 @@ class MixedModel(NormalModel, ABC):
     @property
     def residual_freedom(self) -> float:
         """The degrees of freedom that the fit leaves for estimating the noise."""
-        used = sum(np.linalg.solve(level.prior, level.scatter).trace() for level in self.all_levels)
+        used = sum(np.vdot(level.inverse, level.scatter) for level in self.all_levels)
         return max(self.n_observations - used, 1.0)
 
     def variances(self) -> Array:

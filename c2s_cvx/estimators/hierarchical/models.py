@@ -39,7 +39,7 @@ SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 
 _MIXED_FEATURES = 100  # the mixed model takes at most this many
 _WIDE_FEATURES = 50  # and of wider data this many, since its cost grows as their cube
-_MIXED_WORK = 6e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
+_MIXED_WORK = 3e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
 _SAMPLE_WORK = 1e7  # and in a round on that sample, which gives a variance to about a tenth
 _OVERHEAD = 300  # in multiplications: of each group, and of each row's quadrature
 _FOLD_RIDGE = 0.01  # on the intercept of centred columns: a hundredth of one row's weight

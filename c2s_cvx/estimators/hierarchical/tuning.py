@@ -282,7 +282,7 @@ def _evidence_of_few_deviating(model: MixedModel, level: Level) -> float:
     Each group's weights are treated as `rank` directions that the data determine equally well.
     """
     estimate = level.estimate
-    precision = np.linalg.inv(level.prior)
+    precision = level.inverse
     responses = np.eye(len(precision)) - estimate.covariance @ precision
     freedom = np.maximum(np.einsum("gjj->g", responses), EPSILON)
     squares = np.maximum(np.einsum("gjk,gkj->g", responses, responses), EPSILON**2)
