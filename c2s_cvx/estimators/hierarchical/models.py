@@ -339,8 +339,10 @@ class Models:
             term.shape[1] * (min(term.shape[0], width) * width**2 + _OVERHEAD) for term in terms.values()
         )
         work += self.base.n_rows * (width if self.base.loss_function.quadratic else width**2 / 2 + _OVERHEAD)
+        # Classes and counts lose more by a sample, since their posterior means need all rows.
+        limit = _MIXED_WORK * (1 if self.base.loss_function.of_residual else 2)
         rows = sample_rows(
-            [term.grouping for term in terms.values()], 1.0 if work < _MIXED_WORK else _SAMPLE_WORK / work
+            [term.grouping for term in terms.values()], 1.0 if work < limit else _SAMPLE_WORK / work
         )
         sample = subset(self.base.with_terms(terms), rows, kept)
         sample = sample.replace(sample_weight=sample.row_weights / self.mean_weight)
