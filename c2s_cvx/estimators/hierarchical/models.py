@@ -15,23 +15,31 @@ from c2s_cvx.convex.methods import solve
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.paper.problem import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.groups import COMMON, Effect, Effects, Groups, IdReader
-from c2s_cvx.estimators.hierarchical.mixed import MixedModel, block_sums
-from c2s_cvx.estimators.hierarchical.sampling import sample_rows, subset
+from c2s_cvx.estimators.folds import sample_rows, subset
+from c2s_cvx.estimators.hierarchical.groups import (
+    ATTRIBUTE,
+    BLOCKS,
+    COMMON,
+    SHARED,
+    TASK,
+    Effect,
+    Effects,
+    Groups,
+    IdReader,
+)
+from c2s_cvx.estimators.hierarchical.likelihoods import MIXED_MODELS
+from c2s_cvx.estimators.hierarchical.mixed import block_sums
 from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 from c2s_cvx.tables.standardisation import Standardisation
 
 Triple = tuple[float, ...]  # for θ, P and U
 
-ATTRIBUTE, TASK = "P", "U"
-BLOCKS = COMMON, ATTRIBUTE, TASK
-SHARED = "shared by user"  # a user's effect across attributes
 SEARCH_TOL = 1e-3  # on the gap, which is about the square root of the error
 
 _MIXED_FEATURES = 100  # the mixed model takes at most this many
 _WIDE_FEATURES = 50  # and of wider data this many, since its cost grows as their cube
-_MIXED_WORK = 6e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
+_MIXED_WORK = 3e7  # multiplications in one round of the mixed model, past which it is fitted to a sample
 _SAMPLE_WORK = 1e7  # and in a round on that sample, which gives a variance to about a tenth
 _OVERHEAD = 300  # in multiplications: of each group, and of each row's quadrature
 _FOLD_RIDGE = 0.01  # on the intercept of centred columns: a hundredth of one row's weight
@@ -46,6 +54,10 @@ class Candidate(NamedTuple):
     model: str
     lambdas: Triple
     ridges: Triple = (0.0, 0.0, 0.0)
+
+    def times(self, factors: Array) -> "Candidate":
+        """With each λ multiplied by its factor."""
+        return self._replace(lambdas=tuple((factors * self.lambdas).tolist()))
 
 
 def term_columns(attribute: Any, user: Any, further: list[tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
@@ -220,7 +232,7 @@ class Models:
         if SHARED in variances and not candidate.ridges[0] and (TASK in variances or not scaled):
             variances[TASK] = variances.get(TASK, 0.0) + variances.pop(SHARED)
         if variances and not (base is self.base and self.gives_means(candidate)):
-            variances = {name: each / self.mixed.attenuation for name, each in variances.items()}
+            variances = {name: each / self.mixed.attenuation() for name, each in variances.items()}
         ridges = {
             name: multiple * self._unit_ridge / (1.0 if name == TASK else variances[name])
             for name, multiple in zip(BLOCKS, candidate.ridges, strict=True)
@@ -263,13 +275,13 @@ class Models:
             name: term._replace(features=term.columns) for name, term in problem.terms.items()
         }
         X = problem.X
-        start = problem.zero_point()
+        start: dict[str, Any] = problem.zero_point()
         loadings = {}
         for level in mixed.all_levels:
             name = level.name
             start[name] = level.estimate.weights[:, level.features].T
             if level.correlated is not None:
-                factor = np.linalg.cholesky(level.prior / (1.0 if gives_means else mixed.attenuation))
+                factor = np.linalg.cholesky(level.prior / (1.0 if gives_means else mixed.attenuation()))
                 loadings[name] = np.eye(problem.n_features)[:, level.features] @ factor
                 start[name] = np.linalg.solve(factor, start[name])
                 features = X.shape[1] + np.arange(len(factor))
@@ -313,7 +325,7 @@ class Models:
         return np.sort(np.argsort(-rank)[: int(np.clip(self.n_observations // 5, 1, _WIDE_FEATURES))])
 
     @cached_property
-    def mixed(self) -> MixedModel:
+    def mixed(self) -> Any:
         """The mixed model, fitted to a sample of the groups where all would take long."""
         kept = self.mixed_features
         width = len(kept)
@@ -327,18 +339,19 @@ class Models:
             term.shape[1] * (min(term.shape[0], width) * width**2 + _OVERHEAD) for term in terms.values()
         )
         work += self.base.n_rows * (width if self.base.loss_function.quadratic else width**2 / 2 + _OVERHEAD)
+        # Classes and counts lose more by a sample, since their posterior means need all rows.
+        limit = _MIXED_WORK * (1 if self.base.loss_function.of_residual else 2)
         rows = sample_rows(
-            [term.grouping for term in terms.values()], 1.0 if work < _MIXED_WORK else _SAMPLE_WORK / work
+            [term.grouping for term in terms.values()], 1.0 if work < limit else _SAMPLE_WORK / work
         )
         sample = subset(self.base.with_terms(terms), rows, kept)
         sample = sample.replace(sample_weight=sample.row_weights / self.mean_weight)
-        return MixedModel(
+        return MIXED_MODELS[self.base.loss](
             sample,
             self.copies[rows],
             self.blocks[kept],
             self.units[kept],
             self.is_slope[kept],
-            required=BLOCKS,
             rough=len(rows) < self.base.n_rows,
         ).without_doubtful_slopes()
 
@@ -375,8 +388,7 @@ class Models:
             base = base.replace(loss="squared" if self.wide else self.mixed.loss)
         centred = base.dual_at(np.zeros(base.n_rows))
         centred = centred - centred.mean() * self.intercept
-        share = 1.0 if self.wide or base.n_features > base.n_rows / 10 else 0.02
-        lasso = L1(share * size * np.linalg.norm(centred) or 1.0, self.is_slope)
+        lasso = L1(size * np.linalg.norm(centred) or 1.0, self.is_slope)
         solution = solve(base.with_terms({COMMON: Term(lasso)}), tol=SEARCH_TOL)
         dual = base.dual_at(solution.fitted)
         return solution.coefficients[COMMON][:, 0], dual, size * float(np.linalg.norm(dual)) or 1.0
