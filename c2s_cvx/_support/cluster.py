@@ -112,7 +112,10 @@ def task(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def total(parts: Sequence[Any], add: Callable[[Any, Any], Any], description: str) -> Any:
-    """The sum of these tasks' results, added up on the workers in an order that never changes."""
+    """The sum of these tasks' results, added up on the workers in an order that never changes.
+
+    A result of None counts as nothing.
+    """
     level = list(parts)
     while len(level) > 1:
         level = [task(_add_up, add, *level[k : k + _BRANCHING]) for k in range(0, len(level), _BRANCHING)]
@@ -170,4 +173,5 @@ def _run(connected: Any, tasks: Sequence[Any], steps: list[Any], description: st
 
 
 def _add_up(add: Callable[[Any, Any], Any], *parts: Any) -> Any:
-    return reduce(add, parts)
+    present = [part for part in parts if part is not None]
+    return reduce(add, present) if present else None

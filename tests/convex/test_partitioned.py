@@ -13,6 +13,7 @@ import pytest
 import c2s_cvx as c2s
 from c2s_cvx._support import cluster
 from c2s_cvx.convex.partitioned import shards
+from c2s_cvx.convex.partitioned.frames import Cells, find_cells
 from tests.instances import rows
 
 ROLES = {"target": "y", "attribute": "topic", "user": "rater"}
@@ -138,6 +139,30 @@ def test_partitions_keep_their_numbers_where_dask_would_join_them(tmp_path):
     dd.from_pandas(frame, 8).to_parquet(tmp_path)
     with pytest.raises(ValueError, match="partition 7: column 'rater'"):
         c2s.HierarchicalProblem.from_frame(dd.read_parquet(tmp_path), **ROLES, lambdas=(1, 1, 1))
+
+
+def test_an_id_that_appears_after_the_first_reading_is_refused(layout, tmp_path):
+    frame, path = table(), tmp_path / "rows.parquet"
+    frame.to_parquet(path)
+    problem = c2s.HierarchicalProblem.from_frame(
+        dd.from_map(pd.read_parquet, [path]), **ROLES, lambdas=(1, 1, 1)
+    )
+    frame.loc[3, "rater"] = 1
+    frame.to_parquet(path)
+    with pytest.raises(ValueError, match=r"partition 0: .*'rater'.* changed"):
+        c2s.solve(problem)
+
+
+def test_missing_ids_of_any_dtype_are_one_cell():
+    parts = [
+        pd.DataFrame({"shop": pd.Series(shops, dtype=dtype)})
+        for shops, dtype in (([7, None, 8], "category"), ([None, 8], "Int64"), ([8, np.nan, 7], float))
+    ]
+    lazy = dd.from_map(lambda number: parts[number], range(3), meta=parts[0], enforce_metadata=False)
+    cells = Cells(lazy, ["shop"], optional=["shop"])
+    assert cells.sizes.tolist() == [2, 3, 3]
+    assert [find_cells(cells.table, part).tolist() for part in parts] == [[0, 1, 2], [1, 2], [2, 1, 0]]
+    assert find_cells(Cells(lazy, []).table, parts[1]).tolist() == [0, 0]
 
 
 def test_killing_a_worker_changes_nothing(layout, workers, monkeypatch, tmp_path):

@@ -12,7 +12,7 @@ from c2s_cvx._support import cluster
 from c2s_cvx.cli import main
 from c2s_cvx.cli.options import Reading
 from c2s_cvx.convex.partitioned import solver
-from c2s_cvx.convex.partitioned.cells import Cells
+from c2s_cvx.convex.partitioned.frames import Cells
 from c2s_cvx.estimators.hierarchical import sampling
 from c2s_cvx.tables import parquet
 from c2s_cvx.tables.formats import read_table

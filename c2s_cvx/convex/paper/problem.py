@@ -13,8 +13,7 @@ from c2s_cvx.convex.objective.rows import Observations
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.paper import ragged
 from c2s_cvx.convex.partitioned.blocks import Source
-from c2s_cvx.convex.partitioned.cells import Cells
-from c2s_cvx.convex.partitioned.frames import NumberReader
+from c2s_cvx.convex.partitioned.frames import Cells, NumberReader
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.convex.solution import Solution
 from c2s_cvx.losses import Loss, as_loss
@@ -170,12 +169,11 @@ class HierarchicalProblem(Problem):
         >>> HierarchicalProblem.from_frame(frame, **roles, lambdas=(1, 1, 1)).tasks
         (('a', 'ann'), ('a', 'bo'))
         """
-        read = NumberReader.of(frame, features, target, sample_weight, [attribute, user], as_loss(loss))
+        read = NumberReader(frame, features, target, sample_weight, [attribute, user], as_loss(loss))
         data: Any
         if cluster.is_dask(frame):
             cells = Cells(frame, [attribute, user])
-            used = list(dict.fromkeys([*read.columns, *cells.ids]))
-            data = Source(frame[used], cells, read, len(read.features), tuple(read.features))
+            data = Source(frame[read.columns], cells, read, len(read.features), tuple(read.features))
             groupings = _groupings(cells.table[attribute], cells.table[user], len(cells.sizes))
         else:
             data = Observations.checked(*read(frame), None)._replace(column_names=tuple(read.features))

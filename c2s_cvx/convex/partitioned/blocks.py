@@ -12,8 +12,7 @@ from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.rows import Observations, Rows
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
-from c2s_cvx.convex.partitioned.cells import Cells, find_cells
-from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
+from c2s_cvx.convex.partitioned.frames import Cells, Numbers, find_cells, naming_partition
 from c2s_cvx.losses import Loss
 
 Reader = Callable[[Any], Numbers]
@@ -108,12 +107,12 @@ def block_problem(block: Block, terms: Mapping[str, BoundTerm], loss: Loss) -> S
     return SumOfTerms.from_parts(Observations(Rows(X), y, weights), own, loss)
 
 
-def read_rows(partition: Any, number: int, read: Reader, steps: Any) -> tuple[Numbers, Indices]:
-    """A partition's numbers, and each row's cell."""
+def read_rows(partition: Any, number: int, read: Reader, cells: Any) -> tuple[Numbers, Indices]:
+    """A partition's numbers, and each row's position in the table of `cells`."""
     with naming_partition(number):
-        return read(partition), find_cells(steps, partition)
+        return read(partition), find_cells(cells, partition)
 
 
-def without_groupings(terms: Mapping[str, BoundTerm]) -> dict[str, BoundTerm]:
-    """The terms, light enough to send with every task."""
-    return {name: term._replace(grouping=Grouping(np.empty(0, np.intp), ())) for name, term in terms.items()}
+def groups_of_cells(problem: SumOfTerms) -> dict[str, Indices]:
+    """For each term, each cell's group."""
+    return {name: term.grouping.index for name, term in problem.terms.items()}

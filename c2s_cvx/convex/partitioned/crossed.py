@@ -15,9 +15,9 @@ from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.partitioned.blocks import Block, block_problem
-from c2s_cvx.convex.partitioned.few_cells import MAX_GRAM_ENTRIES, model_rows, model_systems
+from c2s_cvx.convex.partitioned.few_cells import model_rows, model_systems, most_grams
 from c2s_cvx.convex.partitioned.shards import SHARD_ENTRIES, Shards
-from c2s_cvx.convex.partitioned.sums import Request
+from c2s_cvx.convex.partitioned.sums import Request, Sums
 
 _MAX_PRODUCTS = 200
 _LARGEST_USER = 10 * SHARD_ENTRIES
@@ -33,7 +33,7 @@ def is_crossed(problem: SumOfTerms) -> bool:
         and all(term.features is None for term in (common, attribute, task))
         and all(task.grouping.parents(term.grouping) is not None for term in (attribute, user))
         and common.shape[1] == 1 < min(attribute.shape[1], user.shape[1])
-        and attribute.shape[1] * (problem.n_features + 1) ** 2 <= MAX_GRAM_ENTRIES
+        and attribute.shape[1] <= most_grams(problem.n_features)
         and np.bincount(user.grouping.index, _entries(problem)).max() <= _LARGEST_USER
     )
 
@@ -62,8 +62,8 @@ class Crossed(Shards):
         *_, task, user = problem.terms
         super().__init__(problem, (task, user), _entries(problem))
 
-    def minimise(self, request: Request, accuracy: float) -> Point:
-        """The minimiser of the ridges plus the loss's quadratic model at the request's point."""
+    def minimise(self, request: Request, sums: Sums, accuracy: float) -> Point:
+        """The minimiser of the ridges plus the loss's quadratic model at the point of this pass."""
         common, attribute, *_ = terms = request.terms
         shards = cluster.persist(self.calls(_Eliminated, request), "Eliminating the users")
         (width, count), ridges = terms[attribute].shape, _ridges(terms[attribute])
@@ -113,18 +113,19 @@ class _Eliminated:
         _, attribute, task, user = terms = request.terms
         problem = block_problem(block, terms, request.loss)
         fitted = problem.design.fitted(block.own(request.point, request.local))
-        sqrt_weights, residuals = model_rows(problem, fitted)
-        tasks, cell_of_task = block.groups[task], np.unique(block.groups[task], return_index=True)[1]
-        targets = residuals + sqrt_weights * fitted
-        systems: Any = model_systems(block, tasks[block.cell], sqrt_weights, targets).mT
+        sqrt_weights, changes = model_rows(problem, fitted)
+        tasks = problem.terms[task].grouping
+        systems: Any = model_systems(problem, tasks, sqrt_weights, fitted + changes).mT
         self.variances: Array = np.zeros(problem.n_features)
         if not terms[task].removed:
             ridges = _ridges(terms[task])
             systems = ridges[:, None] * np.linalg.solve(systems[..., :-1] + np.diag(ridges), systems)
             self.variances = 1 / ridges
-        self.systems, self.features = systems, terms[user].columns
-        self.attribute = block.members[attribute][block.groups[attribute][cell_of_task]]
-        self.user, self.n_users = block.groups[user][cell_of_task], len(block.members[user])
+        self.systems = systems
+        self.features = terms[user].columns
+        self.attribute = block.members[attribute][tasks.parents(problem.terms[attribute].grouping)]
+        self.user: Any = tasks.parents(problem.terms[user].grouping)
+        self.n_users = len(block.members[user])
         own = _sum_by(self.user, self.n_users, systems[:, self.features[:, None], self.features])
         self.inverses: Any = np.linalg.inv(own + np.diag(_ridges(terms[user])))
 

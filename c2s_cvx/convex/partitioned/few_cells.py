@@ -13,8 +13,7 @@ from c2s_cvx._support.validation import EPSILON, Array, Indices, frozen
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
-from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
-from c2s_cvx.convex.partitioned.layout import Layout
+from c2s_cvx.convex.partitioned.blocks import Block, Reader, groups_of_cells, read_rows
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
 from c2s_cvx.convex.solvers.fast import FastSolver
 from c2s_cvx.convex.solvers.grams import group_grams
@@ -23,88 +22,78 @@ from c2s_cvx.convex.solvers.loop import damped_curvature
 MAX_GRAM_ENTRIES = 10_000_000  # cells × (features + 1)²: each task of a pass returns that many numbers
 _DAMPING = 1e-3  # it is fixed, since a model is formed before its step is known to succeed
 
-Result = tuple[Sums, Array | None] | None
+
+def most_grams(n_features: int) -> int:
+    """How many Gram matrices the client can hold."""
+    return MAX_GRAM_ENTRIES // (n_features + 1) ** 2
 
 
-def model_rows(problem: SumOfTerms, fitted: Array) -> tuple[Array, Array]:
-    """Weights s and residuals r such that ‖r − s ∘ Δ‖² models the loss at fitted + Δ, up to a constant."""
-    slope = problem.dual_at(fitted)
-    sqrt_weights = np.sqrt(damped_curvature(problem, fitted, slope, _DAMPING) / 2)
-    return sqrt_weights, slope / np.where(sqrt_weights > 0, 2 * sqrt_weights, np.inf)
-
-
-class FewCells(Layout):
+class FewCells:
     """Passes over the frame's own partitions."""
 
     name = "Gram matrices over partitions"
+    local = ()
 
     def __init__(self, problem: SumOfTerms) -> None:
-        self.problem, self.partitions = problem, cluster.partitions(problem.source.frame)
-        self.modelled: tuple[Point, float, Array] | None = None
+        self.problem = problem
+        self.partitions = cluster.partitions(problem.source.frame)
 
-    def survey(self, request: Request, with_model: bool = False) -> Sums:
-        """One pass. `with_model` says that `minimise` is likely to follow."""
-        source, cell_groups = (
-            self.problem.source,
-            {n: t.grouping.index for n, t in self.problem.terms.items()},
-        )
-        shared = cluster.constant((source.read, source.cells.steps, cell_groups))
-        job = cluster.constant((request, len(source.cells.sizes) * with_model))
-        parts = [
-            cluster.task(_survey, each, number, shared, job) for number, each in enumerate(self.partitions)
-        ]
-        sums, grams = cluster.total(parts, _add, "Passing over the rows")
-        if grams is not None:
-            self.modelled = request.point, sums.loss, grams
-        return sums
+    def survey(self, request: Request) -> Sums:
+        """One pass."""
+        source = self.problem.source
+        job = cluster.constant((request, source.read, source.cells.table, groups_of_cells(self.problem)))
+        parts = [cluster.task(_survey, each, number, job) for number, each in enumerate(self.partitions)]
+        return cluster.total(parts, Sums.plus, "Passing over the rows")
 
-    def minimise(self, request: Request, accuracy: float) -> Point:
-        """The minimiser of the penalties plus the loss's quadratic model at the request's point."""
-        if self.modelled is None or self.modelled[0] is not request.point:
-            self.survey(request, with_model=True)
-        assert self.modelled is not None
-        (point, loss, grams), self.modelled = self.modelled, None
-        X, residuals, cell = _square_roots(grams)
+    def minimise(self, request: Request, sums: Sums, accuracy: float) -> Point:
+        """The minimiser of the penalties plus the loss's quadratic model at the point of this pass."""
+        if np.isscalar(sums.grams):
+            sums = self.survey(request._replace(with_model=True))
+        X, residuals, cell = _square_roots(sums.grams)
         # One more row holds what no weights can explain, so `accuracy` is relative to the true objective.
-        X, cell = np.vstack([X, np.zeros(X.shape[1])]), np.append(cell, 0)
-        residuals = np.append(residuals, np.sqrt(max(loss - float(residuals @ residuals), 0.0)))
+        X = np.vstack([X, np.zeros(X.shape[1])])
+        cell = np.append(cell, 0)
+        residuals = np.append(residuals, np.sqrt(max(sums.loss - residuals @ residuals, 0.0)))
         terms = {
             name: term._replace(grouping=Grouping(term.grouping.index[cell], term.grouping.keys))
             for name, term in self.problem.terms.items()
         }
         model = SumOfTerms(X, residuals, terms)
-        model = model.replace(y=residuals + model.design.fitted(point))
-        return FastSolver()(
-            model, accuracy, None, point if any(W.any() for W in point.values()) else None
-        ).point
+        model = model.replace(y=residuals + model.design.fitted(request.point))
+        return FastSolver()(model, accuracy, None, warm_start(request.point)).point
 
 
-def _survey(
-    partition: Any, number: int, shared: tuple[Reader, Any, dict[str, Indices]], job: tuple[Request, int]
-) -> Result:
-    (read, steps, cell_groups), (request, n_cells) = shared, job
+def warm_start(point: Point) -> Point | None:
+    """The point, unless it is zero: the solvers have a better way to begin from there."""
+    return point if any(W.any() for W in point.values()) else None
+
+
+def _survey(partition: Any, number: int, job: tuple[Request, Reader, Any, dict[str, Indices]]) -> Sums | None:
+    request, read, cells, cell_groups = job
     if not len(partition):
         return None
-    block = Block(*read_rows(partition, number, read, steps), cell_groups)
+    block = Block(*read_rows(partition, number, read, cells), cell_groups)
     sums, problem, fitted = block_sums(block, request)
-    if not n_cells:
-        return sums, None
-    grams = np.zeros((n_cells, problem.n_features + 1, problem.n_features))
-    grams[block.cells] = model_systems(block, block.cell, *model_rows(problem, fitted))
-    return sums, grams
+    if not request.with_model:
+        return sums
+    grams = np.zeros((len(cells), problem.n_features + 1, problem.n_features))
+    grams[block.cells] = model_systems(
+        problem, Grouping(block.cell, (block.cells,)), *model_rows(problem, fitted)
+    )
+    return sums._replace(grams=grams)
 
 
-def _add(first: Result, second: Result) -> Result:
-    if first is None or second is None:
-        return first or second
-    return first[0].plus(second[0]), None if first[1] is None or second[1] is None else first[1] + second[1]
+def model_rows(problem: SumOfTerms, fitted: Array) -> tuple[Array, Array]:
+    """Weights s and changes z such that ‖s ∘ (z − Δ)‖² models the loss at fitted + Δ, up to a constant."""
+    slope = problem.dual_at(fitted)
+    curvature = damped_curvature(problem, fitted, slope, _DAMPING)
+    return np.sqrt(curvature / 2), slope / np.where(curvature, curvature, np.inf)
 
 
-def model_systems(block: Block, group: Indices, sqrt_weights: Array, residuals: Array) -> Array:
-    """For each group, BᵀB with the row rᵀB below it, where B is its weighted rows."""
-    X = frozen(np.require(block.numbers.X, requirements=["C", "A"]))  # what Dask has spilled may be unaligned
-    targets = residuals / np.where(sqrt_weights, sqrt_weights, np.inf)
-    grams, moments = group_grams(X, Grouping(group, (np.arange(group.max() + 1),)), sqrt_weights, targets)
+def model_systems(problem: SumOfTerms, grouping: Grouping, sqrt_weights: Array, targets: Array) -> Array:
+    """For each group, BᵀB with the row zᵀB below it, where B and z are its weighted rows and targets."""
+    X = frozen(np.require(problem.X, requirements=["C", "A"]))  # what Dask has spilled may be unaligned
+    grams, moments = group_grams(X, grouping, sqrt_weights, targets)
     return np.concatenate([grams, moments[:, None]], axis=1)
 
 

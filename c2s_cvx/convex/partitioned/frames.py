@@ -1,12 +1,16 @@
-"""Reading the columns of a pandas frame, or of one partition, with errors that name the cell."""
+"""Reading a pandas frame or a Dask frame's partitions: the numbers, and the combinations of ids."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from c2s_cvx._support.validation import Array, float_array, require_nonnegative, type_name
+import numpy as np
+
+from c2s_cvx._support import cluster
+from c2s_cvx._support.validation import Array, Indices, float_array, require_nonnegative, type_name
 from c2s_cvx.losses import Loss
+
+Counts = tuple[Any, Indices]  # a table of ids, and how many rows have each of its rows
 
 
 class Numbers(NamedTuple):
@@ -17,20 +21,15 @@ class Numbers(NamedTuple):
     weights: Array | None
 
 
-@dataclass(frozen=True)
 class NumberReader:
-    """Which columns are the features, the target and the weights."""
+    """Which of a frame's columns are the features, the target and the weights.
 
-    features: list[Any]
-    target: Any
-    weight: Any
-    loss: Loss
+    By default the features are all that have no other role. `columns` lists every one that is used.
+    """
 
-    @classmethod
-    def of(
-        cls, frame: Any, features: Any, target: Any, weight: Any, ids: list[Any], loss: Loss
-    ) -> "NumberReader":
-        """The reader of a frame that has these columns. By default, all others are the features."""
+    def __init__(
+        self, frame: Any, features: Any, target: Any, weight: Any, ids: list[Any], loss: Loss
+    ) -> None:
         if not hasattr(frame, "select_dtypes"):
             raise ValueError(f"frame must be a pandas or a Dask data frame, not {type_name(frame)}")
         if isinstance(features, str):
@@ -45,12 +44,11 @@ class NumberReader:
                 raise ValueError(f"the frame has {names.count(name) or 'no'} columns named {name!r}")
         if not features or target in features:
             raise ValueError(f"features must list at least one column, and not the target {target!r}")
-        return cls(features, target, weight, loss)
-
-    @property
-    def columns(self) -> list[Any]:
-        """Every column that is read."""
-        return [*self.features, self.target, *[self.weight] * (self.weight is not None)]
+        self.features = features
+        self.target = target
+        self.weight = weight
+        self.loss = loss
+        self.columns = list(dict.fromkeys(features + roles))
 
     def __call__(self, frame: Any) -> Numbers:
         y = _numbers(frame, [self.target])[:, 0]
@@ -77,3 +75,67 @@ def naming_partition(number: int) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"partition {number}: {error}") from None
+
+
+class Cells:
+    """The distinct combinations of ids in a Dask frame. For the paper's model they are the tasks.
+
+    `table` has a row for each, and `sizes` counts each one's rows. Finding them takes one pass over the id
+    columns. Only those in `optional` may have missing values.
+    """
+
+    def __init__(self, frame: Any, ids: Sequence[Any], optional: Collection[Any] = ()) -> None:
+        self.ids = ids = list(dict.fromkeys(ids))
+        partitions = cluster.partitions(frame[ids or list(frame.columns[:1])])
+        counts = [cluster.task(_count, each, number, ids, optional) for number, each in enumerate(partitions)]
+        found = cluster.total(counts, _merge, "Finding the groups")
+        if found is None:
+            raise ValueError("the frame has no rows")
+        self.table, self.sizes = found
+
+
+def find_cells(table: Any, partition: Any) -> Indices:
+    """Each row's position in `Cells.table`."""
+    import pandas as pd
+
+    cell = combinations(pd.concat([table, partition[table.columns]]), table.columns)[len(table) :]
+    if cell.max() >= len(table):
+        raise ValueError(f"the ids in {list(table.columns)} have changed since they were first read")
+    return cell
+
+
+def combinations(table: Any, names: Iterable[Any]) -> Indices:
+    """Each row's combination of these columns, numbered in the order in which they first appear."""
+    import pandas as pd
+
+    known = np.zeros(len(table), np.intp)
+    for name in names:
+        codes, labels = pd.factorize(table[name], use_na_sentinel=False)
+        known = pd.factorize(known * len(labels) + codes)[0]
+    return known
+
+
+def _count(partition: Any, number: int, ids: list[Any], optional: Collection[Any]) -> Counts | None:
+    if not len(partition):  # its dtypes may differ from the others'
+        return None
+    table = partition[ids].copy()
+    for name, column in table.items():
+        if name not in optional and column.hasnans:
+            with naming_partition(number):
+                raise ValueError(f"column {name!r} is missing at row {column.isna().idxmax()}")
+        if column.dtype == "category":  # each partition may number its categories in its own way
+            table[name] = column.astype(object).infer_objects()
+    return _distinct(table, None)
+
+
+def _merge(first: Counts, second: Counts) -> Counts:
+    import pandas as pd
+
+    return _distinct(pd.concat([first[0], second[0]]), np.append(first[1], second[1]))
+
+
+def _distinct(table: Any, sizes: Indices | None) -> Counts:
+    """The distinct rows, in the order in which they first appear, with their summed sizes."""
+    known = combinations(table, table.columns)
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(known), prepend=-1))
+    return table.take(firsts).reset_index(drop=True), np.bincount(known, sizes).astype(np.intp)

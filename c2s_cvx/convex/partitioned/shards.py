@@ -16,16 +16,15 @@ from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
-from c2s_cvx.convex.partitioned.blocks import Block, Reader, read_rows
+from c2s_cvx.convex.partitioned.blocks import Block, Reader, groups_of_cells, read_rows
 from c2s_cvx.convex.partitioned.frames import Numbers
-from c2s_cvx.convex.partitioned.layout import Layout
 from c2s_cvx.convex.partitioned.sums import Request, Sums, block_sums
 
 SHARD_ENTRIES = 4_000_000  # numbers, on average
 _MOST_WAYS = 20  # into which rows are split at once: more ways take more pieces, and fewer take more rounds
 
 
-class Shards(Layout):
+class Shards:
     """Passes over shards that hold whole groups of the `local` terms, the last of which is the coarsest.
 
     `entries` counts the numbers that a worker will hold for each cell. Nothing that a worker keeps is ever
@@ -58,7 +57,7 @@ class Shards(Layout):
             calls.append(cluster.task(_with_own_weights, function, block, shared, nonzero))
         return calls
 
-    def survey(self, request: Request, with_model: bool = False) -> Sums:
+    def survey(self, request: Request) -> Sums:
         """One pass."""
         return cluster.total(self.calls(_sums, request), Sums.plus, "Passing over the rows")
 
@@ -92,8 +91,8 @@ def _shuffled(problem: SumOfTerms, shard: Indices, finest: str) -> list[Any]:
     """Each shard's `Block`, yet to be computed and sorted by the `finest` term. `shard` is each cell's."""
     source = problem.source
     shard_of_cell = cluster.constant(shard)
-    reading = cluster.constant((source.read, source.cells.steps, source.n_features))
-    cell_groups = cluster.constant({name: term.grouping.index for name, term in problem.terms.items()})
+    reading = cluster.constant((source.read, source.cells.table, source.n_features))
+    cell_groups = cluster.constant(groups_of_cells(problem))
 
     def deal(tables: list[Any], first: int, count: int) -> list[Any]:
         """This many shards, from tables that hold their rows and no others."""
@@ -117,15 +116,11 @@ def _shuffled(problem: SumOfTerms, shard: Indices, finest: str) -> list[Any]:
 
 
 def _as_table(partition: Any, number: int, reading: tuple[Reader, Any, int]) -> Array:
-    read, steps, width = reading
-    table = np.empty((len(partition), width + 3))
-    if len(partition):
-        (X, y, weights), cell = read_rows(partition, number, read, steps)
-        table[:, :-3] = X
-        table[:, -3] = y
-        table[:, -1] = cell
-        table[:, -2] = 1.0 if weights is None else weights
-    return table
+    read, cells, width = reading
+    if not len(partition):
+        return np.empty((0, width + 3))
+    (X, y, weights), cell = read_rows(partition, number, read, cells)
+    return np.column_stack([X, y, np.ones(len(y)) if weights is None else weights, cell])
 
 
 def _joined(group_of_cell: Indices, tables: tuple[Array, ...]) -> tuple[Array, Indices]:

@@ -7,7 +7,7 @@ that is orthogonal to their columns, so one pass finds the move that makes it so
 
 from collections.abc import Mapping
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,12 +45,16 @@ class Move(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What one pass is to sum. Each group of the `local` terms lies within one block."""
+    """What one pass is to sum. Each group of the `local` terms lies within one block.
+
+    `with_model` says that the loss's quadratic model at this point is likely to be minimised next.
+    """
 
     terms: Mapping[str, BoundTerm]
     loss: Loss
     point: Point
     local: tuple[str, ...]
+    with_model: bool = False
     move: Move | None = None
 
 
@@ -69,6 +73,7 @@ class Sums(NamedTuple):
     errors: Point
     levels: dict[str, float]  # the dual norm of each local term's correlations
     shrink: float  # the factor on ν that the local terms need, or 0 if a move has gone too far
+    grams: Any = 0.0  # each cell's system of the quadratic model, where a layout sums them
 
     def plus(self, other: "Sums") -> "Sums":
         correlations = {name: G + other.correlations[name] for name, G in self.correlations.items()}
@@ -78,7 +83,8 @@ class Sums(NamedTuple):
         }
         added = (mine + theirs for mine, theirs in zip(self[:8], other[:8], strict=True))  # type: ignore[operator]
         levels = {name: max(level, other.levels[name]) for name, level in self.levels.items()}
-        return Sums._make((*added, correlations, errors, levels, min(self.shrink, other.shrink)))
+        shrink = min(self.shrink, other.shrink)
+        return Sums._make((*added, correlations, errors, levels, shrink, self.grams + other.grams))
 
 
 @np.errstate(all="ignore")  # an overflow ends as a gap that proves nothing
@@ -180,14 +186,6 @@ def _is_off_free_columns(sums: Sums, move: Move | None) -> bool:
     is_orthonormal = np.linalg.eigvalsh(sums.free_gram).min(initial=1.0) >= _LEAST_EIGENVALUE
     # The exact move is at most the misses over that eigenvalue. What is left of the 2 covers rounding.
     return bool(is_orthonormal and 2 * np.linalg.norm(misses) <= move.distance)
-
-
-def levels(sums: Sums, request: Request) -> dict[str, float]:
-    """For each term, the dual norm of its correlations."""
-    return {
-        name: sums.levels[name] if name in request.local else term.dual_norm(sums.correlations[name])
-        for name, term in request.terms.items()
-    }
 
 
 @np.errstate(all="ignore")

@@ -16,8 +16,7 @@ from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.partitioned.blocks import Source, require_partitioned_loss
-from c2s_cvx.convex.partitioned.cells import Cells
-from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
+from c2s_cvx.convex.partitioned.frames import Cells, Numbers, naming_partition
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.hierarchical import sampling
 from c2s_cvx.estimators.hierarchical.groups import IdReader

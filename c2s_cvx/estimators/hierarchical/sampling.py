@@ -10,8 +10,7 @@ from c2s_cvx._support.labels import encode_integers
 from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import Term
-from c2s_cvx.convex.partitioned.cells import Cells, combinations, find_cells
-from c2s_cvx.convex.partitioned.frames import naming_partition
+from c2s_cvx.convex.partitioned.frames import Cells, combinations, find_cells, naming_partition
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.tables.encoding import MANY_LEVELS
 
@@ -97,7 +96,7 @@ def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) 
     levels = [combinations(cells.table, names) for names in ([cells.ids] if user is None else [[user], task])]
     share = SAMPLE_ROWS / cells.sizes.sum()
     chosen, within = choose_groups(levels, cells.sizes, share, np.random.default_rng(seed))
-    plan = cluster.constant((cells.steps, chosen, within, seed, cells.ids))
+    plan = cluster.constant((cells.table, chosen, within, seed, cells.ids))
     parts = [
         cluster.task(_sample_of, each, number, plan) for number, each in enumerate(cluster.partitions(frame))
     ]
@@ -133,12 +132,12 @@ def _sample_of(
     partition: pd.DataFrame, number: int, plan: tuple[Any, Mask, float, int, list[Any]]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The sampled rows, and rows that show each column's extremes or categories, which a sample can miss."""
-    steps, chosen, within, seed, ids = plan
+    table, chosen, within, seed, ids = plan
     if not len(partition):
         return partition, partition
     witnesses: list[Indices] = [np.zeros(1, np.intp)]
     with naming_partition(number):
-        kept = chosen[find_cells(steps, partition)]
+        kept = chosen[find_cells(table, partition)]
         for name in partition.columns.drop(ids):
             column = partition[name]
             if not _is_numeric(column):
