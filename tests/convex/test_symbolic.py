@@ -12,8 +12,7 @@ from hypothesis import given, settings, strategies
 
 import c2s_cvx as c2s
 from c2s_cvx.convex.symbolic.model import merge_rows, unmerged_dual
-from c2s_cvx.convex.symbolic.program import ConicAnswer, Scaled
-from c2s_cvx.convex.symbolic.solver import _without_vanishing_terms
+from c2s_cvx.convex.symbolic.solver import ConicAnswer, Scaled, _without_vanishing_terms
 from c2s_cvx.losses import LOSSES, Huber
 from c2s_cvx.penalties import BUILT_IN, L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear, Penalty
 from c2s_cvx.testing.strategies import points, problems
@@ -95,10 +94,9 @@ def test_the_conic_solvers_own_point_is_not_polished():
     assert own.nonzeros == (8, 8, 6) and all(np.less(polished.nonzeros, own.nonzeros))
 
 
-@pytest.mark.parametrize("per_column", [False, True])
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("features", [2, 30], ids=["merged rows", "as it is"])
-def test_compression_and_scaling_keep_the_objective_and_the_dual_point(features, loss, per_column):
+def test_compression_and_scaling_keep_the_objective_and_the_dual_point(features, loss):
     random, base = np.random.default_rng(0), example(None, loss)
     units = random.lognormal(2, 2, features)
     terms = {
@@ -109,7 +107,7 @@ def test_compression_and_scaling_keep_the_objective_and_the_dual_point(features,
     design = random.standard_normal((len(Y), features)) * units
     problem = c2s.Problem(design, base.y, terms, loss=base.loss_function, sample_weight=base.sample_weight)
     smaller = merge_rows(_without_vanishing_terms(problem))
-    scaled = Scaled(smaller, 7.0, per_column)
+    scaled = Scaled(smaller, 7.0)
     assert list(scaled.problem.terms) == ["common", "task"]
     assert (scaled.problem.n_rows < len(Y)) == (loss == "squared" and features < 30)
 

@@ -123,7 +123,7 @@ class _Eliminated:
             self.variances = 1 / ridges
         self.systems = systems
         self.features = terms[user].columns
-        self.attribute = block.members[attribute][tasks.parents(problem.terms[attribute].grouping)]
+        self.attribute: Any = block.members[attribute][tasks.parents(problem.terms[attribute].grouping)]
         self.user: Any = tasks.parents(problem.terms[user].grouping)
         self.n_users = len(block.members[user])
         own = _sum_by(self.user, self.n_users, systems[:, self.features[:, None], self.features])

@@ -53,7 +53,7 @@ class FewCells:
         # One more row holds what no weights can explain, so `accuracy` is relative to the true objective.
         X = np.vstack([X, np.zeros(X.shape[1])])
         cell = np.append(cell, 0)
-        residuals = np.append(residuals, np.sqrt(max(sums.loss - residuals @ residuals, 0.0)))
+        residuals = np.append(residuals, np.sqrt(max(sums.loss - float(residuals @ residuals), 0.0)))
         terms = {
             name: term._replace(grouping=Grouping(term.grouping.index[cell], term.grouping.keys))
             for name, term in self.problem.terms.items()
