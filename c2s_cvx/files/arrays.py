@@ -19,7 +19,7 @@ from numpy.lib import format as npy
 
 from c2s_cvx._support import child
 from c2s_cvx._support.atomic import replacing
-from c2s_cvx._support.validation import Refusal, TooLargeError, require_size
+from c2s_cvx._support.validation import Refusal, TooLargeError, count, require_size
 
 FilePath = str | os.PathLike[str]
 
@@ -73,9 +73,7 @@ class Variables(UserDict[str, Any]):
 
     def version(self) -> int:
         """The file's format version, which this release must know."""
-        version = self.scalar("format_version") if "format_version" in self else 1
-        if not isinstance(version, int) or version < 1:
-            raise ValueError(f"format_version must be a whole number of at least 1, not {version!r}")
+        version = count("format_version", self.scalar("format_version")) if "format_version" in self else 1
         if version > FORMAT_VERSION:
             raise ValueError(
                 f"it has format version {version}, and this release reads up to {FORMAT_VERSION}. "

@@ -117,9 +117,10 @@ def load_problem(path: FilePath) -> Any:
     5.0
     """
     with opened(path) as variables:
-        if variables.version() < 3 and "offset" in variables:  # in an old workspace it may be anything
-            del variables["offset"]
-            warnings.warn(f"{path}: offset is ignored, since format_version is not 3", stacklevel=2)
+        # Before version 3, a saved workspace could hold anything under this name. It had no terms on a Y.
+        is_early = variables.version() < 3 and not ("terms" in variables and _targets(variables) == "Y")
+        if is_early and variables.data.pop("offset", None):
+            warnings.warn(f"{path}: offset is ignored. To use it, save format_version = 3", stacklevel=2)
         # A saved workspace may hold stray variables of the other layouts, so the surest signs come first.
         if "terms" in variables and any(map(_NUMBERED.fullmatch, variables)):
             return _read_terms(variables)
@@ -153,10 +154,9 @@ def problem_variables(problem: AnyProblem) -> dict[str, Any]:
     if isinstance(problem, HierarchicalProblem):
         variables["attribute"], variables["user"] = _row_labels(problem.terms["U"], 1)
         variables |= {name: getattr(problem, name) for name in ("lambdas", *_PAPER_FIELDS)}
-        indices = {
-            name: getattr(problem, name).astype(np.int32) for name in ("attribute_index", "task_index")
-        }
-        return variables | indices | {"user_ridge": problem.user_ridge or None}
+        variables["attribute_index"] = problem.attribute_index.astype(np.int32)
+        variables["task_index"] = problem.task_index.astype(np.int32)
+        return variables | {"user_ridge": problem.user_ridge or None}
     variables["terms"] = list(problem.terms)
     if all(isinstance(name, str) for name in problem.column_names or ()):
         variables["feature_names"] = problem.column_names
@@ -233,13 +233,12 @@ def _read(variables: Variables, readers: Readers) -> dict[str, Any]:
 def _read_design(variables: Variables, n_rows: int) -> Any:
     """X, turned if it is one row or one feature. A sparse X stays so."""
     X = variables.as_stored("X")
-    if not is_sparse(X) or (1 in X.shape and X.shape[0] != n_rows):
-        return oriented(
-            np.atleast_1d(variables["X"]), (1, variables["X"].size) if n_rows == 1 else (n_rows, 1)
-        )
-    if X.shape[0] != n_rows:  # before anything is allocated for the rows that X claims
+    if is_sparse(X) and X.shape[0] == n_rows:
+        return X
+    if is_sparse(X) and 1 not in X.shape:  # before anything is allocated for the rows that X claims
         raise ValueError(f"y has {n_rows} entries, but X has {X.shape[0]} rows")
-    return X
+    X = np.atleast_1d(variables["X"])
+    return oriented(X, (1, X.size) if n_rows == 1 else (n_rows, 1))
 
 
 def _read_rows(variables: Variables, targets: str) -> dict[str, Any]:
@@ -261,8 +260,13 @@ def term_names(variables: Variables) -> list[str]:
     return names
 
 
+def _targets(variables: Variables) -> str:
+    """The name of the targets of a problem of terms."""
+    return "Y" if "Y" in variables and "y" not in variables else "y"
+
+
 def _read_terms(variables: Variables) -> Problem:
-    targets = "Y" if "Y" in variables and "y" not in variables else "y"
+    targets = _targets(variables)
     variables.require("a problem of terms", "X", targets, "terms")
     rows = _read_rows(variables, targets)
     if "feature_names" in variables and not is_sparse(rows["X"]):

@@ -263,6 +263,13 @@ def test_an_offset_in_an_older_workspace_changes_nothing(suffix):
     assert c2s.load_problem(f"new{suffix}").offset.tolist() == [2, 2]
 
 
+@BOTH
+def test_an_offset_beside_several_outputs_needs_no_version(suffix):
+    variables = {name: value for name, value in LASSO.items() if name != "y"}
+    write_arrays(f"outputs{suffix}", variables | {"Y": np.eye(2), "offset": [2.0, 3.0]})
+    assert c2s.load_problem(f"outputs{suffix}").offset.tolist() == [2, 2, 3, 3]
+
+
 def test_the_command_runs_the_inner_solver_that_it_is_given(capsys):
     write_arrays("problem.npz", LASSO | {"term1_penalty": "Nuclear"})
     assert main(["solve", "problem.npz", "--solver", "splitting", "--method", "all"]) == 0

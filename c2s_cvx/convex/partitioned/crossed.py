@@ -114,7 +114,7 @@ class _Eliminated:
         problem = block_problem(block, terms, request.loss)
         fitted = problem.design.fitted(block.own(request.point, request.local))
         sqrt_weights, changes = model_rows(problem, fitted)
-        tasks = problem.terms[task].grouping
+        tasks: Any = problem.terms[task].grouping
         systems: Any = model_systems(problem, tasks, sqrt_weights, fitted + changes).mT
         self.variances: Array = np.zeros(problem.n_features)
         if not terms[task].removed:
@@ -123,8 +123,8 @@ class _Eliminated:
             self.variances = 1 / ridges
         self.systems = systems
         self.features = terms[user].columns
-        self.attribute: Any = block.members[attribute][tasks.parents(problem.terms[attribute].grouping)]
-        self.user: Any = tasks.parents(problem.terms[user].grouping)
+        self.attribute = block.members[attribute][tasks.parents(problem.terms[attribute].grouping)]
+        self.user = tasks.parents(problem.terms[user].grouping)
         self.n_users = len(block.members[user])
         own = _sum_by(self.user, self.n_users, systems[:, self.features[:, None], self.features])
         self.inverses: Any = np.linalg.inv(own + np.diag(_ridges(terms[user])))
