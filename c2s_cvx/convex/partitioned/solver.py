@@ -78,16 +78,20 @@ class _ModelSteps(InnerSolver):
         self.name = layout.name
 
     def improve(self, iterate: PartitionIterate) -> bool:
-        origin = iterate.current
-        request = iterate.request(origin.point)
-        if iterate.proof is None and certificate(origin.rows, request).relative_gap <= iterate.tol:
+        point, objective, sums = iterate.current
+        request = iterate.request(point)
+        if iterate.proof is None and certificate(sums, request).relative_gap <= iterate.tol:
             iterate.error = 0.0
             return True
         is_exact = iterate.problem.loss_function.quadratic
         iterate.wants_models = not is_exact
-        accuracy = max(_MODEL_SHARE * iterate.accuracy, _FINEST_ACCURACY)
-        iterate.advance(iterate.evaluate(iterate.layout.minimise(request, origin.rows, accuracy)))
-        gain = abs(1 - iterate.current.objective / (origin.objective or 1.0))
+        proposal = iterate.layout.minimise(
+            request, sums, max(_MODEL_SHARE * iterate.accuracy, _FINEST_ACCURACY)
+        )
+        sums = sums._replace(grams=0.0)  # free this model before the next pass forms another
+        iterate.current = Evaluation(point, objective, sums)
+        iterate.advance(iterate.evaluate(proposal))
+        gain = abs(1 - iterate.current.objective / (objective or 1.0))
         iterate.mismatch = gain**2
         iterate.error = 0.0 if is_exact or gain <= _SETTLED else gain
         return True
