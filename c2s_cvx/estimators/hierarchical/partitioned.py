@@ -16,8 +16,7 @@ from c2s_cvx._support import cluster
 from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex import driver
 from c2s_cvx.convex.partitioned.blocks import Source, require_partitioned_loss
-from c2s_cvx.convex.partitioned.cells import Cells, combinations, find_cells
-from c2s_cvx.convex.partitioned.frames import Numbers, naming_partition
+from c2s_cvx.convex.partitioned.frames import Cells, Numbers, combinations, find_cells, naming_partition
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.folds import choose_groups
 from c2s_cvx.estimators.hierarchical.groups import IdReader
@@ -108,7 +107,7 @@ def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) 
     levels = [combinations(cells.table, names) for names in ([cells.ids] if user is None else [[user], task])]
     share = SAMPLE_ROWS / cells.sizes.sum()
     chosen, within = choose_groups(levels, cells.sizes, share, np.random.default_rng(seed))
-    plan = cluster.constant((cells.steps, chosen, within, seed, cells.ids))
+    plan = cluster.constant((cells.table, chosen, within, seed, cells.ids))
     parts = [
         cluster.task(_sample_of, each, number, plan) for number, each in enumerate(cluster.partitions(frame))
     ]
@@ -144,12 +143,12 @@ def _sample_of(
     partition: pd.DataFrame, number: int, plan: tuple[Any, Mask, float, int, list[Any]]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The sampled rows, and rows that show each column's extremes or categories, which a sample can miss."""
-    steps, chosen, within, seed, ids = plan
+    table, chosen, within, seed, ids = plan
     if not len(partition):
         return partition, partition
     witnesses: list[Indices] = [np.zeros(1, np.intp)]
     with naming_partition(number):
-        kept = chosen[find_cells(steps, partition)]
+        kept = chosen[find_cells(table, partition)]
         for name in partition.columns.drop(ids):
             column = partition[name]
             if not _is_numeric(column):
