@@ -4,7 +4,7 @@ Hypothesis chooses the structure: terms, sizes, conditioning, units, penalties. 
 from a drawn seed, which keeps drawing fast and the data generic. `crosscheck` draws from these too.
 """
 
-from functools import partial
+from dataclasses import replace
 from operator import methodcaller
 from typing import Any
 
@@ -14,15 +14,16 @@ from hypothesis import strategies as st
 from c2s_cvx._support.validation import choice
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.penalties import BlockL2, Penalty, SumOfNorms
+from c2s_cvx.penalties import BlockL2, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.testing.cases import data, recipes
 from c2s_cvx.testing.cases.models import FeatureSet, Level, Model, TermPattern
 from c2s_cvx.testing.cases.recipes import ProblemRecipe, SplitRecipe
 from c2s_cvx.testing.cases.scopes import (
+    ROWS_WITHOUT_GROUPS,
+    AnyModelScope,
     HierarchicalScope,
-    ModelScope,
     ProblemScope,
     Scope,
     SplitScope,
@@ -96,13 +97,10 @@ def problems(like: Problem | None = None, **switches: Any) -> st.SearchStrategy[
 
 def any_recipes(**switches: Any) -> st.SearchStrategy[ProblemRecipe]:
     """The recipes behind `problems` without an example."""
-    for name in switches:
-        choice("a switch for what is drawn", name, ModelScope.names() + ProblemScope.names())
     if "loss" in switches:
-        switches["losses"] = [switches.pop("loss")]
-    models = ModelScope(**{name: switches.pop(name) for name in ModelScope.names() if name in switches})
-    ProblemScope.of(switches, model=Model(()))  # a bad switch is reported now, not at the first draw
-    return _recipes_of_any_model(models, switches)
+        switches["losses"] = [switches["loss"]]
+    scope = AnyModelScope.of(switches, zero_lambdas=switches.get("free_terms", True))
+    return _recipes_of_any_model(scope, switches.get("max_rows", ROWS_WITHOUT_GROUPS))
 
 
 def hierarchical_problems(**switches: Any) -> st.SearchStrategy[HierarchicalProblem]:
@@ -184,7 +182,6 @@ def _data(draw: st.DrawFn, scope: Scope) -> dict[str, Any]:
         "targets": draw(st.sampled_from(targets)),
         "x_unit": scope.unit_orders * draw(units),
         "y_unit": scope.unit_orders * draw(units),
-        "loss": scope.loss,
         "weights": draw(st.sampled_from((None, *data.SAMPLE_WEIGHTS * scope.sample_weights))),
     }
 
@@ -213,55 +210,48 @@ def problem_recipes(draw: st.DrawFn, scope: ProblemScope) -> ProblemRecipe:
     menu += [scope.min_fraction, *_LARGE_FRACTIONS]
     menu += [0.0] * 2 * scope.zero_lambdas + [np.inf] * 2 * scope.infinite_lambdas
     return scope.recipe(
-        model=scope.model,
         features=draw(_sizes(scope.max_features)),
         rows=_tree(draw, [getattr(scope, name) for name in scope.width_switches], scope.max_rows),
         fractions=tuple(draw(st.sampled_from(menu)) for _ in scope.model.terms),
         labels=draw(st.sampled_from(data.LABELS if scope.awkward_labels else ("sorted",))),
         extensions=tuple(each for each in scope.model.extensions if scope.extensions and draw(st.booleans())),
         outputs=draw(st.integers(2, scope.max_outputs)) if scope.max_outputs > 1 else 1,
-        offset=scope.offset,
-        exact_fits=scope.exact_fits,
         **_data(draw, scope),
     )
 
 
 @st.composite
-def _recipes_of_any_model(draw: st.DrawFn, scope: ModelScope, switches: dict[str, Any]) -> ProblemRecipe:
+def _recipes_of_any_model(draw: st.DrawFn, scope: AnyModelScope, rows_without_groups: int) -> ProblemRecipe:
     levels: list[Level] = []
     for number in range(draw(st.sampled_from((*range(1, scope.max_levels + 1), 0)))):
         parent = draw(st.integers(-1, number - 1)) if scope.crossed else number - 1  # −1 stands for all rows
         within = () if parent < 0 else (*levels[parent].within, parent)
         levels.append(Level(within, compound=bool(within) and draw(st.booleans())))
-    feature_sets = draw(
-        st.sampled_from([sets for sets in _FEATURE_SETS if len(sets) <= switches.get("max_features", 3)])
-    )
-    term = partial(_term, draw, scope, len(feature_sets), switches.get("extensions", True))
+    feature_sets = draw(st.sampled_from([sets for sets in _FEATURE_SETS if len(sets) <= scope.max_features]))
     # The terms take the levels in turn, so that few levels go unused.
     places = draw(st.permutations((*range(len(levels)), None)))
-    count = draw(_sizes(scope.max_terms))
-    terms = tuple(term(name=f"term{number}", level=places[number % len(places)]) for number in range(count))
+    terms = tuple(
+        _term(draw, scope, len(feature_sets), f"term{number}", places[number % len(places)])
+        for number in range(draw(_sizes(scope.max_terms)))
+    )
     model = Model(terms, tuple(levels), feature_sets, sparse=_sometimes(draw, scope.sparse))
-    defaults = {
-        "max_groups": 3,
-        "sample_weights": True,
-        "infinite_lambdas": True,
-        "zero_lambdas": scope.free_terms,
-    }
-    switches = switches | {"loss": draw(st.sampled_from(scope.losses)), "extensions": False}
-    return draw(problem_recipes(ProblemScope.for_model(model, switches, **defaults)))
+    loss = draw(st.sampled_from(scope.losses))
+    rows = scope.max_rows if levels else rows_without_groups
+    return draw(problem_recipes(replace(scope, model=model, loss=loss, max_rows=rows)))
 
 
-def _term(
-    draw: st.DrawFn, scope: ModelScope, sets: int, extensions: bool, name: str, level: int | None
-) -> TermPattern:
-    kinds = (*scope.penalties, *scope.penalties, *[None] * 2 * (scope.free_terms or extensions))
-    penalty = _example_of(draw(st.sampled_from(kinds)))
+def _term(draw: st.DrawFn, scope: AnyModelScope, sets: int, name: str, level: int | None) -> TermPattern:
+    kinds = (*scope.penalties, *scope.penalties, *[None] * 2 * (scope.free_terms or scope.extensions))
+    penalty: Any = draw(st.sampled_from(kinds))
+    if isinstance(penalty, type):
+        penalty = penalty(1.0, blocks=[0]) if issubclass(penalty, BlockL2) else penalty(1.0)
     features = tuple(range(sets))
     if sets > 1 and draw(st.booleans()):
         features = tuple(draw(st.permutations(features))[: draw(st.integers(1, sets))])
     weighted = isinstance(penalty, SumOfNorms) and _sometimes(draw)
-    ridge = extensions and (_sometimes(draw) if penalty else not scope.free_terms or draw(st.booleans()))
+    ridge = scope.extensions and (
+        _sometimes(draw) if penalty else not scope.free_terms or draw(st.booleans())
+    )
     per_feature = ridge and (penalty is None or penalty.separable) and draw(st.booleans())
     return TermPattern(
         name,
@@ -274,15 +264,9 @@ def _term(
         ridge=ridge,
         ridge_per_feature=per_feature,
         unridged=features[:1] * _sometimes(draw, per_feature and scope.free_terms and len(features) > 1),
-        scales=_sometimes(draw, extensions),
+        scales=_sometimes(draw, scope.extensions),
         nonnegative=_sometimes(draw, scope.nonnegative and (penalty is None or penalty.absolute)),
     )
-
-
-def _example_of(kind: type[Penalty] | Penalty | None) -> Penalty | None:
-    if not isinstance(kind, type):
-        return kind
-    return kind(1.0, blocks=[0]) if issubclass(kind, BlockL2) else kind(1.0)
 
 
 @st.composite
@@ -295,6 +279,7 @@ def split_recipes(draw: st.DrawFn, scope: SplitScope) -> SplitRecipe:
         topics=draw(_sizes(scope.max_topics)),
         exponents=draw(st.sampled_from(scope.exponents)),
         fraction=draw(st.sampled_from((0.03, 0.1, 0.01, 0.003, 0.3, 3.0))),
+        loss=scope.loss,
         shared=scope.shared_designs and draw(st.booleans()),
         **_data(draw, scope),
     )

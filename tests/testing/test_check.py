@@ -13,7 +13,7 @@ import c2s_cvx as c2s
 from c2s_cvx.testing import assert_optimal, assert_same_fit, assert_stationary, hierarchical_problems, points
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 from c2s_cvx.testing.verdicts import exact
-from c2s_cvx.testing.verdicts.diagnosis import best_step
+from c2s_cvx.testing.verdicts.diagnosis import worst_violation
 from reference import hierarchical as oracle
 
 EVERYTHING = {"sample_weights": True, "extensions": True, "infinite_lambdas": True}
@@ -73,7 +73,7 @@ def test_ours_is_optimal_and_no_group_gains_more_than_the_whole_error(problem, d
     solution, point = c2s.solve(problem), data.draw(points(problem))
     assert_optimal(problem, solution)
     objective = problem.objective(*point)
-    largest = best_step(problem, problem.point(point)).gain
+    largest = worst_violation(problem, problem.point(point)).gain * objective
     assert largest <= objective * (1 + 1e-9) - (solution.objective - solution.gap)
 
 

@@ -27,7 +27,8 @@ def test_a_right_answer_is_proven_optimal():
     report = c2s.check(FREE, solve_sum_to_zero(FREE), reference=sum_to_zero)
     assert report.verdict == "optimal" and report.suboptimality[1] < 1e-6
     result = c2s.crosscheck(solve_sum_to_zero, like=FREE, reference=sum_to_zero, **FEW)
-    assert result.passed, str(result)
+    assert [finding.report.verdict for finding in result.findings] == ["optimal"] * 10, str(result)
+    assert result.summary.startswith("passed: 10 right")
 
 
 def test_agreement_is_never_called_proof(monkeypatch):

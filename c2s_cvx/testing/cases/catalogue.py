@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -32,30 +33,14 @@ def problem_cases(
     scope: ProblemScope, limits: dict[str, Any], seed: int
 ) -> Iterator[tuple[str, ProblemRecipe]]:
     """The cases in scope. Some are larger than drawn problems: only sizes given in `limits` cut them."""
-    ordinary = scope.recipe(
-        model=scope.model,
-        rows=_ORDINARY_ROWS,
-        fractions=_rising(scope, ORDINARY_FRACTION),
-        features=5,
-        outputs=scope.max_outputs,
-        offset=scope.offset,
-        seed=seed,
-        loss=scope.loss,
-        exact_fits=scope.exact_fits,
-    )
-    widths = [limits.get(name) for name in scope.width_switches]
+    ordinary = _rising(scope, ORDINARY_FRACTION, rows=_ORDINARY_ROWS, features=5)
+    widths = list(map(limits.get, scope.width_switches))
     cases = _data_cases(scope) | _size_cases(len(widths)) | _strength_cases(scope) | _optional_cases(scope)
     for name, changes in cases.items():
-        recipe = replace(ordinary, **changes)
-        yield (
-            name,
-            replace(
-                recipe,
-                rows=_reshaped(recipe.rows, widths, limits.get("max_rows", inf)),
-                fractions=tuple(each and max(each, scope.min_fraction) for each in recipe.fractions),
-                features=min(recipe.features, limits.get("max_features", inf)),
-            ),
-        )
+        case = ordinary | changes
+        case["rows"] = _reshaped(case["rows"], widths, limits.get("max_rows", inf))
+        case["features"] = min(case["features"], limits.get("max_features", inf))
+        yield name, scope.recipe(outputs=scope.max_outputs, seed=seed, **case)
 
 
 def _reshaped(tree: Tree, widths: list[int | None], max_rows: Any) -> Tree:
@@ -70,10 +55,20 @@ def _reshaped(tree: Tree, widths: list[int | None], max_rows: Any) -> Tree:
     return tuple(_reshaped(branch, widths[1:], max_rows) for branch in tree[: widths[0]])
 
 
-def _rising(scope: ProblemScope, first: float, ratio: float = 2.0) -> tuple[float, ...]:
-    """Fractions that rise from one penalised term to the next. Equal ones leave some terms idle."""
+def _rising(
+    scope: ProblemScope, first: float, ratio: float = 2.0, own: Any = (), **others: Any
+) -> dict[str, Any]:
+    """A case whose fractions rise from one penalised term to the next, but for terms that have their `own`.
+
+    Equal fractions leave some terms idle.
+    """
     steps = np.cumsum([bool(term.penalty) for term in scope.model.terms]) - 1
-    return tuple((first * ratio ** (2 * steps.clip(0) / max(steps[-1], 2))).tolist())  # twice in all, at most
+    rising = first * ratio ** (2 * steps.clip(0) / max(steps[-1], 2))  # twice in all, at most
+    fractions = dict(zip((term.name for term in scope.model.terms), rising.tolist(), strict=True)) | dict(own)
+    return {
+        "fractions": tuple(each and max(each, scope.min_fraction) for each in fractions.values()),
+        **others,
+    }
 
 
 def _data_cases(scope: Scope) -> Settings:
@@ -96,9 +91,11 @@ def _data_cases(scope: Scope) -> Settings:
     if scope.exact_fits and not loss.binary:
         cases["y fitted by zero"] = {"targets": "zero"}
     if scope.sample_weights:
-        cases["uneven weights"] = {"weights": "uneven"}
-        cases["whole-number weights"] = {"weights": "counts"}
-        cases["some weights zero"] = {"weights": "some zero"}
+        cases |= {
+            "uneven weights": {"weights": "uneven"},
+            "whole-number weights": {"weights": "counts"},
+            "some weights zero": {"weights": "some zero"},
+        }
     if orders := scope.condition_orders:
         cases |= {
             "correlated columns": {"design": "correlated", "orders": orders / 3},
@@ -154,25 +151,17 @@ def _size_cases(depth: int) -> Settings:
 
 
 def _strength_cases(scope: ProblemScope) -> Settings:
-    names = [term.name for term in scope.model.terms]
     penalised = [term.name for term in scope.model.terms if term.penalty]
-
-    def rising(first: float, ratio: float = 2.0, **others: Any) -> dict[str, Any]:
-        return {"fractions": _rising(scope, first, ratio), **others}
-
-    def with_one(name: str, fraction: float, first: float = 0.05, ratio: float = 2.0, **others: Any) -> Any:
-        fractions = list(_rising(scope, first, ratio))
-        fractions[names.index(name)] = fraction
-        return {"fractions": fractions, **others}
-
+    rising = partial(_rising, scope)
+    with_own = partial(rising, 0.05, 2.0)
     cases: Settings = {}
     if len(penalised) > 1:
         cases = {"falling penalties": rising(0.12, 0.5), "equal penalties": rising(0.06, 1)}
         for name in penalised:
-            cases[f"only {name} in use"] = with_one(name, 0.1, _IDLE, 1)
-            cases[f"{name} idle"] = with_one(name, _IDLE)
+            cases[f"only {name} in use"] = rising(_IDLE, 1, {name: 0.1})
+            cases[f"{name} idle"] = with_own({name: _IDLE})
             if scope.model.levels:  # terms that then overlap fully compete by their strengths alone
-                cases[f"one outer group, {name} cheap"] = with_one(name, 0.02, rows=_ONE_OUTER_GROUP)
+                cases[f"one outer group, {name} cheap"] = with_own({name: 0.02}, rows=_ONE_OUTER_GROUP)
     orders = scope.condition_orders
     cases |= {
         "strong penalties": rising(0.4, 1.3),
@@ -189,12 +178,12 @@ def _strength_cases(scope: ProblemScope) -> Settings:
     for name, fraction in (("just below", 0.98), ("at", 1.0), ("above", 1.001)):
         cases[f"{name} lambda_max"] = rising(fraction, 1)
     for value in [0] * scope.zero_lambdas + [inf] * scope.infinite_lambdas:
-        cases |= {f"{name} at strength {value}": with_one(name, value) for name in penalised}
+        cases |= {f"{name} at strength {value}": with_own({name: value}) for name in penalised}
         if len(penalised) > 1:
             cases[f"every strength {value}"] = rising(value)
     if scope.zero_lambdas and orders:
         for name in penalised:
-            cases[f"{name} at strength 0, dependent columns"] = with_one(name, 0, design="paired columns")
+            cases[f"{name} at strength 0, dependent columns"] = with_own({name: 0}, design="paired columns")
     if scope.zero_lambdas and scope.exact_fits:
         cases["no noise and no penalty"] = rising(0, targets="noiseless")
     return cases
@@ -203,9 +192,11 @@ def _strength_cases(scope: ProblemScope) -> Settings:
 def _optional_cases(scope: ProblemScope) -> Settings:
     cases: Settings = {}
     if scope.awkward_labels and scope.model.levels:
-        cases["shuffled rows"] = {"labels": "shuffled"}
-        cases["gapped ids"] = {"labels": "gapped"}
-        cases["text ids"] = {"labels": "text"}
+        cases = {
+            "shuffled rows": {"labels": "shuffled"},
+            "gapped ids": {"labels": "gapped"},
+            "text ids": {"labels": "text"},
+        }
     if scope.extensions:
         cases |= {
             f"{kind} on {name}": {"extensions": ((name, kind),)} for name, kind in scope.model.extensions

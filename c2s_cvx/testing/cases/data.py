@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber, Loss, as_loss
-from c2s_cvx.testing.cases.declarations import free_columns, free_entries, row_weights
+from c2s_cvx.testing.cases.declarations import free_columns
 from c2s_cvx.testing.cases.models import places_in_cells
 
 PLAIN_DESIGNS = ("gaussian", "integers", "sparse", "positive")
@@ -158,7 +159,7 @@ def is_fair(problem: Problem, exact_fits: bool) -> bool:
         require_minimiser(problem.replace(loss="logistic") if loss.binary and not exact_fits else problem)
     except SeparableError:
         return False
-    counted = row_weights(problem) > 0
+    counted = problem.row_weights > 0
     if exact_fits or loss.binary or not (loss.of_residual or problem.targets[counted].all()):
         return True
     best_fit = problem.targets if loss.of_residual else np.log(np.where(counted, problem.targets, 1.0))
@@ -172,7 +173,7 @@ def is_fair(problem: Problem, exact_fits: bool) -> bool:
 def _unexplained(problem: Problem, vector: Array) -> Array:
     """The residual of a weighted least-squares fit of a vector by the free weights."""
     design = free_columns(problem, free_entries(problem))
-    sqrt_weights = np.sqrt(row_weights(problem))
+    sqrt_weights = np.sqrt(problem.row_weights)
     lengths = np.linalg.norm(design, axis=0)
     design = design / np.where(lengths > 0, lengths, 1.0)
     return vector - design @ np.linalg.lstsq(design * sqrt_weights[:, None], vector * sqrt_weights)[0]

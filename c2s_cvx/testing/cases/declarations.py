@@ -1,6 +1,6 @@
 """A problem as its constructor's arguments, which can be edited, printed and built again.
 
-This is also the one place that knows `HierarchicalProblem`'s own words for its terms.
+This is also the one place that knows the two papers' own words for their terms.
 """
 
 import copy
@@ -28,43 +28,50 @@ PAPER_EXTENSIONS = {
     ("U", "ridge"): "user_ridge",
     ("P", "ridge"): "attribute_ridge",
 }
-_PAPER_WORDS = PAPER_EXTENSIONS | {
+_PAPERS_WORDS = PAPER_EXTENSIONS | {
     ("theta", "strength"): "lambdas[0]",
     ("P", "strength"): "lambdas[1]",
     ("U", "strength"): "lambdas[2]",
     ("P", "group"): "attribute",
     ("U", "group"): "task",
+    ("A", "strength"): "lambda1",
+    ("B", "strength"): "lambda2",
+    ("H", "strength"): "eta",
 }
+_PAPERS_PROBLEMS = (HierarchicalProblem, SplitProblem)
 ROW_OPTIONS = ("sample_weight", "offset")  # vectors with an entry for each target, or None
 _ALL = slice(None)
 _MAX_ENTRIES = 20_000_000  # of the free columns, which are held densely
 _WIDTH = 64  # of one value in printed code, which leaves room for its name and its indent
 
 
-def argument_name(problem: Problem, term: str, attribute: str) -> str:
+def argument_name(problem: Problem | SplitProblem, term: str, attribute: str) -> str:
     """What the user calls a term's "strength", "ridge" or "scales", or one "group" of it."""
-    words = _PAPER_WORDS if isinstance(problem, HierarchicalProblem) else {}
+    words = _PAPERS_WORDS if isinstance(problem, _PAPERS_PROBLEMS) else {}
     return words.get((term, attribute), f"{term} group" if attribute == "group" else f"{term}'s {attribute}")
 
 
-def in_users_form(problem: Problem, strengths: dict[str, float]) -> Any:
-    """Strengths in the form of the problem's `lambda_max()`."""
-    return tuple(strengths.values()) if isinstance(problem, HierarchicalProblem) else strengths
+def strengths_of(problem: Problem | SplitProblem) -> dict[str, float]:
+    """The strengths, as `replace` takes them."""
+    if isinstance(problem, Problem):
+        return problem.strengths
+    return {"A": problem.lambda1, "B": problem.lambda2, "H": problem.eta}
 
 
-def penalties_of(problem: SplitProblem) -> tuple[float, float, float]:
-    """λ1, λ2 and η."""
-    return problem.lambda1, problem.lambda2, problem.eta
+def scaled_strengths(problem: Problem | SplitProblem, factor: float) -> dict[str, float]:
+    """Every strength times this factor."""
+    return {name: factor * strength for name, strength in strengths_of(problem).items()}
 
 
-def row_weights(problem: Problem) -> Array:
-    """The sample weights, which are 1 where none were given."""
-    return problem.weighted(np.ones(problem.n_rows))
+def lambdas_of(problem: Problem | SplitProblem) -> Any:
+    """The strengths as the user gave them: by name, or as a triple for the papers' own models."""
+    strengths = strengths_of(problem)
+    return tuple(strengths.values()) if isinstance(problem, _PAPERS_PROBLEMS) else strengths
 
 
-def dense(X: Any) -> Array:
-    """X as an array, whether or not it is sparse."""
-    return X.toarray() if sparse.issparse(X) else X
+def columns_of_ones(problem: Problem) -> Mask:
+    """Which columns of X, be it dense or sparse, are all 1."""
+    return (problem.X == 1).sum(axis=0) == len(problem.y)
 
 
 def summand_of_entries(penalty: Penalty | None, shape: tuple[int, int]) -> Indices:
@@ -78,11 +85,6 @@ def free_columns(problem: Problem, entries: dict[str, Mask]) -> Array:
     require_size("the free columns", (problem.n_rows, sum(map(np.sum, entries.values()))), _MAX_ENTRIES)
     parts = (problem.design.matrix(name)[:, mask.ravel("F")].toarray() for name, mask in entries.items())
     return np.hstack([np.empty((problem.n_rows, 0)), *parts])
-
-
-def free_entries(problem: Problem) -> dict[str, Mask]:
-    """The weights with neither penalty nor ridge, of the terms that have any."""
-    return {name: term.free_entries for name, term in problem.terms.items() if term.free_entries is not None}
 
 
 def with_weights(penalty: SumOfNorms, weights: Array | None) -> SumOfNorms:

@@ -12,7 +12,7 @@ from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, GroupL2, Penalty
-from c2s_cvx.testing.cases.declarations import PAPER_EXTENSIONS, dense, row_grouping
+from c2s_cvx.testing.cases.declarations import PAPER_EXTENSIONS, columns_of_ones, row_grouping
 
 Extension = tuple[str, str]  # a term's name, and "scales" or "ridge"
 FeatureSet = Literal["columns", "one column", "ones"]  # columns that every term treats alike
@@ -65,31 +65,30 @@ class Model:
     def of(cls, problem: Problem) -> Self:
         """The model that this problem is an example of."""
         own = {name: row_grouping(problem, term) for name, term in problem.terms.items()}
-        groupings: list[Grouping] = []
-        for grouping in sorted(own.values(), key=attrgetter("count")):
-            if grouping.keys and _level(grouping, groupings) is None:
-                groupings.append(grouping)
-        levels = tuple(
-            Level(
-                within=tuple(
-                    above for above in range(place) if grouping.parents(groupings[above]) is not None
-                ),
-                compound=len(grouping.keys) > 1,
-            )
-            for place, grouping in enumerate(groupings)
-        )
+        levels: dict[Grouping, Level] = {}
+        places = {}
+        for grouping in sorted((each for each in own.values() if each.keys), key=attrgetter("count")):
+            within = []
+            for place, other in enumerate(levels):
+                if grouping.parents(other) is not None:
+                    within.append(place)
+                    if other.count == grouping.count:  # it divides the rows in the same way
+                        places[grouping] = place
+            if grouping not in places:
+                places[grouping] = len(levels)
+                levels[grouping] = Level(tuple(within), compound=len(grouping.keys) > 1)
 
         sets = feature_set_of_columns(problem)
         sizes = np.bincount(sets)
         feature_sets: list[FeatureSet] = []
         for number, size in enumerate(sizes):
-            if size == 1 < len(sizes) and (dense(problem.X[:, sets == number]) == 1).all():
+            if size == 1 < len(sizes) and columns_of_ones(problem)[sets == number].all():
                 feature_sets.append("ones")
             else:
                 feature_sets.append("one column" if size == 1 < sizes.max() else "columns")
 
         terms = tuple(
-            _pattern(name, term, _level(own[name], groupings), sets[term.columns])
+            _pattern(name, term, places.get(own[name]), sets[term.columns])
             for name, term in problem.terms.items()
         )
         extensions = tuple(
@@ -99,7 +98,12 @@ class Model:
             if term.penalty and not getattr(term, kind)
         )
         return cls(
-            terms, levels, tuple(feature_sets), shares_rows(problem), problem.rows.is_sparse, extensions
+            terms,
+            tuple(levels.values()),
+            tuple(feature_sets),
+            shares_rows(problem),
+            problem.rows.is_sparse,
+            extensions,
         )
 
 
@@ -140,14 +144,6 @@ def feature_set_of_columns(problem: Problem) -> Indices:
         roles[term.columns, place] = 1 + _free(term).all(axis=1) + 2 * _unridged(term)
     numbers: dict[bytes, int] = {}
     return np.array([numbers.setdefault(role.tobytes(), len(numbers)) for role in roles])
-
-
-def _level(grouping: Grouping, groupings: list[Grouping]) -> int | None:
-    """The place of the grouping that divides the rows as this one does."""
-    for place, other in enumerate(groupings):
-        if grouping.keys and grouping.count == other.count and grouping.parents(other) is not None:
-            return place
-    return None
 
 
 def _free(term: BoundTerm) -> Mask:

@@ -3,7 +3,7 @@
 The named hard cases and the Hypothesis strategies both come through here.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -244,13 +244,12 @@ class SplitRecipe(Recipe):
         X = self.draw_design(random, task, features, self.shared)
         Theta = random.standard_normal((tasks, self.topics)) @ random.standard_normal((self.topics, features))
         y = self.draw_targets(random, task, np.vecdot(X, Theta[task]))
-        if not y.any() and self.targets != "zero":  # that would be an exact fit
-            y = replace(self, targets="noise").draw_targets(random, task, y)
         X *= unit(self.x_unit)
         spread = random.lognormal(sigma=0.4, size=3) ** [*self.exponents, 2]
         weights = self.draw_sample_weights(random, len(y))
-        if weights is not None and not weights @ np.abs(y):  # that would be an exact fit
-            weights += 1.0
+        counted = y if weights is None else weights * y
+        if self.targets != "zero" and not counted.any():  # that would be an exact fit
+            y[0] = unit(self.y_unit)
         p, q = self.exponents
         rows = by_task(task, X, y, weights, self.shared)
         problem = SplitProblem(

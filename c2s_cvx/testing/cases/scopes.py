@@ -15,39 +15,12 @@ from c2s_cvx.testing.cases.recipes import HierarchicalRecipe, ProblemRecipe
 
 _MAX_ORDERS = 12  # of a double's 16 digits; a larger value is likely the factor itself, not its power
 _MAX_OUTPUTS = 4  # as many as there are groups
-_ROWS_WITHOUT_GROUPS = 30  # about what a problem with groups has in all
+ROWS_WITHOUT_GROUPS = 30  # about what a problem with groups has in all
 
 
 @dataclass(frozen=True, kw_only=True)
-class Switches:
-    """Keywords that are checked by their types."""
-
-    def __post_init__(self) -> None:
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if each.type is int:
-                count(each.name, value)
-            elif each.type is bool:
-                choice(each.name, value, (True, False))
-            elif each.type is float and number(each.name, value, zero=True) > _MAX_ORDERS:
-                raise ValueError(f"{each.name} is a power of ten, at most {_MAX_ORDERS}, not {value}")
-
-    @classmethod
-    def names(cls) -> list[str]:
-        """The switches that users may set."""
-        return [each.name for each in fields(cls) if each.repr]
-
-    @classmethod
-    def of(cls, switches: dict[str, Any], **defaults: Any) -> Self:
-        """Like the constructor, but a misspelt switch gets the list of the right ones."""
-        for name in switches:
-            choice("a switch for what is drawn", name, cls.names())
-        return cls(**defaults | switches)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scope(Switches):
-    """The switches that every model has."""
+class Scope:
+    """The switches that every model has. All are checked by their types."""
 
     max_features: int = 6
     max_rows: int = 10  # per finest group
@@ -59,7 +32,21 @@ class Scope(Switches):
 
     def __post_init__(self) -> None:
         as_loss(self.loss)
-        super().__post_init__()
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if each.type is int:
+                count(each.name, value)
+            elif each.type is bool:
+                choice(each.name, value, (True, False))
+            elif each.type is float and number(each.name, value, zero=True) > _MAX_ORDERS:
+                raise ValueError(f"{each.name} is a power of ten, at most {_MAX_ORDERS}, not {value}")
+
+    @classmethod
+    def of(cls, switches: dict[str, Any], **defaults: Any) -> Self:
+        """Like the constructor, but a misspelt switch gets the list of the right ones."""
+        for name in switches:
+            choice("a switch for what is drawn", name, [each.name for each in fields(cls) if each.repr])
+        return cls(**defaults | switches)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,18 +63,18 @@ class ProblemScope(Scope):
     awkward_labels: bool = True  # shuffled rows; gapped and text ids
     extensions: bool = False  # scales and ridges that the model does not have
 
-    recipe: ClassVar[type[ProblemRecipe]] = ProblemRecipe
+    recipe_class: ClassVar[type[ProblemRecipe]] = ProblemRecipe
 
     def __post_init__(self) -> None:
         if number("min_fraction", self.min_fraction) > 1:
             raise ValueError(f"min_fraction must be at most 1, not {self.min_fraction}")
         super().__post_init__()
 
-    @classmethod
-    def for_model(cls, model: Model, switches: dict[str, Any], **defaults: Any) -> Self:
-        """`of`, with enough rows for a model that has only one group."""
-        rows = {} if model.levels else {"max_rows": _ROWS_WITHOUT_GROUPS}
-        return cls.of(switches, model=model, **rows | defaults)
+    def recipe(self, **choices: Any) -> ProblemRecipe:
+        """The recipe for these choices, with what is the same throughout the scope."""
+        return self.recipe_class(
+            model=self.model, loss=self.loss, offset=self.offset, exact_fits=self.exact_fits, **choices
+        )
 
     @property
     def width_switches(self) -> tuple[str, ...]:
@@ -105,34 +92,22 @@ class HierarchicalScope(ProblemScope):
     max_attributes: int = 3
     max_users: int = 4  # per attribute
 
-    recipe = HierarchicalRecipe
+    recipe_class = HierarchicalRecipe
 
     @property
     def width_switches(self) -> tuple[str, ...]:
         return "max_attributes", "max_users"
 
 
-def scope_like(example: Problem | None, switches: dict[str, Any]) -> ProblemScope:
-    """Problems of the example's model, or else of the paper's."""
-    if example is None:
-        return HierarchicalScope.of(switches)
-    if not isinstance(example, Problem):
-        raise ValueError(f"like must be a Problem, not {type(example).__name__}")
-    defaults = {
-        "loss": example.loss_function,
-        "sample_weights": example.sample_weight is not None,
-        "offset": example.offset is not None,
-    }
-    if isinstance(example, HierarchicalProblem):
-        return HierarchicalScope.of(switches, extensions=example.is_extended, **defaults)
-    outputs = _MAX_OUTPUTS if example.n_outputs > 1 else 1
-    return ProblemScope.for_model(Model.of(example), switches, max_outputs=outputs, **defaults)
-
-
 @dataclass(frozen=True, kw_only=True)
-class ModelScope(Switches):
-    """Which models `problems` draws when it has no example."""
+class AnyModelScope(ProblemScope):
+    """What `problems` draws when it has no example: the models too."""
 
+    model: Model = field(default=Model(()), repr=False)
+    max_groups: int = 3
+    sample_weights: bool = True
+    infinite_lambdas: bool = True
+    extensions: bool = True
     max_terms: int = 4
     max_levels: int = 3  # distinct groupings
     penalties: Sequence[type[Penalty] | Penalty] = tuple(BUILT_IN.values())
@@ -166,11 +141,32 @@ class SplitScope(Scope):
         return [(p, q) for p in (1, 2) for q in (2, 1) if self.p in (p, None) and self.q in (q, None)]
 
 
-def split_scope_like(example: SplitProblem | None, switches: dict[str, Any]) -> SplitScope:
-    """SPLIT problems, with the loss and the exponents of an example if there is one."""
+def require_kind(name: str, problem: Any, kind: type) -> None:
+    """Require a problem of the kind that is being tested."""
+    if not isinstance(problem, kind):
+        raise ValueError(f"{name} must be a {kind.__name__}, not {type(problem).__name__}")
+
+
+def scope_like(example: Any, switches: dict[str, Any], kind: type = Problem) -> Any:
+    """Problems of the example's model and loss. With no example, those of this kind's paper."""
     if example is None:
-        return SplitScope.of(switches)
-    if not isinstance(example, SplitProblem):
-        raise ValueError(f"like must be a SplitProblem for this target, not {type(example).__name__}")
+        return (HierarchicalScope if kind is Problem else SplitScope).of(switches)
+    require_kind("like", example, kind)
     is_weighted = example.sample_weight is not None
-    return SplitScope.of(switches, loss=example.loss, p=example.p, q=example.q, sample_weights=is_weighted)
+    if kind is SplitProblem:
+        return SplitScope.of(
+            switches, loss=example.loss, sample_weights=is_weighted, p=example.p, q=example.q
+        )
+    defaults = {
+        "loss": example.loss_function,
+        "sample_weights": is_weighted,
+        "offset": example.offset is not None,
+    }
+    if isinstance(example, HierarchicalProblem):
+        return HierarchicalScope.of(switches, extensions=example.is_extended, **defaults)
+    model = Model.of(example)
+    if not model.levels:
+        defaults["max_rows"] = ROWS_WITHOUT_GROUPS
+    if example.n_outputs > 1:
+        defaults["max_outputs"] = _MAX_OUTPUTS
+    return ProblemScope.of(switches, model=model, **defaults)

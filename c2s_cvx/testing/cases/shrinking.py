@@ -21,7 +21,8 @@ from c2s_cvx.testing.cases.data import is_fair, strength_levels
 from c2s_cvx.testing.cases.declarations import (
     ROW_OPTIONS,
     argument_name,
-    penalties_of,
+    columns_of_ones,
+    lambdas_of,
     rebuilt,
     restricted,
     row_grouping,
@@ -38,7 +39,7 @@ from c2s_cvx.testing.cases.recipes import by_task, split_levels
 
 Fails = Callable[[Any], bool | None]  # None where it cannot tell, as when its budget is spent
 
-_PATIENCE = 12  # removals in a row that may fail before smaller ones are tried
+_PATIENCE = 12  # removals that may fail before smaller ones are tried
 _SUBSTITUTES = {0.0: 0.01, np.inf: 10.0}  # shares of `lambda_max` that stand in for these strengths
 _DIGITS = (1, 2, 4)  # to which the numbers are rounded at the end, the fewest first
 
@@ -55,19 +56,17 @@ def shrink(problem: Problem | SplitProblem, scope: Any, fails: Fails) -> list[st
         return shrink(_as_one_term(split), scope, lambda rows: fails(_with_rows(split, rows)))
 
     def fairly_fails(candidate: Problem) -> bool | None:
-        with suppress(
-            Exception
-        ):  # the user's penalty or reference does not fit it, or it is too large to judge
+        # The user's penalty or reference may not fit it, or it may be too large to judge.
+        with suppress(Exception):
             return fails(candidate) if is_fair(candidate, scope.exact_fits) else None
         return None
 
-    problem, _ = _plainest(problem, model, fairly_fails)
     before = None
-    while _sizes(problem) != before:
-        before = _sizes(problem)
-        for dimension in before:
+    while problem is not before:
+        before = problem
+        problem, needs = _plainest(problem, model, fairly_fails)
+        for dimension in _dimensions(problem):
             problem = _shortest(problem, dimension, fairly_fails)
-    problem, needs = _plainest(problem, model, fairly_fails)
     any(map(fairly_fails, _buildable(_rounded(problem, digits) for digits in _DIGITS)))
     return needs
 
@@ -80,29 +79,23 @@ def _buildable(candidates: Iterable[Any]) -> Iterator[Any]:
 
 def _plainest(problem: Problem, model: Model, fails: Fails) -> tuple[Problem, list[str]]:
     """The problem without the traits that its failure does not need, and those that it does."""
-    outcomes: dict[str, bool | None] = {}
-    while untried := [pair for pair in _buildable(_plainer(problem, model)) if pair[0] not in outcomes]:
-        trait, candidate = untried[0]
-        outcomes[trait] = fails(candidate)
-        problem = candidate if outcomes[trait] else problem
-    return problem, [trait for trait, failed in outcomes.items() if failed is False]
+    needs = []
+    for trait, candidate in _buildable(_plainer(problem, model)):
+        match fails(candidate):
+            case True:
+                return _plainest(candidate, model, fails)
+            case False:
+                needs.append(trait)
+    return problem, needs
 
 
 def _shortest(problem: Problem, dimension: str, fails: Fails) -> Problem:
     """Remove halves, then quarters, and so on down to single positions."""
-    size = chunk = _sizes(problem)[dimension]
-    while chunk := chunk // 2:
-        start = misses = 0
-        while max(start, chunk) < size and misses < _PATIENCE:
-            kept = np.delete(np.arange(size), slice(start, start + chunk))
-            smaller = next(filter(fails, _buildable(_cut(problem, dimension, kept))), None)
-            if smaller:
+    length = _dimensions(problem)[dimension].max() + 1
+    while length := length // 2:
+        for part in np.unique(_dimensions(problem)[dimension] // length)[:_PATIENCE]:
+            while smaller := next(filter(fails, _buildable(_cut(problem, dimension, length, part))), None):
                 problem = smaller
-                size = _sizes(problem)[dimension]
-                misses = 0
-            else:
-                start += chunk
-                misses += 1
     return problem
 
 
@@ -124,7 +117,7 @@ def _plainer(problem: Problem, model: Model) -> Iterator[tuple[str, Problem]]:
     X = problem.X
     loss = problem.loss_function
     terms = dict(problem.terms)
-    is_intercept = ((X == 1).sum(axis=0) == X.shape[0]) & ("ones" in model.feature_sets)
+    is_intercept = columns_of_ones(problem) & ("ones" in model.feature_sets)
     x_unit = _unit_of(X * ~is_intercept)
     y_unit = _unit_of(problem.y) if loss.of_residual else 1.0
     if not x_unit == y_unit == 1:
@@ -189,25 +182,15 @@ def _dimensions(problem: Problem) -> dict[str, Indices]:
     }
 
 
-def _sizes(problem: Problem) -> dict[str, int]:
-    return {name: numbers.max() + 1 for name, numbers in _dimensions(problem).items()}
-
-
-def _cut(problem: Problem, dimension: str, kept: Indices) -> Iterator[Problem]:
-    """The problem with only these positions of a dimension, if each feature set and a matrix Y remain."""
-    if dimension == "features":
-        sets = feature_set_of_columns(problem)
-        if not np.isin(sets, sets[kept]).all():
-            return
-        smaller = restricted(problem, features=kept)
-    elif dimension == "outputs":
-        if len(kept) == 1:
-            return
-        smaller = restricted(problem, outputs=kept)
-    else:
-        smaller = restricted(problem, np.isin(_dimensions(problem)[dimension], kept))
-    yield _with_shares_of(problem, smaller)  # this tends to keep the same weights in use
-    yield smaller
+def _cut(problem: Problem, dimension: str, length: int, part: int) -> Iterator[Problem]:
+    """The problem without one part of a dimension, if each feature set and a matrix Y remain."""
+    kept = _dimensions(problem)[dimension] // length != part
+    if kept.any() and not kept.all():
+        smaller = restricted(problem, **{dimension if dimension in ("features", "outputs") else "rows": kept})
+        has_every_set = feature_set_of_columns(smaller).max() == feature_set_of_columns(problem).max()
+        if has_every_set and smaller.y.ndim == problem.y.ndim:
+            yield _with_shares_of(problem, smaller)  # this tends to keep the same weights in use
+            yield smaller
 
 
 def _with_shares_of(original: Problem, changed: Problem) -> Problem:
@@ -233,5 +216,5 @@ def _with_rows(problem: SplitProblem, rows: Problem) -> SplitProblem:
     term: Any = rows.terms["W"]
     arrays = by_task(term.grouping.index, rows.X, rows.y, rows.sample_weight, problem.rows.shared)
     other = problem.replace(**arrays, view_sizes=np.bincount(term.penalty.blocks))
-    shares = penalties_of(problem) / split_levels(problem)
+    shares = lambdas_of(problem) / split_levels(problem)
     return other.with_penalties(*_significant(shares * split_levels(other), 2))

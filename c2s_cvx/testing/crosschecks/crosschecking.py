@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -14,19 +14,18 @@ from c2s_cvx._support.text import track
 from c2s_cvx._support.validation import count, number
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import as_loss
-from c2s_cvx.penalties import BUILT_IN
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import seeded, strategies
 from c2s_cvx.testing.cases.catalogue import problem_cases, split_cases
-from c2s_cvx.testing.cases.declarations import penalties_of
-from c2s_cvx.testing.cases.scopes import Scope, SplitScope, scope_like, split_scope_like
+from c2s_cvx.testing.cases.declarations import scaled_strengths
+from c2s_cvx.testing.cases.scopes import Scope, SplitScope, require_kind, scope_like
 from c2s_cvx.testing.cases.shrinking import shrink
-from c2s_cvx.testing.crosschecks.findings import CrosscheckResult, Finding, Outcome, UndecidedWarning
-from c2s_cvx.testing.crosschecks.running import Program, run
-from c2s_cvx.testing.crosschecks.targets import SPLIT_TARGETS, Case, Target, target_named
+from c2s_cvx.testing.crosschecks.findings import Case, CrosscheckResult, Finding, Outcome, UndecidedWarning
+from c2s_cvx.testing.crosschecks.running import Program
+from c2s_cvx.testing.crosschecks.targets import SPLIT_TARGETS, Target, target_kind
 from c2s_cvx.testing.verdicts.bounds import DEFAULT_MAX_EXCESS, Tolerance
 from c2s_cvx.testing.verdicts.checking import Judge
-from c2s_cvx.testing.verdicts.reference import Reference
+from c2s_cvx.testing.verdicts.convex_check import Reference
 from c2s_cvx.testing.verdicts.report import Diagnosis
 
 _MAX_EXPLAINED = 10  # failures; diagnosing one costs far more than judging it
@@ -136,14 +135,13 @@ def crosscheck(
     cases = [Case(f"problems[{place}]", problem) for place, problem in enumerate(problems)]
     example: Any = cases[0].problem if like is None and cases else like
     is_split = isinstance(example, SplitProblem) or target in SPLIT_TARGETS
-    scope: Any = (split_scope_like if is_split else scope_like)(example, switches)
-    chosen = target_named(target, scope, judge)
-    if reference is not None and type(chosen) is not Target:
-        raise ValueError(f"reference applies to whole solvers, not to target {target!r}")
     kind = SplitProblem if is_split else Problem
     for case in cases:
-        if not isinstance(case.problem, kind):
-            raise ValueError(f"{case.name} must be a {kind.__name__}, not {type(case.problem).__name__}")
+        require_kind(case.name, case.problem, kind)
+    scope = scope_like(example, switches, kind)
+    chosen = target_kind(target, scope)(target, solver, judge)
+    if reference is not None and type(chosen) is not Target:
+        raise ValueError(f"reference applies to whole solvers, not to target {target!r}")
     named = (split_cases if is_split else problem_cases)(scope, switches, seed) if catalogue else ()
     recipes = [*named, *_drawn(scope, examples, seed)]
     planned = len(cases) + len(recipes)
@@ -154,24 +152,28 @@ def crosscheck(
     built = (
         _case(name, recipe, place, example, reference) for place, (name, recipe) in enumerate(recipes, seed)
     )
-    runs = list(_search(solver, chosen, track(chain(cases, built), planned, "Cross-checking"), max_failures))
-    findings = tuple(finding for _, finding in runs)
-    remarks = Counter(finding.report.reason for finding in findings if finding.report is not None)
+    findings: tuple[Finding, ...] = ()
+    failures = 0
+    for case in track(chain(cases, built), planned, "Cross-checking"):
+        finding = chosen.attempt(case, explain=failures < _MAX_EXPLAINED)
+        findings += (finding,)
+        failures += finding.failed
+        if failures == max_failures or finding.outcome == Outcome.TIMEOUT:
+            break
+
+    untested = _untested(chosen, scope, [finding.source for finding in findings], catalogue)
     result = CrosscheckResult(
-        findings,
-        planned,
-        judge.tolerance.tol,
-        seed,
-        notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings)),
-        untested=_untested(chosen, scope, [case for case, _ in runs], catalogue),
-        atol=judge.tolerance.atol,
+        findings, planned, judge.tolerance.tol, seed, untested=untested, atol=judge.tolerance.atol
     )
-    failures = [(case, finding) for case, finding in runs if finding.failed]
+    remarks = Counter(report.reason for report in result.reports)
+    result = replace(
+        result, notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings))
+    )
     if failures:
-        zeros = [case for case, finding in failures if _is_zero(finding)][:_ZERO_PROBES]
-        probes = [_attempt(solver, chosen, _weakened(case), explain=True) for case in zeros]
+        zeros = [finding.source for finding in result.failures if _is_zero(finding)][:_ZERO_PROBES]
+        probes = [chosen.attempt(_weakened(case), explain=True) for case in zeros]
         result = replace(result, diagnosis=_likeliest([*result.failures, *probes]))
-        return _with_smallest(result, solver, chosen, scope, failures, max_shrinks)
+        return _with_smallest(result, chosen, scope, max_shrinks)
     if result.undecided:
         warnings.warn(result.summary, UndecidedWarning, stacklevel=2)
     return result
@@ -190,14 +192,10 @@ def _case(name: str, recipe: Any, seed: int, example: Any, reference: Reference 
         problem = recipe.build()
         _require_fit(problem, reference)
     except Exception:  # the user's code may raise anything
-        if not isinstance(example, Problem) or not (reference or _has_own_penalty(example)):
+        if not isinstance(example, Problem):
             raise
         return Case(name + _AT_EXAMPLES_SHAPE, replace(recipe, shape=example).build(), seed)
     return Case(name, problem, seed, getattr(recipe, "optimum", None))
-
-
-def _has_own_penalty(problem: Problem) -> bool:
-    return any(type(problem.terms[name].penalty) not in BUILT_IN.values() for name in problem.strengths)
 
 
 def _require_fit(problem: Problem, reference: Reference | None) -> None:
@@ -208,32 +206,11 @@ def _require_fit(problem: Problem, reference: Reference | None) -> None:
             raise ValueError(f"reference: variable {variable.name()!r} does not have its term's shape")
 
 
-def _attempt(solver: Any, target: Target, case: Case, explain: bool = False) -> Finding:
-    """Run and judge one case."""
-    arguments = target.arguments(case)
-    answer = run(solver, arguments, target.shapes(arguments))
-    finding = answer if isinstance(answer, Finding) else target.finding(case, arguments, answer, explain)
-    return replace(finding, case=case.name, arguments=arguments)
-
-
-def _search(
-    solver: Any, target: Target, cases: Iterable[Case], max_failures: int
-) -> Iterator[tuple[Case, Finding]]:
-    """A finding for each case in turn, until enough have failed or one runs out of time."""
-    failures = 0
-    for case in cases:
-        finding = _attempt(solver, target, case, explain=failures < _MAX_EXPLAINED)
-        yield case, finding
-        failures += finding.failed
-        if failures == max_failures or finding.outcome == Outcome.TIMEOUT:
-            break
-
-
 def _untested(target: Target, scope: Any, cases: list[Case], catalogue: bool) -> tuple[str, ...]:
     """What the cases leave out."""
     is_split = isinstance(scope, SplitScope)
     features = max(case.problem.n_features for case in cases)
-    rows = max(len(case.problem.rows.y if is_split else case.problem.y) for case in cases)
+    rows = max(_count_rows(case.problem) for case in cases)
     gaps = {
         f"more than {features:,} features or {rows:,} rows": True,
         "shapes that the model does not fit": any(case.name.endswith(_AT_EXAMPLES_SHAPE) for case in cases),
@@ -256,17 +233,14 @@ def _is_zero(finding: Finding) -> bool:
     return report is not None and (report.trivial or any(one.cause == "all zero" for one in report.diagnoses))
 
 
+def _count_rows(problem: Problem | SplitProblem) -> int:
+    return problem.n_rows if isinstance(problem, Problem) else len(problem.rows.y)
+
+
 def _weakened(case: Case) -> Case:
     """The case with penalties so weak that a solver which averages the loss does not answer zero."""
-    problem = case.problem
-    if isinstance(problem, Problem):
-        rows = problem.n_rows
-        strengths = problem.strengths
-    else:
-        rows = len(problem.rows.y)
-        strengths = dict(zip("ABH", penalties_of(problem), strict=True))
-    weaker = problem.replace(strengths={name: each / (2 * rows) for name, each in strengths.items()})
-    return Case(f"{case.name}, with weaker penalties", weaker, case.seed)
+    weaker = scaled_strengths(case.problem, 0.5 / _count_rows(case.problem))
+    return Case(f"{case.name}, with weaker penalties", case.problem.replace(strengths=weaker), case.seed)
 
 
 def _likeliest(findings: list[Finding]) -> Diagnosis | None:
@@ -298,44 +272,34 @@ def _likeliest(findings: list[Finding]) -> Diagnosis | None:
     return replace(first, description=text)
 
 
-def _with_smallest(
-    result: CrosscheckResult,
-    solver: Any,
-    target: Target,
-    scope: Scope,
-    failures: list[tuple[Case, Finding]],
-    budget: int,
-) -> CrosscheckResult:
+def _with_smallest(result: CrosscheckResult, target: Target, scope: Scope, budget: int) -> CrosscheckResult:
     """Shrink the commonest kind of failure in at most `budget` runs, from its first case, the plainest."""
-    outcome = mode(finding.outcome for _, finding in failures)
-    case, original = next(pair for pair in failures if pair[1].outcome == outcome)
+    outcome = mode(finding.outcome for finding in result.failures)
+    smallest = next(finding for finding in result.failures if finding.outcome == outcome)
     # A local minimum cannot be shrunk: a part of its problem has no known optimum.
     if outcome in (Outcome.TIMEOUT, Outcome.LOCAL_MINIMUM) or not budget:
-        return replace(result, smallest=original)
-    least = min(original.error / 2, 10 * result.tol)  # stay clear of the tolerance
-    latest = original
+        return replace(result, smallest=smallest)
+    least = min(smallest.error / 2, 10 * result.tol)  # stay clear of the tolerance
 
     def fails(problem: Any) -> bool | None:
-        nonlocal budget, case, latest
+        nonlocal budget, smallest
         if not budget:
             return None
         _require_fit(problem, target.judge.reference)
-        smaller = replace(case, problem=problem, optimum=None)
-        finding = _attempt(solver, target, smaller)
+        finding = target.attempt(Case(smallest.case, problem, smallest.source.seed))
         budget = 0 if finding.outcome == Outcome.TIMEOUT else budget - 1
         # An exception must stay of its type, which its message names.
         is_alike = (
-            outcome != Outcome.EXCEPTION or finding.message.split(":")[1] == original.message.split(":")[1]
+            outcome != Outcome.EXCEPTION or finding.message.split(":")[:2] == smallest.message.split(":")[:2]
         )
         if finding.outcome == outcome and is_alike and finding.error >= least:
-            case = smaller
-            latest = finding
+            smallest = finding
             return True
         return False if finding.outcome == Outcome.PASSED else None
 
-    result = replace(result, needs=tuple(shrink(case.problem, scope, fails)))
-    again = _attempt(solver, target, case, explain=True)
+    result = replace(result, needs=tuple(shrink(smallest.source.problem, scope, fails)))
+    again = target.attempt(smallest.source, explain=True)
     if again.failed:
         return replace(result, smallest=again)
     note = "The smallest failure passed when run again: the solver is random, or keeps state."
-    return replace(result, smallest=latest, notes=(*result.notes, note))
+    return replace(result, smallest=smallest, notes=(*result.notes, note))

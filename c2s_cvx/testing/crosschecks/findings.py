@@ -3,19 +3,22 @@
 import textwrap
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from c2s_cvx._support.text import printable, wrapped
 from c2s_cvx.files.answers import answer_variables
 from c2s_cvx.files.arrays import FilePath, write_versioned
 from c2s_cvx.files.problems import problem_variables
 from c2s_cvx.testing.cases.declarations import as_code
-from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, labelled
+from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, headed, tolerances
 
 Arguments = dict[str, Any]
 
 _MAX_PRINTED_LINES = 40  # of code: one screen
 _MAX_LISTED = 10  # undecided cases; as many as the failures, by default
+_SPREAD = "Excess over the best known point: median {:.2g}, nine in ten within {:.2g}, largest {:.2g}."
 _SWITCHES = {
     "units far from 1": "unit_orders=0",
     "rows not sorted by group": "awkward_labels=False",
@@ -43,6 +46,18 @@ class Outcome(StrEnum):
     CHANGED_INPUTS = "changed inputs"
 
 
+class Case(NamedTuple):
+    """The `problem` is what shrinks. Any other argument is drawn from it and the seed.
+
+    `optimum` is set where the global optimum of a SPLIT problem is known.
+    """
+
+    name: str
+    problem: Any
+    seed: int = 0
+    optimum: float | None = None
+
+
 @dataclass(frozen=True)
 class Finding:
     """One run. `error` is its proven relative error, and `details` a traceback or a program's output."""
@@ -54,6 +69,7 @@ class Finding:
     details: str = field(default="", repr=False)
     case: str = ""
     arguments: Arguments = field(default_factory=dict, repr=False, compare=False)
+    source: Any = field(default=None, repr=False, compare=False)  # the `Case` of that name
 
     @property
     def failed(self) -> bool:
@@ -62,12 +78,15 @@ class Finding:
 
 def file_variables(arguments: Arguments) -> dict[str, Any]:
     """A function's arguments as the variables of a file."""
-    others: Arguments = {
-        name: float(value) if isinstance(value, int) else value for name, value in arguments.items()
-    }
-    if "point" in others:
-        others |= answer_variables(others.pop("point"))
-    return (problem_variables(others.pop("problem")) if "problem" in others else {}) | others
+    variables = {}
+    for name, value in arguments.items():
+        if name == "problem":
+            variables |= problem_variables(value)
+        elif name == "point":
+            variables |= answer_variables(value)
+        else:
+            variables[name] = float(value) if isinstance(value, int) else value
+    return variables
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,11 +134,15 @@ class CrosscheckResult:
         return not (self.failures or self.undecided)
 
     @property
+    def reports(self) -> tuple[Report, ...]:
+        """The report of `check` on each answer that got one."""
+        return tuple(finding.report for finding in self.findings if finding.report is not None)
+
+    @property
     def excesses(self) -> tuple[float, ...]:
         """How far each stationary SPLIT answer lies above the best known point, in rising order."""
-        reports = (finding.report for finding in self.findings if finding.report is not None)
         return tuple(
-            sorted(report.excess or 0.0 for report in reports if report.verdict == Verdict.STATIONARY)
+            sorted(each.excess or 0.0 for each in self.reports if each.verdict == Verdict.STATIONARY)
         )
 
     def __bool__(self) -> bool:
@@ -149,52 +172,46 @@ class CrosscheckResult:
     def summary(self) -> str:
         """The result in one line."""
         word = "passed" if self.passed else "FAILED" if self.failures else "INCONCLUSIVE"
-        right = len(self.findings) - len(self.failures) - len(self.undecided)
-        compared = any(
-            each.report is not None and each.report.basis == Basis.REFERENCE for each in self.findings
+        right = sum(finding.outcome == Outcome.PASSED for finding in self.findings)
+        is_compared = any(report.basis == Basis.REFERENCE for report in self.reports)
+        skipped = self.planned - len(self.findings)
+        return (
+            f"{word}: {right} {'agree with the reference' if is_compared else 'right'}, "
+            f"{len(self.failures)} wrong, {len(self.undecided)} undecided"
+            f"{f', {skipped} not run' if skipped else ''} of {self.planned} cases "
+            f"({tolerances(self)}, seed = {self.seed})"
         )
-        counts = f"{right} {'agree with the reference' if compared else 'right'}, "
-        counts += f"{len(self.failures)} wrong, {len(self.undecided)} undecided"
-        if skipped := self.planned - len(self.findings):
-            counts += f", {skipped} not run"
-        atol = f", atol = {self.atol:g}" if self.atol else ""
-        return f"{word}: {counts} of {self.planned} cases (tol = {self.tol:g}{atol}, seed = {self.seed})"
 
     def __repr__(self) -> str:
-        lines = [self.summary]
-        for finding in (*self.failures, *self.undecided[:_MAX_LISTED]):
-            lines.append(f"  {finding.case}: {finding.message}")
-        if len(self.undecided) > _MAX_LISTED:
-            lines.append(f"  and {len(self.undecided) - _MAX_LISTED} more undecided")
+        listed = self.failures + self.undecided[:_MAX_LISTED]
+        lines = [self.summary, *(f"  {finding.case}: {finding.message}" for finding in listed)]
         if self.diagnosis:
-            lines += ["", f"Diagnosis: {self.diagnosis.description}"]
-        if excesses := self.excesses:
-            shares = {"median": 0.5, "nine in ten within": 0.9, "largest": 1.0}
-            spread = ", ".join(
-                f"{name} {excesses[round(share * (len(excesses) - 1))]:.2g}" for name, share in shares.items()
-            )
-            lines.append(f"Excess over the best known point: {spread}.")
+            lines.append(f"\nDiagnosis: {self.diagnosis.description}")
+        if self.excesses:
+            lines.append(_SPREAD.format(*np.quantile(self.excesses, (0.5, 0.9, 1), method="nearest")))
         if self.passed:
             lines.append(f"Not tested: {'; '.join(self.untested)}.")
-        text = wrapped("\n".join([*lines, *(f"Note: {note}" for note in self.notes)]))
-        return text if self.smallest is None else f"{text}\n\n{self._describe(self.smallest)}"
+        lines += map("Note: {}".format, self.notes)
+        text = wrapped("\n".join(lines))
+        return f"{text}\n\n{self._describe(self.smallest)}" if self.smallest else text
 
     def _describe(self, smallest: Finding) -> str:
-        lines = [wrapped(f"Smallest failure: {smallest.message}")]
-        report = smallest.report
-        code = as_code(smallest.arguments)
-        if report is not None and report.worst:
-            lines.append(labelled("worst", report.worst.description))
-        if self.needs:
-            lines.append(labelled("needs", "; ".join(self.needs)))
-        if switches := sorted({_SWITCHES[trait] for trait in self.needs if trait in _SWITCHES}):
-            lines.append(labelled("to skip", f"If the solver does not claim that: {', '.join(switches)}"))
-        if smallest.details:
-            lines += ["", textwrap.indent(printable(smallest.details), "  ")]
-        if code.count("\n") > _MAX_PRINTED_LINES:
-            subject = next(iter(smallest.arguments.values()))
-            code = wrapped(f"It is too long to print: {subject!r}. Save it instead.")
-        return "\n".join([*lines, "", code.rstrip()])
+        worst = getattr(smallest.report, "worst", None)
+        switches = ", ".join(sorted({_SWITCHES[trait] for trait in self.needs if trait in _SWITCHES}))
+        details = {
+            "worst": worst and worst.description,
+            "needs": "; ".join(self.needs),
+            "to skip": switches and f"If the solver does not claim that: {switches}",
+        }
+        code = as_code(smallest.arguments).rstrip()
+        if code.count("\n") >= _MAX_PRINTED_LINES:
+            code = wrapped(
+                f"It is too long to print: {next(iter(smallest.arguments.values()))!r}. Save it instead."
+            )
+        output = textwrap.indent(printable(smallest.details), "  ")
+        return "\n\n".join(
+            filter(None, [headed(f"Smallest failure: {smallest.message}", details), output, code])
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain values, for JSON."""

@@ -5,13 +5,12 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -28,8 +27,8 @@ _FRAMES = 4  # of a traceback, which end in the user's own code
 _DERIVED = ("design", "layout", "labels")  # other views of the same arrays
 _OUTPUT_BYTES = 1500  # enough for the end of a traceback
 _IDS = re.compile(r"attribute|user|term\d+_by\d*")
-# Reads a process group's id, and kills the group when its input closes, as it does however we die.
-_WATCHDOG = ("/bin/sh", "-c", 'read group && { read never; kill -s KILL -- "-$group"; }')
+# Kills the process group that follows, once its input closes: at a time-out, or however we die.
+_WATCHDOG = ("/bin/sh", "-c", 'read never; kill -s KILL -- "-$0"')
 
 
 class Program:
@@ -101,22 +100,19 @@ def _split(command: str) -> list[str]:
 
 def _execute(words: list[str], timeout: float) -> tuple[int | None, str]:
     """A program's exit status, or None if it ran out of time, and the end of what it printed."""
+    status = None
     # Output goes to a file: a pipe would be held open by any process that the program leaves behind.
     with tempfile.TemporaryFile() as log, ExitStack() as stack:
         start = partial(subprocess.Popen, stdout=log, stderr=log, start_new_session=True)
-        if os.name == "posix":
-            watchdog: Any = stack.enter_context(start(_WATCHDOG, stdin=subprocess.PIPE, bufsize=0))
-            stack.callback(watchdog.kill)
         process = stack.enter_context(start(words, stdin=subprocess.DEVNULL))
-        try:
-            if os.name == "posix":
-                watchdog.stdin.write(b"%d\n" % process.pid)
+        stack.callback(process.kill)
+        watchdog = None
+        if os.name == "posix":
+            watchdog = stack.enter_context(start([*_WATCHDOG, str(process.pid)], stdin=subprocess.PIPE))
+        with suppress(subprocess.TimeoutExpired):
             status = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            status = None
-        finally:
-            if process.poll() is None:  # out of time, or interrupted: stop its children too
-                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+            if watchdog:
+                watchdog.kill()
         log.seek(max(log.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
         return status, log.read(_OUTPUT_BYTES).decode(errors="replace").strip()
 
@@ -137,20 +133,18 @@ def run(solver: Any, arguments: Arguments, shapes: Shapes) -> Any:
 
     given = copy.deepcopy(arguments)
     originals = dict(_leaves(arguments))
-    before = {}
-    for name, value in _leaves(given):
-        before[name] = originals.get(name, copy.copy(value))
+    copies = dict(_leaves(given))
+    for name, value in copies.items():
         if isinstance(value, np.ndarray):  # a deep copy drops the read-only flag
-            value.flags.writeable &= before[name].flags.writeable
+            value.flags.writeable &= originals.get(name, value).flags.writeable
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):  # only the answer is judged
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # only the answer is judged
             answer = solver(*given.values())
     except (Exception, SystemExit) as error:
         return _exception(error)
     after: Any = dict(_leaves(given))
-    for name, value in before.items():
-        if not np.array_equal(value, after.get(name)):
+    for name, value in originals.items():
+        if name in copies and not np.array_equal(value, after.get(name)):
             return Finding(Outcome.CHANGED_INPUTS, f"changed inputs: it altered {name}")
     return answer
 

@@ -1,6 +1,5 @@
 """What `crosscheck` can test: how a function is called, and how its result is judged."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
@@ -13,16 +12,17 @@ from c2s_cvx._support.validation import EPSILON, Array, choice
 from c2s_cvx.files.answers import answer_shapes
 from c2s_cvx.losses import SmoothLoss, as_loss
 from c2s_cvx.penalties import L1, SumOfNorms
+from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases import recipes
 from c2s_cvx.testing.cases.declarations import with_weights
 from c2s_cvx.testing.cases.scopes import SplitScope
-from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome
+from c2s_cvx.testing.crosschecks.findings import Arguments, Case, Finding, Outcome
+from c2s_cvx.testing.crosschecks.running import run
 from c2s_cvx.testing.verdicts.checking import Judge, read_answer, read_parts
-from c2s_cvx.testing.verdicts.report import Verdict
+from c2s_cvx.testing.verdicts.report import InvalidAnswerError, Verdict
 from c2s_cvx.testing.verdicts.split_check import compared
 
-SPLIT_TARGETS = ("split", "split-gradient", "split-A", "split-B", "split-H", "prox-split")
-
+_RIGHT = Finding(Outcome.PASSED, "right")
 _POINT_ZEROS = 0.15  # the share of a random point that is zero: enough to meet a norm's kink
 _GRADIENT_ROUNDING = 1e-13  # of the terms that a gradient is the sum of
 # Cases take these in turn. Their counts have no common factor, so that 42 cases meet every pair.
@@ -30,24 +30,25 @@ _PROX_PATTERNS = ("ordinary", "a zero row and column", "ties", "some zeros", "or
 _PROX_LEVELS = (None, 0.0, None, 0.5, None, 0.01, 100.0)  # of the largest entry; None is drawn
 
 
-@dataclass(frozen=True)
-class Case:
-    """The `problem` is what shrinks. Any other argument is drawn from it and the seed.
-
-    `optimum` is set where the global optimum of a SPLIT problem is known.
-    """
-
-    name: str
-    problem: Any
-    seed: int = 0
-    optimum: float | None = None
-
-
 @dataclass
 class Target:
     """A whole solver, solver(problem). Subclasses test its parts."""
 
+    name: str
+    solver: Any
     judge: Judge
+
+    def attempt(self, case: Case, explain: bool = False) -> Finding:
+        """Run and judge one case."""
+        arguments = self.arguments(case)
+        answer = run(self.solver, arguments, self.shapes(arguments))
+        try:
+            finding = (
+                answer if isinstance(answer, Finding) else self.finding(case, arguments, answer, explain)
+            )
+        except InvalidAnswerError as error:
+            finding = Finding(Outcome.INVALID, f"invalid: {error}")
+        return replace(finding, case=case.name, arguments=arguments, source=case)
 
     def arguments(self, case: Case) -> Arguments:
         """What the function is called with, in order."""
@@ -73,14 +74,11 @@ class Target:
         return Finding(Outcome.PASSED if report.passed else Outcome(outcome), report.summary, error, report)
 
 
-@dataclass
 class BlockUpdate(Target):
     """update(subproblem) for one of SPLIT's blocks, the other two being held at a random point."""
 
-    block: str
-
     def arguments(self, case: Case) -> Arguments:
-        return {"problem": recipes.random_subproblem(case.problem, self.block, case.seed)}
+        return {"problem": recipes.random_subproblem(case.problem, self.name[-1], case.seed)}
 
 
 class Gradient(Target):
@@ -98,30 +96,27 @@ class Gradient(Target):
         # A gradient that cancels to nothing is still known only to the rounding of its terms.
         objectives = problem.objective(problem.zeros()) + problem.objective(point)
         noise = _GRADIENT_ROUNDING * objectives / (max(np.abs(part).max() for part in point.values()) or inf)
-        try:
-            given = read_answer(problem, answer)
-        except ValueError as error:
-            return Finding(Outcome.INVALID, f"invalid: {error}")
-        return _compare(given, problem.gradient(point), self.judge.tolerance.tol, noise)
+        return _compare(
+            read_answer(problem, answer), problem.gradient(point), self.judge.tolerance.tol, noise
+        )
 
 
-@dataclass
 class Prox(Target):
     """prox(z, threshold): argmin over x of ½‖x − z‖² + threshold·penalty(x).
 
-    z is the problem's Xᵀy, as in a solver's first step. A term's also takes any `blocks` and `weights`. With
-    no term it is SPLIT's ‖x‖_p^r, and takes p and r.
+    z is the problem's Xᵀy, as in a solver's first step. A term's also takes any `blocks` and `weights`.
+    SPLIT's penalty is ‖x‖_p^r, and takes p and r.
     """
-
-    term: str | None
 
     def arguments(self, case: Case) -> Arguments:
         problem = case.problem
-        if self.term is None:
-            z, threshold = _prox_input(problem.correlations(problem.rows.y), case.seed, problem.penalty.r)
-            return {"z": z[:, 0], "threshold": threshold, "p": problem.p, "r": problem.penalty.r}
-        term = problem.terms[self.term]
-        z, threshold = _prox_input(problem.design.correlations(problem.targets)[self.term], case.seed, 1)
+        if isinstance(problem, SplitProblem):
+            r = problem.penalty.r
+            z, threshold = _prox_input(problem.correlations(problem.rows.y), case.seed, r)
+            return {"z": z[:, 0], "threshold": threshold, "p": problem.p, "r": r}
+        name = self.name.removeprefix("prox-")
+        term = problem.terms[name]
+        z, threshold = _prox_input(problem.design.correlations(problem.targets)[name], case.seed, 1)
         z = z if term.grouping.keys else z[:, 0]
         arguments = {"z": z, "threshold": threshold}
         for name in ("blocks", "weights") if isinstance(term.penalty, SumOfNorms) else ():
@@ -135,43 +130,41 @@ class Prox(Target):
 
     @np.errstate(over="ignore")  # a user's prox may divide a huge threshold by a floor under a zero norm
     def finding(self, case: Case, arguments: Arguments, answer: Any, explain: bool) -> Finding:
-        try:
-            x = read_parts(answer, self.shapes(arguments))["x"]
-        except ValueError as error:
-            return Finding(Outcome.INVALID, f"invalid: {error}")
+        given = read_parts(answer, self.shapes(arguments))
         z, threshold, *others = arguments.values()
         tol = self.judge.tolerance.tol
         noise = (tol + 8 * EPSILON) * np.abs(z).max() or tol * threshold
-        readings = self._readings(case.problem, z, threshold)
-        _, right = next(readings)
-        if self.term is None:  # the penalty is not convex, so two points far apart can both be best
-            p, r = others
-            given, best = (
-                np.square(each - z).sum() / 2 + threshold * np.linalg.norm(each, p) ** r
-                for each in (x, right)
-            )
-            if given <= best * (1 + max(tol**2, 16 * EPSILON)):
-                right = x
-        finding = _compare({"x": x}, {"x": right}, 0.0, noise)
-        for cause, other in readings if finding.failed else ():
-            if other.any() and np.abs(x - other.reshape(x.shape)).max() <= noise:
-                return replace(finding, message=f"{finding.message}. It would be right if {cause}")
-        return finding
-
-    def _readings(self, problem: Any, z: Array, threshold: float) -> Iterator[tuple[str, Array]]:
-        """The right answer, and then what the usual mistakes would give."""
         Z = z.reshape(len(z), -1)
-        term: Any = self.term and problem.terms[self.term].with_strength(1.0)
-        for cause, factor in (("", 1), ("the threshold were halved", 0.5), ("the threshold were doubled", 2)):
-            if term:
-                yield cause, term.shrink(Z, factor * threshold).reshape(z.shape)
-            else:
-                yield cause, prox.norm_power_threshold(z, factor * threshold, problem.p, problem.penalty.r)
-        with suppress(Exception):  # not every penalty takes another shape, or has weights
-            yield "the groups lay along the other axis", term.shrink(Z.T, threshold).T
-        with suppress(Exception):
-            yield "the weights were all 1", with_weights(term.penalty, None).prox(Z, threshold)
-        yield "each entry were a group", prox.soft_threshold(z, threshold)
+        term: Any = None
+        if isinstance(case.problem, SplitProblem):
+            p, r = others
+
+            def shrink(Z: Array, threshold: float) -> Array:
+                return prox.norm_power_threshold(Z.ravel(), threshold, p, r)
+
+            # The penalty is not convex, so two points far apart can both be best.
+            value, least = (
+                np.square(x - z).sum() / 2 + threshold * np.linalg.norm(x, p) ** r
+                for x in (given["x"], shrink(z, threshold))
+            )
+            if value <= least * (1 + max(tol**2, 16 * EPSILON)):
+                return _RIGHT
+        else:
+            term = case.problem.terms[self.name.removeprefix("prox-")].with_strength(1.0)
+            shrink = term.shrink
+        finding = _compare(given, {"x": shrink(Z, threshold).reshape(z.shape)}, 0.0, noise)
+        mistakes = {
+            "the threshold were halved": lambda: shrink(Z, threshold / 2),
+            "the threshold were doubled": lambda: shrink(Z, 2 * threshold),
+            "the groups lay along the other axis": lambda: shrink(Z.T, threshold).T,
+            "the weights were all 1": lambda: with_weights(term.penalty, None).prox(Z, threshold),
+            "each entry were a group": lambda: prox.soft_threshold(z, threshold),
+        }
+        for cause, result in mistakes.items() if finding.failed and given["x"].any() else ():
+            with suppress(Exception):  # not every penalty takes another shape, or has weights
+                if np.abs(given["x"] - result().reshape(z.shape)).max() <= noise:
+                    return replace(finding, message=f"{finding.message}. It would be right if {cause}")
+        return finding
 
 
 def _prox_input(z: Array, seed: int, power: float) -> tuple[Array, float]:
@@ -204,20 +197,28 @@ def _compare(answer: dict[str, Array], expected: dict[str, Array], tol: float, n
             if np.count_nonzero(right) > 1 and np.abs(given - ratio * right).max() <= tol * abs(ratio) * size:
                 message += f". All of {name} is {ratio:.6g} times the right value"
             return Finding(Outcome.WRONG, message, float(errors.max() / size) if size else inf)
-    return Finding(Outcome.PASSED, "right")
+    return _RIGHT
 
 
-def target_named(name: str, scope: Any, judge: Judge) -> Target:
+SPLIT_TARGETS = {
+    "split": Target,
+    "split-gradient": Gradient,
+    "split-A": BlockUpdate,
+    "split-B": BlockUpdate,
+    "split-H": BlockUpdate,
+    "prox-split": Prox,
+}
+
+
+def target_kind(name: str, scope: Any) -> type[Target]:
     """What `crosscheck`'s `target` stands for, on the cases of this scope."""
-    names = ["solver", "gradient", *SPLIT_TARGETS]
+    kinds = {"solver": Target, "gradient": Gradient} | SPLIT_TARGETS
     if not isinstance(scope, SplitScope):
-        names += ["hierarchical", *(f"prox-{term.name}" for term in scope.model.terms if term.penalty)]
-    choice("target", name, names)
-    if name.startswith("prox-"):
-        return Prox(judge, None if isinstance(scope, SplitScope) else name.removeprefix("prox-"))
-    if name.endswith("gradient"):
-        loss = as_loss(scope.loss)
-        if not isinstance(loss, SmoothLoss):
-            raise ValueError(f"the {loss.name} loss has no gradient to check")
-        return Gradient(judge)
-    return BlockUpdate(judge, name[-1]) if name.startswith("split-") else Target(judge)
+        kinds |= {"hierarchical": Target} | {
+            f"prox-{term.name}": Prox for term in scope.model.terms if term.penalty
+        }
+    choice("target", name, kinds)
+    loss = as_loss(scope.loss)
+    if kinds[name] is Gradient and not isinstance(loss, SmoothLoss):
+        raise ValueError(f"the {loss.name} loss has no gradient to check")
+    return kinds[name]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from c2s_cvx._support.validation import MAX_MAGNITUDE, Array, TooLargeError, number
+from c2s_cvx._support.validation import Array, TooLargeError, number
 from c2s_cvx.api import solve
 from c2s_cvx.convex.certificate import Certificate, certify_point
 from c2s_cvx.convex.objective.terms import Point
@@ -23,7 +23,6 @@ from c2s_cvx.status import ConvergenceWarning, SolverError
 from c2s_cvx.testing.verdicts.report import Report, Verdict
 
 DEFAULT_MAX_EXCESS = 0.1  # sound SPLIT solvers end within 2% of a known optimum, and a lost topic doubles it
-_CONFIRMING_SHARE = 1 / 30  # of an error, which a confirmed cause may leave unexplained
 _SIZE_ACCURACY = 1.01  # how well the error of a wrong answer is to be known
 _SHARPEST = 1e-14  # the smallest gap that doubles can certify
 _BLUR_SHARE = 1e-3  # of the rounding in an answer's own objective: a narrower bracket decides no more
@@ -49,12 +48,9 @@ class Tolerance:
         """The largest error that passes beside this objective."""
         return max(self.tol * objective, self.atol)
 
-    def confirming(self, error: float) -> float:
-        """The tolerance at which a cause of this relative error counts as confirmed.
-
-        A borderline answer nearly solves anything nearby, so a cause must explain most of its error.
-        """
-        return min(self.tol, _CONFIRMING_SHARE * error)
+    def report(self, verdict: Verdict, *findings: Any, **others: Any) -> Report:
+        """A `Report` of what was found under this tolerance."""
+        return Report(verdict, self.tol, *findings, atol=self.atol, **others)
 
 
 class Interval(NamedTuple):
@@ -64,38 +60,52 @@ class Interval(NamedTuple):
     high: Any
 
 
-@dataclass(frozen=True)
+@dataclass
 class Bounds:
-    """An answer's objective and the optimum. Errors are relative to the optimum, or to `scale` if given."""
+    """An answer's objective, and lower ≤ optimum ≤ upper with the point and the dual vector that prove it.
+
+    Errors are relative to the optimum, or to `scale` if given.
+    """
 
     objective: Interval
-    optimum: Interval
+    lower: Any = 0.0
+    upper: Any = inf
+    best: Any = None
+    dual: Array | None = None
     scale: float | None = None
+    obstacle: str | None = None  # what kept a certificate from being sharper
+
+    def tighten(self, point: Any, upper: float, lower: float, dual: Array | None = None) -> None:
+        """Take in a point whose objective is at most `upper`, and a proven `lower` bound."""
+        if upper < self.upper:
+            self.upper = upper
+            self.best = point
+        if lower > self.lower:
+            self.lower = lower
+            self.dual = dual
+
+    def cover(self, objective: float) -> None:
+        """Allow that the answer's objective may also be as high as this."""
+        low, high = self.objective
+        if objective > high:
+            self.objective = Interval(low, type(high)(objective))
 
     @property
     def error(self) -> Interval:
         """Bounds on objective − optimum."""
-        return Interval(self.objective.low - self.optimum.high, self.objective.high - self.optimum.low)
+        return Interval(self.objective.low - self.upper, self.objective.high - self.lower)
 
     @property
     def relative(self) -> Interval:
         """Bounds on objective / optimum − 1. With an optimum of 0 they are 0 or infinite."""
-        largest, least = (self.optimum.high, self.optimum.low) if self.scale is None else (self.scale,) * 2
-        return Interval(_share(self.error.low, largest), _share(self.error.high, least))
-
-    def covering(self, objective: float) -> "Bounds":
-        """These bounds, for an answer whose objective may also be as high as this."""
-        if objective <= self.objective.high:
-            return self
-        return replace(self, objective=Interval(self.objective.low, type(self.objective.high)(objective)))
+        least, most = self.error
+        return Interval(_share(least, self.scale or self.upper), _share(most, self.scale or self.lower))
 
     def verdict(self, tolerance: Tolerance) -> Verdict:
         """What these bounds prove."""
-        error = self.error
-        relative = self.relative
-        if relative.high <= tolerance.tol or error.high <= tolerance.atol:
+        if self.relative.high <= tolerance.tol or self.error.high <= tolerance.atol:
             return Verdict.OPTIMAL
-        is_wrong = relative.low > tolerance.tol and error.low > tolerance.atol
+        is_wrong = self.relative.low > tolerance.tol and self.error.low > tolerance.atol
         return Verdict.SUBOPTIMAL if is_wrong else Verdict.UNDECIDED
 
     def settles(self, tolerance: Tolerance) -> bool:
@@ -106,14 +116,8 @@ class Bounds:
 
     def report(self, objective: float, tolerance: Tolerance) -> Report:
         """The verdict and the bounds, with no explanation."""
-        low, high = self.relative
-        return Report(
-            self.verdict(tolerance),
-            tolerance.tol,
-            (low, high),
-            objective,
-            (self.optimum.low, self.optimum.high),
-            atol=tolerance.atol,
+        return tolerance.report(
+            self.verdict(tolerance), tuple(self.relative), objective, (self.lower, self.upper)
         )
 
 
@@ -126,35 +130,6 @@ def _share(excess: float | Fraction, whole: float | Fraction) -> float | Fractio
 def around(value: float, error: float) -> Interval:
     """value ± error, for a value that cannot be negative."""
     return Interval(max(value - error, 0.0), value + error) if value < inf else Interval(inf, inf)
-
-
-@dataclass
-class Bracket:
-    """lower ≤ optimum ≤ upper, with the point and the dual vector that prove it."""
-
-    lower: float = 0.0
-    upper: float = inf
-    point: Any = None
-    dual: Array | None = None
-    obstacle: str | None = None  # what kept a certificate from being sharper
-
-    @property
-    def interval(self) -> Interval:
-        return Interval(self.lower, self.upper)
-
-    def add(self, point: Any, upper: float, lower: float, dual: Array | None = None) -> None:
-        """Tighten the bracket by a point whose objective is at most `upper`, and a proven `lower` bound."""
-        if upper < self.upper or self.point is None:
-            self.upper = upper
-            self.point = point
-        if lower > self.lower:
-            self.lower = lower
-            self.dual = dual
-
-    def add_certified(self, point: Point, certificate: Certificate) -> None:
-        """Tighten the bracket by a point and its certificate."""
-        self.add(point, objective_of(certificate).high, certificate.lower_bound, certificate.dual)
-        self.obstacle = self.obstacle or certificate.obstacle
 
 
 def objective_of(certificate: Certificate) -> Interval:
@@ -179,36 +154,35 @@ def accuracy_for(tol: float) -> float:
     return min(max(tol / 1000, 1e-13), 1e-9)
 
 
-def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple[Certificate, Bracket]:
-    """The point's own certificate, and a bracket that is tightened until the verdict is settled."""
+def convex_bounds(problem: Problem, point: Point, tolerance: Tolerance) -> tuple[Certificate, Bounds]:
+    """The point's own certificate, and bounds that are tightened until the verdict is settled."""
     accuracy = accuracy_for(tolerance.tol)
-    bracket = Bracket()
     own = certify_point(problem, point, None, accuracy)
-    if own.objective == 0 and not (
-        problem.weighted(problem.residual_at(0.0)).any() or any(W.any() for W in point.values())
+    if own.objective == 0 and not any(
+        map(np.any, [problem.weighted(problem.residual_at(0.0)), *point.values()])
     ):
         own = replace(own, objective_error=0.0)  # nothing but zeros went in, so nothing was rounded
-    bracket.add_certified(point, own)
-    bounds = Bounds(objective_of(own), bracket.interval)
+    bounds = Bounds(objective_of(own), best=point)
+
+    def take_in(found: Point, certificate: Certificate) -> None:
+        bounds.tighten(found, objective_of(certificate).high, certificate.lower_bound, certificate.dual)
+        bounds.obstacle = bounds.obstacle or certificate.obstacle
+
+    take_in(point, own)
     if bounds.relative.high <= min(accuracy, tolerance.tol) or bounds.error.high <= tolerance.atol:
-        return own, bracket
-    blur = own.objective_error if own.objective < inf else 0.0
+        return own, bounds
+    blur = _BLUR_SHARE * own.objective_error if own.objective < inf else 0.0
     for method in methods_for(problem):
         for goal in (accuracy, _SHARPEST):
-            # In tiny units a solve can find weights that are too large to be given as a start.
-            can_start = all(np.abs(W).max() <= MAX_MAGNITUDE for W in bracket.point.values())
-            start = {"start": bracket.point} if method == "fast" and goal == _SHARPEST and can_start else {}
             try:
-                solution = quiet_solve(problem, method, tol=goal, **start)
+                solution = quiet_solve(problem, method, tol=goal)
             except (SolverError, TooLargeError):
                 break
             found = dict(solution.coefficients)
-            bracket.add_certified(found, certify_point(problem, found, solution.dual.ravel(), goal))
-            is_closed = bracket.upper - bracket.lower <= max(
-                10 * _SHARPEST * bracket.upper, _BLUR_SHARE * blur
-            )
-            if is_closed or Bounds(bounds.objective, bracket.interval).settles(tolerance):
-                return own, bracket
-            if method == "cvxpy" and solution.relative_gap > goal:  # it has already tried all that it knows
+            take_in(found, certify_point(problem, found, solution.dual.ravel(), goal))
+            is_closed = bounds.upper - bounds.lower <= max(10 * _SHARPEST * bounds.upper, blur)
+            if is_closed or bounds.settles(tolerance):
+                return own, bounds
+            if solution.relative_gap > goal:  # a method that missed this goal would miss a sharper one
                 break
-    return own, bracket
+    return own, bounds

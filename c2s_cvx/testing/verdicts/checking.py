@@ -10,16 +10,17 @@ import numpy as np
 from c2s_cvx._support.validation import Array, count, float_array, is_cvxpy_problem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_shapes, load_answer
-from c2s_cvx.files.problems import load_problem, require_problem
+from c2s_cvx.files.problems import load_problem
 from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.testing.cases.declarations import lambdas_of
 from c2s_cvx.testing.verdicts.bounds import DEFAULT_MAX_EXCESS, Tolerance
-from c2s_cvx.testing.verdicts.convex_check import check_convex
+from c2s_cvx.testing.verdicts.convex_check import Reference, check_against, check_convex, check_cvxpy
 from c2s_cvx.testing.verdicts.exact import require_provable
-from c2s_cvx.testing.verdicts.reference import Reference, check_against, check_cvxpy
-from c2s_cvx.testing.verdicts.report import Report, Verdict
-from c2s_cvx.testing.verdicts.split_check import check_block, check_split, feasible_block
+from c2s_cvx.testing.verdicts.report import InvalidAnswerError, Report, Verdict, reading_answer
+from c2s_cvx.testing.verdicts.split_check import check_block, check_split
 
 DEFAULT_RESTARTS = 8
+_UNDECIDED = "The bounds lie on both sides of tol. A larger tol would settle it."
 
 
 def check(
@@ -94,42 +95,33 @@ class Judge:
 
     def report(self, problem: Any, answer: Any, explain: bool) -> Report:
         """The verdict on whatever a solver returned."""
-        is_convex = isinstance(problem, Problem)
-        if self.reference is not None and (self.exact or not (is_convex and callable(self.reference))):
+        if self.reference is not None and (
+            self.exact or not (isinstance(problem, Problem) and callable(self.reference))
+        ):
             raise ValueError(
                 "reference must be a function of a Problem, and does not go with SPLIT or exact=True"
             )
         if self.exact:
             require_provable(problem)
-        if is_cvxpy_problem(problem):
-            return check_cvxpy(problem, answer, self.tolerance)
-        require_problem(problem)
         try:
-            point = self._read(problem, answer)
-        except ValueError as error:
-            return Report(Verdict.INVALID, self.tolerance.tol, reason=str(error))
-        if self.reference is not None:
-            report = check_against(problem, point, self.reference, self.tolerance)
-        elif is_convex:
-            report = check_convex(problem, point, self.tolerance, self.exact, explain)
-        elif isinstance(problem, SplitProblem):
-            report = check_split(problem, point, self.tolerance, self.restarts, explain)
-        else:
-            report = check_block(problem, point["x"], self.tolerance, explain)
-        if report.verdict == Verdict.UNDECIDED and not report.reason:
-            return replace(
-                report, reason="The bounds lie on both sides of tol. A larger tol would settle it."
-            )
-        return replace(report, reason=report.reason or _precision_note(point.values()))
-
-    def _read(self, problem: Any, answer: Any) -> dict[str, Any]:
-        parts = read_answer(problem, answer)
-        if isinstance(problem, SplitProblem):
-            in_B = problem.subproblem("B", A=parts["A"], H=parts["H"])
-            parts["B"] = feasible_block(in_B, parts["B"], self.tolerance)
-        elif not isinstance(problem, Problem) and problem.nonnegative:
-            parts["x"] = feasible_block(problem, parts["x"], self.tolerance)
-        return parts
+            if is_cvxpy_problem(problem):
+                return check_cvxpy(problem, answer, self.tolerance)
+            point = read_answer(problem, answer)
+            if self.reference is not None:
+                report = check_against(problem, point, self.reference, self.tolerance)
+            elif isinstance(problem, Problem):
+                report = check_convex(problem, point, self.tolerance, self.exact, explain)
+            elif isinstance(problem, SplitProblem):
+                report = check_split(problem, point, self.tolerance, self.restarts, explain)
+            else:
+                report = check_block(problem, point["x"], self.tolerance, explain)
+        except InvalidAnswerError as error:
+            return self.tolerance.report(Verdict.INVALID, reason=str(error))
+        implied = next((each.lambdas for each in report.diagnoses if each.lambdas), None)
+        if report.passed:
+            implied = lambdas_of(getattr(problem, "problem", problem))
+        note = _UNDECIDED if report.verdict == Verdict.UNDECIDED else _precision_note(point.values())
+        return replace(report, reason=report.reason or note, implied_lambdas=implied)
 
 
 def read_answer(problem: Any, answer: Any) -> dict[str, Array]:
@@ -138,20 +130,21 @@ def read_answer(problem: Any, answer: Any) -> dict[str, Array]:
         return read_parts(answer, answer_shapes(problem))
     if isinstance(answer, Mapping) and answer.keys() >= problem.terms.keys():
         answer = {name: answer[name] for name in problem.terms}
-    return problem.point(answer, "the answer")
+    with reading_answer():
+        return problem.point(answer, "the answer")
 
 
+@reading_answer()
 def read_parts(answer: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
-    """Finite arrays of these shapes, from a tuple, a dict or an object. A ValueError says what is wrong."""
+    """Finite arrays of these shapes, from a tuple, a dictionary or an object."""
     if all(hasattr(answer, name) for name in shapes):
         answer = [getattr(answer, name) for name in shapes]
     elif isinstance(answer, Mapping) and answer.keys() >= shapes.keys():
         answer = [answer[name] for name in shapes]
     elif len(shapes) == 1 and answer is not None:
         answer = [answer]
-    is_sequence = isinstance(answer, tuple | list)
-    if not is_sequence or len(answer) != len(shapes):
-        size = f" of length {len(answer)}" if is_sequence else ""
+    if not isinstance(answer, tuple | list) or len(answer) != len(shapes):
+        size = f" of length {len(answer)}" if isinstance(answer, tuple | list) else ""
         raise ValueError(f"the answer must be ({', '.join(shapes)}), not a {type(answer).__name__}{size}")
 
     arrays = {}

@@ -1,31 +1,31 @@
 """Why an answer is wrong: the weights furthest from optimal, and a nearby problem that it solves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array, Mask, TooLargeError
+from c2s_cvx._support.validation import Array, Mask
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.certificate.separation import SeparableError
 from c2s_cvx.convex.objective.design import Design
 from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.losses import SmoothLoss
-from c2s_cvx.penalties import L1, BlockL2, SumOfNorms
+from c2s_cvx.penalties import BlockL2, SumOfNorms
 from c2s_cvx.status import SolverError
-from c2s_cvx.testing.cases.declarations import (
-    argument_name,
-    in_users_form,
-    row_weights,
-    summand_of_entries,
-)
+from c2s_cvx.testing.cases.declarations import argument_name, lambdas_of, strengths_of, summand_of_entries
 from c2s_cvx.testing.verdicts.bounds import accuracy_for, methods_for, objective_of, quiet_solve
-from c2s_cvx.testing.verdicts.mistakes import mistakes
-from c2s_cvx.testing.verdicts.report import Diagnosis, Strengths, Violation, listed
+from c2s_cvx.testing.verdicts.mistakes import Mistakes, mistakes
+from c2s_cvx.testing.verdicts.report import Diagnosis, Report, Verdict, Violation
 
+_ADVICE = "An averaged loss, an absolute threshold or an early exit can each do that."
+ALL_ZERO = Diagnosis("all zero", f"It is all zero. {_ADVICE}")
+
+# A borderline answer nearly solves anything nearby, so a cause may leave only this share of its error.
+_UNEXPLAINED = 1 / 30
 _BLENDS = (1.0, 0.01, -0.01, 0.1, -0.1)  # shares of the way from the answer to another point
 _SHORTENINGS = 0.25 ** np.arange(12)  # of a step, for a loss whose curvature has no bound
 _MAX_ITER = 2000  # from an answer that is right, a solve ends at once
@@ -33,46 +33,74 @@ _NEGLIGIBLE_STRENGTH = 1e-7  # beside the strength that the problem has
 _AGREEMENT = 0.99  # between two estimates of a strength
 
 
-def diagnose(problem: Problem, point: Point, best: Point, tol: float) -> list[Diagnosis]:
-    """Every explanation under which a suboptimal answer is within `tol` of optimal, the likeliest first."""
-    if not any(W.any() for W in point.values()):
-        return [_diagnose_zero(problem, point, tol)]
+def explained(report: Report, problem: Problem, point: Point, best: Point) -> Report:
+    """The report with its worst weights and, for a wrong answer, its likely causes."""
+    report = replace(report, worst=worst_violation(problem, point))
+
+    def solves(tol: float, problem: Problem = problem, weights: Point = point, **changes: Any) -> bool:
+        return _solves(problem.replace(**changes) if changes else problem, point | weights, best, tol)
+
+    if any(map(np.any, point.values())):
+        return diagnosed(report, problem, mistakes(problem, point, best), _estimates(problem, point), solves)
+    if report.verdict != Verdict.SUBOPTIMAL:
+        return report
+    # Zero is optimal for very many problems, so it is blamed on none of them.
+    gradient = problem.gradient(point)
+    levels = {name: problem.terms[name].dual_norm(-gradient[name]) for name in problem.strengths}
+    if not solves(report.tol, strengths=levels):
+        return replace(report, diagnoses=(ALL_ZERO,))
+    least = lambdas_of(problem.replace(strengths=levels))
+    text = f"It is all zero, which is optimal only for strengths of at least {_listed(least)}. {_ADVICE}"
+    return replace(report, diagnoses=(Diagnosis("all zero", text, least),))
+
+
+@np.errstate(all="ignore")  # a nearby problem may overflow at this point, and is then ruled out
+def diagnosed(
+    report: Report, problem: Any, named: Mistakes, estimates: Iterable[Any], solves: Callable[..., bool]
+) -> Report:
+    """The report on a wrong answer with every mistake for which it `solves(tol, **changes)`, in that order.
+
+    The `estimates` of the strengths are tried until some strengths fit.
+    """
+    if report.verdict != Verdict.SUBOPTIMAL:
+        return report
+    tol = min(report.tol, _UNEXPLAINED * report.suboptimality[0])
     found: dict[str, Diagnosis] = {}
-    with np.errstate(all="ignore"):  # a nearby problem may overflow at this point, and is then ruled out
-        for cause, clause, other, weights, strengths in mistakes(problem, point, best):
-            if cause not in found and _solves(other, weights, best, tol):
-                found[cause] = confirmed(
-                    cause, clause, in_users_form(problem, strengths) if strengths else None
-                )
-        diagnoses = list(found.values())
-        for estimate in () if any(each.lambdas for each in diagnoses) else _estimates(problem, point):
-            if _solves(problem.replace(strengths=estimate), point, best, tol):
-                names = [argument_name(problem, name, "strength") for name in estimate]
-                given = tuple(problem.strengths.values())
-                return [*diagnoses, other_strengths(names, given, in_users_form(problem, estimate))]
-    return diagnoses
+    for cause, clause, changes in named:
+        with suppress(ValueError, SolverError):  # there is no such problem, or it cannot be solved
+            if cause not in found and solves(tol, **changes):
+                implied = lambdas_of(problem.replace(**changes)) if "strengths" in changes else None
+                ending = f": that is, for the strengths {_listed(implied)}" if implied else ""
+                found[cause] = Diagnosis(cause, f"It is optimal {clause}{ending}.", implied)
+    diagnoses = tuple(found.values())
+    for strengths in estimates:
+        with suppress(ValueError, SolverError):
+            if not any(each.lambdas for each in diagnoses) and solves(tol, strengths=strengths):
+                diagnoses += (_other_strengths(problem, strengths),)
+    return replace(report, diagnoses=diagnoses)
 
 
-def confirmed(cause: str, clause: str, implied: Strengths | None) -> Diagnosis:
-    """A named mistake, with the strengths that it implies if they are all that it changes."""
-    ending = f": that is, for the strengths {listed(implied)}" if implied else ""
-    return Diagnosis(cause, f"It is optimal {clause}{ending}.", implied)
+def _listed(strengths: Any) -> str:
+    if isinstance(strengths, dict):
+        return f"{{{', '.join(f'{name!r}: {value:.6g}' for name, value in strengths.items())}}}"
+    return f"({', '.join(f'{value:.6g}' for value in strengths)})"
 
 
-def other_strengths(names: list[str], given: tuple[float, ...], implied: Strengths) -> Diagnosis:
+def _other_strengths(problem: Any, strengths: dict[str, float]) -> Diagnosis:
     """Strengths that no named mistake accounts for."""
-    values = implied.values() if isinstance(implied, dict) else implied
-    changes = {
-        name: new / old if old else np.inf
-        for name, old, new in zip(names, given, values, strict=True)
-        if f"{new:.4g}" != f"{old:.4g}"
+    given = strengths_of(problem)
+    factors = {
+        argument_name(problem, name, "strength"): new / given[name] if given[name] else np.inf
+        for name, new in strengths.items()
+        if f"{new:.4g}" != f"{given[name]:.4g}"
     }
     phrases = "; ".join(
         f"{name} is {factor:.4g} times the problem's" if factor < np.inf else f"{name} is not 0"
-        for name, factor in changes.items()
+        for name, factor in factors.items()
     )
-    text = f"It fits the penalties {listed(implied)}: {phrases or 'nearly the right ones'}."
-    return Diagnosis("other penalties", text, implied, changes)
+    implied = lambdas_of(problem.replace(strengths=strengths))
+    text = f"It fits the penalties {_listed(implied)}: {phrases or 'nearly the right ones'}."
+    return Diagnosis("other penalties", text, implied, factors)
 
 
 def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
@@ -86,7 +114,7 @@ def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
         blend = {name: W + share * (goal[name] - W) for name, W in point.items()}
         if problem.objective_at(blend) * (1 + 2 * tol) < objective:
             return False
-    if best_step(problem, point).gain > tol * objective:
+    if worst_violation(problem, point).gain > tol:
         return False
 
     own = certify_point(problem, point, None, tol)
@@ -94,29 +122,8 @@ def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
         return True
     method = methods_for(problem)[0]
     options = {"start": point, "max_iter": _MAX_ITER} if method == "fast" else {}
-    try:
-        solution = quiet_solve(problem, method, tol=accuracy_for(tol), **options)
-    except (SeparableError, SolverError, TooLargeError):
-        return False
+    solution = quiet_solve(problem, method, tol=accuracy_for(tol), **options)
     return objective_of(own).high <= (1 + tol) * solution.lower_bound
-
-
-def _descents(problem: Problem, point: Point) -> Point:
-    """Minus the loss's gradient."""
-    return {name: -G for name, G in problem.gradient(point).items()}
-
-
-def _diagnose_zero(problem: Problem, point: Point, tol: float) -> Diagnosis:
-    """Zero is optimal for very many problems, so it is blamed on none of them."""
-    descents = _descents(problem, point)
-    levels = {name: problem.terms[name].dual_norm(descents[name]) for name in problem.strengths}
-    strengths = {name: max(level, problem.strengths[name]) for name, level in levels.items()}
-    advice = "An averaged loss, an absolute threshold or an early exit can each do that."
-    if levels and _solves(problem.replace(strengths=strengths), point, point, tol):
-        needed = listed(in_users_form(problem, levels))
-        description = f"It is all zero, which is optimal only for strengths of at least {needed}. {advice}"
-        return Diagnosis("all zero", description, in_users_form(problem, strengths))
-    return Diagnosis("all zero", f"It is all zero. {advice}")
 
 
 def _estimates(problem: Problem, point: Point) -> Iterator[dict[str, float]]:
@@ -125,98 +132,86 @@ def _estimates(problem: Problem, point: Point) -> Iterator[dict[str, float]]:
     For a term in use, the strength is ⟨−gradient, W⟩ over the norm of W. A term at zero allows any strength
     from its dual norm up.
     """
-    descents = _descents(problem, point)
+    gradient = problem.gradient(point)
     estimates = {}
     for name, term in problem.terms.items():
         if term.penalty:
             scaled = term.scaled(point[name])
-            descent = descents[name] - 2 * term.ridge_column * term.scaled(scaled)
+            descent = -gradient[name] - 2 * term.ridge_column * term.scaled(scaled)
             largest = term.dual_norm(descent)
-            average = float(np.vdot(descent, point[name]) / (term.penalty.norm(scaled) or np.inf))
+            average = np.vdot(descent, point[name]) / (term.penalty.norm(scaled) or np.inf)
             estimate = average if average > _AGREEMENT * largest else largest
-            estimates[name] = 0.0 if estimate < _NEGLIGIBLE_STRENGTH * term.strength < np.inf else estimate
-    if all(map(np.isfinite, estimates.values())):
-        for size in sorted({1, 2, len(estimates)} - {0}):
-            for changed in combinations(estimates, size):
-                yield problem.strengths | {name: estimates[name] for name in changed}
+            estimates[name] = (
+                0.0 if estimate < _NEGLIGIBLE_STRENGTH * term.strength < np.inf else float(estimate)
+            )
+    for size in sorted({1, 2, len(estimates)}):
+        yield from map(dict, combinations(estimates.items(), size))
 
 
-class Step(NamedTuple):
-    """A change to the `entries` of one summand of one term, and how much it lowers the objective."""
+def worst_violation(problem: Problem, point: Point) -> Violation:
+    """The summand whose own proximal gradient step goes furthest, and what that step gains.
 
-    term: str
-    summand: int
-    entries: Mask
-    gain: float
-
-
-def best_step(problem: Problem, point: Point) -> Step:
-    """The summand with the most to gain from one proximal gradient step alone.
-
-    The gain does not depend on the units, is not fooled by inexact zeros, and is at most the answer's error.
+    Neither depends on the units or is fooled by inexact zeros, and the gain is at most the answer's error.
     """
-    loss = problem.loss_function
-    curvature: Array | float = 1.0  # for a loss with a kink, any length will do to start from
-    if isinstance(loss, SmoothLoss):
-        curvature = loss.max_curvature
-        if curvature == np.inf:
-            curvature = loss.curvature(problem.targets, problem.predictor(problem.design.fitted(point)))
-    squares = Design(Rows(problem.X * problem.X, problem.n_outputs), problem.terms)
-    diagonals = squares.correlations(curvature * row_weights(problem))
-    descents = _descents(problem, point)
+    bound = getattr(problem.loss_function, "max_curvature", 1.0)  # at a kink, any will do to start from
+    curvature = (
+        bound * problem.row_weights if bound < np.inf else problem.curvature_at(problem.design.fitted(point))
+    )
+    diagonals = Design(Rows(problem.X * problem.X, problem.n_outputs), problem.terms).correlations(curvature)
+    gradient = problem.gradient(point)
     steps = {
-        name: _steps(term, point[name], descents[name], diagonals[name])
+        name: _steps(term, point[name], gradient[name], diagonals[name])
         for name, term in problem.terms.items()
     }
 
     name = max(steps, key=lambda name: steps[name][1].max())
     term = problem.terms[name]
-    change, promises = steps[name]
-    summand = int(promises.argmax())
+    change, lengths = steps[name]
+    summand = int(lengths.argmax())
     entries = summand_of_entries(term.penalty, term.shape) == summand
     objective = problem.objective_at(point)
-    for length in _SHORTENINGS:
+    for share in _SHORTENINGS:
         gain = objective - problem.objective_at(
-            point | {name: term.feasible(point[name] + length * change * entries)}
+            point | {name: term.feasible(point[name] + share * change * entries)}
         )
         if gain >= 0:
             break
-    return Step(name, summand, entries, max(0.0, gain))
+    gain = max(0.0, gain) / (objective or 1.0)
+
+    descent = -gradient[name] * entries
+    size = term.strength and term.dual_norm(descent)
+    against = f" against {argument_name(problem, name, 'strength')} = {term.strength:.4g}" if size else ""
+    description = (
+        f"{_place(problem, name, entries)}: it is {'not zero' if point[name][entries].any() else 'zero'}, "
+        f"and the loss's gradient there has norm {size or np.linalg.norm(descent):.4g}{against}. "
+        f"One step on it alone gains {gain:.2g}."
+    )
+    return Violation(
+        name, summand if isinstance(term.penalty, SumOfNorms | None) else None, gain, description
+    )
 
 
-def _steps(term: BoundTerm, W: Array, descent: Array, diagonal: Array) -> tuple[Array, Array]:
-    """Every summand's step as one array, and what a quadratic model promises for each."""
+def _steps(term: BoundTerm, W: Array, gradient: Array, diagonal: Array) -> tuple[Array, Array]:
+    """Every summand's step as one array, and each one's squared length in the metric of its curvature."""
     summands = summand_of_entries(term.penalty, term.shape)
     scaled = term.scaled(W)
-    descent = term.unscaled(descent) - 2 * term.ridge_column * scaled
+    gradient = term.unscaled(gradient) + 2 * term.ridge_column * scaled
     largest = np.zeros(summands.max() + 1)
     np.maximum.at(largest, summands, term.unscaled(term.unscaled(diagonal)) + 2 * term.ridge_column)
     # A summand's features act on the same rows, so their curvatures add up. Those of its groups do not.
     curvature = largest[summands] * np.bincount(summands[:, 0])[summands[:, :1]]
     # A norm is homogeneous, so one prox at step 1 serves for a different step on each summand.
-    moved = term.shrink(curvature * scaled + descent, 1.0) / np.where(curvature > 0, curvature, np.inf)
-    change = moved - scaled
-    promises: Any = np.bincount(summands.ravel(), (change * (descent - curvature * change / 2)).ravel())
-
-    if term.penalty and 0 < term.strength < np.inf:
-        if isinstance(penalty := term.penalty, SumOfNorms):
-            promises += penalty.thresholds(term.strength) * (
-                penalty.summands(scaled) - penalty.summands(moved)
-            )
-        else:
-            promises += term.strength * (penalty.norm(scaled) - penalty.norm(moved))
-    return term.unscaled(change), promises
+    change = (
+        term.shrink(curvature * scaled - gradient, 1.0) / np.where(curvature > 0, curvature, np.inf) - scaled
+    )
+    return term.unscaled(change), np.bincount(summands.ravel(), (curvature * change**2).ravel())
 
 
-def worst_violation(problem: Problem, point: Point) -> Violation:
-    """`best_step`, in words."""
-    name, summand, entries, gain = best_step(problem, point)
+def _place(problem: Problem, name: str, entries: Mask) -> str:
+    """These entries of a term, in words."""
     term = problem.terms[name]
-    gain /= problem.objective_at(point) or 1.0
-    is_sum = isinstance(term.penalty or L1(0.0), SumOfNorms)
-
-    place = name
     features, groups = map(np.unique, entries.nonzero())
+    place = name
     if isinstance(term.penalty, BlockL2):
         place += f", the block of feature {term.columns[features[0]]}"
     elif len(features) == 1:
@@ -224,13 +219,4 @@ def worst_violation(problem: Problem, point: Point) -> Violation:
     if len(groups) == 1 < term.shape[1]:
         group = argument_name(problem, name, "group")
         place += f", {group} {term.grouping.labels[groups[0]]!r} (column {groups[0]})"
-
-    descent = _descents(problem, point)[name] * entries
-    size = term.strength and term.dual_norm(descent)
-    against = f" against {argument_name(problem, name, 'strength')} = {term.strength:.4g}" if size else ""
-    description = (
-        f"{place}: it is {'not zero' if point[name][entries].any() else 'zero'}, and the loss's gradient "
-        f"there has norm {size or np.linalg.norm(descent):.4g}{against}. "
-        f"One step on it alone gains {gain:.2g}."
-    )
-    return Violation(name, summand if is_sum else None, gain, description)
+    return place

@@ -6,17 +6,20 @@ rounded in the direction that weakens the claim. Whatever comes from floating po
 
 import math
 import sys
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from c2s_cvx._support.validation import Array, Mask, TooLargeError
+from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2
-from c2s_cvx.testing.cases.declarations import free_columns, free_entries, row_weights, summand_of_entries
+from c2s_cvx.testing.cases.declarations import free_columns, summand_of_entries
 from c2s_cvx.testing.verdicts.bounds import Bounds, Interval
+from c2s_cvx.testing.verdicts.report import Report
 
 MAX_ENTRIES = 200_000  # of X
 MAX_FREE_WEIGHTS = 60  # their fractions grow with each one, so the time grows as the fifth power
@@ -49,12 +52,22 @@ def require_provable(problem: object) -> None:
             )
 
 
-def exact_bounds(problem: Problem, point: Point, best: Point, dual: Array | None) -> Bounds:
-    """Intervals that hold the answer's objective and the optimum."""
+def exact_bounds(problem: Problem, point: Point, rounded: Bounds) -> Bounds:
+    """The bounds proven again, from the best point and the dual vector of those in floating point."""
     rational = ExactProblem(problem)
     objective = rational.objective(point)
-    lower = _ZERO if dual is None else rational.lower_bound(dual, best)
-    return Bounds(objective, Interval(lower, min(objective.high, rational.objective(best).high)))
+    lower = _ZERO if rounded.dual is None else rational.lower_bound(rounded.dual, rounded.best)
+    return Bounds(objective, lower, min(objective.high, rational.objective(rounded.best).high))
+
+
+def in_floats(report: Any) -> Report:
+    """A report in fractions with its bounds rounded outward."""
+    return replace(
+        report,
+        suboptimality=_outward(*report.suboptimality),
+        optimum=_outward(*report.optimum),
+        exact_bounds=report.suboptimality,
+    )
 
 
 def root(square: Fraction) -> Interval:
@@ -68,10 +81,10 @@ def root(square: Fraction) -> Interval:
     return Interval(below / shift, (below + (below * below < scaled)) / shift)
 
 
-def outward(interval: Interval) -> tuple[float, float]:
+def _outward(low: Fraction, high: Fraction) -> tuple[float, float]:
     """Floats that enclose an interval of numbers that are not negative."""
-    low, high = (float(min(end, sys.float_info.max)) for end in interval)
-    return math.nextafter(low, 0.0), math.nextafter(high, math.inf) if interval.high else 0.0
+    below, above = (float(min(end, sys.float_info.max)) for end in (low, high))
+    return math.nextafter(below, 0.0), math.nextafter(above, math.inf) if high else 0.0
 
 
 def _norms(term: BoundTerm, W: np.ndarray, dual: bool = False) -> Interval:
@@ -109,7 +122,7 @@ class ExactProblem:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.X = _fractions(problem.rows.dense())
-        self.weights = _fractions(row_weights(problem))
+        self.weights = _fractions(problem.row_weights)
         self.y = _fractions(problem.targets) - (0 if problem.offset is None else _fractions(problem.offset))
 
     def objective(self, point: Point) -> Interval:

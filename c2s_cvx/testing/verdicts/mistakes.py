@@ -1,36 +1,41 @@
-"""The mistakes that people make, derived from a problem's terms. Each is a nearby problem, or a repair."""
+"""The mistakes that people make, derived from a problem's terms. Each is a nearby problem, or a repair.
+
+A mistake is its cause, a clause that completes "It is optimal …", and what it changes: the arguments of the
+problem's `replace`, or another `problem` altogether, or other `weights` for some terms of the answer.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import combinations, permutations, product
-from typing import Any, NamedTuple
+from itertools import combinations, permutations
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm, Point, Term
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Penalty, SumOfNorms
+from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases.declarations import (
     argument_name,
     arguments_of,
-    dense,
-    free_entries,
     rebuilt,
-    row_weights,
+    scaled_strengths,
     summand_of_entries,
     with_weights,
 )
 
-Changes = Iterator[tuple[str, str, dict[str, Any]]]  # a cause, its clause, and what it changes
+Mistakes = Iterator[tuple[str, str, dict[str, Any]]]
 
 _MAX_PERMUTED = 4  # terms; with more, only pairs are exchanged
 _MAX_MATCHED = 1000  # beyond the largest columns, matching by size alone bounds the time and the memory
 _BISECTIONS = 52  # one for each bit of a double
+_CONSTANT = 1e-12  # a variance this far below the mean square is rounding error
 _LARGEST_LINK = 40.0  # beyond it, a logit or a log rate changes no loss
 _INTERCEPT = "\0intercept"  # a name that no term of the user's has
 _OTHER_AXIS = "if the norms of {} are taken along the other axis, with features and groups exchanged"
@@ -38,59 +43,69 @@ _OTHER_NORM = "if FeatureL2 and FeatureMax are exchanged in the penalty of {}"
 _ROOT_OF_SIZE = "if each group of {} is weighted by the square root of its size"
 
 
-class Mistake(NamedTuple):
-    """If the solver made this mistake, `point` is optimal for `problem`.
-
-    `clause` completes "It is optimal …". `strengths` is set if they are all that the mistake changes.
-    """
-
-    cause: str
-    clause: str
-    problem: Problem
-    point: Point
-    strengths: dict[str, float] | None = None
-
-
-def mistakes(problem: Problem, point: Point, best: Point) -> Iterator[Mistake]:
+def mistakes(problem: Problem, point: Point, best: Point) -> Mistakes:
     """The likeliest first. `best` is a good point, which shows where each row and column belongs."""
-    weights = row_weights(problem)
+    weights = problem.row_weights
     tasks = max(W.shape[1] for W in point.values())
     has_ridge = any(term.has_ridge for term in problem.terms.values())
     for rows in dict.fromkeys((problem.n_rows, float(weights.sum()))):
-        for cause, description, factor in loss_factors(rows, tasks):
-            strengths = {name: factor * strength for name, strength in problem.strengths.items()}
-            other = problem.replace(sample_weight=weights / factor)
-            yield Mistake(cause, f"if {description}", other, point, None if has_ridge else strengths)
-    for cause, clause, changes in _other_strengths(problem):
-        other = problem.replace(strengths=changes)
-        yield Mistake(cause, clause, other, point, other.strengths)
-    for cause, clause, changes in _other_losses(problem, weights):
-        yield Mistake(cause, clause, problem.replace(**changes), point)
+        for cause, clause, factor in _loss_factors(rows, tasks):
+            if has_ridge:
+                yield cause, clause, {"sample_weight": weights / factor}
+            else:
+                yield cause, clause, {"strengths": scaled_strengths(problem, factor)}
+    for cause, clause, strengths in _other_strengths(problem):
+        yield cause, clause, {"strengths": strengths}
+    yield from _other_losses(problem, weights)
     yield from _other_columns(problem, point)
-    for cause, clause, changes in _repairs(problem, point, best):
-        yield Mistake(cause, clause, problem, point | changes)
+    for cause, clause, repaired in _repairs(problem, point, best):
+        yield cause, clause, {"weights": repaired}
     for cause, clause, changes in _other_terms(problem):
         with suppress(ValueError):  # no problem can have such terms
-            yield Mistake(cause, clause, _with_changed_terms(problem, changes), point)
+            yield cause, clause, {"problem": _with_changed_terms(problem, changes)}
 
 
-def loss_factors(rows: float, tasks: int) -> Iterator[tuple[str, str, float]]:
+def split_mistakes(problem: SplitProblem) -> Mistakes:
+    """The same for SPLIT."""
+    p, q = problem.p, problem.q
+    for cause, clause, factor in _loss_factors(len(problem.rows.y), problem.n_tasks):
+        yield cause, clause, {"strengths": scaled_strengths(problem, factor)}
+    halved = {"A": 2 / p * problem.lambda1, "B": 2 / q * problem.lambda2}
+    yield (
+        "halved squares",
+        "if the loss and every squared penalty have a factor of 1/2",
+        {"strengths": halved},
+    )
+    swapped = {"A": problem.lambda2, "B": problem.lambda1}
+    yield "penalty order", "if lambda1 and lambda2 are swapped", {"strengths": swapped}
+    if problem.n_views > 1:
+        scaled = problem.rows.with_designs(X * problem.n_views for X in problem.rows.designs)
+        yield "no 1/V", "if predictions are not divided by the number of views", {"Xs": scaled.task_designs}
+    for other_p, other_q in ((3 - p, q), (p, 3 - q), (3 - p, 3 - q)):
+        yield "other exponents", f"if p = {other_p} and q = {other_q}", {"p": other_p, "q": other_q}
+
+
+def _loss_factors(rows: float, tasks: int) -> Iterator[tuple[str, str, float]]:
     """The usual constants in front of the loss, each with the factor that it puts on every penalty."""
-    yield "half loss", "the loss has a factor of 1/2", 2.0
-    yield "mean loss", "the loss is averaged over the rows", rows
-    yield "half mean loss", "the loss is divided by twice the number of rows, as in scikit-learn", 2.0 * rows
-    yield "loss over tasks", "the loss is divided by the number of tasks", tasks
-    yield "double loss", "the loss counts twice, so that it fits half the penalties", 0.5
+    yield "half loss", "if the loss has a factor of 1/2", 2.0
+    yield "mean loss", "if the loss is averaged over the rows", rows
+    yield (
+        "half mean loss",
+        "if the loss is divided by twice the number of rows, as in scikit-learn",
+        2.0 * rows,
+    )
+    yield "loss over tasks", "if the loss is divided by the number of tasks", tasks
+    yield "double loss", "if the loss counts twice, so that it fits half the penalties", 0.5
 
 
-def _each_and_all(cause: str, clause: str, changes: dict[str, Any]) -> Changes:
+def _each_and_all(cause: str, clause: str, changes: dict[str, Any]) -> Mistakes:
     """The change to each term alone, and then to all together. Their names take the place of any {}."""
-    subsets = {name: {name: change} for name, change in changes.items()}
+    for name, change in changes.items():
+        yield cause.format(name, axis="axis"), clause.format(name), {name: change}
     if len(changes) > 1:
         *others, last = changes
-        subsets[f"{', '.join(others)} and {last}"] = changes
-    for names, subset in subsets.items():
-        yield cause.format(names, axis="axes" if len(subset) > 1 else "axis"), clause.format(names), subset
+        names = f"{', '.join(others)} and {last}"
+        yield cause.format(names, axis="axes"), clause.format(names), changes
 
 
 def _with_changed_terms(problem: Problem, changes: dict[str, Any]) -> Problem:
@@ -113,11 +128,11 @@ def _summand_sizes(term: BoundTerm) -> Indices:
     return np.bincount(summand_of_entries(term.penalty, term.shape).ravel())
 
 
-def _other_strengths(problem: Problem) -> Changes:
+def _other_strengths(problem: Problem) -> Mistakes:
     """The right strengths on the wrong terms, or times the root of their summands' common size."""
     names = list(problem.strengths)
     for moved in combinations(names, len(names) if len(names) <= _MAX_PERMUTED else 2):
-        for places in list(permutations(moved))[1:]:
+        for places in permutations(moved):
             order = [dict(zip(moved, places, strict=True)).get(name, name) for name in names]
             clause = f"if the penalties are read in the order ({', '.join(order)}), not ({', '.join(names)})"
             yield "penalty order", clause, dict(zip(order, problem.strengths.values(), strict=True))
@@ -130,19 +145,18 @@ def _other_strengths(problem: Problem) -> Changes:
     yield from _each_and_all("group weights", _ROOT_OF_SIZE, weighted)
 
 
-def _other_losses(problem: Problem, weights: Array) -> Changes:
+def _other_losses(problem: Problem, weights: Array) -> Mistakes:
     """Rows that get the wrong weight, other targets, or another loss."""
     for grouping, group in _groupings(problem).items():
         sizes = grouping.sizes[grouping.index]
-        outer_means = {"": 1, f", then over {group}s": grouping.count}
-        for (half, two), (outer, count) in product(
-            [("", 1), (", with a factor of 1/2", 2)], outer_means.items()
-        ):
-            clause = f"if the loss is averaged within each {group}{outer}{half}"
-            yield f"mean per {group}", clause, {"sample_weight": weights / (two * count * sizes)}
-        kept = weights * (sizes > 1)
-        if sizes.min() == 1 and kept.any():
-            yield f"one-row {group}s dropped", f"if {group}s of one row are left out", {"sample_weight": kept}
+        for outer, count in (("", 1), (f", then over {group}s", grouping.count)):
+            clause = f"if the loss is averaged within each {group}{outer}"
+            means = weights / (count * sizes)
+            yield f"mean per {group}", clause, {"sample_weight": means}
+            yield f"mean per {group}", f"{clause}, with a factor of 1/2", {"sample_weight": means / 2}
+        if sizes.min() == 1:
+            clause = f"if {group}s of one row are left out"
+            yield f"one-row {group}s dropped", clause, {"sample_weight": weights * (sizes > 1)}
     if problem.sample_weight is not None:
         for verb, power in (("ignored", 0), ("squared", 2), ("square-rooted", 0.5)):
             yield f"weights {verb}", f"if the sample weights are {verb}", {"sample_weight": weights**power}
@@ -164,7 +178,7 @@ def _other_losses(problem: Problem, weights: Array) -> Changes:
             yield f"threshold {verb}", f"if the Huber threshold is {verb}", {"loss": other}
 
 
-def _repairs(problem: Problem, point: Point, best: Point) -> Changes:
+def _repairs(problem: Problem, point: Point, best: Point) -> Mistakes:
     """Mistakes in how a right answer was written down, each with the weights put right."""
     for one, other in combinations(point, 2):
         if point[one].shape == point[other].shape:
@@ -236,7 +250,7 @@ _EXCHANGES: Any = (
 )
 
 
-def _misread_penalties(term: BoundTerm) -> Changes:
+def _misread_penalties(term: BoundTerm) -> Mistakes:
     """What one term's penalty may be taken for. The term's name belongs in each {}."""
     penalty = term.penalty
     if isinstance(penalty, SumOfNorms):
@@ -260,7 +274,7 @@ def _misread_penalties(term: BoundTerm) -> Changes:
         yield "squared norms", "if the norms of {} are squared", {"penalty": None, "ridge": term.strength}
 
 
-def _other_terms(problem: Problem) -> Changes:
+def _other_terms(problem: Problem) -> Mistakes:
     """Groups, ridges, scales, signs and penalties that are ignored or misread, as changes to each term."""
     terms = problem.terms
     groupings = _groupings(problem)
@@ -308,12 +322,14 @@ def _other_terms(problem: Problem) -> Changes:
                 yield "swapped terms", f"if {name} and {other_name} have each other's {noun}", changes
 
 
-def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
+def _other_columns(problem: Problem, point: Point) -> Mistakes:
     """What libraries do to the columns unasked: fit an intercept, mistreat one, or standardise."""
     X = problem.X
     rows = X.shape[0]
     means = X.mean(axis=0)
-    varies = dense(X.max(axis=0) - X.min(axis=0)) > 0
+    squares = (X * X).mean(axis=0)
+    variances = squares - means**2
+    varies = variances > _CONSTANT * squares
 
     # The same problem, with a last column of ones that no term uses.
     terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
@@ -332,54 +348,54 @@ def _other_columns(problem: Problem, point: Point) -> Iterator[Mistake]:
         for grouping, group in [(None, ""), *_groupings(problem).items()]:
             scope = group and f" for each {group}"
             clause = f"if an intercept is fitted{scope} as well, which the problem does not have"
-            yield Mistake("fitted intercept", clause, *_with_intercept(widened, point, grouping))
+            yield "fitted intercept", clause, _with_intercept(widened, point, grouping)
 
-    lengths = np.sqrt((X * X).sum(axis=0))
-    centred = np.sqrt(lengths**2 - rows * means**2)
-    divisors = {
-        "unit variance": centred / np.sqrt(rows),
-        "unit sample variance": centred / np.sqrt(rows - 1),
-        "unit length": lengths,
-        "unit length after centring": centred,
+    squared_sizes = {
+        "unit variance": variances,
+        "unit sample variance": variances * rows / (rows - 1),
+        "unit length": rows * squares,
+        "unit length after centring": rows * variances,
     }
-    for size, divisor in divisors.items():
-        factors = 1 / np.where(varies & (divisor > 0), divisor, 1.0)[:, None]
+    for size, squared in squared_sizes.items():
+        factors = np.where(varies, squared**-0.5, 1.0)[:, None]
         changes = {
             name: {"scales": term.unscaled(factors[term.columns]).ravel()} for name, term in terms.items()
         }
         scaled = _with_changed_terms(widened, changes)
         unmapped = {name: point[name] * factors[term.columns] for name, term in terms.items()}
         for weights, ending in ((point, ""), (unmapped, ", and the weights are not scaled back")):
-            yield Mistake(
-                "standardised columns", f"if the columns are scaled to {size}{ending}", scaled, weights
-            )
+            clause = f"if the columns are scaled to {size}{ending}"
+            yield "standardised columns", clause, {"problem": scaled, "weights": weights}
             clause = f"if the columns are centred and scaled to {size}, with an intercept{ending}"
-            yield Mistake("standardised columns", clause, *_with_intercept(scaled, weights))
+            yield "standardised columns", clause, _with_intercept(scaled, weights)
 
 
-def _own_intercept(problem: Problem, point: Point, name: str, row: Any, means: Array) -> Iterator[Mistake]:
+def _own_intercept(problem: Problem, point: Point, name: str, row: Any, means: Array) -> Mistakes:
     """The problem's own intercept, which is this row of this term, left out, penalised or miscalculated."""
     term = problem.terms[name]
     column = term.columns[row]
     if not point[name][row].any():
         without = rebuilt(problem, X=problem.X * (np.arange(len(means)) != column))
-        clause = f"if there is no intercept: feature {column} is left out"
-        yield Mistake("missing intercept", clause, without, point)
+        yield (
+            "missing intercept",
+            f"if there is no intercept: feature {column} is left out",
+            {"problem": without},
+        )
     for other, strength in problem.strengths.items() if term.penalty is None else ():
         penalised = _with_changed_terms(problem, {name: {"penalty": L1(strength)}})
         clause = f"if the intercept is penalised, at the strength of {other}"
-        yield Mistake("penalised intercept", clause, penalised, point)
+        yield "penalised intercept", clause, {"problem": penalised}
     refitted = point[name].copy()
     refitted[row] += _best_shifts(problem, point, term.grouping) / means[column]
     clause = "once its intercept is put right; it may be that of centred columns, or never returned"
-    yield Mistake("wrong intercept", clause, problem, point | {name: refitted})
+    yield "wrong intercept", clause, {"weights": {name: refitted}}
 
 
-def _with_intercept(widened: Problem, point: Point, by: Grouping | None = None) -> tuple[Problem, Point]:
+def _with_intercept(widened: Problem, point: Point, by: Grouping | None = None) -> dict[str, Any]:
     """The problem with a free intercept per group, and the point with the best such intercepts."""
     other = widened.with_terms({**widened.terms, _INTERCEPT: Term(by=by, features=widened.n_features - 1)})
     shifts = _best_shifts(widened, point, other.terms[_INTERCEPT].grouping)
-    return other, point | {_INTERCEPT: shifts[None]}
+    return {"problem": other, "weights": point | {_INTERCEPT: shifts[None]}}
 
 
 def _best_shifts(problem: Problem, point: Point, grouping: Grouping) -> Array:

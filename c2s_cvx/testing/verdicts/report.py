@@ -1,6 +1,8 @@
 """What `check` returns."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from fractions import Fraction
 from math import inf, nan
@@ -33,6 +35,26 @@ class Basis(StrEnum):
     MAXIMUM = "maximum"  # the optimum of a CVXPY problem that maximises
     BLOCKS = "blocks"  # the best that each of SPLIT's blocks can do alone
     REFERENCE = "reference"  # a conic solver's point
+
+
+_CLAIMS = {
+    Basis.OPTIMUM: "{} above the optimum",
+    Basis.MAXIMUM: "{} below the optimum",
+    Basis.BLOCKS: "one block alone can lower the objective by {}",
+}
+
+
+class InvalidAnswerError(Exception):
+    """Why an answer is invalid. A `ValueError` is a fault of the call instead."""
+
+
+@contextmanager
+def reading_answer() -> Iterator[None]:
+    """Blame the answer for any bad input."""
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidAnswerError(error) from None
 
 
 @dataclass(frozen=True)
@@ -138,46 +160,40 @@ class Report:
         if self.verdict == Verdict.INVALID:
             return f"invalid: {self.reason}"
         if self.verdict == Verdict.STATIONARY and not self.passed:
-            kind = "zero" if self.trivial else "a poor local minimum"
-            limit = "" if self.trivial else f" (relative; max_excess = {self.max_excess:g})"
-            return f"stationary, but {kind}: {self.excess:.3g} above the objective of a known point{limit}"
-        limits = f"tol = {self.tol:g}" + (f", atol = {self.atol:g}" if self.atol else "")
-        limits += "; in exact arithmetic" if self.exact_bounds else ""
-        caveat = ""
-        low, high = (f"{bound:.3g}" for bound in self.suboptimality)
-        amount = f"at most {high}" if self.passed else low if low == high else f"between {low} and {high}"
+            lead = f"{self.excess:.3g} above the objective of a known point"
+            if self.trivial:
+                return f"stationary, but zero: {lead}"
+            return (
+                f"stationary, but a poor local minimum: {lead} (relative; max_excess = {self.max_excess:g})"
+            )
+        limits = tolerances(self) + ("; in exact arithmetic" if self.exact_bounds else "")
         if self.basis == Basis.REFERENCE:
-            claim = f"{self.excess:.3g} above the conic solver's point"
-            caveat = ". That is agreement, not proof" if self.passed else ""
-        elif self.passed and self.suboptimality[1] > self.tol:
+            return (
+                f"agrees: {self.excess:.3g} above the conic solver's point (relative; {limits}). "
+                "That is agreement, not proof"
+            )
+        if self.passed and self.suboptimality[1] > self.tol:
             error = self.suboptimality[1] * self.objective
             if self.optimum:
                 error = abs(self.objective - self.optimum[self.basis == Basis.MAXIMUM])
             return f"{self.verdict}: its error is at most {error:.3g} (absolute; {limits})"
-        elif self.basis == Basis.BLOCKS:
-            claim = f"one block alone can lower the objective by {amount}"
-        else:
-            claim = f"{amount} {'below' if self.basis == Basis.MAXIMUM else 'above'} the optimum"
-        return f"{self.verdict}: {claim} (relative; {limits}){caveat}"
+        low, high = (f"{bound:.3g}" for bound in self.suboptimality)
+        amount = f"at most {high}" if self.passed else low if low == high else f"between {low} and {high}"
+        return f"{self.verdict}: {_CLAIMS[self.basis].format(amount)} (relative; {limits})"
 
     def __repr__(self) -> str:
-        lines = {}
-        if self.verdict != Verdict.INVALID:
-            lines = {
-                "objective": f"{self.objective:.12g}",
-                "optimum": self.optimum and f"between {self.optimum[0]:.12g} and {self.optimum[1]:.12g}",
-                "best known": self.excess is not None
-                and f"{self.best_objective:.12g} (excess {self.excess:.3g})",
-                "worst": self.worst and self.worst.description,
-                "diagnosis": self.diagnosis,
-                "note": self.reason,
-            }
-        return "\n".join([wrapped(self.summary), *(labelled(*line) for line in lines.items() if line[1])])
-
-    def explained(self, diagnoses: list[Diagnosis]) -> "Report":
-        """This report with these diagnoses, and the penalties that the first of them imply."""
-        implied = next((diagnosis.lambdas for diagnosis in diagnoses if diagnosis.lambdas), None)
-        return replace(self, diagnoses=tuple(diagnoses), implied_lambdas=implied)
+        if self.verdict == Verdict.INVALID:
+            return wrapped(self.summary)
+        details = {
+            "objective": f"{self.objective:.12g}",
+            "optimum": self.optimum and "between {:.12g} and {:.12g}".format(*self.optimum),
+            "best known": self.excess is not None
+            and f"{self.best_objective:.12g} (excess {self.excess:.3g})",
+            "worst": self.worst and self.worst.description,
+            "diagnosis": self.diagnosis,
+            "note": self.reason,
+        }
+        return headed(self.summary, details)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain values, for JSON."""
@@ -186,13 +202,12 @@ class Report:
         return document
 
 
-def labelled(label: str, text: Any) -> str:
-    """An indented, wrapped line of a report."""
-    return wrapped(f"  {label:<12}{text}", indent=12)
+def tolerances(result: Any) -> str:
+    """A result's `tol`, and any `atol`, in words."""
+    return f"tol = {result.tol:g}" + (f", atol = {result.atol:g}" if result.atol else "")
 
 
-def listed(strengths: Any) -> str:
-    """Strengths as text."""
-    if isinstance(strengths, dict):
-        return f"{{{', '.join(f'{name!r}: {value:.6g}' for name, value in strengths.items())}}}"
-    return f"({', '.join(f'{value:.6g}' for value in strengths)})"
+def headed(heading: str, details: dict[str, Any]) -> str:
+    """A heading, over an indented and labelled line for each detail that is not empty."""
+    lines = (wrapped(f"  {label:<12}{text}", indent=12) for label, text in details.items() if text)
+    return "\n".join([wrapped(heading), *lines])
