@@ -18,7 +18,7 @@ from c2s_cvx.penalties import BlockL2, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.testing.cases import data, recipes
-from c2s_cvx.testing.cases.models import FeatureSet, Level, Model, TermPattern
+from c2s_cvx.testing.cases.models import FeatureSet, Level, Model, TermPattern, example_of
 from c2s_cvx.testing.cases.recipes import ProblemRecipe, SplitRecipe
 from c2s_cvx.testing.cases.scopes import (
     ROWS_WITHOUT_GROUPS,
@@ -242,9 +242,7 @@ def _recipes_of_any_model(draw: st.DrawFn, scope: AnyModelScope, rows_without_gr
 
 def _term(draw: st.DrawFn, scope: AnyModelScope, sets: int, name: str, level: int | None) -> TermPattern:
     kinds = (*scope.penalties, *scope.penalties, *[None] * 2 * (scope.free_terms or scope.extensions))
-    penalty: Any = draw(st.sampled_from(kinds))
-    if isinstance(penalty, type):
-        penalty = penalty(1.0, blocks=[0]) if issubclass(penalty, BlockL2) else penalty(1.0)
+    penalty = example_of(draw(st.sampled_from(kinds)))
     features = tuple(range(sets))
     if sets > 1 and draw(st.booleans()):
         features = tuple(draw(st.permutations(features))[: draw(st.integers(1, sets))])

@@ -4,8 +4,7 @@ This is also the one place that knows the two papers' own words for their terms.
 """
 
 import copy
-import sys
-import textwrap
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -42,7 +41,6 @@ _PAPERS_PROBLEMS = (HierarchicalProblem, SplitProblem)
 ROW_OPTIONS = ("sample_weight", "offset")  # vectors with an entry for each target, or None
 _ALL = slice(None)
 _MAX_ENTRIES = 20_000_000  # of the free columns, which are held densely
-_WIDTH = 64  # of one value in printed code, which leaves room for its name and its indent
 
 
 def argument_name(problem: Problem | SplitProblem, term: str, attribute: str) -> str:
@@ -135,9 +133,7 @@ def paper_arguments(problem: Problem) -> dict[str, Any]:
 def rebuilt(problem: Problem, **changes: Any) -> Problem:
     """A problem of the same class, with some of `Problem`'s arguments changed."""
     other = Problem(**arguments_of(problem) | changes)
-    return (
-        HierarchicalProblem(**paper_arguments(other)) if isinstance(problem, HierarchicalProblem) else other
-    )
+    return problem.from_parts(other.data, other.terms, other.loss_function)
 
 
 def restricted(problem: Problem, rows: Any = _ALL, features: Any = _ALL, outputs: Any = _ALL) -> Problem:
@@ -160,24 +156,28 @@ def restricted(problem: Problem, rows: Any = _ALL, features: Any = _ALL, outputs
             ridge=np.broadcast_to(term.ridge, len(kept))[kept],
             scales=None if term.scales is None else term.scales[kept],
         )
-    given = {name: values for name in ROW_OPTIONS if (values := getattr(problem, name)) is not None}
-    vectors = {name: values[targets] for name, values in (given | {"y": problem.targets}).items()}
-    return rebuilt(problem, X=problem.X[rows][:, columns], terms=terms, **vectors)
+    options = {
+        name: values[targets] for name in ROW_OPTIONS if (values := getattr(problem, name)) is not None
+    }
+    return rebuilt(problem, X=problem.X[rows][:, columns], y=problem.targets[targets], terms=terms, **options)
 
 
 def as_code(arguments: dict[str, Any]) -> str:
     """Python that defines each of these names. Numbers keep every digit, and text is quoted."""
+    from rich.pretty import pretty_repr
+
     imports: set[str] = set()
 
-    def call(function: str, /, *positional: Any, **named: Any) -> str:
-        items = [written(value) for value in positional if value is not None]
-        items += [f"{name}={written(value)}" for name, value in named.items() if value is not None]
-        return _bracketed(f"{function}(", items, ")")
+    def call(function: str, /, *positional: Any, **named: Any) -> Any:
+        """What rich prints as this call."""
+        items = [(None, value) for value in positional] + list(named.items())
+        shown = [(name, written(value)) for name, value in items if value is not None]
+        return type(function, (), {"__rich_repr__": lambda self: shown})()
 
-    def written(value: Any) -> str:
+    def written(value: Any) -> Any:
         match value:
             case Subproblem():
-                return call(f"{written(value.problem)}.subproblem", value.block, **value.fixed)
+                return call("c2s.SplitProblem.subproblem", value.problem, value.block, **value.fixed)
             case HierarchicalProblem():
                 return call("c2s.HierarchicalProblem", **_without_zeros(paper_arguments(value)))
             case Problem():
@@ -189,43 +189,34 @@ def as_code(arguments: dict[str, Any]) -> str:
                 options = _without_zeros(vars(value))
                 return call("c2s.Term", options.pop("penalty", None), **options)
             case Loss() if value == LOSSES.get(value.name):
-                return ascii(value.name)
+                return value.name
             case Penalty() | Loss():  # its parameters are taken to be its strength and its public attributes
                 kind = type(value)
                 if kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__:
                     imports.add(f"from {kind.__module__} import {kind.__name__}")
                 public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
-                return call(kind.__name__, *[value.strength] if isinstance(value, Penalty) else [], **public)
-            case dict():
-                return _bracketed("{", [f"{key!a}: {written(item)}" for key, item in value.items()], "}")
-            case tuple() | list():
-                return _bracketed("(", [*map(written, value)], ",)" if len(value) == 1 else ")")
+                return call(kind.__name__, getattr(value, "strength", None), **public)
             case sparse.sparray():
                 imports.add("from scipy.sparse import csr_array")
-                return call("csr_array", (value.tocoo().data, value.tocoo().coords), shape=value.shape)
+                return call("csr_array", (value.data, value.indices, value.indptr), shape=value.shape)
+            case np.ndarray() if value.dtype.kind in "mM":
+                return call("np.array", value.view(np.int64).tolist(), str(value.dtype))
             case np.ndarray():
-                text = np.array2string(value, _WIDTH, separator=", ", prefix="np.array(")
-                return (
-                    f"np.array({text}, '{value.dtype}')" if value.dtype.kind in "mM" else f"np.array({text})"
-                )
-        return np.array2string(np.asarray(value))
+                return call("np.array", value.tolist())
+            case dict():
+                return {key: written(item) for key, item in value.items()}
+            case tuple() | list():
+                return type(value)(map(written, value))
+            case math.inf:
+                return call("float", "inf")
+        return value
 
-    with np.printoptions(
-        threshold=sys.maxsize, floatmode="unique", infstr="np.inf", formatter=None, legacy=False
-    ):
-        lines = [f"{name} = {written(value)}" for name, value in arguments.items()]
+    lines = [f"{name} = {pretty_repr(written(value))}" for name, value in arguments.items()]
     return "\n".join(["import numpy as np", "import c2s_cvx as c2s", *sorted(imports), "", *lines, ""])
 
 
 def _without_zeros(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if np.ndim(value) or value}
-
-
-def _bracketed(opening: str, items: list[str], closing: str) -> str:
-    line = opening + ", ".join(items) + closing
-    if len(line) <= _WIDTH and "\n" not in line:
-        return line
-    return "\n".join([opening, *(textwrap.indent(item, "    ") + "," for item in items), closing.lstrip(",")])
 
 
 def _split_arguments(problem: SplitProblem) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import attrgetter
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -116,6 +116,13 @@ PAPER = Model(
     levels=(Level(), Level(within=(0,), compound=True)),
     extensions=tuple(PAPER_EXTENSIONS),
 )
+
+
+def example_of(kind: Any) -> Any:
+    """A penalty of this class, for a `TermPattern`. A penalty, or None, is its own example."""
+    if not isinstance(kind, type):
+        return kind
+    return kind(1.0, blocks=[0]) if issubclass(kind, BlockL2) else kind(1.0)
 
 
 def finest_cells(problem: Problem) -> Indices:

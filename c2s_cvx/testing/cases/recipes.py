@@ -14,6 +14,7 @@ from c2s_cvx.convex.objective.terms import Point, Term
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BlockL2, GroupL2, Penalty, SumOfNorms
+from c2s_cvx.split.penalty import Factors
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
 from c2s_cvx.testing.cases.data import Recipe, is_fair, strength_levels, typical_size, unit
@@ -155,7 +156,7 @@ class ProblemRecipe(Recipe):
         for term in self.model.terms:
             by, groups = levels[term.level]
             columns = np.concatenate([np.flatnonzero(sets == number) for number in term.features])
-            penalty = _draw_penalty(
+            penalty = draw_penalty(
                 random, term, np.isin(sets[columns], term.unpenalised), groups * self.outputs
             )
             terms[term.name] = Term(penalty, by=by, features=columns, nonnegative=term.nonnegative)
@@ -193,7 +194,7 @@ def _draw_ridges(random: np.random.Generator, term: TermPattern, fraction: float
     return _RIDGE * min(fraction / ORDINARY_FRACTION or 1.0, 1.0) * ridges * ~np.isin(sets, term.unridged)
 
 
-def _draw_penalty(
+def draw_penalty(
     random: np.random.Generator, term: TermPattern, unpenalised: Mask, groups: int
 ) -> Penalty | None:
     """The term's penalty, with blocks and weights for this many features and groups."""
@@ -309,11 +310,11 @@ def random_point(problem: Any, seed: Any, zeros: float = 0.3) -> Any:
         size * random.standard_normal(shape) * (random.random(shape) >= zeros)
         for shape in map(problem.shape_of, "ABH")
     )
-    return A, np.abs(B), H
+    return Factors(A, np.abs(B), H)
 
 
 def random_subproblem(problem: SplitProblem, block: str, seed: Any) -> Subproblem:
     """The subproblem in "A", "B" or "H" at a random point."""
-    point = dict(zip("ABH", random_point(problem, seed, 0.15), strict=True))
+    point = random_point(problem, seed, 0.15)._asdict()
     del point[block]
     return problem.subproblem(block, **point)

@@ -78,7 +78,7 @@ def worst_entry(
     tolerance: float = 1e-9,
 ) -> Comparison:
     """Of the comparisons between two arrays, entry by entry, the one with the least margin."""
-    entries = np.broadcast(*(np.asarray(each, float) for each in (computed, claimed, scale)))
+    entries = np.broadcast(computed, claimed, scale)
     comparisons = (Comparison(what, one, relation, other, size, tolerance) for one, other, size in entries)
     return min(comparisons, key=lambda comparison: comparison.margin)
 
@@ -176,14 +176,13 @@ class Claim:
         Result
         """
         examples = math.ceil(count("examples", examples) * self.share)
-        seed = count("seed", seed, 0)
+        count("seed", seed, 0)
         if loss is not None:
             choice(f"loss, for the claim {self.name!r},", loss, (*self.losses, None))
         result = Result(self, self.losses if loss is None else (loss,))
         began = time.perf_counter()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", ConvergenceWarning)
+            with warnings.catch_warnings(action="error", category=ConvergenceWarning):
                 if self.erratum:
                     result.counterexample = self.erratum.compare()
                 for name in result.losses or ("squared",):
@@ -258,22 +257,22 @@ class Result:
 
     def __str__(self) -> str:
         claim = self.claim
-        lines = [f"{claim.name} ({claim.source}): {self.verdict}"]
+        lines: dict[str, Any] = {"statement": claim.statement}
         if erratum := claim.erratum:
-            lines += [
-                f"printed: {erratum.printed}",
-                *([f"cause: {erratum.cause}"] if erratum.cause else []),
-                f"{'example' if erratum.kind == 'vacuous' else 'counterexample'}: {erratum.counterexample}",
-                f"  {self.counterexample or 'could not be computed'}",
-            ]
-        lines.append(f"{'correction' if claim.erratum else 'statement'}: {claim.statement}")
-        if self.failure is None:
-            lines.append(f"closest of {self.examples} examples: {self.worst}")
-        else:
-            lines.append(f"failure: {self.failure}")
-        if self.case is not None:
-            lines.append(f"case: {self.case!r}")
-        return "\n  ".join(lines)
+            example = f"{erratum.counterexample}\n    {self.counterexample or 'could not be computed'}"
+            lines = {
+                "printed": erratum.printed,
+                "cause": erratum.cause,
+                "example" if erratum.kind == "vacuous" else "counterexample": example,
+                "correction": claim.statement,
+            }
+        lines |= {
+            f"closest of {self.examples} examples": self.passed and self.worst,
+            "failure": self.failure,
+            "case": self.case is not None and repr(self.case),
+        }
+        details = "".join(f"\n  {label}: {text}" for label, text in lines.items() if text)
+        return f"{claim.name} ({claim.source}): {self.verdict}{details}"
 
 
 def claim(set_up: Law, name: str, source: str, statement: str, **options: Any) -> Callable[[Law], Claim]:

@@ -18,7 +18,9 @@ from c2s_cvx.convex.certificate.gap import ridge_conjugate
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import LOSSES, Huber, SmoothLoss
-from c2s_cvx.penalties import BUILT_IN, BlockL2, Penalty, SumOfNorms
+from c2s_cvx.penalties import BUILT_IN
+from c2s_cvx.testing.cases.models import TermPattern, example_of
+from c2s_cvx.testing.cases.recipes import draw_penalty
 from c2s_cvx.testing.claims import oracles
 from c2s_cvx.testing.claims.cases import seed_claim
 from c2s_cvx.testing.claims.claim import Comparison, worst_entry
@@ -27,19 +29,17 @@ _CONIC_VALUE = 1e-7  # how far a conic solver's objective may be from the optimu
 _CONIC_POINT = 1e-4  # and its point: about the square root of that
 
 
-def _draw_penalty(kind: Any, random: np.random.Generator, free: bool = True) -> tuple[Penalty, Array, Array]:
+def _draw_penalty(kind: Any, random: np.random.Generator, free: bool = True) -> tuple[Any, Array, Array]:
     """A penalty of strength 1 and two matrices for it: a dense one, and one with zeros and ties.
 
     Half of the penalties that take weights get them, and with `free` some of those weights are 0.
     """
-    shape = tuple(random.integers(1, [6, 5]))
-    arguments = [random.integers(3, size=shape[0])] if kind is BlockL2 else []
-    penalty = kind(1.0, *arguments)
-    if isinstance(penalty, SumOfNorms) and random.random() < 0.5:
-        weights = random.lognormal(sigma=0.5, size=penalty.partition(shape).max() + 1)
-        weights[1:] *= random.random(len(weights) - 1) >= 0.3 * free
-        penalty = kind(1.0, *arguments, weights=weights)
-    return penalty.for_shape(shape), random.standard_normal(shape), random.integers(-2, 3, shape) / 1.0
+    features, groups = shape = random.integers(1, [6, 5])
+    pattern = TermPattern(
+        "", example_of(kind), weights=random.random() < 0.5, zero_weights=free, scattered_blocks=True
+    )
+    penalty = draw_penalty(random, pattern, np.zeros(features, bool), groups)
+    return penalty, random.standard_normal(shape), random.integers(-2, 3, shape) / 1.0
 
 
 def _minimum(objective: Any, *constraints: Any) -> float:
@@ -93,13 +93,15 @@ def _zero(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
             yield Comparison(f"whether anything remains just {side} the dual norm", nonzero, "=", remains)
 
 
+def _expresses(expression: Any, value: float, scale: float = 0.0) -> Iterator[Comparison]:
+    yield Comparison("whether CVXPY finds it convex", expression.is_convex(), "=", 1)
+    yield Comparison("the expression's value", expression.value, "=", value, scale)
+
+
 def _penalty_expression(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
     penalty, *matrices = _draw_penalty(kind, random)
-    W = cp.Variable(matrices[0].shape)
-    expression = penalty.expression(W)
-    yield Comparison("whether CVXPY finds it convex", expression.is_convex(), "=", 1)
-    for W.value in matrices:
-        yield Comparison("the expression's value", expression.value, "=", penalty.norm(W.value))
+    for W in matrices:
+        yield from _expresses(penalty.expression(cp.Variable(W.shape, value=W)), penalty.norm(W))
 
 
 def _in_term(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
@@ -178,7 +180,7 @@ def _draw_loss(name: str, random: np.random.Generator) -> _Rows:
 def _value(rows: _Rows) -> Iterator[Comparison]:
     values = rows.loss.values(rows.y, rows.fitted)
     yield worst_entry("the loss", values, "=", rows.formulas.value(rows.fitted), rows.scale)
-    yield Comparison("the least loss", values.min(), ">=", 0, 1)
+    yield worst_entry("the loss", values, ">=", 0, 1)
 
 
 def _slope(rows: _Rows) -> Iterator[Comparison]:
@@ -197,8 +199,8 @@ def _curvature(rows: _Rows) -> Iterator[Comparison]:
     below, at, above = (loss.curvature(y, fitted + side * _STEP) for side in (-1, 0, 1))
     difference = (loss.dual(y, fitted - _STEP) - loss.dual(y, fitted + _STEP)) / (2 * _STEP)
     # Between the two ends, since Huber's curvature jumps.
-    yield worst_entry("the slope's change", difference, "<=", np.maximum(below, above), scale, _DIFFERENCE)
-    yield worst_entry("the slope's change", difference, ">=", np.minimum(below, above), scale, _DIFFERENCE)
+    nearest = np.median([below, difference, above], axis=0)
+    yield worst_entry("the slope's change", difference, "=", nearest, scale, _DIFFERENCE)
     yield worst_entry("the curvature", at, "<=", loss.max_curvature, 1.0)
     direct = formulas.value(other) - formulas.value(fitted) + loss.dual(y, fitted) * (other - fitted)
     yield worst_entry("the divergence", loss.divergence(y, fitted, other - fitted), "=", direct, scale)
@@ -225,12 +227,11 @@ def _conjugate(rows: _Rows) -> Iterator[Comparison]:
 
 def _loss_expression(rows: _Rows) -> Iterator[Comparison]:
     loss, y, fitted, _, scale, _, random = rows
-    variable = cp.Variable(_ROWS, value=fitted)
     for weights in (None, random.integers(3, size=_ROWS) * random.lognormal(size=_ROWS)):
-        expression = loss.expression(y, variable, weights)
-        total = (loss.values(y, fitted) * (1.0 if weights is None else weights)).sum()
-        yield Comparison("whether CVXPY finds it convex", expression.is_convex(), "=", 1)
-        yield Comparison("the expression's value", expression.value, "=", total, scale.sum())
+        total = np.sum(loss.values(y, fitted) * (1.0 if weights is None else weights))
+        yield from _expresses(
+            loss.expression(y, cp.Variable(_ROWS, value=fitted), weights), total, scale.sum()
+        )
 
 
 def smoothness(name: str, random: np.random.Generator) -> Iterator[Comparison]:
@@ -244,7 +245,7 @@ def smoothness(name: str, random: np.random.Generator) -> Iterator[Comparison]:
 def _escape(rows: _Rows) -> Iterator[Comparison]:
     value = rows.formulas.value
     escape = rows.loss.escape(rows.y)
-    falling = np.sum([side * (value(side * 2 * _FAR) < value(side * _FAR)) for side in (-1, 1)], axis=0)
+    falling = sum(side * (value(side * 2 * _FAR) < value(side * _FAR)) for side in (-1, 1))
     yield worst_entry("the direction in which it falls", 0 if escape is None else escape, "=", falling, 1.0)
 
 

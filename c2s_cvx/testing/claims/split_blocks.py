@@ -24,17 +24,14 @@ _claim = partial(claim, cases.on_recipe, cases=cases.split(), losses=ALL_OF_SPLI
     "Eq. 1 is convex in each of A, B and H.",
 )
 def convexity(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    A, B, H = point = random_point(problem, random)
-    objectives = (
-        partial(problem.objective, B=B, H=H),
-        partial(problem.objective, A, H=H),
-        partial(problem.objective, A, B),
-    )
-    for name, objective, start, end in zip(
-        "ABH", objectives, point, random_point(problem, random), strict=True
-    ):
-        for origin in (start, 0 * start):
-            yield chord(f"Eq. 1 between two {name}", objective, origin, end, random.random())
+    point = random_point(problem, random)._asdict()
+
+    def objective(name: str, x: Array) -> float:
+        return problem.objective(point | {name: x})
+
+    for name, end in random_point(problem, random)._asdict().items():
+        for start in (point[name], 0 * end):
+            yield chord(f"Eq. 1 between two {name}", partial(objective, name), start, end, random.random())
 
 
 def _printed_smoothness() -> Comparison:
@@ -64,7 +61,7 @@ def smoothness(problem: SplitProblem, random: np.random.Generator) -> Iterator[C
     share=0.25,
 )
 def duality(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    for name, x in zip("ABH", random_point(problem, random), strict=True):
+    for name, x in random_point(problem, random)._asdict().items():
         block = random_subproblem(problem, name, random)
         solution = solve_certified(block)
         for point in (x, 0.99 * solution.x + 0.01 * x):

@@ -39,15 +39,14 @@ class _Search:
         def cost(beta: Array) -> Array:
             return problem.lambda1 * self.masses / beta**problem.p + problem.lambda2 * beta**problem.q
 
-        views = np.split(abs(W) ** problem.p, np.cumsum(problem.view_sizes)[:-1])
         self.W = W
-        self.masses = np.array([view.sum(axis=0) for view in views])
+        self.masses = np.eye(problem.n_views).repeat(problem.view_sizes, axis=1) @ abs(W) ** problem.p
         beta = scalar_search(cost, self.masses.shape)
         self.beta, self.costs = np.where(self.masses, [beta, cost(beta)], 0.0)
 
 
 def _drawn(problem: SplitProblem, random: np.random.Generator) -> _Search:
-    return _Search(problem, random_point(problem, random)[0])
+    return _Search(problem, random_point(problem, random).A)
 
 
 def _unit_case() -> _Search:
@@ -251,7 +250,7 @@ def _least_is_equation_2(
 ) -> Iterator[Comparison]:
     """At a drawn W and H, an equation has Eq. 2's value at the best B, and none lower elsewhere or nearby."""
     A, _, H = random_point(problem, random)
-    other = random_point(problem, random, 0.0)[1]
+    other = random_point(problem, random, 0.0).B
     W = problem.penalty.combine(A, other)
     best = problem.penalty.best_B(W)
     least = problem.reduced_objective(W, H)

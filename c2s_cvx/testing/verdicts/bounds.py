@@ -139,8 +139,7 @@ def objective_of(certificate: Certificate) -> Interval:
 
 def quiet_solve(problem: Any, method: str, **options: Any) -> Any:
     """`solve` without its warnings: a poor solve shows in the bounds."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), np.errstate(all="ignore"):
         return solve(problem, method, **options)
 
 

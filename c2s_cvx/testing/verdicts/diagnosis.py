@@ -21,9 +21,6 @@ from c2s_cvx.testing.verdicts.bounds import accuracy_for, methods_for, objective
 from c2s_cvx.testing.verdicts.mistakes import Mistakes, mistakes
 from c2s_cvx.testing.verdicts.report import Diagnosis, Report, Verdict, Violation
 
-_ADVICE = "An averaged loss, an absolute threshold or an early exit can each do that."
-ALL_ZERO = Diagnosis("all zero", f"It is all zero. {_ADVICE}")
-
 # A borderline answer nearly solves anything nearby, so a cause may leave only this share of its error.
 _UNEXPLAINED = 1 / 30
 _BLENDS = (1.0, 0.01, -0.01, 0.1, -0.1)  # shares of the way from the answer to another point
@@ -40,44 +37,54 @@ def explained(report: Report, problem: Problem, point: Point, best: Point) -> Re
     def solves(tol: float, problem: Problem = problem, weights: Point = point, **changes: Any) -> bool:
         return _solves(problem.replace(**changes) if changes else problem, point | weights, best, tol)
 
-    if any(map(np.any, point.values())):
-        return diagnosed(report, problem, mistakes(problem, point, best), _estimates(problem, point), solves)
-    if report.verdict != Verdict.SUBOPTIMAL:
-        return report
-    # Zero is optimal for very many problems, so it is blamed on none of them.
-    gradient = problem.gradient(point)
-    levels = {name: problem.terms[name].dual_norm(-gradient[name]) for name in problem.strengths}
-    if not solves(report.tol, strengths=levels):
-        return replace(report, diagnoses=(ALL_ZERO,))
-    least = lambdas_of(problem.replace(strengths=levels))
-    text = f"It is all zero, which is optimal only for strengths of at least {_listed(least)}. {_ADVICE}"
-    return replace(report, diagnoses=(Diagnosis("all zero", text, least),))
+    return diagnosed(
+        report, problem, point, mistakes(problem, point, best), _estimates(problem, point), solves
+    )
 
 
 @np.errstate(all="ignore")  # a nearby problem may overflow at this point, and is then ruled out
 def diagnosed(
-    report: Report, problem: Any, named: Mistakes, estimates: Iterable[Any], solves: Callable[..., bool]
+    report: Report,
+    problem: Any,
+    point: Point,
+    named: Mistakes,
+    estimates: Iterable[Any],
+    solves: Callable[..., bool],
 ) -> Report:
-    """The report on a wrong answer with every mistake for which it `solves(tol, **changes)`, in that order.
+    """The report on a wrong answer, with every named mistake for which it `solves(tol, **changes)`.
 
-    The `estimates` of the strengths are tried until some strengths fit.
+    If none of those accounts for the strengths, the first of the `estimates` that fits is given.
     """
     if report.verdict != Verdict.SUBOPTIMAL:
         return report
     tol = min(report.tol, _UNEXPLAINED * report.suboptimality[0])
+
+    def fits(changes: dict[str, Any]) -> bool:
+        with suppress(ValueError, SolverError):  # there is no such problem, or it cannot be solved
+            return solves(tol, **changes)
+        return False
+
+    fitting = (strengths for strengths in estimates if fits({"strengths": strengths}))
+    if not any(map(np.any, point.values())):
+        return replace(report, diagnoses=(_all_zero(problem, next(fitting, None)),))
     found: dict[str, Diagnosis] = {}
     for cause, clause, changes in named:
-        with suppress(ValueError, SolverError):  # there is no such problem, or it cannot be solved
-            if cause not in found and solves(tol, **changes):
-                implied = lambdas_of(problem.replace(**changes)) if "strengths" in changes else None
-                ending = f": that is, for the strengths {_listed(implied)}" if implied else ""
-                found[cause] = Diagnosis(cause, f"It is optimal {clause}{ending}.", implied)
+        if cause not in found and fits(changes):
+            implied = lambdas_of(problem.replace(**changes)) if "strengths" in changes else None
+            ending = f": that is, for the strengths {_listed(implied)}" if implied else ""
+            found[cause] = Diagnosis(cause, f"It is optimal {clause}{ending}.", implied)
     diagnoses = tuple(found.values())
-    for strengths in estimates:
-        with suppress(ValueError, SolverError):
-            if not any(each.lambdas for each in diagnoses) and solves(tol, strengths=strengths):
-                diagnoses += (_other_strengths(problem, strengths),)
+    if not any(each.lambdas for each in diagnoses) and (strengths := next(fitting, None)):
+        diagnoses += (_other_strengths(problem, strengths),)
     return replace(report, diagnoses=diagnoses)
+
+
+def _all_zero(problem: Any, strengths: dict[str, float] | None) -> Diagnosis:
+    """Zero is optimal for very many problems, so it is blamed on none of them."""
+    implied = lambdas_of(problem.replace(strengths=strengths)) if strengths else None
+    needed = f", which is optimal for the strengths {_listed(implied)} and above" if implied else ""
+    advice = "An averaged loss, an absolute threshold or an early exit can each do that."
+    return Diagnosis("all zero", f"It is all zero{needed}. {advice}", implied)
 
 
 def _listed(strengths: Any) -> str:

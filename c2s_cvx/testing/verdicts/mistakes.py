@@ -186,15 +186,21 @@ def _repairs(problem: Problem, point: Point, best: Point) -> Mistakes:
             yield "swapped terms", f"once {one} and {other} change places", swapped
 
     grouped = {name: W for name, W in point.items() if W.shape[1] > 1}
-    ordered = {name: W[:, _matching(W, best[name])] for name, W in grouped.items()}
     yield from _each_and_all(
-        "permuted columns", "once the columns of {} are put in sorted label order", ordered
+        "permuted columns",
+        "once the columns of {} are put in sorted label order",
+        {name: W[:, _matching(W, best[name])] for name, W in grouped.items()},
     )
-    by_column = {name: W.ravel().reshape(W.shape, order="F") for name, W in grouped.items()}
-    by_row = {name: W.T.reshape(W.shape) for name, W in grouped.items()}
-    for way, changes in (("column by column", by_column), ("row by row", by_row)):
-        clause = f"once the entries of {{}} are read {way}, undoing a transposition"
-        yield from _each_and_all("transposed", clause, changes)
+    yield from _each_and_all(
+        "transposed",
+        "once the entries of {} are read column by column, undoing a transposition",
+        {name: W.reshape(W.T.shape).T for name, W in grouped.items()},
+    )
+    yield from _each_and_all(
+        "transposed",
+        "once the entries of {} are read row by row, undoing a transposition",
+        {name: W.T.reshape(W.shape) for name, W in grouped.items()},
+    )
     yield "sign", "once every sign is flipped", {name: -W for name, W in point.items()}
 
     for name, term in problem.terms.items():
@@ -278,7 +284,7 @@ def _other_terms(problem: Problem) -> Mistakes:
     """Groups, ridges, scales, signs and penalties that are ignored or misread, as changes to each term."""
     terms = problem.terms
     groupings = _groupings(problem)
-    if problem.n_outputs == 1 and any((np.diff(grouping.index) < 0).any() for grouping in groupings):
+    if groupings and problem.n_outputs == 1:
         order = np.lexsort([grouping.index for grouping in groupings])
         in_order = {
             name: {"grouping": Grouping(term.by.index[order], term.by.keys)} for name, term in terms.items()

@@ -13,7 +13,7 @@ from c2s_cvx.status import SolverError
 from c2s_cvx.testing.cases.declarations import strengths_of
 from c2s_cvx.testing.verdicts.bounds import Bounds, Tolerance, accuracy_for, around, methods_for, quiet_solve
 from c2s_cvx.testing.verdicts.convex_check import CONIC_ROUNDING
-from c2s_cvx.testing.verdicts.diagnosis import ALL_ZERO, diagnosed
+from c2s_cvx.testing.verdicts.diagnosis import diagnosed
 from c2s_cvx.testing.verdicts.mistakes import split_mistakes
 from c2s_cvx.testing.verdicts.report import Basis, Report, Verdict, Violation, reading_answer
 
@@ -124,13 +124,10 @@ def _explained(report: Report, blocks: Judged, point: Point) -> Report:
         f"{columns} {column} the most, from {x[entry]:.4g} to {best[entry]:.4g}."
     )
     report = replace(report, worst=Violation(worst.block, None, gain, description))
-    is_whole = len(point) > 1
-    if report.verdict == Verdict.SUBOPTIMAL and not (is_whole or x.any()):
-        return replace(report, diagnoses=(ALL_ZERO,))
 
     def solves(tol: float, **changes: Any) -> bool:
         other = worst.problem.replace(**changes)
-        scale = other.objective(point) if is_whole else None
+        scale = other.objective(point) if len(point) > 1 else None
         level = Tolerance(tol)
         nearby = (other.subproblem(each.block, **each.fixed) for each in blocks)
         return all(
@@ -143,4 +140,4 @@ def _explained(report: Report, blocks: Judged, point: Point) -> Report:
         if isinstance(each, FitSubproblem) and each.block in estimate and each.penalty(x):
             # The weight at which rescaling x gains nothing.
             estimate[each.block] *= -np.vdot(each.gradient(x), x) / (each.power * each.penalty(x))
-    return diagnosed(report, worst.problem, split_mistakes(worst.problem), [estimate], solves)
+    return diagnosed(report, worst.problem, point, split_mistakes(worst.problem), [estimate], solves)
