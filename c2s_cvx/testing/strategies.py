@@ -17,7 +17,7 @@ from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BlockL2, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
-from c2s_cvx.testing.cases import data, recipes
+from c2s_cvx.testing.cases import recipes
 from c2s_cvx.testing.cases.models import FeatureSet, Level, Model, TermPattern, example_of
 from c2s_cvx.testing.cases.recipes import ProblemRecipe, SplitRecipe
 from c2s_cvx.testing.cases.scopes import (
@@ -172,8 +172,8 @@ def points(problem: Problem | SplitProblem) -> st.SearchStrategy[Any]:
 
 
 def _data(draw: st.DrawFn, scope: Scope) -> dict[str, Any]:
-    designs = data.PLAIN_DESIGNS + (data.AWKWARD_DESIGNS if scope.condition_orders else ())
-    targets = ("noisy",) * 6 + ("strong",) * 2 + data.UNUSUAL_TARGETS * 2 + ("zero",) * scope.exact_fits
+    designs = recipes.PLAIN_DESIGNS + (recipes.AWKWARD_DESIGNS if scope.condition_orders else ())
+    targets = ("noisy",) * 6 + ("strong",) * 2 + recipes.UNUSUAL_TARGETS * 2 + ("zero",) * scope.exact_fits
     units = st.sampled_from((0, 0, 0, 0.25, -0.25, 0.5, -0.5, 1, -1))
     return {
         "seed": draw(seeds()),
@@ -182,7 +182,7 @@ def _data(draw: st.DrawFn, scope: Scope) -> dict[str, Any]:
         "targets": draw(st.sampled_from(targets)),
         "x_unit": scope.unit_orders * draw(units),
         "y_unit": scope.unit_orders * draw(units),
-        "weights": draw(st.sampled_from((None, *data.SAMPLE_WEIGHTS * scope.sample_weights))),
+        "weights": draw(st.sampled_from((None, *recipes.SAMPLE_WEIGHTS * scope.sample_weights))),
     }
 
 
@@ -213,7 +213,7 @@ def problem_recipes(draw: st.DrawFn, scope: ProblemScope) -> ProblemRecipe:
         features=draw(_sizes(scope.max_features)),
         rows=_tree(draw, [getattr(scope, name) for name in scope.width_switches], scope.max_rows),
         fractions=tuple(draw(st.sampled_from(menu)) for _ in scope.model.terms),
-        labels=draw(st.sampled_from(data.LABELS if scope.awkward_labels else ("sorted",))),
+        labels=draw(st.sampled_from(recipes.LABELS if scope.awkward_labels else ("sorted",))),
         extensions=tuple(each for each in scope.model.extensions if scope.extensions and draw(st.booleans())),
         outputs=draw(st.integers(2, scope.max_outputs)) if scope.max_outputs > 1 else 1,
         **_data(draw, scope),

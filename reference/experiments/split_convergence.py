@@ -9,7 +9,7 @@ import c2s_cvx as c2s
 from c2s_cvx._support.text import track
 from c2s_cvx.cli.output import print_table
 from c2s_cvx.split.solution import History
-from c2s_cvx.testing.claims.split_blocks import algorithm_1
+from c2s_cvx.testing.claims.split import algorithm_1
 from reference.experiments import common
 
 # The supplement does not describe its synthetic data. These are small enough for thousands of iterations.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import c2s_cvx as c2s
 from c2s_cvx.files import read_arrays, write_arrays
 from c2s_cvx.testing import hierarchical_problems, points, split_problems, split_subproblems
-from c2s_cvx.testing.cases.declarations import as_code
+from c2s_cvx.testing.crosschecks.findings import as_code
 
 BOTH = pytest.mark.parametrize("suffix", [".npz", ".mat"])
 VERSION_1 = Path(__file__).parent / "version_1"

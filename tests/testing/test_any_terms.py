@@ -13,8 +13,8 @@ import c2s_cvx as c2s
 from c2s_cvx.losses import SMOOTH_LOSSES, Huber
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 from c2s_cvx.testing import Program, assert_optimal, assert_solver_correct, points, problems, seeded
-from c2s_cvx.testing.cases.declarations import as_code
 from c2s_cvx.testing.cases.models import Model, shares_rows
+from c2s_cvx.testing.crosschecks.findings import as_code
 from c2s_cvx.testing.verdicts.exact import MAX_FREE_WEIGHTS, ExactProblem
 from tests.testing.fista import EXAMPLES
 

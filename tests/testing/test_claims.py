@@ -11,7 +11,7 @@ from scipy import stats
 from c2s_cvx import ConvergenceWarning
 from c2s_cvx.testing.claims import CLAIMS, Claim, Comparison, Erratum, cases, select
 from c2s_cvx.testing.claims.oracles import quadratic_tail, scalar_search
-from c2s_cvx.testing.claims.split_forms import scalar_optimum
+from c2s_cvx.testing.claims.split import scalar_optimum
 
 # Worked by hand, or with a scalar search outside the package. The errata page quotes them.
 COUNTEREXAMPLES = {

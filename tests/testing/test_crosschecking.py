@@ -132,7 +132,7 @@ def test_a_solver_that_keeps_state_is_caught():
 
 
 def test_labels_stay_text_in_the_printed_code():
-    from c2s_cvx.testing.cases.declarations import as_code
+    from c2s_cvx.testing.crosschecks.findings import as_code
 
     users = ["'); raise SystemExit('", "inf\n\u202e"]
     problem, names = c2s.HierarchicalProblem([[0.1], [1 / 3]], [1, 2], [5, 5], users, (np.inf, 0, 1e-300)), {}

@@ -17,25 +17,22 @@ from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import BlockL2, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.cases.data import is_fair, strength_levels
-from c2s_cvx.testing.cases.declarations import (
+from c2s_cvx.testing.cases.models import (
     ROW_OPTIONS,
+    Model,
     argument_name,
     columns_of_ones,
+    feature_set_of_columns,
+    finest_cells,
     lambdas_of,
+    places_in_cells,
     rebuilt,
     restricted,
     row_grouping,
+    shares_rows,
     with_weights,
 )
-from c2s_cvx.testing.cases.models import (
-    Model,
-    feature_set_of_columns,
-    finest_cells,
-    places_in_cells,
-    shares_rows,
-)
-from c2s_cvx.testing.cases.recipes import by_task, split_levels
+from c2s_cvx.testing.cases.recipes import by_task, is_fair, split_levels, strength_levels
 
 Fails = Callable[[Any], bool | None]  # None where it cannot tell, as when its budget is spent
 

@@ -12,21 +12,14 @@ from collections.abc import Iterable
 
 from c2s_cvx._support.validation import choice
 from c2s_cvx.losses import LOSSES
-from c2s_cvx.testing.claims import (
-    bounds,
-    duality,
-    laws,
-    smoothness,
-    split_blocks,
-    split_forms,
-)
+from c2s_cvx.testing.claims import duality, hierarchical, laws, split
 from c2s_cvx.testing.claims.claim import EXAMPLES, Claim, Comparison, Erratum, Result
 
 __all__ = ["CLAIMS", "EXAMPLES", "Claim", "Comparison", "Erratum", "Result", "select"]
 
 CLAIMS: dict[str, Claim] = {
     entry.name: entry
-    for module in (smoothness, duality, bounds, split_forms, split_blocks)
+    for module in (hierarchical, duality, split)
     for entry in vars(module).values()
     if isinstance(entry, Claim)
 } | {entry.name: entry for entry in laws.LAWS}

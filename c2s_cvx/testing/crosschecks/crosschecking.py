@@ -17,7 +17,7 @@ from c2s_cvx.losses import as_loss
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import seeded, strategies
 from c2s_cvx.testing.cases.catalogue import problem_cases, split_cases
-from c2s_cvx.testing.cases.declarations import scaled_strengths
+from c2s_cvx.testing.cases.models import scaled_strengths
 from c2s_cvx.testing.cases.scopes import Scope, SplitScope, require_kind, scope_like
 from c2s_cvx.testing.cases.shrinking import shrink
 from c2s_cvx.testing.crosschecks.findings import Case, CrosscheckResult, Finding, Outcome, UndecidedWarning

@@ -1,17 +1,26 @@
-"""What `crosscheck` returns."""
+"""What `crosscheck` returns, and its counterexample as text, as Python and as a file."""
 
+import math
 import textwrap
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from c2s_cvx._support.text import printable, wrapped
+from c2s_cvx.convex.objective.terms import Term
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
+from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_variables
 from c2s_cvx.files.arrays import FilePath, write_versioned
-from c2s_cvx.files.problems import problem_variables
-from c2s_cvx.testing.cases.declarations import as_code
+from c2s_cvx.files.problems import SPLIT_SETTINGS, problem_variables
+from c2s_cvx.losses import LOSSES, Loss
+from c2s_cvx.penalties import Penalty
+from c2s_cvx.split.problem import SplitProblem
+from c2s_cvx.split.subproblems import Subproblem
+from c2s_cvx.testing.cases.models import arguments_of, declared, paper_arguments
 from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, headed, tolerances
 
 Arguments = dict[str, Any]
@@ -78,7 +87,7 @@ class Finding:
 
 def file_variables(arguments: Arguments) -> dict[str, Any]:
     """A function's arguments as the variables of a file."""
-    variables = {}
+    variables: dict[str, Any] = {}
     for name, value in arguments.items():
         if name == "problem":
             variables |= problem_variables(value)
@@ -230,3 +239,70 @@ class CrosscheckResult:
             "counterexample": self.smallest
             and plain(self.smallest, "details") | fields(self, "needs", "code"),
         }
+
+
+def as_code(arguments: dict[str, Any]) -> str:
+    """Python that defines each of these names. Numbers keep every digit, and text is quoted."""
+    from rich.pretty import pretty_repr
+
+    imports: set[str] = set()
+
+    def call(function: str, /, *positional: Any, **named: Any) -> Any:
+        """What rich prints as this call."""
+        items = [(None, value) for value in positional] + list(named.items())
+        shown = [(name, written(value)) for name, value in items if value is not None]
+        return type(function, (), {"__rich_repr__": lambda self: shown})()
+
+    def written(value: Any) -> Any:
+        match value:
+            case Subproblem():
+                return call("c2s.SplitProblem.subproblem", value.problem, value.block, **value.fixed)
+            case HierarchicalProblem():
+                return call("c2s.HierarchicalProblem", **_without_zeros(paper_arguments(value)))
+            case Problem():
+                terms = {name: declared(value, term) for name, term in value.terms.items()}
+                return call("c2s.Problem", **arguments_of(value) | {"terms": terms})
+            case SplitProblem():
+                return call("c2s.SplitProblem", **_split_arguments(value))
+            case Term():
+                options = _without_zeros(vars(value))
+                return call("c2s.Term", options.pop("penalty", None), **options)
+            case Loss() if value == LOSSES.get(value.name):
+                return value.name
+            case Penalty() | Loss():  # its parameters are taken to be its strength and its public attributes
+                kind = type(value)
+                if kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__:
+                    imports.add(f"from {kind.__module__} import {kind.__name__}")
+                public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+                return call(kind.__name__, getattr(value, "strength", None), **public)
+            case sparse.sparray():
+                imports.add("from scipy.sparse import csr_array")
+                return call("csr_array", (value.data, value.indices, value.indptr), shape=value.shape)
+            case np.ndarray() if value.dtype.kind in "mM":
+                return call("np.array", value.view(np.int64).tolist(), str(value.dtype))
+            case np.ndarray():
+                return call("np.array", value.tolist())
+            case dict():
+                return {key: written(item) for key, item in value.items()}
+            case tuple() | list():
+                return type(value)(map(written, value))
+            case math.inf:
+                return call("float", "inf")
+        return value
+
+    lines = [f"{name} = {pretty_repr(written(value))}" for name, value in arguments.items()]
+    return "\n".join(["import numpy as np", "import c2s_cvx as c2s", *sorted(imports), "", *lines, ""])
+
+
+def _without_zeros(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if np.ndim(value) or value}
+
+
+def _split_arguments(problem: SplitProblem) -> dict[str, Any]:
+    arguments = {
+        name: getattr(problem, name) for name in ("Xs", "ys", *SPLIT_SETTINGS, "loss", "sample_weight")
+    }
+    if problem.rows.shared:  # one X, and a column for each task in the others
+        columns = {name: np.transpose(arguments[name]) for name in ("ys", "sample_weight") if arguments[name]}
+        return arguments | columns | {"Xs": problem.Xs[0]}
+    return arguments

@@ -20,7 +20,7 @@ from c2s_cvx._support.validation import choice, number
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import Shapes, read_parts
 from c2s_cvx.files.arrays import write_versioned
-from c2s_cvx.testing.cases.declarations import arguments_of
+from c2s_cvx.testing.cases.models import arguments_of
 from c2s_cvx.testing.crosschecks.findings import Arguments, Finding, Outcome, file_variables
 
 _FRAMES = 4  # of a traceback, which end in the user's own code

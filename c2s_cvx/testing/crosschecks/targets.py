@@ -14,7 +14,7 @@ from c2s_cvx.losses import SmoothLoss, as_loss
 from c2s_cvx.penalties import L1, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases import recipes
-from c2s_cvx.testing.cases.declarations import with_weights
+from c2s_cvx.testing.cases.models import with_weights
 from c2s_cvx.testing.cases.scopes import SplitScope
 from c2s_cvx.testing.crosschecks.findings import Arguments, Case, Finding, Outcome
 from c2s_cvx.testing.crosschecks.running import run

@@ -48,9 +48,9 @@ class Tolerance:
         """The largest error that passes beside this objective."""
         return max(self.tol * objective, self.atol)
 
-    def report(self, verdict: Verdict, *findings: Any, **others: Any) -> Report:
+    def report(self, verdict: Verdict, **findings: Any) -> Report:
         """A `Report` of what was found under this tolerance."""
-        return Report(verdict, self.tol, *findings, atol=self.atol, **others)
+        return Report(verdict, self.tol, atol=self.atol, **findings)
 
 
 class Interval(NamedTuple):
@@ -117,7 +117,10 @@ class Bounds:
     def report(self, objective: float, tolerance: Tolerance) -> Report:
         """The verdict and the bounds, with no explanation."""
         return tolerance.report(
-            self.verdict(tolerance), tuple(self.relative), objective, (self.lower, self.upper)
+            self.verdict(tolerance),
+            suboptimality=tuple(self.relative),
+            objective=objective,
+            optimum=(self.lower, self.upper),
         )
 
 

@@ -12,7 +12,7 @@ from c2s_cvx.convex.problem import Problem
 from c2s_cvx.files.answers import answer_shapes, load_answer
 from c2s_cvx.files.problems import load_problem
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.cases.declarations import lambdas_of
+from c2s_cvx.testing.cases.models import lambdas_of
 from c2s_cvx.testing.verdicts.bounds import DEFAULT_MAX_EXCESS, Tolerance
 from c2s_cvx.testing.verdicts.convex_check import Reference, check_against, check_convex, check_cvxpy
 from c2s_cvx.testing.verdicts.exact import require_provable

@@ -14,7 +14,7 @@ from c2s_cvx.convex.certificate.separation import require_minimiser
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.status import SolverError, Status
-from c2s_cvx.testing.cases.declarations import argument_name
+from c2s_cvx.testing.cases.models import argument_name
 from c2s_cvx.testing.verdicts import exact as rational
 from c2s_cvx.testing.verdicts.bounds import Tolerance, accuracy_for, convex_bounds, objective_of
 from c2s_cvx.testing.verdicts.diagnosis import explained

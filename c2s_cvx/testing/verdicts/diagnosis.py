@@ -16,7 +16,7 @@ from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import BlockL2, SumOfNorms
 from c2s_cvx.status import SolverError
-from c2s_cvx.testing.cases.declarations import argument_name, lambdas_of, strengths_of, summand_of_entries
+from c2s_cvx.testing.cases.models import argument_name, lambdas_of, strengths_of, summand_of_entries
 from c2s_cvx.testing.verdicts.bounds import accuracy_for, methods_for, objective_of, quiet_solve
 from c2s_cvx.testing.verdicts.mistakes import Mistakes, mistakes
 from c2s_cvx.testing.verdicts.report import Diagnosis, Report, Verdict, Violation
@@ -198,7 +198,7 @@ def worst_violation(problem: Problem, point: Point) -> Violation:
     )
 
 
-def _steps(term: BoundTerm, W: Array, gradient: Array, diagonal: Array) -> tuple[Array, Array]:
+def _steps(term: BoundTerm, W: Array, gradient: Array, diagonal: Array) -> tuple[Array, np.ndarray]:
     """Every summand's step as one array, and each one's squared length in the metric of its curvature."""
     summands = summand_of_entries(term.penalty, term.shape)
     scaled = term.scaled(W)

@@ -17,7 +17,7 @@ from c2s_cvx.convex.certificate.feasibility import free_entries
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2
-from c2s_cvx.testing.cases.declarations import free_columns, summand_of_entries
+from c2s_cvx.testing.cases.models import free_columns, summand_of_entries
 from c2s_cvx.testing.verdicts.bounds import Bounds, Interval
 from c2s_cvx.testing.verdicts.report import Report
 
@@ -81,7 +81,7 @@ def root(square: Fraction) -> Interval:
     return Interval(below / shift, (below + (below * below < scaled)) / shift)
 
 
-def _outward(low: Fraction, high: Fraction) -> tuple[float, float]:
+def _outward(low: Any, high: Any) -> tuple[float, float]:
     """Floats that enclose an interval of numbers that are not negative."""
     below, above = (float(min(end, sys.float_info.max)) for end in (low, high))
     return math.nextafter(below, 0.0), math.nextafter(above, math.inf) if high else 0.0

@@ -21,7 +21,7 @@ from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Penalty, SumOfNorms
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.testing.cases.declarations import (
+from c2s_cvx.testing.cases.models import (
     argument_name,
     arguments_of,
     rebuilt,

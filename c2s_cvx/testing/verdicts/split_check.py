@@ -10,7 +10,7 @@ from c2s_cvx._support.validation import EPSILON, Array, TooLargeError
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import FitSubproblem, Subproblem, block_subproblems
 from c2s_cvx.status import SolverError
-from c2s_cvx.testing.cases.declarations import strengths_of
+from c2s_cvx.testing.cases.models import strengths_of
 from c2s_cvx.testing.verdicts.bounds import Bounds, Tolerance, accuracy_for, around, methods_for, quiet_solve
 from c2s_cvx.testing.verdicts.convex_check import CONIC_ROUNDING
 from c2s_cvx.testing.verdicts.diagnosis import diagnosed
@@ -49,7 +49,9 @@ def check_split(
         (each for each in (Verdict.SUBOPTIMAL, Verdict.UNDECIDED) if each in verdicts), Verdict.STATIONARY
     )
     gains = tuple(map(max, *(bounds.relative for bounds in blocks.values())))
-    report = tolerance.report(verdict, gains, objective, max_excess=tolerance.max_excess, basis=Basis.BLOCKS)
+    report = tolerance.report(
+        verdict, suboptimality=gains, objective=objective, max_excess=tolerance.max_excess, basis=Basis.BLOCKS
+    )
     if not (report.passed or explain):
         return report
     known = problem.null_objective
