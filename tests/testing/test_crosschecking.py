@@ -14,6 +14,7 @@ from c2s_cvx.files import read_arrays
 from c2s_cvx.testing import UndecidedWarning, assert_solver_correct
 from c2s_cvx.testing.cases import catalogue
 from c2s_cvx.testing.cases.scopes import HierarchicalScope
+from c2s_cvx.testing.crosschecks.findings import as_code
 
 JOINT = c2s.Problem(np.eye(4), np.ones(4), {"w": c2s.Term(c2s.penalties.FeatureL2(1.0), by=[0, 0, 1, 1])})
 
@@ -123,6 +124,20 @@ def test_an_exception_is_a_finding_and_its_text_stays_text():
         assert_solver_correct(solver)
 
 
+def test_a_failure_names_the_traits_that_it_needs_and_how_to_skip_them():
+    def solver(problem):
+        return half_loss(problem) if np.abs(problem.X).max() > 1e6 else c2s.solve(problem)
+
+    result = c2s.crosscheck(solver, examples=0, max_failures=1)
+    assert result.needs == ("units far from 1",) and "unit_orders=0" in str(result)
+
+
+@pytest.mark.parametrize("target", ["solver", "gradient", "prox-P", "split", "split-gradient", "split-B"])
+def test_a_missing_answer_is_invalid(target):
+    result = c2s.crosscheck(lambda *given: None, target=target, examples=0, max_failures=1, max_shrinks=0)
+    assert result.smallest.outcome == "invalid" and "NoneType" in result.smallest.message
+
+
 def test_a_solver_that_keeps_state_is_caught():
     answers = {}
     result = c2s.crosscheck(
@@ -132,13 +147,18 @@ def test_a_solver_that_keeps_state_is_caught():
 
 
 def test_labels_stay_text_in_the_printed_code():
-    from c2s_cvx.testing.crosschecks.findings import as_code
-
     users = ["'); raise SystemExit('", "inf\n\u202e"]
     problem, names = c2s.HierarchicalProblem([[0.1], [1 / 3]], [1, 2], [5, 5], users, (np.inf, 0, 1e-300)), {}
     exec(as_code({"problem": problem}), names)
     assert names["problem"].tasks == problem.tasks and names["problem"].lambdas == problem.lambdas
     assert np.array_equal(names["problem"].X, problem.X)
+
+
+def test_dates_stay_dates_in_the_printed_code():
+    days = np.array(["2020-01-01", "2021-06-30"], "datetime64[ns]")
+    problem = c2s.Problem([[1.0], [2.0]], [1, 2], {"w": c2s.Term(by=days)})
+    exec(as_code({"problem": problem}), names := {})
+    assert names["problem"].groups == problem.groups
 
 
 def test_split_fails_a_zero_that_can_be_beaten():

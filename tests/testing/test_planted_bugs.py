@@ -216,6 +216,7 @@ def solve_with_intercept(problem, bug):
 def test_the_solver_passes_without_a_bug(model):
     result = c2s.crosscheck(solve, like=EXAMPLES[model])
     assert result.passed, str(result)
+    assert "shapes that the model does not fit" not in result.untested  # every recipe could be built
 
 
 @given(hierarchical_problems())

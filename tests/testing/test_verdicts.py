@@ -5,6 +5,8 @@ import pytest
 
 import c2s_cvx as c2s
 
+FIRST_FAILURE = {"max_failures": 1, "max_shrinks": 0}
+
 
 def test_cancelling_coefficients_do_not_buy_an_undecided_verdict():
     def solver(p):
@@ -16,7 +18,7 @@ def test_cancelling_coefficients_do_not_buy_an_undecided_verdict():
 
     problem = c2s.datasets.paper_simulation(rows=60).problem((0, 0, 0))
     assert c2s.check(problem, solver(problem)).verdict in ("suboptimal", "invalid")
-    assert not c2s.crosscheck(solver).passed
+    assert c2s.crosscheck(solver, **FIRST_FAILURE).failures
 
 
 def test_a_floor_on_the_penalties_is_caught():
@@ -28,7 +30,7 @@ def test_a_floor_on_the_penalties_is_caught():
             p.replace(lambdas=np.where(np.array(p.lambdas) > 0, np.maximum(p.lambdas, floor), 0))
         )
 
-    assert not c2s.crosscheck(solver).passed
+    assert c2s.crosscheck(solver, **FIRST_FAILURE).failures
 
 
 def test_a_split_solver_that_fills_one_topic_is_caught():
@@ -39,7 +41,7 @@ def test_a_split_solver_that_fills_one_topic_is_caught():
 
     problem = c2s.datasets.planted_split(seed=0).problem()
     assert not c2s.check(problem, solver(problem)).passed  # 504,357 against a known 63,665
-    assert not c2s.crosscheck(solver, target="split").passed
+    assert c2s.crosscheck(solver, target="split", **FIRST_FAILURE).failures
 
 
 def test_a_list_is_not_taken_for_true():

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -152,24 +152,18 @@ def crosscheck(
     built = (
         _case(name, recipe, place, example, reference) for place, (name, recipe) in enumerate(recipes, seed)
     )
-    findings: tuple[Finding, ...] = ()
-    failures = 0
-    for case in track(chain(cases, built), planned, "Cross-checking"):
-        finding = chosen.attempt(case, explain=failures < _MAX_EXPLAINED)
-        findings += (finding,)
-        failures += finding.failed
-        if failures == max_failures or finding.outcome == Outcome.TIMEOUT:
-            break
-
-    untested = _untested(chosen, scope, [finding.source for finding in findings], catalogue)
+    findings = tuple(_search(chosen, track(chain(cases, built), planned, "Cross-checking"), max_failures))
+    remarks = Counter(getattr(finding.report, "reason", None) for finding in findings)
     result = CrosscheckResult(
-        findings, planned, judge.tolerance.tol, seed, untested=untested, atol=judge.tolerance.atol
+        findings,
+        planned,
+        judge.tolerance.tol,
+        seed,
+        notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings)),
+        untested=_untested(chosen, scope, [finding.source for finding in findings], catalogue),
+        atol=judge.tolerance.atol,
     )
-    remarks = Counter(report.reason for report in result.reports)
-    result = replace(
-        result, notes=tuple(note for note, times in remarks.items() if note and 2 * times > len(findings))
-    )
-    if failures:
+    if result.failures:
         zeros = [finding.source for finding in result.failures if _is_zero(finding)][:_ZERO_PROBES]
         probes = [chosen.attempt(_weakened(case), explain=True) for case in zeros]
         result = replace(result, diagnosis=_likeliest([*result.failures, *probes]))
@@ -204,6 +198,17 @@ def _require_fit(problem: Problem, reference: Reference | None) -> None:
         term = problem.terms.get(variable.name())
         if term and variable.size != prod(term.shape):
             raise ValueError(f"reference: variable {variable.name()!r} does not have its term's shape")
+
+
+def _search(target: Target, cases: Iterable[Case], max_failures: int) -> Iterator[Finding]:
+    """A finding for each case in turn, until enough have failed or one runs out of time."""
+    failures = 0
+    for case in cases:
+        finding = target.attempt(case, explain=failures < _MAX_EXPLAINED)
+        yield finding
+        failures += finding.failed
+        if failures == max_failures or finding.outcome == Outcome.TIMEOUT:
+            break
 
 
 def _untested(target: Target, scope: Any, cases: list[Case], catalogue: bool) -> tuple[str, ...]:

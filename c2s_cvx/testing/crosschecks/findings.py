@@ -143,7 +143,7 @@ class CrosscheckResult:
         return not (self.failures or self.undecided)
 
     @property
-    def reports(self) -> tuple[Report, ...]:
+    def _reports(self) -> tuple[Report, ...]:
         """The report of `check` on each answer that got one."""
         return tuple(finding.report for finding in self.findings if finding.report is not None)
 
@@ -151,7 +151,7 @@ class CrosscheckResult:
     def excesses(self) -> tuple[float, ...]:
         """How far each stationary SPLIT answer lies above the best known point, in rising order."""
         return tuple(
-            sorted(each.excess or 0.0 for each in self.reports if each.verdict == Verdict.STATIONARY)
+            sorted(each.excess or 0.0 for each in self._reports if each.verdict == Verdict.STATIONARY)
         )
 
     def __bool__(self) -> bool:
@@ -182,7 +182,7 @@ class CrosscheckResult:
         """The result in one line."""
         word = "passed" if self.passed else "FAILED" if self.failures else "INCONCLUSIVE"
         right = sum(finding.outcome == Outcome.PASSED for finding in self.findings)
-        is_compared = any(report.basis == Basis.REFERENCE for report in self.reports)
+        is_compared = any(report.basis == Basis.REFERENCE for report in self._reports)
         skipped = self.planned - len(self.findings)
         return (
             f"{word}: {right} {'agree with the reference' if is_compared else 'right'}, "

@@ -148,9 +148,8 @@ def _estimates(problem: Problem, point: Point) -> Iterator[dict[str, float]]:
             largest = term.dual_norm(descent)
             average = np.vdot(descent, point[name]) / (term.penalty.norm(scaled) or np.inf)
             estimate = average if average > _AGREEMENT * largest else largest
-            estimates[name] = (
-                0.0 if estimate < _NEGLIGIBLE_STRENGTH * term.strength < np.inf else float(estimate)
-            )
+            is_negligible = estimate < _NEGLIGIBLE_STRENGTH * term.strength < np.inf
+            estimates[name] = 0.0 if is_negligible else float(estimate)
     for size in sorted({1, 2, len(estimates)}):
         yield from map(dict, combinations(estimates.items(), size))
 
@@ -161,9 +160,10 @@ def worst_violation(problem: Problem, point: Point) -> Violation:
     Neither depends on the units or is fooled by inexact zeros, and the gain is at most the answer's error.
     """
     bound = getattr(problem.loss_function, "max_curvature", 1.0)  # at a kink, any will do to start from
-    curvature = (
-        bound * problem.row_weights if bound < np.inf else problem.curvature_at(problem.design.fitted(point))
-    )
+    if bound < np.inf:
+        curvature = bound * problem.row_weights
+    else:
+        curvature = problem.curvature_at(problem.design.fitted(point))
     diagonals = Design(Rows(problem.X * problem.X, problem.n_outputs), problem.terms).correlations(curvature)
     gradient = problem.gradient(point)
     steps = {
@@ -178,9 +178,8 @@ def worst_violation(problem: Problem, point: Point) -> Violation:
     entries = summand_of_entries(term.penalty, term.shape) == summand
     objective = problem.objective_at(point)
     for share in _SHORTENINGS:
-        gain = objective - problem.objective_at(
-            point | {name: term.feasible(point[name] + share * change * entries)}
-        )
+        moved = term.feasible(point[name] + share * change * entries)
+        gain = objective - problem.objective_at(point | {name: moved})
         if gain >= 0:
             break
     gain = max(0.0, gain) / (objective or 1.0)
@@ -193,9 +192,8 @@ def worst_violation(problem: Problem, point: Point) -> Violation:
         f"and the loss's gradient there has norm {size or np.linalg.norm(descent):.4g}{against}. "
         f"One step on it alone gains {gain:.2g}."
     )
-    return Violation(
-        name, summand if isinstance(term.penalty, SumOfNorms | None) else None, gain, description
-    )
+    has_summands = isinstance(term.penalty, SumOfNorms | None)
+    return Violation(name, summand if has_summands else None, gain, description)
 
 
 def _steps(term: BoundTerm, W: Array, gradient: Array, diagonal: Array) -> tuple[Array, np.ndarray]:
@@ -208,9 +206,8 @@ def _steps(term: BoundTerm, W: Array, gradient: Array, diagonal: Array) -> tuple
     # A summand's features act on the same rows, so their curvatures add up. Those of its groups do not.
     curvature = largest[summands] * np.bincount(summands[:, 0])[summands[:, :1]]
     # A norm is homogeneous, so one prox at step 1 serves for a different step on each summand.
-    change = (
-        term.shrink(curvature * scaled - gradient, 1.0) / np.where(curvature > 0, curvature, np.inf) - scaled
-    )
+    shrunk = term.shrink(curvature * scaled - gradient, 1.0)
+    change = shrunk / np.where(curvature > 0, curvature, np.inf) - scaled
     return term.unscaled(change), np.bincount(summands.ravel(), (curvature * change**2).ravel())
 
 

@@ -35,7 +35,6 @@ Mistakes = Iterator[tuple[str, str, dict[str, Any]]]
 _MAX_PERMUTED = 4  # terms; with more, only pairs are exchanged
 _MAX_MATCHED = 1000  # beyond the largest columns, matching by size alone bounds the time and the memory
 _BISECTIONS = 52  # one for each bit of a double
-_CONSTANT = 1e-12  # a variance this far below the mean square is rounding error
 _LARGEST_LINK = 40.0  # beyond it, a logit or a log rate changes no loss
 _INTERCEPT = "\0intercept"  # a name that no term of the user's has
 _OTHER_AXIS = "if the norms of {} are taken along the other axis, with features and groups exchanged"
@@ -335,7 +334,7 @@ def _other_columns(problem: Problem, point: Point) -> Mistakes:
     means = X.mean(axis=0)
     squares = (X * X).mean(axis=0)
     variances = squares - means**2
-    varies = variances > _CONSTANT * squares
+    varies = sparse.coo_array(X.max(axis=0) - X.min(axis=0)).toarray() > 0  # X may be sparse
 
     # The same problem, with a last column of ones that no term uses.
     terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
@@ -363,7 +362,7 @@ def _other_columns(problem: Problem, point: Point) -> Mistakes:
         "unit length after centring": rows * variances,
     }
     for size, squared in squared_sizes.items():
-        factors = np.where(varies, squared**-0.5, 1.0)[:, None]
+        factors = np.where(varies & (squared > 0), squared**-0.5, 1.0)[:, None]
         changes = {
             name: {"scales": term.unscaled(factors[term.columns]).ravel()} for name, term in terms.items()
         }

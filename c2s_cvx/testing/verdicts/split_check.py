@@ -21,6 +21,7 @@ Point = dict[str, Array]  # by the name of the block
 Judged = dict[Subproblem, Bounds]
 
 _ROUNDING = 16 * EPSILON  # of a sum of terms that are not negative
+_FAILURES = (Verdict.SUBOPTIMAL, Verdict.UNDECIDED)  # the worse first
 _SIDES = {"A": ("feature", "topic"), "W": ("feature", "topic"), "H": ("topic", "task")}
 
 
@@ -45,9 +46,7 @@ def check_split(
     subproblems = reversed(block_subproblems(problem, problem.validated_factors(point)))
     blocks: Judged = {each: _judge(each, point[each.block], tolerance, objective) for each in subproblems}
     verdicts = {bounds.verdict(tolerance) for bounds in blocks.values()}
-    verdict = next(
-        (each for each in (Verdict.SUBOPTIMAL, Verdict.UNDECIDED) if each in verdicts), Verdict.STATIONARY
-    )
+    verdict = next((each for each in _FAILURES if each in verdicts), Verdict.STATIONARY)
     gains = tuple(map(max, *(bounds.relative for bounds in blocks.values())))
     report = tolerance.report(
         verdict, suboptimality=gains, objective=objective, max_excess=tolerance.max_excess, basis=Basis.BLOCKS
