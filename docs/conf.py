@@ -50,7 +50,7 @@ _INTERNALS = {
     "admissible", "check_targets", "escape", "for_shape", "free", "mismatch", "mobility", "partition",
     "steepest", "thresholds",
     # of estimators and reports
-    "basis", "explained", "id_columns", "record", "reserved_columns", "run",
+    "basis", "id_columns", "record", "reserved_columns", "run",
 }  # fmt: skip
 
 # Code in backticks and *emphasis*, or else a character that reStructuredText would take for markup.
