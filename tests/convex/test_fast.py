@@ -13,11 +13,13 @@ import c2s_cvx as c2s
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers import easier, grams
+from c2s_cvx.convex.solvers.coordinate.descent import CoordinateDescent
 from c2s_cvx.convex.solvers.fast import INNER_SOLVERS, FastSolver
 from c2s_cvx.convex.solvers.newton import jacobian, system
 from c2s_cvx.convex.solvers.splitting import least_squares
 from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear
 from c2s_cvx.testing.strategies import problems
+from reference.benchmarks import ordinary_workloads
 from tests.instances import assert_agrees_with_oracle, oracle_optimum
 
 T = c2s.Term
@@ -140,8 +142,8 @@ def test_drawn_problems_go_through_every_solver_that_takes_them(example):
     examine()
     special = ["three-level" if "U" in example else "alternation"] if example else []
     for name in ["splitting", "coordinate descent", "newton", *special]:
-        # Sweeps crawl on a few draws, such as where a free term overlaps another on a handful of rows.
-        assert statuses[name].count("optimal") >= max(5, 0.8 * len(statuses[name])), name
+        # Sweeps crawl on a rare draw, such as where a free term overlaps another on a handful of rows.
+        assert statuses[name].count("optimal") >= max(5, len(statuses[name]) - 1), name
 
 
 @pytest.mark.parametrize("solver", ["three-level", "alternation"])
@@ -156,10 +158,36 @@ def test_a_chosen_solver_has_no_other_after_it():
         assert c2s.solve(problem, solver="splitting").stages == ("splitting",)
 
 
-def test_the_default_solver_is_the_one_that_suits():
+def test_the_default_solver_is_the_one_that_suits(monkeypatch):
     assert c2s.solve(problem_of(MODELS["crossed"])).stages == ("splitting",)
     assert c2s.solve(problem_of(THREE_LEVELS["free intercept"])).stages == ("three-level",)
+    assert c2s.solve(problem_of(ALTERNATING["three groupings"])).stages == ("splitting",)
+    monkeypatch.setattr(least_squares, "_BORDER_WORK", -np.inf)
     assert c2s.solve(problem_of(ALTERNATING["three groupings"])).stages == ("alternation",)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        ("Nuclear", "squared", False, False, True, 20_000, 1e-4, 527120),
+        ("L1", "poisson", True, False, False, 50_000, 1e-4, 667441),
+        ("FeatureMax", "huber", False, True, False, 2000, 1e-2, 267272),
+    ],
+    ids=["uneven singular values", "a flat valley between terms", "mostly outliers"],
+)
+def test_the_splitting_finishes_ordinary_problems(case):
+    solution = c2s.solve(ordinary_workloads.problem(*case))
+    assert (solution.status, solution.stages) == ("optimal", ("splitting",))
+
+
+def test_coordinate_descent_returns_to_the_columns_that_still_move(monkeypatch):
+    pairs = [[[1.0, 1.0], [angle, -angle]] for angle in np.geomspace(0.05, 0.3, 20)]
+    design = scipy.sparse.block_diag([*pairs, scipy.sparse.eye_array(4000)], format="csr")
+    problem = c2s.Problem(design, design @ np.r_[1:41, np.zeros(4000)], {"w": T(L1(0.01))})
+    sweeps, sweep = [], CoordinateDescent.sweep
+    monkeypatch.setattr(CoordinateDescent, "sweep", lambda *arguments: sweeps.append(1) or sweep(*arguments))
+    outcome = FastSolver("coordinate descent")(problem, 1e-8, None, None)
+    assert outcome.certificate.relative_gap <= 1e-8 and len(sweeps) < 30
 
 
 @pytest.mark.parametrize("loss", TARGETS)
@@ -220,8 +248,8 @@ def test_alternation_alone(model, loss):
     solution = assert_solved_by("alternation", problem)
     # Further looks at the raw rows would make up for sweeps that solve the wrong model.
     assert loss != "squared" or solution.iterations <= 3
-    path = c2s.solve_path(problem, [{"user": strength} for strength in (30.0, 1.0, 5.0)])
-    assert {solution.stages for solution in path} == {("alternation",)}
+    path = c2s.solve_path(problem, [{"user": each} for each in (30.0, 1.0, 5.0)], solver="alternation")
+    assert {solution.status for solution in path} == {"optimal"}
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])

@@ -205,7 +205,7 @@ def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, 
 def _minimise_column(
     columns: Columns, terms: Terms, j: int, weights: Array, residual: Array, work: Work
 ) -> float:
-    """Minimise over column j's weights, keeping the whitened `residual` in step. Returns the squared movement."""
+    """Minimise over column j's weights, with the whitened `residual` in step. Returns the squared move."""
     gradient = work.leaf_gradient
     moves = work.leaf_moves
     own = slice(columns.starts[j], columns.starts[j + 1])

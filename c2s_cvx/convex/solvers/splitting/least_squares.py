@@ -71,7 +71,7 @@ class Trees:
             system.factorise(steps)
 
     def expand_at(self, origin: Array, slope: Array, gradient: Array) -> None:
-        """Take the model around the weights `origin`, given minus the loss's derivative and gradient there."""
+        """Take the model around the weights `origin`, where minus the loss's derivatives are these."""
         self.origin = origin
         self.slope = slope
         system = self.systems[0]

@@ -186,8 +186,8 @@ def solve(tree: Tree, moves: Array, gradient: Array, work: Array) -> None:
     """Add to each node's own move its step sizes times minus the gradient at the end of all moves.
 
     On entry a node's row of `gradient`, with those of its descendants, adds up to minus the gradient before
-    any move. On exit it holds the final value at every node, and `moves` the sums from the root down. `work` is
-    (3, features).
+    any move. On exit it holds the final value at every node, and `moves` the sums from the root down.
+    `work` is (3, features).
     """
     nodes, d = gradient.shape
     response = work[2]
