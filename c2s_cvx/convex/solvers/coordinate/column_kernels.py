@@ -1,7 +1,7 @@
 """Coordinate descent on a sparse X: all weights of one feature at a time, in every term of a chain.
 
 One pass over a column gives the gradient at each leaf, and the Hessian there is diagonal. What is left is a
-small problem on the tree, whose steps cost nothing beside the pass.
+small problem, solved term by term in rounds that cost little beside the pass.
 """
 
 import math
@@ -14,10 +14,9 @@ from c2s_cvx._support.compiled import lean_kernel, lean_subroutine
 from c2s_cvx._support.sums import dot
 from c2s_cvx._support.validation import Array, Indices, Mask
 
-_ENTRIES_PER_ROUND = 10  # per node: a round on the tree costs as much as passing over this many entries
+_ENTRIES_PER_ROUND = 10  # per leaf: a round through the terms costs as much as passing over this many entries
 _MAX_ROUNDS = 30
 _SETTLED = 1e-2  # a round's squared movement, relative to the first one's
-_FREE_STEP = 1e8  # in units of the inverse curvature
 _ROOT_STEPS = 50
 _LAST_ROOT_STEP = 1e-7  # Newton's method squares it
 
@@ -38,11 +37,9 @@ class Columns(NamedTuple):
 class Terms(NamedTuple):
     """A chain's terms. Term k's weights on column j are the counts[k] unknowns from firsts[j, k] on."""
 
-    parents: Indices
     firsts: Indices
     counts: Indices
-    first_nodes: Indices
-    groups: Indices  # (terms, leaves)
+    groups: np.ndarray  # (terms, leaves), unsigned
     is_joint: Mask  # whether the penalty is the 2-norm across groups, not the 1-norm
     nonnegative: Mask
     thresholds: Array  # this and the ridge: one per unknown
@@ -50,14 +47,13 @@ class Terms(NamedTuple):
 
 
 class Work(NamedTuple):
-    """A number per node for the column in hand. The first two last while it is in hand, at the leaves."""
+    """For the column in hand, two numbers for each leaf, and three for each group of one term."""
 
     leaf_gradient: Array
     leaf_moves: Array
     gradient: Array
     curvature: Array
     moves: Array
-    steps: Array
 
 
 @lean_subroutine
@@ -105,24 +101,11 @@ def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: 
     linear = work.gradient[:count]
     curvatures = work.curvature
     changes = work.moves
-    # A term on the leaves or on the root needs no look-ups, so its loops vectorise.
-    if not terms.first_nodes[k]:
-        for g in range(count):
-            linear[g] = gradient[g]
-            curvatures[g] = curvature[g]
-    elif count == 1:
-        slope = total = 0.0
-        for leaf in range(len(curvature)):
-            slope += gradient[leaf]
-            total += curvature[leaf]
-        linear[0] = slope
-        curvatures[0] = total
-    else:
-        for g in range(count):
-            linear[g] = curvatures[g] = 0.0
-        for leaf in range(len(curvature)):
-            linear[np.uintp(groups[leaf])] += gradient[leaf]
-            curvatures[np.uintp(groups[leaf])] += curvature[leaf]
+    for g in range(count):
+        linear[g] = curvatures[g] = 0.0
+    for leaf in range(len(curvature)):
+        linear[groups[leaf]] += gradient[leaf]
+        curvatures[groups[leaf]] += curvature[leaf]
     least = 0.0 if terms.nonnegative[k] else -np.inf
     ridge = 2.0 * terms.ridge[first]
     for g in range(count):
@@ -142,63 +125,10 @@ def _minimise_term(terms: Terms, k: int, first: int, curvature: Array, weights: 
         movement += curvatures[g] * changes[g] * changes[g]
     if movement:
         for leaf in range(len(curvature)):
-            change = changes[np.uintp(groups[leaf])]
+            change = changes[groups[leaf]]
             gradient[leaf] -= curvature[leaf] * change
             work.leaf_moves[leaf] += change
     return movement
-
-
-@lean_subroutine
-def _rebalance(terms: Terms, firsts: Indices, curvature: Array, weights: Array, work: Work) -> None:
-    """Move all terms at once, each penalty replaced by the ridge that majorises it.
-
-    This trades weight between the levels, which one term at a time does only slowly. Terms with a sign
-    constraint stay as they are.
-    """
-    parents = terms.parents
-    _, _, gradient, curvatures, moves, steps = work
-    total = 0.0
-    for node in range(len(parents)):
-        is_leaf = node < len(curvature)
-        curvatures[node] = curvature[node] if is_leaf else 0.0
-        gradient[node] = work.leaf_gradient[node] if is_leaf else 0.0
-        steps[node] = moves[node] = 0.0
-        total += curvatures[node]
-    if not total > 0:
-        return
-    for is_solved in (False, True):
-        for k, first in enumerate(firsts):
-            own = weights[first : first + terms.counts[k] * (not terms.nonnegative[k])]
-            norm = math.sqrt(dot(own, own))
-            for g in range(len(own)):
-                threshold = terms.thresholds[first + g]
-                size = norm if terms.is_joint[k] else abs(own[g])
-                if threshold and not size:
-                    continue
-                stiffness = (threshold / size if threshold else 0.0) + 2.0 * terms.ridge[first + g]
-                step = min(1.0 / stiffness, _FREE_STEP / total)
-                node = terms.first_nodes[k] + g
-                if is_solved:
-                    own[g] += step * (gradient[node] - stiffness * own[g])
-                else:
-                    steps[node] += step
-                    moves[node] -= step * stiffness * own[g]
-        if is_solved:
-            break
-        # The tree's ridge regression, as in `tree_kernels`, on one feature.
-        for node, parent in enumerate(parents):
-            if parent >= 0:
-                kept = 1.0 / (1.0 + curvatures[node] * steps[node])
-                curvatures[parent] += kept * curvatures[node]
-                gradient[parent] += kept * (gradient[node] - curvatures[node] * moves[node])
-        for node in range(len(parents) - 1, -1, -1):
-            moves[node] += moves[parents[node]] if parents[node] >= 0 else 0.0
-            gradient[node] -= curvatures[node] * moves[node]
-            gradient[node] /= 1.0 + curvatures[node] * steps[node]
-            moves[node] += steps[node] * gradient[node]
-    for leaf in range(len(curvature)):
-        work.leaf_gradient[leaf] -= curvature[leaf] * moves[leaf]
-        work.leaf_moves[leaf] += moves[leaf]
 
 
 @_inlined
@@ -224,14 +154,9 @@ def _minimise_column(
     else:
         for k in range(len(rows)):
             gradient[leaves[k]] += values[k] * residual[rows[k]]
-    rounds = 1
-    if len(firsts) > 1:  # a weight without a threshold always needs rebalancing
-        least = 1 if terms.thresholds[firsts[-1]] else 2
-        rounds = min(least + len(rows) // (_ENTRIES_PER_ROUND * len(terms.parents)), _MAX_ROUNDS)
+    rounds = min(len(rows) // (_ENTRIES_PER_ROUND * len(curvature)), _MAX_ROUNDS) if len(firsts) > 1 else 0
     first_movement = 0.0
-    for done in range(rounds):
-        if done:
-            _rebalance(terms, firsts, curvature, weights, work)
+    for done in range(1 + rounds):
         movement = 0.0
         for k in range(len(firsts)):
             movement += _minimise_term(terms, k, firsts[k], curvature, weights, work)

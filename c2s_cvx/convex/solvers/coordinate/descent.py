@@ -115,11 +115,9 @@ class _ColumnBlock:
             places = order[term.columns[order].searchsorted(features)]
             firsts[:, k] = unknowns.slices[name].start + term.shape[1] * places
         self.terms = column_kernels.Terms(
-            parents=chain.parents,
             firsts=firsts,
             counts=np.array([term.shape[1] for term in terms]),
-            first_nodes=np.array(list(chain.first_nodes.values())),
-            groups=np.array([chain.finest.parents(term.grouping) for term in terms]),
+            groups=np.array([chain.finest.parents(term.grouping) for term in terms], np.uintp),
             is_joint=np.array([type(term.penalty) is FeatureL2 for term in terms]),
             nonnegative=np.array([term.nonnegative for term in terms]),
             thresholds=unknowns.thresholds,
@@ -134,7 +132,7 @@ class _ColumnBlock:
             values=np.empty(starts[-1]),
             curvature=np.empty((len(features), leaves)),
         )
-        self.work = column_kernels.Work(*np.empty((6, len(chain.parents))))
+        self.work = column_kernels.Work(*np.empty((5, leaves)))
         self.source = (*rows.layout, chain.finest.index)
         self.first_slots = np.full(rows.matrix.shape[1], -1)
         self.first_slots[features] = starts[:-1]
