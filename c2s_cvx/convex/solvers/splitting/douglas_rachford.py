@@ -33,7 +33,9 @@ _LONGEST_STEPS = (1e40, 1e13, _FREE_STEP)  # each is tried if the factorisation 
 
 _RELAXATION = 1.6  # 1 is Douglas–Rachford; 2, Peaceman–Rachford, need not converge
 _REVIEW_GROWTH = 3  # the step sizes are reconsidered after 3, 9, 27, … sweeps
-_DRIFT = 1.0  # their mean squared change in logarithm that is worth a new factorisation
+# They are worth a new factorisation once their logarithms have changed by a mean square of 1, or by more in
+# proportion where its order is past this one: it then costs as much as hundreds of sweeps.
+_CHEAP_ORDER = 150
 # Weights cross a flat valley between terms at a steady speed, in proportion to their step sizes.
 _STEADY = 0.95  # of the steps' length at the last review
 _SETTLING_SWEEPS = 50  # before these, a steady length is an accident
@@ -71,6 +73,7 @@ class Splitting(FixedPointSolver):
         assert self.make_least_squares is not None
         self.least_squares = self.make_least_squares(self.problem.rows, self.unknowns)
         self.longest_steps = list(_LONGEST_STEPS)
+        self.drift = max(1.0, self.least_squares.order / _CHEAP_ORDER)
         sizes = self.unknowns.summand_sizes
         self.shares = _STEP_SHARE + _FLAT_SHARE / sizes
         for name, own in self.unknowns.slices.items():
@@ -91,7 +94,7 @@ class Splitting(FixedPointSolver):
         unknowns = self.unknowns = Unknowns({**terms, **tracked}) if tracked else self.unknowns
         estimate, subgradient = unknowns.proximal_step(weights, gradient, self.unit_steps)
         steps = self._suitable_steps(estimate if weights.any() else _COLD_SHARE * estimate, subgradient)
-        if self.steps is not None and np.mean(np.square(np.log(steps / self.steps))) < _DRIFT:
+        if self.steps is not None and np.mean(np.square(np.log(steps / self.steps))) < self.drift:
             steps = self.steps
         self._set_steps(steps, weights, subgradient)
         self.sweeps = 0
@@ -156,7 +159,7 @@ class Splitting(FixedPointSolver):
         self.reviewed_length = self.length
         steps = self._suitable_steps(reach, (self.weights - self.centre) / self.steps)
         shares = np.square((self.solved - self.weights) * self.metric / self.length)
-        if not is_stuck and shares @ np.square(np.log(steps / self.steps)) < _DRIFT:
+        if not is_stuck and shares @ np.square(np.log(steps / self.steps)) < self.drift:
             return None
         self._set_steps(steps, self.solved, (self.solved - self.centre) / self.steps)
         return self.q

@@ -56,6 +56,7 @@ class Trees:
         self.systems = [_ChainSystem(rows, unknowns, chain) for chain in chains(unknowns.terms)]
         self.is_exact = len(self.systems) == 1
         self.size = unknowns.size
+        self.order = min(rows.shape)  # about that of the largest matrix to be factorised
 
     def load(self, curvature: Array) -> Array:
         """Weight the rows. Returns the diagonal of the Hessian."""
@@ -213,6 +214,7 @@ class Bordered:
         )
         self.inner = unknowns.part(np.arange(unknowns.size), name).T  # a row for each group
         self.border = np.r_[tuple(unknowns.slices[name] for name in others)]
+        self.order = len(self.border)
 
     def _vector(self, inner: Array, border: Array) -> Array:
         vector = np.empty(inner.size + border.size)
