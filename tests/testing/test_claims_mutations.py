@@ -29,7 +29,7 @@ MUTANTS = [
     (
         "proximal-steps",
         "penalties.FeatureL2.summands",
-        "row_norms(np.asarray(W, float))",
+        "np.sqrt(row_squares(np.asarray(W, float)))",
         "np.abs(W).max(axis=1)",
     ),
     ("proximal-steps", "convex.solvers.apg.proximal_step", "1 / rho", "2 / rho"),
@@ -118,7 +118,7 @@ for prefix, kind in SUMS.items():
     ]
 MUTANTS += [
     ("feature-l2-expression", "penalties.FeatureL2._summand_expressions", "W, 2,", "W, 1,"),
-    ("block-l2-norm", "penalties.BlockL2.summands", "np.vecdot(W, W)", "np.abs(W).sum(axis=1) ** 2"),
+    ("block-l2-norm", "penalties.BlockL2.summands", "row_squares(W)", "np.abs(W).sum(axis=1) ** 2"),
     ("feature-max-dual-norm", "penalties.FeatureMax.dual_summands", ".sum(", ".max("),
     ("feature-max-prox", "penalties.FeatureMax.prox", "(threshold)", "(0.99 * threshold)"),
     ("nuclear-norm", "penalties.Nuclear.norm", ".sum()", ".max()"),

@@ -90,7 +90,8 @@ def solve_on_working_sets(
         trail = trail or [(whole, whole.zero_point())]
         last, point = trail[-1]
         if not screened:
-            screened = [(last, *screen.levels([whole.dual_at(whole.design.fitted(point))], [0.0]))]
+            dual = whole.dual_at(whole.design.fitted(point))
+            screened = [(last, next(screen.levels([dual], [0.0])))]
         scores = _feature_loads(problems[0], screened[-1][1])
         for name, term in whole.terms.items():
             scores[term.columns[point[name].any(axis=1)]] = np.inf
