@@ -91,8 +91,13 @@ def subroutine(function: Callable[..., Any], **options: Any) -> Any:
 
 
 # For code that allocates nothing: without reference counts, a view of a row costs no atomic operation.
-lean_kernel: Any = partial(kernel, **_optional(_nrt=False))
-lean_subroutine: Any = partial(subroutine, **_optional(_nrt=False))
+_LEAN = _optional(_nrt=False)
+with suppress(Exception):
+    from c2s_cvx._support.compiler import LeanCompiler
+
+    _LEAN["pipeline_class"] = LeanCompiler
+lean_kernel: Any = partial(kernel, **_LEAN)
+lean_subroutine: Any = partial(subroutine, **_LEAN)
 
 
 def any_layout(dimensions: int, writable: bool = False) -> Any:

@@ -125,6 +125,8 @@ def spread(
     Where one thread would do, it is the caller's, unless a piece may be too `long` to wait for. After an
     interrupt the pieces under way run to their end, so what they write to must not be used again.
     """
+    if len(pieces) == 1 and not long:  # small problems come this way at every step
+        return [function(*pieces[0], *arguments)]
     # Solves in several threads of the caller's already keep the cores busy.
     workers = min(_BUDGET.workers, len(pieces)) if len(set(_BUDGET.holders)) == 1 else 1
     if workers == 1 and not long:

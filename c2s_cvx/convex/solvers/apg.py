@@ -10,13 +10,14 @@ from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
-from c2s_cvx.convex.solvers.polish import polish
+from c2s_cvx.convex.solvers.fast import FastSolver
 
 _MAX_ITERATIONS = 50_000
 _CHECK_EVERY = 10  # iterations between certificates, at first; later, 2% of those done
 _MAX_RHO = 1e300
-_FIRST_POLISH = 100
-_POLISH_BELOW = 0.1  # a relative gap from which the polish can be expected to find the support
+_OWN_ITERATIONS = 100  # a solve that ends within these needs no other method's dual point
+_NEAR = 0.1  # nor does one whose relative gap is still above this
+_DUAL_SHARE = 0.1  # of the tolerance, which that dual point may use up
 
 
 class ProximalGradient:
@@ -32,23 +33,26 @@ class ProximalGradient:
     def __call__(self, problem: SumOfTerms, tol: float, max_iter: int | None, start: Point | None) -> Outcome:
         point = start or problem.zero_point()
         certificate = certify_point(problem, point, None, tol)
-        history, limit = [certificate.objective], max_iter or _MAX_ITERATIONS
-        iterates, next_check, next_polish = self.iterates(problem, point), _CHECK_EVERY, _FIRST_POLISH
+        history = [certificate.objective]
+        limit = max_iter or _MAX_ITERATIONS
+        iterates = self.iterates(problem, point)
+        next_check = _CHECK_EVERY
+        sharp_dual = None
         while certificate.relative_gap > tol and len(history) <= limit:
             point, objective = next(iterates)
             history.append(objective)
-            if len(history) > min(next_check, limit):
-                next_check += _CHECK_EVERY + next_check // 50
-                duals = [None, certificate.dual]
-                # An iterate's own residual proves only the square root of its error. A polished dual
-                # point lets the iteration stop when it is there; the iterates themselves are untouched.
-                if tol > 0 and len(history) > next_polish and certificate.relative_gap < _POLISH_BELOW:
-                    _, sharp = polish(problem, point, tol / 100)
-                    next_polish = limit + 1 if sharp.relative_gap <= tol / 100 else 4 * len(history)
-                    duals.append(sharp.dual)
-                certificate = min(
-                    (certify_point(problem, point, dual, tol) for dual in duals), key=attrgetter("gap")
-                )
+            if len(history) <= min(next_check, limit):
+                continue
+            next_check += _CHECK_EVERY + next_check // 50
+            # An iterate's own residual proves only the square root of its error. The fast method's dual point
+            # lets the iteration stop when it is there; the iterates themselves are untouched.
+            is_near = len(history) > _OWN_ITERATIONS and certificate.relative_gap < _NEAR
+            if sharp_dual is None and is_near and tol > 0:
+                sharp_dual = FastSolver()(problem, _DUAL_SHARE * tol, None, point).certificate.dual
+            duals = [None] if sharp_dual is None else [None, sharp_dual]
+            certificate = min(
+                (certify_point(problem, point, dual, tol) for dual in duals), key=attrgetter("gap")
+            )
         return Outcome(point, certificate, history, len(history) > limit, ("proximal gradient",))
 
     def iterates(self, problem: SumOfTerms, point: Point) -> Iterator[tuple[Point, float]]:

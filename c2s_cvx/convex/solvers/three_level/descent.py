@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from c2s_cvx._support.compiled import Fields
 from c2s_cvx._support.threads import LONG_WORK, spread
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solvers.fixed_point import sweep_orders
 from c2s_cvx.convex.solvers.loop import PROGRESS, ROUGH, SHARPER
-from c2s_cvx.convex.solvers.three_level import feature_kernels
+from c2s_cvx.convex.solvers.three_level.feature_kernels import MEMORY, assess, sweep
 from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels
 from c2s_cvx.convex.solvers.working_set import choose_features
 
@@ -58,7 +59,6 @@ class Descent:
         self.levels = levels
         self.reduced = reduced
         self.ridge = levels.task_term.ridge
-        self.penalties = tuple(levels.penalties)
         width = len(levels.scales)
         self.shared = np.zeros((width, 1 + levels.n_attributes)) if start is None else levels.shared(start)
         self.is_cold = start is None
@@ -81,7 +81,7 @@ class Descent:
             self.is_cold = False
             self._evaluate(math.inf)
             if self.estimate > PROGRESS * self.objective or self.levels.is_free:
-                self._propose(ROUGH, _FIRST_SWEEPS, may_reuse=False)
+                self._propose(ROUGH, sweeps=_FIRST_SWEEPS)
         self._evaluate(strength)
         history = [self.objective]
         self.is_stuck = self.is_stalled = False
@@ -96,7 +96,7 @@ class Descent:
             # Newton's method squares the error at best.
             reduction = max(min(ROUGH, error / size), _TOLERANCE_SHARE * tol * size / error)
             origin = self.shared
-            value = self._propose(reduction, math.inf, may_reuse=error < _FAST_PROGRESS * previous)
+            value = self._propose(reduction, may_reuse=error < _FAST_PROGRESS * previous)
             promised = max(self.penalty - value, 0.0)
             has_moved = self._search(origin, promised, strength)
             has_gained = error < SHARPER * least or history[-1] - self.objective > PROGRESS * size
@@ -109,12 +109,13 @@ class Descent:
 
     def _evaluate(self, strength: float) -> None:
         """Take the objective with U at this strength, the penalty of [θ, P], and an estimate of the gap."""
-        loss, user_penalty, self.negative_gradient = self.reduced.evaluate(self.shared, strength, self.ridge)
-        self.objective, self.penalty, self.estimate = feature_kernels.assess(
-            self.shared, self.negative_gradient, self.penalties, loss, user_penalty, self.scores
+        loss, user_penalty, slopes = self.reduced.evaluate(self.shared, strength, self.ridge)
+        self.slopes = slopes.T.copy()
+        self.objective, self.penalty, self.estimate = assess(
+            self.shared, self.slopes, self.levels.penalties, loss, user_penalty, self.scores
         )
 
-    def _propose(self, reduction: float, sweeps: float, may_reuse: bool) -> float:
+    def _propose(self, reduction: float, sweeps: int = 0, may_reuse: bool = False) -> float:
         """Move `shared` from the point last evaluated to the local model's minimiser. Returns its value."""
         model = self.model
         if (
@@ -130,10 +131,9 @@ class Descent:
                 [features] = choose_features(self.scores, _ALL_FEATURES).nonzero()
                 model = self.model = _LocalModel(self.reduced, features)
             self.reduced.curvature(self.damping, model.hessian)
-        origin = self.shared
-        self.shared = origin.copy()
-        fields = model.hessian, origin, self.negative_gradient, self.penalties
-        value, self.is_stuck = model.minimise(fields, self.shared, reduction**2, sweeps)
+        fields = self.shared, self.slopes, self.levels.penalties
+        self.shared = self.shared.copy()
+        value, self.is_stuck = model.minimise(fields, self.shared, reduction**2, sweeps or model.budget)
         return value
 
     def _search(self, origin: Array, promised: float, strength: float) -> bool:
@@ -166,37 +166,35 @@ class _LocalModel:
         count = reduced.n_attributes
         is_gram = size * count <= reduced.n_slots
         width = size * count if is_gram else reduced.n_slots
-        starts = np.arange(0, width + 1, size) if is_gram else reduced.tasks.slots[reduced.task_starts]
+        starts = np.arange(0, width + 1, size) if is_gram else reduced.attribute_slots
         self.hessian = np.empty((size, width)), starts, is_gram, features
         self.features = features
         orders = sweep_orders(size, min(max(size * count // (_CROWD * reduced.n_slots), 1), _MAX_TURNS))
-        self.space = feature_kernels.sweep_space(orders, count, width)
+        self.space = (
+            np.empty((MEMORY + 2, size * (count + 1) + width)),  # past states, the current one and a trial
+            np.empty((MEMORY, size, count)),  # the past moves
+            np.empty((MEMORY + 1, MEMORY)),  # their Gram matrix, and their weights
+            np.empty((2, max(size, count))),  # each feature's largest curvature, and one feature's values
+            orders,
+        )
         sweep_work = orders.size * (width + _FEATURE_WORK + _ATTRIBUTE_WORK * count)
         splitting_work = _SPLITTING_WORK + _SPLITTING_PASSES * (
             reduced.entries + _ATTRIBUTE_WORK * count * size
         )
         self.budget = max(splitting_work // sweep_work, _MIN_SWEEPS)
-        self.sweeps_per_call = feature_kernels.MEMORY + 1 + _CALL_WORK // sweep_work
-        is_long = self.sweeps_per_call * sweep_work > LONG_WORK
-        self.sweep = _interruptible_sweep if is_long else feature_kernels.sweep
+        self.sweeps_per_call = 1 + _CALL_WORK // sweep_work
+        self.is_long = sweep_work > LONG_WORK
 
-    def minimise(
-        self, model: tuple[Any, ...], shared: Array, reduction: float, sweeps: float
-    ) -> tuple[float, bool]:
-        """Move `shared` until the sweeps' squared movement has fallen by `reduction`.
+    def minimise(self, model: Fields, shared: Array, target: float, sweeps: int) -> tuple[float, bool]:
+        """Move `shared` until the sweeps' squared movement has fallen to the share `target`.
 
-        Returns the model's value, and whether `sweeps` or the budget ran out first.
+        Returns the model's value, and whether the `sweeps` ran out first.
         """
-        target = -1.0
-        left = min(sweeps, self.budget)
-        while left > 0:
-            limit = min(left, self.sweeps_per_call)
-            movement, target, value = self.sweep(model, shared, target, reduction, limit, self.space)
+        for first in range(0, sweeps, self.sweeps_per_call):
+            these = first, min(first + self.sweeps_per_call, sweeps)
+            [(movement, target, value)] = spread(
+                sweep, [these], self.hessian, model, self.space, target, shared, long=self.is_long
+            )
             if not movement > target:
                 return value, False
-            left -= limit
         return value, True
-
-
-def _interruptible_sweep(*arguments: Any) -> tuple[float, float, float]:
-    return spread(lambda *_: feature_kernels.sweep(*arguments), [(0, 1)], long=True)[0]

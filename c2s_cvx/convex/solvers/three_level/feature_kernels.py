@@ -1,19 +1,30 @@
-"""Kernels that minimise a quadratic model feature by feature. Row l of `shared` is (θ_l, P[l, :])."""
+"""Kernels that minimise a quadratic model feature by feature.
+
+Row l of `shared` is (θ_l, P[l, :]). Row l of `slopes` is minus the loss's gradient in θ_l + P[l, :], and
+`penalties` has a `shape.PENALTY` for each feature.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support import anderson
-from c2s_cvx._support.anderson import extrapolate, record
-from c2s_cvx._support.compiled import Fields, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.compiled import (
+    PLAIN,
+    TRANSPOSED,
+    UPPER,
+    WHOLE,
+    Fields,
+    fortran,
+    lean_kernel,
+    lean_subroutine,
+)
 from c2s_cvx._support.sums import dot
-from c2s_cvx._support.validation import Array, Indices
-from c2s_cvx.convex.solvers.three_level.shape import Penalties
-from c2s_cvx.convex.solvers.three_level.task_kernels import Hessian
+from c2s_cvx._support.validation import Array
 
-dcopy = fortran("blas", "dcopy")
+daxpy, dcopy, dgemv, dsyrk = (fortran("blas", name) for name in ("daxpy", "dcopy", "dgemv", "dsyrk"))
+dlaset = fortran("lapack", "dlaset")
+dposv = fortran("lapack", "dposv")
 
 MEMORY = 6  # sweeps per extrapolation
 _ANDERSON_RIDGE = 1e-12
@@ -26,76 +37,74 @@ _ROUNDING = 1e-15
 
 
 @lean_subroutine
-def row_penalty(row: Array, penalties: Penalties, j: int) -> float:
-    """The penalty of feature j's row."""
-    square = dot(row[1:], row[1:])
-    total = abs(row[0]) * (penalties.common[j] + penalties.common_ridge[j] * abs(row[0])) if row[0] else 0.0
-    if square:
-        total += penalties.attribute[j] * math.sqrt(square) + penalties.attribute_ridge[j] * square
-    return total
+def _row_penalty(row: Array, penalty: Any) -> float:
+    """One feature's penalty. An infinite strength costs nothing where the weights are zero."""
+    size = abs(row[0])
+    own = row[1:]
+    norm = math.sqrt(dot(own, own))
+    total = size * (penalty.common + penalty.common_ridge * size) if size else 0.0
+    return total + norm * (penalty.attribute + penalty.attribute_ridge * norm) if norm else total
 
 
 @lean_kernel
 def assess(
-    shared: Array,
-    negative_gradient: Array,
-    penalty_fields: Fields,
-    loss: float,
-    user_penalty: float,
-    scores: Array,
+    shared: Array, slopes: Array, penalties: Any, loss: float, user_penalty: float, scores: Array
 ) -> tuple[float, float, float]:
     """The objective, the penalty of (θ, P), and an estimate of the gap that says when to certify.
 
     `scores` gets how strongly each feature wants to move: above 1 it violates optimality, and it is infinite
     if the feature is already in use. Free weights are left out of the estimate.
     """
-    penalties = Penalties(*penalty_fields)
     total = slack = 0.0
     worst = 1.0
     for j in range(len(shared)):
+        row = shared[j]
+        penalty = penalties[j]
         summed = square = inner = 0.0
-        used = shared[j, 0] != 0
-        for a in range(len(negative_gradient)):
-            summed += negative_gradient[a, j]
-            square += negative_gradient[a, j] * negative_gradient[a, j]
-            inner += negative_gradient[a, j] * shared[j, a + 1]
-            used |= shared[j, a + 1] != 0
-        own = row_penalty(shared[j], penalties, j)
-        scores[j] = np.inf if used else 0.0
-        total += own
-        slack += own
+        used = row[0] != 0
+        for a in range(slopes.shape[1]):
+            slope = slopes[j, a]
+            weight = row[a + 1]
+            summed += slope
+            square += slope * slope
+            inner += slope * weight
+            used |= weight != 0
+        total += _row_penalty(row, penalty)
+        score = np.inf if used else 0.0
         for dual_norm, product, strength, ridge in (
-            (abs(summed), summed * shared[j, 0], penalties.common[j], penalties.common_ridge[j]),
-            (math.sqrt(square), inner, penalties.attribute[j], penalties.attribute_ridge[j]),
+            (abs(summed), summed * row[0], penalty.common, penalty.common_ridge),
+            (math.sqrt(square), inner, penalty.attribute, penalty.attribute_ridge),
         ):
             ratio = dual_norm / strength if strength else np.inf
-            scores[j] = ratio if ratio > scores[j] else scores[j]
+            score = ratio if ratio > score else score
             slack -= product if strength or ridge else 0.0
             if ridge and ratio > 1:
                 slack += (dual_norm - strength) * (dual_norm - strength) / (4 * ridge)
             elif strength and ratio > worst:
                 worst = ratio
+        scores[j] = score
     lost = 1.0 - 1.0 / worst
-    estimate = abs(slack + lost * (total - slack)) + lost * (user_penalty + lost * loss)
+    estimate = abs(total + slack / worst) + lost * (user_penalty + lost * loss)
     return loss + user_penalty + total, total, estimate
 
 
 @lean_subroutine
-def merged_prox(values: Array, penalties: Penalties, j: int, step: float, row: Array) -> None:
-    """Set row = (θ, p) to minimise ½‖θ + p − values‖² + step times feature j's penalty."""
+def merged_prox(values: Array, penalty: Any, step: float, row: Array) -> None:
+    """Set row = (θ, p) to minimise ½‖θ + p − values‖² + step times a feature's penalty."""
     count = len(values)
     mean = spread = 0.0
     for a in range(count):
         mean += values[a]
     mean /= count
     for a in range(count):
-        spread += (values[a] - mean) * (values[a] - mean)
+        deviation = values[a] - mean
+        spread += deviation * deviation
     unit = math.sqrt(count)
-    attribute = step * penalties.attribute[j]
+    attribute = step * penalty.attribute
     along = unit * abs(mean)
-    limit = step * penalties.common[j] / unit
-    stiffness = 2.0 * step * penalties.common_ridge[j] / count
-    kept = 1.0 / (1.0 + 2.0 * step * penalties.attribute_ridge[j])
+    limit = step * penalty.common / unit
+    stiffness = 2.0 * step * penalty.common_ridge / count
+    kept = 1.0 / (1.0 + 2.0 * step * penalty.attribute_ridge)
     # `left` is what θ leaves along the all-ones direction: where the two penalties have the same slope.
     left = along if along < limit else (limit + stiffness * along) / (1.0 + stiffness)
     if left < along and left * left + spread > attribute * attribute:
@@ -120,124 +129,99 @@ def merged_prox(values: Array, penalties: Penalties, j: int, step: float, row: A
         row[a + 1] = factor * (values[a] - theta)
 
 
-class Model(NamedTuple):
-    """The quadratic model of the loss at `origin`, plus the penalty."""
+@lean_subroutine
+def _hessian_products(line: Array, other: Array, starts: Any, is_gram: bool, i: int, out: Array) -> None:
+    """Feature i's entry of H_aΔ for each attribute, from its line of the Hessian and the state's product.
 
-    hessian: Hessian
-    origin: Array
-    negative_gradient: Array
-    penalties: Penalties
-
-
-class SweepSpace(NamedTuple):
-    """Room for `sweep`. A state is the rows of `shared` in play, then HΔ (or SΔ): both are extrapolated."""
-
-    states: Array  # the past ones, then the current one and a trial
-    moves: Array
-    extrapolation: Array
-    vectors: Array
-    slopes: Array  # minus the gradient, a row per feature
-    orders: Indices
-
-
-def sweep_space(orders: Indices, count: int, stride: int) -> Fields:
-    """A `SweepSpace` for the features in `orders`, `count` attributes and a Hessian `stride` wide."""
-    size = orders.shape[1]
-    return (
-        np.empty((MEMORY + 2, size * (count + 1) + stride)),
-        np.empty((MEMORY, size * count)),
-        anderson.workspace(MEMORY),
-        np.empty((3, max(size, count))),
-        np.empty((size, count)),
-        orders,
-    )
+    Given the line as the product too, this is the diagonal of H_a.
+    """
+    if is_gram:
+        for a in range(len(out)):
+            out[a] = other[starts[a] + i]
+    elif len(line) == len(out):
+        for a in range(len(out)):
+            out[a] = line[a] * other[a]
+    else:
+        for a in range(len(out)):
+            total = 0.0
+            for k in range(np.uintp(starts[a]), np.uintp(starts[a + 1])):
+                total += line[k] * other[k]
+            out[a] = total
 
 
 @lean_subroutine
-def _model_value(state: Array, model: Model) -> float:
+def _model_value(state: Array, is_gram: bool, features: Any, model: Fields) -> float:
     """The model's objective at `state`, less its smooth part at the origin."""
-    features = model.hessian.features
-    origin = model.origin
-    is_gram = model.hessian.is_gram
+    origin, slopes, penalties = model
     size = len(features)
-    count = len(model.negative_gradient)
-    product = state[size * (count + 1) :]
-    total = 0.0
+    width = origin.shape[1]
+    product = state[size * width :]
+    total = 0.0 if is_gram else 0.5 * dot(product, product)
     for i in range(size):
         j = features[i]
-        row = state[i * (count + 1) : (i + 1) * (count + 1)]
-        total += row_penalty(row, model.penalties, j)
-        for a in range(count):
+        row = state[i * width : (i + 1) * width]
+        total += _row_penalty(row, penalties[j])
+        for a in range(width - 1):
             change = row[0] + row[a + 1] - origin[j, 0] - origin[j, a + 1]
-            total += change * (
-                (0.5 * product[a * size + i] if is_gram else 0.0) - model.negative_gradient[a, j]
-            )
-    return total if is_gram else total + 0.5 * dot(product, product)
+            total += change * ((0.5 * product[a * size + i] if is_gram else 0.0) - slopes[j, a])
+    return total
 
 
 @lean_subroutine
-def _visit(model: Model, turn: int, is_first: bool, place: int, space: SweepSpace) -> float:
-    """Update the state's rows in this turn's order, and return the squared movement.
+def _extrapolate(states: Array, moves: Array, gram: Array) -> None:
+    """Anderson's combination of the past states, as the trial. If it fails, the trial is merely bad."""
+    state = states[MEMORY]
+    trial = states[MEMORY + 1]
+    weights = gram[MEMORY]
+    length = len(state)
+    dsyrk(UPPER, TRANSPOSED, MEMORY, moves[0].size, 1.0, moves, moves[0].size, 0.0, gram, MEMORY)
+    for past in range(MEMORY):
+        gram[past, past] *= 1.0 + _ANDERSON_RIDGE
+        weights[past] = 1.0
+        # Combining differences keeps large weights from amplifying rounding.
+        daxpy(length, -1.0, state, 1, states[past], 1)
+    dposv(UPPER, MEMORY, 1, gram, MEMORY, weights, MEMORY, 0)
+    total = 0.0
+    for weight in weights:
+        total += weight
+    dcopy(length, state, 1, trial, 1)
+    dgemv(PLAIN, length, MEMORY, 1.0 / total, states, length, weights, 1, 1.0, trial, 1)
 
-    If `is_first`, only find their step lengths and their parts in the product.
-    """
-    hessian, starts, is_gram, features = model.hessian
-    size = len(features)
-    count = len(model.negative_gradient)
-    state = space.states[MEMORY]
+
+@lean_subroutine
+def _turn(
+    order: Any, is_last: bool, hessian: Fields, model: Fields, state: Array, moves: Array, vectors: Array
+) -> float:
+    """Update the state's rows in this order, and return the squared movement. `moves` gets each row's."""
+    lines, starts, is_gram, features = hessian
+    _, slopes, penalties = model
+    size, count = moves.shape
     product = state[size * (count + 1) :]
-    is_diagonal = hessian.shape[1] == count and not is_gram
-    bounds = space.vectors[0]
-    values = space.vectors[1, :count]
-    before = space.vectors[2]
-    movement = 0.0
-    extent = 0.0
-    is_last = turn == len(space.orders) - 1
-    for i in space.orders[turn]:
-        j = features[i]
-        line = hessian[i]
-        row = state[i * (count + 1) : (i + 1) * (count + 1)]
-        if not (is_first or is_last or row[0] or row[1]):  # what is probably zero waits for the last turn
+    values = vectors[1, :count]
+    movement = extent = 0.0
+    for i in order:
+        row = state[i * (count + 1) :]
+        if not (is_last or row[0] or row[1]):  # what is probably zero waits for the last turn
             continue
-        other = line if is_first else product
-        slopes = space.slopes[i]
-        moves = space.moves[place, i * count * is_last :]  # only the last turn's are kept
-        if is_gram:
-            for a in range(count):
-                values[a] = other[a * size + i]
-        elif is_diagonal:
-            for a in range(count):
-                values[a] = line[a] * other[a]
-        else:
-            for a in range(count):
-                total = 0.0
-                for k in range(np.uintp(starts[a]), np.uintp(starts[a + 1])):
-                    total += line[k] * other[k]
-                values[a] = total
-        bound = 0.0 if is_first else bounds[i]
-        if is_first:
-            for a in range(count):
-                before[a] = model.origin[j, 0] + model.origin[j, a + 1]
-                slopes[a] = model.negative_gradient[a, j]
-                bound = values[a] if values[a] > bound else bound
-            bounds[i] = bound = bound * (_CROWDED_BOUND if len(space.orders) > 1 else 1.0)
-        else:
-            step = 1.0 / bound if bound else 1.0
-            for a in range(count):
-                before[a] = row[0] + row[a + 1]
-                values[a] = before[a] + (slopes[a] - values[a]) * step if bound else 0.0
-            merged_prox(values, model.penalties, j, step, row)
+        j = features[i]
+        line = lines[i]
+        move = moves[i]
+        bound = vectors[0, i]
+        step = 1.0 / bound if bound else 1.0
+        _hessian_products(line, product, starts, is_gram, i, values)
+        for a in range(count):
+            move[a] = before = row[0] + row[a + 1]
+            extent += bound * before * before
+            values[a] = before + (slopes[j, a] - values[a]) * step if bound else 0.0
+        merged_prox(values, penalties[j], step, row)
         scale = math.sqrt(bound)
         moved = 0.0
-        square = 0.0
         for a in range(count):
-            values[a] = change = row[0] + row[a + 1] - before[a]
-            moves[a] = scale * change
+            values[a] = change = row[0] + row[a + 1] - move[a]
+            move[a] = scale * change
             moved += change * change
-            square += before[a] * before[a]
         movement += bound * moved
-        extent += bound * square
-        if moved and is_diagonal:
+        if moved and len(line) == count:
             for a in range(count):
                 product[a] += values[a] * line[a]
         elif moved:
@@ -250,49 +234,55 @@ def _visit(model: Model, turn: int, is_first: bool, place: int, space: SweepSpac
 
 @lean_kernel
 def sweep(
-    fields: Fields, shared: Array, target: float, reduction: float, limit: int, space_fields: Fields
+    first: int, last: int, hessian: Fields, model: Fields, space: Fields, target: float, shared: Array
 ) -> tuple[float, float, float]:
-    """Minimise the model over its features, moving `shared` in place.
+    """Run these sweeps over the Hessian's features, with Anderson extrapolation, and move `shared` there.
 
-    Rows are updated in turn, with Anderson extrapolation. Stops once a sweep's squared movement is at most
-    `target`, which if negative is set to `reduction` times that of the first sweep. Returns the last
-    movement, the target and the model's value.
+    `model` is the origin, its slopes and the penalties. A state is the rows in play, then HΔ (or SΔ). The
+    sweeps stop once the squared movement is at most `target`, which for sweep 0 is a share of its own
+    movement. Returns the last movement, the target and the model's value.
     """
-    model = Model(Hessian(*fields[0]), fields[1], fields[2], Penalties(*fields[3]))
-    space = SweepSpace(*space_fields)
-    features = model.hessian.features
+    lines, starts, is_gram, features = hessian
+    states, moves, gram, vectors, orders = space
+    size = len(features)
     width = shared.shape[1]
-    states = space.states
-    state = space.states[MEMORY]
-    trial = space.states[MEMORY + 1]
+    state = states[MEMORY]
+    trial = states[MEMORY + 1]
+    length = len(state)
+    if not first:
+        dlaset(WHOLE, length, 1, 0.0, 0.0, state, length)
+        diagonal = vectors[1, : width - 1]
+        for i in range(size):
+            dcopy(width, shared[features[i]], 1, state[i * width :], 1)
+            _hessian_products(lines[i], lines[i], starts, is_gram, i, diagonal)
+            bound = 0.0
+            for value in diagonal:
+                bound = value if value > bound else bound
+            vectors[0, i] = bound * (_CROWDED_BOUND if len(orders) > 1 else 1.0)
     movement = 0.0
-    for k in range(len(features) * width, len(state)):
-        state[k] = 0.0
-    for i in range(len(features)):
-        dcopy(width, shared[features[i]], 1, state[i * width :], 1)
-    for done in range(-1, limit):
+    for done in range(first, last):
         place = done % MEMORY
-        for turn in range(1 if done < 0 else len(space.orders)):
+        for turn in range(len(orders)):
             if turn == 1:  # `trial` keeps the state after the last turn
-                dcopy(len(state), state, 1, trial, 1)
+                dcopy(length, state, 1, trial, 1)
             elif turn:
-                for k in range(len(state)):
-                    state[k], trial[k] = state[k] + _MOMENTUM * (state[k] - trial[k]), state[k]
-            movement = _visit(model, turn, done < 0, place, space)
-        if done < 0:
-            continue
-        if target < 0:
-            target = reduction * movement
-        if not movement > target or done == limit - 1:
+                for k in range(length):
+                    now = state[k]
+                    state[k] += _MOMENTUM * (now - trial[k])
+                    trial[k] = now
+            movement = _turn(
+                orders[turn], turn == len(orders) - 1, hessian, model, state, moves[place], vectors
+            )
+        if not done:
+            target *= movement
+        if not movement > target:
             break
-        dcopy(len(state), state, 1, states[place], 1)
-        record(space.moves, place + 1, space.extrapolation)
-        if place == MEMORY - 1 and extrapolate(
-            states, place + 1, space.extrapolation, _ANDERSON_RIDGE, trial
-        ):
-            current = _model_value(state, model)
-            if _model_value(trial, model) <= current + _ROUNDING * abs(current):
-                dcopy(len(state), trial, 1, state, 1)
-    for i in range(len(features)):
+        dcopy(length, state, 1, states[place], 1)
+        if place == MEMORY - 1:
+            _extrapolate(states, moves, gram)
+            current = _model_value(state, is_gram, features, model)
+            if _model_value(trial, is_gram, features, model) <= current + _ROUNDING * abs(current):
+                dcopy(length, trial, 1, state, 1)
+    for i in range(size):
         dcopy(width, state[i * width :], 1, shared[features[i]], 1)
-    return movement, target, _model_value(state, model)
+    return movement, target, _model_value(state, is_gram, features, model)

@@ -13,15 +13,8 @@ from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 _EVERY = slice(None)
 _ABSENT = FeatureL2(np.inf)
-
-
-class Penalties(NamedTuple):
-    """Feature l costs common·|θ_l| + common_ridge·θ_l² + attribute·‖P[l, :]‖ + attribute_ridge·‖P[l, :]‖²."""
-
-    common: Array
-    common_ridge: Array
-    attribute: Array
-    attribute_ridge: Array
+# Feature l costs common·|θ_l| + common_ridge·θ_l² + attribute·‖P[l, :]‖ + attribute_ridge·‖P[l, :]‖².
+PENALTY = np.dtype([(name, float) for name in ("common", "common_ridge", "attribute", "attribute_ridge")])
 
 
 class ThreeLevels(NamedTuple):
@@ -39,7 +32,7 @@ class ThreeLevels(NamedTuple):
     task_attribute: Indices
     task_order: Indices | None
     scales: Array
-    penalties: Penalties
+    penalties: np.ndarray  # a PENALTY for each feature
     is_free: bool  # whether any weights of θ or P are
 
     @property
@@ -67,7 +60,7 @@ class ThreeLevels(NamedTuple):
             shared[_features(terms[name]), :1] += point[name]
         if self.attribute_name is not None:
             shared[_features(terms[self.attribute_name]), 1:] = point[self.attribute_name]
-        absorbed = self.penalties.common == np.inf
+        absorbed = self.penalties["common"] == np.inf
         shared[absorbed, 1:] += shared[absorbed, :1]
         shared[absorbed, 0] = 0.0
         return shared / self.scales[:, None]
@@ -116,27 +109,26 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
     ):
         return None
     scales = ones(width) if task.scales is None else task.scales.copy()
-    strengths, ridges = _per_feature(terms[common_names[0]], task, width)
+    costs = np.zeros((4, width))  # the fields of PENALTY
+    costs[2:] = _per_feature(attribute, task, width)
+    costs[:2] = _per_feature(terms[common_names[0]], task, width)
     owners: dict[str, Mask | None] = dict.fromkeys(common_names)
     if len(common_names) > 1:
         # Of several terms on one feature, the cheapest takes all the weight, unless it has a ridge.
-        every_strength, every_ridge = np.stack(
-            [_per_feature(terms[name], task, width) for name in common_names], axis=1
-        )
-        owner = np.lexsort((every_ridge, every_strength), axis=0)[0]
-        strengths = every_strength[owner, np.arange(width)]
-        ridges = every_ridge[owner, np.arange(width)]
-        if (ridges * ((every_strength < np.inf).sum(axis=0) - 1) > 0).any():
+        every = np.stack([_per_feature(terms[name], task, width) for name in common_names], axis=1)
+        owner = np.lexsort(every[::-1], axis=0)[0]
+        costs[:2] = every[:, owner, np.arange(width)]
+        if costs[1, (every[0] < np.inf).sum(axis=0) > 1].any():
             return None
         owners = {name: (owner == k)[_features(terms[name])] for k, name in enumerate(common_names)}
-    penalties = Penalties(strengths, ridges, *_per_feature(attribute, task, width))
-    is_free = not (_is_plain(attribute) and len(owners) == 1 and _is_plain(terms[common_names[0]]))
+    is_free = np.count_nonzero(costs[::2]) < 2 * width  # the quick test, without the ridges
     if is_free:
-        absorbing = penalties.attribute + penalties.attribute_ridge == 0
-        is_free = bool(absorbing.any() or not (strengths + ridges).all())
-        strengths[absorbing] = np.inf  # a free row of P leaves nothing for θ to do
+        free = costs[::2] + costs[1::2] == 0
+        is_free = free.any()
+        costs[0, free[1]] = np.inf  # a free row of P leaves nothing for θ to do
+    penalties = costs.T.ravel().view(PENALTY)
     order = None if is_ascending(parents) else parents.argsort(kind="stable")
-    task_attribute = parents.copy() if order is None else parents[order]
+    task_attribute = parents if order is None else parents[order]
     return ThreeLevels(
         problem, owners, attribute_name, task_name, task_attribute, order, scales, penalties, is_free
     )
@@ -144,10 +136,6 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
 
 def _has(term: BoundTerm, kind: type) -> bool:
     return not term.nonnegative and (type(term.penalty) is kind or not term.strength)
-
-
-def _is_plain(term: BoundTerm) -> bool:
-    return term.strength > 0 and getattr(term.penalty, "weights", None) is None
 
 
 def _features(term: BoundTerm) -> Indices | slice:
