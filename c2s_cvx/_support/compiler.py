@@ -23,7 +23,6 @@ class _Library(codegen.JITCodeLibrary):
         self._shared_module: Any = self._shared_module  # what callers link with
         tuning = binding.create_pipeline_tuning_options(int(config.OPT))
         tuning.loop_unrolling = False
-        tuning.loop_interleaving = "i" not in __import__("os").environ.get("V", "")
         self.passes = binding.create_pass_builder(generator._tm, tuning)
         self.enable_object_caching()
 

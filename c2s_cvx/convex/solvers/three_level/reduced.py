@@ -28,7 +28,6 @@ class Reduced:
         self.n_slots = int(grouped.slots[-1])
         self.entries = self.n_slots * width
         firsts = levels.task_attribute.searchsorted(np.arange(self.n_attributes + 1))
-        self.first_tasks = firsts[:-1]
         self.attribute_slots = grouped.slots[firsts]
         self.records = np.zeros(len(heights), task_kernels.TASK)
         self.records["slot"] = grouped.slots[:-1]
@@ -68,7 +67,9 @@ class Reduced:
         ):
             loss += own_loss
             penalty += own_penalty
-        return loss, penalty, np.add.reduceat(self.slopes, self.first_tasks)
+        totals = np.zeros((self.n_attributes, self.width))
+        task_kernels.add_by_attribute(self.records, self.slopes, totals)
+        return loss, penalty, totals
 
     def _evaluate(self, first: int, last: int, *point: Array | float) -> tuple[float, float]:
         return task_kernels.evaluate(first, last, self.tasks, *point, np.empty(self.scratch_shape))

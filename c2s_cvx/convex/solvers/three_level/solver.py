@@ -24,9 +24,10 @@ dgemv = fortran("blas", "dgemv")
 dlaset = fortran("lapack", "dlaset")
 
 MODEL_STEPS = 50  # of the descent on one model; it needs about five
+_WARM_DAMPING = 1e-3  # of the Hessian: the gradient steps end where the true one serves
 _ROUGHEST = 1e-4  # a model costs as much to set up as several steps, so it is worth at least this accuracy
 
-_GRADIENT_STEPS = 60  # about the cost of two Newton steps
+_GRADIENT_STEPS = 30  # they cost about as much as compressing the rows twice, or rotating as many twice
 # On a small problem the interpreter's share of a Newton step pays for hundreds of steps more. These three are
 # in entries of X.
 _SMALL = 5_000
@@ -110,13 +111,14 @@ class ThreeLevel(InnerSolver):
         if iterate.start:
             features[:, _CURRENT] = shared[:, :1] + shared[:, 1:]
             users[:, _CURRENT] = levels.users(iterate.start)
-        state = shared, features, users, np.empty((levels.n_attributes + 2, len(scales)))
+        state = shared, features, users, np.empty((levels.n_attributes + 3, len(scales)))
         penalties = levels.penalties, levels.task_term.strength, descent.ridge
         momentum = float(len(scales)), 1.0, 0.0
         before = iterate.current.objective
         tol = iterate.tol
         target = before * (0.01 * tol**2 if X.size < _SMALL else max(_ONE_NEWTON_STEP, 0.03 * tol))
-        budget = _GRADIENT_STEPS + _INTERPRETER_WORK // (X.size + _STEP_OVERHEAD)
+        budget = _GRADIENT_STEPS * (len(X) + descent.reduced.n_slots) // len(X)
+        budget += _INTERPRETER_WORK // (X.size + _STEP_OVERHEAD)
         movement = math.inf
         while budget > 0 and movement > target:
             steps = min(budget, 1 + _CALL_WORK // X.size)
@@ -127,6 +129,7 @@ class ThreeLevel(InnerSolver):
             iterate.advance(reached)
             descent.shared = shared
             descent.is_cold = False
+            descent.damping = _WARM_DAMPING
         # The gap is of first order in the last step, and the objective's error of second.
         iterate.mismatch = iterate.relative(movement)
         iterate.error = iterate.mismatch**0.5
@@ -182,6 +185,7 @@ def _accelerate(
     last step that the next one repeats. Each task has a length from its own secant, and the features from
     their joint one.
     """
+    attribute = rows[2]
     feature_penalties, strength, ridge = penalties
     shared, features, users, totals = state
     feature_bounds, user_bounds = inverse_steps
@@ -189,16 +193,20 @@ def _accelerate(
     d, _, count = features.shape
     point = totals[-1]
     slopes = totals[-2]
+    common = totals[-3]
     for _ in range(steps):
         curvature = movement = turn = 0.0
         for own in features:
             _look_ahead(own, share)
         dlaset(WHOLE, d, count, 0.0, 0.0, totals, d)
-        for t, a in enumerate(rows[2]):
+        for t, a in enumerate(attribute):
             own = users[t]
             _look_ahead(own, share)
+            if not t or a != attribute[t - 1]:
+                for j in range(d):
+                    common[j] = features[j, _AHEAD, a]
             for j in range(d):
-                point[j] = features[j, _AHEAD, a] + own[_AHEAD, j]
+                point[j] = common[j] + own[_AHEAD, j]
             _task_slopes(rows, t, point, slopes)
             add(totals[a], 1.0, slopes)
             inner = square = 0.0

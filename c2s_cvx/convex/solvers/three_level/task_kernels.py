@@ -267,6 +267,13 @@ def evaluate(
 
 
 @lean_kernel
+def add_by_attribute(tasks: Any, slopes: Array, totals: Array) -> None:
+    """Add each task's row of `slopes` to its attribute's row of `totals`."""
+    for t in range(len(tasks)):
+        add(totals[tasks[t].attribute], 1.0, slopes[t])
+
+
+@lean_kernel
 def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fields, work: Array) -> None:
     """Fill `hessian`, at the point last evaluated, from these tasks, which must be whole attributes.
 
