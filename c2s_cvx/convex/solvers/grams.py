@@ -80,19 +80,21 @@ def _compress(
         own_rows = results[0][slots[group] :]
         own_moments = results[1][slots[group] :]
         rows, targets = buffer if is_tall[group] else (own_rows, own_moments)
+        kept = 0.0
         for start in range(starts[group], starts[group + 1], len(rows)):
-            members = order[start : min(start + len(rows), starts[group + 1])]
-            for k, i in enumerate(members):  # a tight loop has many rows on their way to the cache at once
-                targets[k] = X[i, 0] + X[i, width - 1]
-            for k, i in enumerate(members):
-                row = X[i]
-                out = rows[k]
-                for j in range(width):
-                    out[j] = sqrt_weights[start + k] * scales[j] * row[j]
+            members = order[start : starts[group + 1]][: len(rows)]
+            size = len(members)
+            for k in range(size):  # a tight loop has many rows on their way to the cache at once
+                targets[k] = X[members[k], 0] + X[members[k], width - 1]
+            for k in range(size):
+                i = members[k]
+                weight = sqrt_weights[start + k]
                 targets[k] = y[start + k]
+                for j in range(width):
+                    rows[k, j] = weight * scales[j] * X[i, j]
             if is_tall[group]:
-                kept = 1.0 if start > starts[group] else 0.0
-                dsyrk(UPPER, PLAIN, width, len(members), 1.0, rows, width, kept, own_rows, width)
-                dgemv(PLAIN, width, len(members), 1.0, rows, width, targets, 1, kept, own_moments, 1)
-                total += dot(targets[: len(members)], targets)
+                dsyrk(UPPER, PLAIN, width, size, 1.0, rows, width, kept, own_rows, width)
+                dgemv(PLAIN, width, size, 1.0, rows, width, targets, 1, kept, own_moments, 1)
+                total += dot(targets[:size], targets)
+                kept = 1.0
     return total

@@ -65,11 +65,6 @@ class ThreeLevels(NamedTuple):
         shared[absorbed, 0] = 0.0
         return shared / self.scales[:, None]
 
-    def users(self, point: Point) -> Array:
-        """U of a point."""
-        users = point[self.task_name].T / self.scales
-        return users if self.task_order is None else users[self.task_order]
-
     def point(self, shared: Array, users: Array) -> Point:
         """The problem's own point."""
         terms = self.problem.terms

@@ -10,13 +10,14 @@ import numpy as np
 
 from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, WHOLE, Fields, fortran, lean_kernel, lean_subroutine
 from c2s_cvx._support.sums import add, dot, is_ascending
+from c2s_cvx._support.threads import spread
 from c2s_cvx._support.validation import Array, frozen
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.solvers.loop import PROGRESS, InnerSolver, RowIterate
 from c2s_cvx.convex.solvers.three_level.descent import Descent
 from c2s_cvx.convex.solvers.three_level.feature_kernels import merged_prox
 from c2s_cvx.convex.solvers.three_level.reduced import Reduced
-from c2s_cvx.convex.solvers.three_level.shape import three_levels
+from c2s_cvx.convex.solvers.three_level.shape import ThreeLevels, three_levels
 from c2s_cvx.convex.solvers.unknowns import is_dense
 from c2s_cvx.losses import Logistic
 
@@ -28,12 +29,12 @@ _WARM_DAMPING = 1e-3  # of the Hessian: the gradient steps end where the true on
 _ROUGHEST = 1e-4  # a model costs as much to set up as several steps, so it is worth at least this accuracy
 
 _GRADIENT_STEPS = 30  # they cost about as much as compressing the rows twice, or rotating as many twice
-# On a small problem the interpreter's share of a Newton step pays for hundreds of steps more. These three are
+# On a small problem the interpreter's share of a Newton step pays for hundreds of steps more. These four are
 # in entries of X.
 _SMALL = 5_000
 _INTERPRETER_WORK = 750_000
 _STEP_OVERHEAD = 2_000
-_CALL_WORK = 100_000_000  # entries of X in one kernel call, which Ctrl-C has to wait for
+_LONG = 2_000_000  # with more, the steps take too long for Ctrl-C to wait
 _ONE_NEWTON_STEP = 1e-7  # the squared step, relative to the objective, from which one Newton step will do
 # A step's inverse length, relative to the curvature along the last one, and the fastest that it may fall.
 _USER_MARGIN = 3.0
@@ -71,7 +72,8 @@ class ThreeLevel(InnerSolver):
                 self.reduced.load(np.sqrt(problem.row_weights), problem.residual_at(0.0))
         if self.descent is None:
             self.descent = Descent(self.levels, self.reduced, iterate.start)
-            if type(problem.loss_function) is Logistic and iterate.limit > 1:
+            is_worth_warming = iterate.start is None or problem.X.size < _SMALL
+            if type(problem.loss_function) is Logistic and iterate.limit > 1 and is_worth_warming:
                 self._warm_up(iterate, self.descent)
                 return True
         descent = self.descent
@@ -90,41 +92,12 @@ class ThreeLevel(InnerSolver):
         return not descent.is_stuck
 
     def _warm_up(self, iterate: RowIterate, descent: Descent) -> None:
-        """Take the gradient steps. They are not monotone, so their result may be refused."""
-        levels = descent.levels
-        problem = iterate.problem
-        X, scales, order, starts, *_ = descent.reduced.grouped.source
-        if levels.task_term.scales is not None or not is_ascending(frozen(order)):
-            X = frozen(X[order] * scales)
-        y = problem.targets[order]
-        weights = problem.row_weights[order]
-        offset = problem.predictor(np.zeros(len(X)))[order]
-        rows = X, starts, np.array(levels.task_attribute), y, weights * y, offset, np.empty(len(X))
-        # The first inverse step lengths come from the curvature at zero.
-        curvature = np.square(problem.rows.column_norms * scales) / (4 * len(X)) + _TINY
-        sizes = np.add.reduceat(weights, starts[:-1])
-        sizes += _LIGHTEST_TASK * sizes.max()
-        inverse_steps = curvature * (sizes.sum() / levels.n_attributes), sizes * curvature.sum()
-        shared = descent.shared.copy()
-        features = np.zeros((len(scales), _SLOPES + 1, levels.n_attributes))
-        users = np.zeros((len(sizes), _EVALUATED + 1, len(scales)))
-        if iterate.start:
-            features[:, _CURRENT] = shared[:, :1] + shared[:, 1:]
-            users[:, _CURRENT] = levels.users(iterate.start)
-        state = shared, features, users, np.empty((levels.n_attributes + 3, len(scales)))
-        penalties = levels.penalties, levels.task_term.strength, descent.ridge
-        momentum = float(len(scales)), 1.0, 0.0
+        """The gradient steps are not monotone, so their result may be refused."""
         before = iterate.current.objective
         tol = iterate.tol
-        target = before * (0.01 * tol**2 if X.size < _SMALL else max(_ONE_NEWTON_STEP, 0.03 * tol))
-        budget = _GRADIENT_STEPS * (len(X) + descent.reduced.n_slots) // len(X)
-        budget += _INTERPRETER_WORK // (X.size + _STEP_OVERHEAD)
-        movement = math.inf
-        while budget > 0 and movement > target:
-            steps = min(budget, 1 + _CALL_WORK // X.size)
-            movement, momentum = _accelerate(rows, penalties, state, inverse_steps, momentum, steps, target)
-            budget -= steps
-        reached = iterate.evaluate(levels.point(shared, users[:, _CURRENT].copy()))
+        target = 0.01 * tol**2 if iterate.problem.X.size < _SMALL else max(_ONE_NEWTON_STEP, 0.03 * tol)
+        shared, users, movement = _gradient_steps(descent.levels, descent.reduced, target * before)
+        reached = iterate.evaluate(descent.levels.point(shared, users))
         if reached.objective < before * (1 - PROGRESS):
             iterate.advance(reached)
             descent.shared = shared
@@ -133,6 +106,44 @@ class ThreeLevel(InnerSolver):
         # The gap is of first order in the last step, and the objective's error of second.
         iterate.mismatch = iterate.relative(movement)
         iterate.error = iterate.mismatch**0.5
+
+
+def _gradient_steps(levels: ThreeLevels, reduced: Reduced, target: float) -> tuple[Array, Array, float]:
+    """[θ, P], U and the last step's squared length, from zero until that meets `target` or a budget ends."""
+    problem = levels.problem
+    X, scales, order, starts, *_ = reduced.grouped.source
+    n_rows, d = X.shape
+    if levels.task_term.scales is not None or not is_ascending(frozen(order)):
+        X = frozen(X[order] * scales)
+    y = problem.targets[order]
+    weights = problem.row_weights[order]
+    offset = problem.predictor(np.zeros(n_rows))[order]
+    rows = X, starts, y, weights * y, offset, np.empty(n_rows)
+    # The first inverse step lengths come from the curvature at zero.
+    curvature = np.square(problem.rows.column_norms * scales) / (4 * n_rows) + _TINY
+    sizes = np.add.reduceat(weights, starts[:-1])
+    sizes += _LIGHTEST_TASK * sizes.max()
+    count = levels.n_attributes
+    shared = np.zeros((d, 1 + count))
+    users = np.zeros((len(sizes), _EVALUATED + 1, d))
+    by_feature = (
+        np.zeros((d, _SLOPES + 1, count)),
+        curvature * (sizes.sum() / count),
+        levels.penalties,
+        shared,
+    )
+    by_task = (
+        users,
+        sizes * curvature.sum(),
+        levels.task_term.strength,
+        levels.task_term.ridge,
+        reduced.records,
+    )
+    steps = _GRADIENT_STEPS * (n_rows + reduced.n_slots) // n_rows
+    steps += _INTERPRETER_WORK // (X.size + _STEP_OVERHEAD)
+    arguments = rows, by_feature, by_task, np.empty((count + 3, d)), target
+    [movement] = spread(_accelerate, [(0, steps)], *arguments, long=X.size > _LONG)
+    return shared, users[:, _CURRENT].copy(), movement
 
 
 @lean_subroutine
@@ -158,7 +169,7 @@ def _measure(own: Array, step: float, movement: float, turn: float) -> tuple[flo
 @lean_subroutine
 def _task_slopes(rows: Fields, t: int, weights: Array, out: Array) -> None:
     """Minus the gradient of one task's loss."""
-    X, starts, _, y, signed_weights, offset, slopes = rows
+    X, starts, y, signed_weights, offset, slopes = rows
     d = len(out)
     first = starts[t]
     size = starts[t + 1] - first
@@ -171,38 +182,31 @@ def _task_slopes(rows: Fields, t: int, weights: Array, out: Array) -> None:
 
 @lean_kernel
 def _accelerate(
-    rows: Fields,
-    penalties: Fields,
-    state: Fields,
-    inverse_steps: Fields,
-    momentum: tuple[float, float, float],
-    steps: int,
-    target: float,
-) -> tuple[float, tuple[float, float, float]]:
-    """Take `steps`, or fewer if their squared length meets `target`. Returns the last one and `momentum`.
+    first: int, last: int, rows: Fields, by_feature: Fields, by_task: Fields, totals: Array, target: float
+) -> float:
+    """Take these steps, or fewer if their squared length meets `target`. Returns the last one.
 
-    That holds the factor of the features' inverse step lengths, Nesterov's sequence, and the share of the
-    last step that the next one repeats. Each task has a length from its own secant, and the features from
-    their joint one.
+    Each task's inverse step length, or bound, comes from its own secant, and a factor of the features' from
+    their joint one. `totals` has a row for each attribute's slopes, and three to work in.
     """
-    attribute = rows[2]
-    feature_penalties, strength, ridge = penalties
-    shared, features, users, totals = state
-    feature_bounds, user_bounds = inverse_steps
-    factor, sequence, share = momentum
+    features, feature_bounds, penalties, shared = by_feature
+    users, user_bounds, strength, ridge, tasks = by_task
     d, _, count = features.shape
     point = totals[-1]
     slopes = totals[-2]
     common = totals[-3]
-    for _ in range(steps):
+    factor = float(d)
+    sequence = 1.0  # Nesterov's
+    share = 0.0
+    for _ in range(first, last):
         curvature = movement = turn = 0.0
         for own in features:
             _look_ahead(own, share)
         dlaset(WHOLE, d, count, 0.0, 0.0, totals, d)
-        for t, a in enumerate(attribute):
-            own = users[t]
+        for t, own in enumerate(users):
+            a = tasks[t].attribute
             _look_ahead(own, share)
-            if not t or a != attribute[t - 1]:
+            if not t or a != tasks[t - 1].attribute:
                 for j in range(d):
                     common[j] = features[j, _AHEAD, a]
             for j in range(d):
@@ -232,13 +236,12 @@ def _accelerate(
             features[j, _SLOPES, a] = totals[a, j]
         if curvature > 0:
             factor = max(_DECAY * factor, _SHARED_MARGIN * square / curvature)
-        for j in range(d):
-            own = features[j]
+        for j, own in enumerate(features):
             step = 1.0 / (factor * feature_bounds[j])
             values = own[_CURRENT]
             for a in range(count):
                 values[a] = own[_AHEAD, a] + step * own[_SLOPES, a]
-            merged_prox(values, feature_penalties[j], step, shared[j])
+            merged_prox(values, penalties[j], step, shared[j])
             for a in range(count):
                 values[a] = shared[j, 0] + shared[j, a + 1]
             movement, turn = _measure(own, step, movement, turn)
@@ -247,4 +250,4 @@ def _accelerate(
         share = (before - 1.0) / sequence
         if not movement > target:
             break
-    return movement, (factor, sequence, share)
+    return movement

@@ -274,35 +274,40 @@ def add_by_attribute(tasks: Any, slopes: Array, totals: Array) -> None:
 
 
 @lean_kernel
-def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fields, work: Array) -> None:
+def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fields, room: Array) -> None:
     """Fill `hessian`, at the point last evaluated, from these tasks, which must be whole attributes.
 
     `damping` = 1 ignores that u can grow along itself at constant cost, which majorises; 0 gives the true
-    Hessian. `work` has a column per feature, and room for one task's rows and one more.
+    Hessian. `room` is two matrices with a column per feature, and one row more than any task.
     """
     tasks, rows, bands = state
     out, _, is_gram, features = hessian
     width = len(features)
+    gathered = room[0]
+    work = room[1]
     along = work[-1]
     kept = 0.0
     for t in range(first, last):
         task = tasks[t]
         slot = task.slot
         size = task.size
-        if width == rows.shape[1]:
-            dcopy(size * width, rows[slot], 1, work, 1)
-        else:
+        source = rows[slot:]
+        if width < rows.shape[1]:
             for k in range(size):
                 for j in range(width):
-                    work[k, j] = rows[np.uintp(slot + k), np.uintp(features[j])]
-        if task.eta > 0:
+                    gathered[k, j] = source[k, np.uintp(features[j])]
+            source = gathered
+        if task.eta > 0:  # S = (I − removed·nnᵀ) D^-½ L⁻¹ B, for the unit vector n of `direction`
             dlaset(WHOLE, width, 1, 0.0, 0.0, along, width)
             for k in range(size):
                 band = bands[slot + k]
-                row = work[k]
-                if k:
-                    add(row, -band.multiplier, work[k - 1])
-                add(along, band.inverse_pivot * band.direction, row)
+                multiplier = band.multiplier
+                weight = band.inverse_pivot * band.direction
+                row = source[k]
+                above = work[k - 1] if k else row  # the first multiplier is 0
+                for j in range(width):
+                    work[k, j] = value = row[j] - multiplier * above[j]
+                    along[j] += weight * value
             removed = 1.0 - math.sqrt(1.0 - task.removed_share * (1.0 - damping))
             for k in range(size):
                 band = bands[slot + k]
@@ -310,9 +315,10 @@ def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fie
                 scale = math.sqrt(band.inverse_pivot)
                 for j in range(width):
                     work[k, j] = scale * (work[k, j] - weight * along[j])
+            source = work
         if is_gram:
             column = task.attribute * width
-            dsyrk(UPPER, PLAIN, width, size, 2.0, work, width, kept, out[0, column:], out.shape[1])
+            dsyrk(UPPER, PLAIN, width, size, 2.0, source, width, kept, out[0, column:], out.shape[1])
             kept = 1.0
             if t == last - 1 or task.attribute != tasks[t + 1].attribute:
                 _mirror(out, width, column)
@@ -321,4 +327,4 @@ def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fie
             for j in range(width):
                 line = out[j, slot:]
                 for k in range(size):
-                    line[k] = math.sqrt(2.0) * work[k, j]
+                    line[k] = math.sqrt(2.0) * source[k, j]
