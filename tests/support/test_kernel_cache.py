@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import pytest
 
-from c2s_cvx._support import compiled
+from c2s_cvx._support import compiled, compiler
 
 SOURCES = {
     # Each copy would otherwise leave a listener of its own with numba.
@@ -139,6 +139,17 @@ def test_a_name_that_numba_drops_costs_only_a_compilation(folder, monkeypatch, m
     monkeypatch.delitem(sys.modules, "c2s_cvx._support.kernel_cache")
     monkeypatch.delattr(f"numba.core.{missing}")
     assert load() == (112.0, "compiled")
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_lean_kernels_take_the_short_way_through_llvm_unless_numba_has_changed(is_broken, monkeypatch):
+    if is_broken:
+        monkeypatch.setattr(compiler, "binding", None)
+    double = compiled.lean_subroutine(lambda x: 2 * x)
+    caller = numba.njit(lambda x: double(x) + 1)
+    assert caller(3.0) == 7
+    [compilation] = double.overloads.values()
+    assert isinstance(compilation.library, compiler._Library) != is_broken
 
 
 @pytest.mark.parametrize(("terminal", "notices"), [(True, 1), (False, 0)])

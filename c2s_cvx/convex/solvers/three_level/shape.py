@@ -116,10 +116,10 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
         if costs[1, (every[0] < np.inf).sum(axis=0) > 1].any():
             return None
         owners = {name: (owner == k)[_features(terms[name])] for k, name in enumerate(common_names)}
-    is_free = np.count_nonzero(costs[::2]) < 2 * width  # the quick test, without the ridges
+    is_free = int(np.count_nonzero(costs[::2])) < 2 * width  # the quick test, without the ridges
     if is_free:
         free = costs[::2] + costs[1::2] == 0
-        is_free = free.any()
+        is_free = bool(free.any())
         costs[0, free[1]] = np.inf  # a free row of P leaves nothing for θ to do
     penalties = costs.T.ravel().view(PENALTY)
     order = None if is_ascending(parents) else parents.argsort(kind="stable")

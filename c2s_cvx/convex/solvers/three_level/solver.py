@@ -28,7 +28,8 @@ MODEL_STEPS = 50  # of the descent on one model; it needs about five
 _WARM_DAMPING = 1e-3  # of the Hessian: the gradient steps end where the true one serves
 _ROUGHEST = 1e-4  # a model costs as much to set up as several steps, so it is worth at least this accuracy
 
-_GRADIENT_STEPS = 30  # they cost about as much as compressing the rows twice, or rotating as many twice
+# This many steps cost as much as compressing the rows for two Newton steps. Rotating, row for row, does too.
+_GRADIENT_STEPS = 30
 # On a small problem the interpreter's share of a Newton step pays for hundreds of steps more. These four are
 # in entries of X.
 _SMALL = 5_000
@@ -72,6 +73,7 @@ class ThreeLevel(InnerSolver):
                 self.reduced.load(np.sqrt(problem.row_weights), problem.residual_at(0.0))
         if self.descent is None:
             self.descent = Descent(self.levels, self.reduced, iterate.start)
+            # From a start, Newton's method is quicker, unless the interpreter is most of its time.
             is_worth_warming = iterate.start is None or problem.X.size < _SMALL
             if type(problem.loss_function) is Logistic and iterate.limit > 1 and is_worth_warming:
                 self._warm_up(iterate, self.descent)

@@ -36,7 +36,7 @@ dlaset, dorgtr, dpstrf, dsytrd = (
 )
 
 _NULL_PIVOT = 8 * EPSILON  # per feature, on a unit diagonal: what is left below this is rounding
-_LAPACK_ROWS = 160  # below this, our own tridiagonalisation is up to twice as fast as LAPACK's
+_LAPACK_ROWS = 128  # below this, our own tridiagonalisation is up to twice as fast as LAPACK's
 _UNDERFLOW = 1e-290  # a smaller square has no inverse root
 _ROOT_STEPS = 100
 _ROOT_ERROR = 1e-12  # well below any tolerance of the gap
