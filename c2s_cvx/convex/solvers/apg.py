@@ -6,11 +6,13 @@ from operator import attrgetter
 import numpy as np
 
 from c2s_cvx._support import validation
+from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate import certify_point
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import Point
 from c2s_cvx.convex.solution import Outcome
 from c2s_cvx.convex.solvers.fast import FastSolver
+from c2s_cvx.convex.solvers.polish import polish
 
 _MAX_ITERATIONS = 50_000
 _CHECK_EVERY = 10  # iterations between certificates, at first; later, 2% of those done
@@ -48,7 +50,7 @@ class ProximalGradient:
             # lets the iteration stop when it is there; the iterates themselves are untouched.
             is_near = len(history) > _OWN_ITERATIONS and certificate.relative_gap < _NEAR
             if sharp_dual is None and is_near and tol > 0:
-                sharp_dual = FastSolver()(problem, _DUAL_SHARE * tol, None, point).certificate.dual
+                sharp_dual = _sharp_dual(problem, point, _DUAL_SHARE * tol)
             duals = [None] if sharp_dual is None else [None, sharp_dual]
             certificate = min(
                 (certify_point(problem, point, dual, tol) for dual in duals), key=attrgetter("gap")
@@ -92,6 +94,14 @@ def proximal_step(problem: SumOfTerms, point: Point, gradient: Point, rho: float
         name: term.prox(point[name] - term.unscaled(term.unscaled(gradient[name])) / rho, 1 / rho)
         for name, term in problem.terms.items()
     }
+
+
+def _sharp_dual(problem: SumOfTerms, point: Point, tol: float) -> Array:
+    """The fast method's dual point. The polish is dearer, but copes with penalties below rounding level."""
+    certificate = FastSolver()(problem, tol, None, point).certificate
+    if certificate.relative_gap > tol:
+        certificate = min(certificate, polish(problem, point, tol)[1], key=attrgetter("gap"))
+    return certificate.dual
 
 
 def _least_curvature_bound(problem: SumOfTerms) -> float:
