@@ -35,9 +35,9 @@ class Reduced:
         self.records["attribute"] = levels.task_attribute
         self.rows = np.empty((self.n_slots, width))
         self.targets = np.empty(self.n_slots)
-        self.slopes = np.empty((len(heights), width))  # minus each task's gradient
+        self.correlations = np.empty((len(heights), width))  # each task's Bᵀr
         bands = np.empty(self.n_slots, task_kernels.BAND)
-        self.tasks = self.records, self.rows, bands, self.targets, self.slopes
+        self.tasks = self.records, self.rows, bands, self.targets, self.correlations
         self.scratch_shape = 4, heights.item(heights.argmax()) + 1, width + 1
         self.is_long = grouped.is_long
         self.pieces = self.attribute_pieces = grouped.pieces
@@ -67,9 +67,9 @@ class Reduced:
         ):
             loss += own_loss
             penalty += own_penalty
-        totals = np.zeros((self.n_attributes, self.width))
-        task_kernels.add_by_attribute(self.records, self.slopes, totals)
-        return loss, penalty, totals
+        slopes = np.zeros((self.n_attributes, self.width))
+        task_kernels.add_by_attribute(self.records, self.correlations, slopes)
+        return loss, penalty, slopes
 
     def _evaluate(self, first: int, last: int, *point: Array | float) -> tuple[float, float]:
         return task_kernels.evaluate(first, last, self.tasks, *point, np.empty(self.scratch_shape))
@@ -84,4 +84,4 @@ class Reduced:
 
     def user_weights(self) -> Array:
         """U / s at the last evaluation, one row per task: ηBᵀr."""
-        return 0.5 * self.records["eta"][:, None] * self.slopes + 0.0  # + 0.0 turns -0 into 0
+        return self.records["eta"][:, None] * self.correlations + 0.0  # + 0.0 turns -0 into 0

@@ -12,6 +12,7 @@ from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 _EVERY = slice(None)
+_DEGREES = 1, 2  # of a norm and of a ridge
 _ABSENT = FeatureL2(np.inf)
 # Feature l costs common·|θ_l| + common_ridge·θ_l² + attribute·‖P[l, :]‖ + attribute_ridge·‖P[l, :]‖².
 PENALTY = np.dtype([(name, float) for name in ("common", "common_ridge", "attribute", "attribute_ridge")])
@@ -104,24 +105,28 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
     ):
         return None
     scales = ones(width) if task.scales is None else task.scales.copy()
-    costs = np.zeros((4, width))  # the fields of PENALTY
-    costs[2:] = _per_feature(attribute, task, width)
-    costs[:2] = _per_feature(terms[common_names[0]], task, width)
+    costs = np.zeros((width, 4))  # the fields of PENALTY
+    _fill_costs(costs[:, 2:], attribute, task)
     owners: dict[str, Mask | None] = dict.fromkeys(common_names)
-    if len(common_names) > 1:
+    if len(common_names) == 1:
+        _fill_costs(costs, terms[common_names[0]], task)
+    else:
         # Of several terms on one feature, the cheapest takes all the weight, unless it has a ridge.
-        every = np.stack([_per_feature(terms[name], task, width) for name in common_names], axis=1)
-        owner = np.lexsort(every[::-1], axis=0)[0]
-        costs[:2] = every[:, owner, np.arange(width)]
-        if costs[1, (every[0] < np.inf).sum(axis=0) > 1].any():
+        offers = np.zeros((len(common_names), width, 2))
+        for offer, name in zip(offers, common_names, strict=True):
+            _fill_costs(offer, terms[name], task)
+        strengths, ridges = offers.T
+        owner = np.lexsort((ridges, strengths))[:, 0]
+        costs[:, :2] = offers[owner, np.arange(width)]
+        if costs[(strengths < np.inf).sum(axis=1) > 1, 1].any():
             return None
         owners = {name: (owner == k)[_features(terms[name])] for k, name in enumerate(common_names)}
-    is_free = int(np.count_nonzero(costs[::2])) < 2 * width  # the quick test, without the ridges
+    is_free = int(np.count_nonzero(costs[:, ::2])) < 2 * width  # the quick test, without the ridges
     if is_free:
-        free = costs[::2] + costs[1::2] == 0
+        free = costs[:, ::2] + costs[:, 1::2] == 0
         is_free = bool(free.any())
-        costs[0, free[1]] = np.inf  # a free row of P leaves nothing for θ to do
-    penalties = costs.T.ravel().view(PENALTY)
+        costs[free[:, 1], 0] = np.inf  # a free row of P leaves nothing for θ to do
+    penalties = costs.ravel().view(PENALTY)
     order = None if is_ascending(parents) else parents.argsort(kind="stable")
     task_attribute = parents if order is None else parents[order]
     return ThreeLevels(
@@ -137,21 +142,16 @@ def _features(term: BoundTerm) -> Indices | slice:
     return _EVERY if term.features is None else term.features
 
 
-def _per_feature(term: BoundTerm, task: BoundTerm, width: int) -> tuple[Array, Array]:
-    """A term's strength and ridge on each feature, in U's units. A feature that it lacks costs infinity."""
-    strengths = np.empty(width)
-    ridges = np.zeros(width)
+def _fill_costs(costs: Array, term: BoundTerm, task: BoundTerm) -> None:
+    """Write a term's strength and ridge on each feature, in U's units. One that it lacks costs infinity."""
     features = _features(term)
     if term.features is not None:
-        strengths.fill(np.inf)
+        costs[:, 0] = np.inf
     penalty: Any = term.penalty  # a `SumOfNorms`, if it has any strength
-    strengths[features] = penalty.thresholds(term.strength) if term.strength else 0.0
+    costs[features, 0] = penalty.thresholds(term.strength) if term.strength else 0.0
     if term.has_ridge:
-        ridges[features] = term.ridge
+        costs[features, 1] = term.ridge
     if term.scales is not None:
-        strengths[features] /= term.scales
-        ridges[features] /= np.square(term.scales)
+        costs[features, :2] /= term.scales[:, None] ** _DEGREES
     if task.scales is not None:
-        strengths *= task.scales
-        ridges *= np.square(task.scales)
-    return strengths, ridges
+        costs[:, :2] *= task.scales[:, None] ** _DEGREES

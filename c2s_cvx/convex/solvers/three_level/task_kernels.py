@@ -229,11 +229,11 @@ def _eliminate(task: Any, bands: Any, residual: Array, strength: float, ridge: f
 def evaluate(
     first: int, last: int, state: Fields, shared: Array, strength: float, ridge: float, scratch: Array
 ) -> tuple[float, float]:
-    """Eliminate these tasks' u at `shared` = [θ, P], and leave each one's 2Bᵀr in the state.
+    """Eliminate these tasks' u at `shared` = [θ, P], and leave each one's Bᵀr in the state.
 
     Returns their loss and their penalty.
     """
-    tasks, all_rows, all_bands, all_targets, gradients = state
+    tasks, all_rows, all_bands, all_targets, correlations = state
     d = len(shared)
     weights = scratch[3, 0]
     attribute = -1
@@ -246,7 +246,7 @@ def evaluate(
         bands = all_bands[own]
         targets = all_targets[own]
         residual = scratch[3, 1, :size]
-        gradient = gradients[t]
+        correlation = correlations[t]
         if task.attribute != attribute:
             attribute = task.attribute
             for j in range(d):
@@ -255,22 +255,22 @@ def evaluate(
         dgemv(TRANSPOSED, d, size, -1.0, rows, d, weights, 1, 1.0, residual, 1)
         if not task.is_rotated:
             task.eta = 0.0  # it may be left from other rows
-            dgemv(PLAIN, d, size, 2.0, rows, d, residual, 1, 0.0, gradient, 1)
-            task.is_rotated = dot(gradient, gradient) > strength * strength
+            dgemv(PLAIN, d, size, 1.0, rows, d, residual, 1, 0.0, correlation, 1)
+            task.is_rotated = 4.0 * dot(correlation, correlation) > strength * strength
             if task.is_rotated:
                 _rotate(rows, targets, residual, bands, scratch)
         if task.is_rotated:
             penalty += _eliminate(task, bands, residual, strength, ridge, scratch[0, 0])
-            dgemv(PLAIN, d, size, 2.0, rows, d, residual, 1, 0.0, gradient, 1)
+            dgemv(PLAIN, d, size, 1.0, rows, d, residual, 1, 0.0, correlation, 1)
         loss += dot(residual, residual)
     return loss, penalty
 
 
 @lean_kernel
-def add_by_attribute(tasks: Any, slopes: Array, totals: Array) -> None:
-    """Add each task's row of `slopes` to its attribute's row of `totals`."""
+def add_by_attribute(tasks: Any, correlations: Array, slopes: Array) -> None:
+    """Add minus each task's gradient, 2Bᵀr, to its attribute's row of `slopes`."""
     for t in range(len(tasks)):
-        add(totals[tasks[t].attribute], 1.0, slopes[t])
+        add(slopes[tasks[t].attribute], 2.0, correlations[t])
 
 
 @lean_kernel
