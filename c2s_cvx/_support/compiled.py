@@ -36,7 +36,7 @@ _OPTIONS: dict[str, Any] = {
 Fields = tuple[Any, ...]
 
 # The one-letter options of BLAS and LAPACK.
-LOWER, UPPER, PLAIN, TRANSPOSED, WHOLE = b"LUNTA"
+UPPER, PLAIN, TRANSPOSED, WHOLE = b"UNTA"
 
 
 class _Notice(event.Listener):
