@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, WHOLE, Fields, fortran, lean_kernel, lean_subroutine
+from c2s_cvx._support.compiled import PLAIN, TRANSPOSED, Fields, fortran, lean_kernel, lean_subroutine
 from c2s_cvx._support.sums import add, dot, is_ascending
 from c2s_cvx._support.threads import spread
 from c2s_cvx._support.validation import Array, frozen
@@ -22,10 +22,9 @@ from c2s_cvx.convex.solvers.unknowns import is_dense
 from c2s_cvx.losses import Logistic
 
 dgemv = fortran("blas", "dgemv")
-dlaset = fortran("lapack", "dlaset")
 
 MODEL_STEPS = 50  # of the descent on one model; it needs about five
-_WARM_DAMPING = 1e-3  # of the Hessian: the gradient steps end where the true one serves
+_WARM_DAMPING = 0.02  # of the Hessian: the gradient steps end near where the true one serves
 _ROUGHEST = 1e-4  # a model costs as much to set up as several steps, so it is worth at least this accuracy
 
 # This many steps cost as much as compressing the rows for two Newton steps. Rotating, row for row, does too.
@@ -35,7 +34,7 @@ _GRADIENT_STEPS = 30
 _SMALL = 5_000
 _INTERPRETER_WORK = 750_000
 _STEP_OVERHEAD = 2_000
-_LONG = 2_000_000  # with more, the steps take too long for Ctrl-C to wait
+_LONG = 8_000_000  # with more, the steps take too long for Ctrl-C to wait
 _ONE_NEWTON_STEP = 1e-7  # the squared step, relative to the objective, from which one Newton step will do
 # A step's inverse length, relative to the curvature along the last one, and the fastest that it may fall.
 _USER_MARGIN = 3.0
@@ -43,9 +42,11 @@ _SHARED_MARGIN = 1.5
 _DECAY = 0.7
 _LIGHTEST_TASK = 1e-3  # of the heaviest one's weight, so that no first step is wild
 _TINY = 1e-200
-# What the gradient steps keep of a task's u, or of a feature's θ + p. The last slopes were taken at the
-# weights `_EVALUATED`, which for a task are the whole θ + p + u.
-_PREVIOUS, _CURRENT, _AHEAD, _SLOPES, _EVALUATED = range(5)
+# The rows that the gradient steps keep for a task's u, or an attribute's θ + p. A task's slopes were taken at
+# the θ + p + u `_EVALUATED`. An attribute's next slopes are `_GATHERED` from its tasks.
+_KEPT_ROWS = 5
+_PREVIOUS, _CURRENT, _AHEAD, _SLOPES, _EVALUATED = range(_KEPT_ROWS)
+_GATHERED = _EVALUATED
 
 
 class ThreeLevel(InnerSolver):
@@ -127,9 +128,9 @@ def _gradient_steps(levels: ThreeLevels, reduced: Reduced, target: float) -> tup
     sizes += _LIGHTEST_TASK * sizes.max()
     count = levels.n_attributes
     shared = np.zeros((d, 1 + count))
-    users = np.zeros((len(sizes), _EVALUATED + 1, d))
+    users = np.zeros((len(sizes), _KEPT_ROWS, d))
     by_feature = (
-        np.zeros((d, _SLOPES + 1, count)),
+        np.zeros((count, _KEPT_ROWS, d)),
         curvature * (sizes.sum() / count),
         levels.penalties,
         shared,
@@ -143,7 +144,7 @@ def _gradient_steps(levels: ThreeLevels, reduced: Reduced, target: float) -> tup
     )
     steps = _GRADIENT_STEPS * (n_rows + reduced.n_slots) // n_rows
     steps += _INTERPRETER_WORK // (X.size + _STEP_OVERHEAD)
-    arguments = rows, by_feature, by_task, np.empty((count + 3, d)), target
+    arguments = rows, by_feature, by_task, np.empty((3, d + count)), target
     [movement] = spread(_accelerate, [(0, steps)], *arguments, long=X.size > _LONG)
     return shared, users[:, _CURRENT].copy(), movement
 
@@ -155,17 +156,6 @@ def _look_ahead(own: Array, share: float) -> None:
         now = own[_CURRENT, j]
         own[_AHEAD, j] = now + share * (now - own[_PREVIOUS, j])
         own[_PREVIOUS, j] = now
-
-
-@lean_subroutine
-def _measure(own: Array, step: float, movement: float, turn: float) -> tuple[float, float]:
-    """Add the step's squared length to `movement`, and its product with the momentum to `turn`."""
-    square = inner = 0.0
-    for j in range(own.shape[1]):
-        change = own[_AHEAD, j] - own[_CURRENT, j]
-        square += change * change
-        inner += change * (own[_CURRENT, j] - own[_PREVIOUS, j])
-    return movement + square / step, turn + inner / step
 
 
 @lean_subroutine
@@ -184,37 +174,33 @@ def _task_slopes(rows: Fields, t: int, weights: Array, out: Array) -> None:
 
 @lean_kernel
 def _accelerate(
-    first: int, last: int, rows: Fields, by_feature: Fields, by_task: Fields, totals: Array, target: float
+    first: int, last: int, rows: Fields, by_feature: Fields, by_task: Fields, work: Array, target: float
 ) -> float:
     """Take these steps, or fewer if their squared length meets `target`. Returns the last one.
 
     Each task's inverse step length, or bound, comes from its own secant, and a factor of the features' from
-    their joint one. `totals` has a row for each attribute's slopes, and three to work in.
+    their joint one. `turn` is the step's product with the momentum.
     """
-    features, feature_bounds, penalties, shared = by_feature
+    attributes, feature_bounds, penalties, shared = by_feature
     users, user_bounds, strength, ridge, tasks = by_task
-    d, _, count = features.shape
-    point = totals[-1]
-    slopes = totals[-2]
-    common = totals[-3]
+    count, _, d = attributes.shape
+    point = work[0, :d]
+    slopes = work[1, :d]
+    values = work[2, :count]
     factor = float(d)
     sequence = 1.0  # Nesterov's
     share = 0.0
     for _ in range(first, last):
         curvature = movement = turn = 0.0
-        for own in features:
+        for own in attributes:
             _look_ahead(own, share)
-        dlaset(WHOLE, d, count, 0.0, 0.0, totals, d)
         for t, own in enumerate(users):
-            a = tasks[t].attribute
+            common = attributes[tasks[t].attribute]
             _look_ahead(own, share)
-            if not t or a != tasks[t - 1].attribute:
-                for j in range(d):
-                    common[j] = features[j, _AHEAD, a]
             for j in range(d):
-                point[j] = common[j] + own[_AHEAD, j]
+                point[j] = common[_AHEAD, j] + own[_AHEAD, j]
             _task_slopes(rows, t, point, slopes)
-            add(totals[a], 1.0, slopes)
+            add(common[_GATHERED], 1.0, slopes)
             inner = square = 0.0
             for j in range(d):
                 change = own[_SLOPES, j] - slopes[j]
@@ -225,28 +211,33 @@ def _accelerate(
             if inner > 0:
                 curvature += inner
                 user_bounds[t] = max(_DECAY * user_bounds[t], _USER_MARGIN * square / inner)
-            step = 1.0 / user_bounds[t]
+            bound = user_bounds[t]
             for j in range(d):
-                point[j] = own[_AHEAD, j] + step * slopes[j]
-            kept = max(0.0, 1.0 - step * strength / math.sqrt(dot(point, point))) / (1.0 + 2.0 * step * ridge)
+                point[j] = bound * own[_AHEAD, j] + slopes[j]
+            kept = max(0.0, 1.0 - strength / math.sqrt(dot(point, point))) / (bound + 2.0 * ridge)
             for j in range(d):
-                own[_CURRENT, j] = kept * point[j]
-            movement, turn = _measure(own, step, movement, turn)
+                own[_CURRENT, j] = new = kept * point[j]
+                change = own[_AHEAD, j] - new
+                movement += bound * change * change
+                turn += bound * change * (new - own[_PREVIOUS, j])
         square = 0.0
-        for j, a in np.ndindex(d, count):
-            square += (totals[a, j] - features[j, _SLOPES, a]) ** 2 / feature_bounds[j]
-            features[j, _SLOPES, a] = totals[a, j]
+        for own in attributes:
+            for j in range(d):
+                square += (own[_GATHERED, j] - own[_SLOPES, j]) ** 2 / feature_bounds[j]
+                own[_SLOPES, j] = own[_GATHERED, j]
+                own[_GATHERED, j] = 0.0
         if curvature > 0:
             factor = max(_DECAY * factor, _SHARED_MARGIN * square / curvature)
-        for j, own in enumerate(features):
-            step = 1.0 / (factor * feature_bounds[j])
-            values = own[_CURRENT]
+        for j, row in enumerate(shared):
+            bound = factor * feature_bounds[j]
             for a in range(count):
-                values[a] = own[_AHEAD, a] + step * own[_SLOPES, a]
-            merged_prox(values, penalties[j], step, shared[j])
+                values[a] = attributes[a, _AHEAD, j] + attributes[a, _SLOPES, j] / bound
+            merged_prox(values, penalties[j], 1.0 / bound, row)
             for a in range(count):
-                values[a] = shared[j, 0] + shared[j, a + 1]
-            movement, turn = _measure(own, step, movement, turn)
+                attributes[a, _CURRENT, j] = new = row[0] + row[a + 1]
+                change = attributes[a, _AHEAD, j] - new
+                movement += bound * change * change
+                turn += bound * change * (new - attributes[a, _PREVIOUS, j])
         before = 1.0 if turn > 0 else sequence  # restart when the step opposes the momentum
         sequence = (1.0 + math.sqrt(1.0 + 4.0 * before * before)) / 2.0
         share = (before - 1.0) / sequence
