@@ -2,6 +2,7 @@
 
 numba optimises each function alone, then with its subroutines, and makes machine code at every level of
 calls. Here a kernel is optimised once, as a whole. Loops are vectorised but not unrolled: most are short.
+To numba `x ** 2` is a loop too, so where speed matters, write a square as a product.
 """
 
 from contextlib import suppress

@@ -79,8 +79,8 @@ class Reduced:
         spread(self._curvature, self.attribute_pieces, damping, hessian, long=self.is_long)
 
     def _curvature(self, first: int, last: int, damping: float, hessian: Fields) -> None:
-        room = np.empty((2, self.scratch_shape[1], len(hessian[-1])))
-        task_kernels.curvature(first, last, self.tasks[:3], damping, hessian, room)
+        work = np.empty((self.scratch_shape[1], len(hessian[-1])))
+        task_kernels.curvature(first, last, self.tasks[:3], damping, hessian, work)
 
     def user_weights(self) -> Array:
         """U / s at the last evaluation, one row per task: ηBᵀr."""

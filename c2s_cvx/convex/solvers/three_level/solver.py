@@ -223,7 +223,8 @@ def _accelerate(
         square = 0.0
         for own in attributes:
             for j in range(d):
-                square += (own[_GATHERED, j] - own[_SLOPES, j]) ** 2 / feature_bounds[j]
+                change = own[_GATHERED, j] - own[_SLOPES, j]
+                square += change * change / feature_bounds[j]
                 own[_SLOPES, j] = own[_GATHERED, j]
                 own[_GATHERED, j] = 0.0
         if curvature > 0:

@@ -274,17 +274,15 @@ def add_by_attribute(tasks: Any, correlations: Array, slopes: Array) -> None:
 
 
 @lean_kernel
-def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fields, room: Array) -> None:
+def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fields, work: Array) -> None:
     """Fill `hessian`, at the point last evaluated, from these tasks, which must be whole attributes.
 
     `damping` = 1 ignores that u can grow along itself at constant cost, which majorises; 0 gives the true
-    Hessian. `room` is two matrices with a column per feature, and one row more than any task.
+    Hessian. `work` has a column per feature, and one row more than any task.
     """
     tasks, rows, bands = state
     out, _, is_gram, features = hessian
     width = len(features)
-    gathered = room[0]
-    work = room[1]
     along = work[-1]
     kept = 0.0
     for t in range(first, last):
@@ -295,19 +293,18 @@ def curvature(first: int, last: int, state: Fields, damping: float, hessian: Fie
         if width < rows.shape[1]:
             for k in range(size):
                 for j in range(width):
-                    gathered[k, j] = source[k, np.uintp(features[j])]
-            source = gathered
+                    work[k, j] = source[k, np.uintp(features[j])]
+            source = work
+        elif task.eta > 0:
+            dcopy(size * width, source, 1, work, 1)
         if task.eta > 0:  # S = (I − removed·nnᵀ) D^-½ L⁻¹ B, for the unit vector n of `direction`
             dlaset(WHOLE, width, 1, 0.0, 0.0, along, width)
             for k in range(size):
                 band = bands[slot + k]
-                multiplier = band.multiplier
-                weight = band.inverse_pivot * band.direction
-                row = source[k]
-                above = work[k - 1] if k else row  # the first multiplier is 0
-                for j in range(width):
-                    work[k, j] = value = row[j] - multiplier * above[j]
-                    along[j] += weight * value
+                row = work[k]
+                if k:
+                    add(row, -band.multiplier, work[k - 1])
+                add(along, band.inverse_pivot * band.direction, row)
             removed = 1.0 - math.sqrt(1.0 - task.removed_share * (1.0 - damping))
             for k in range(size):
                 band = bands[slot + k]
