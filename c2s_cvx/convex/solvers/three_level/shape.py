@@ -12,16 +12,10 @@ from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 
 _EVERY = slice(None)
+_DEGREES = 1, 2  # of a norm and of a ridge
 _ABSENT = FeatureL2(np.inf)
-
-
-class Penalties(NamedTuple):
-    """Feature l costs common·|θ_l| + common_ridge·θ_l² + attribute·‖P[l, :]‖ + attribute_ridge·‖P[l, :]‖²."""
-
-    common: Array
-    common_ridge: Array
-    attribute: Array
-    attribute_ridge: Array
+# Feature l costs common·|θ_l| + common_ridge·θ_l² + attribute·‖P[l, :]‖ + attribute_ridge·‖P[l, :]‖².
+PENALTY = np.dtype([(name, float) for name in ("common", "common_ridge", "attribute", "attribute_ridge")])
 
 
 class ThreeLevels(NamedTuple):
@@ -39,7 +33,7 @@ class ThreeLevels(NamedTuple):
     task_attribute: Indices
     task_order: Indices | None
     scales: Array
-    penalties: Penalties
+    penalties: np.ndarray  # a PENALTY for each feature
     is_free: bool  # whether any weights of θ or P are
 
     @property
@@ -67,15 +61,10 @@ class ThreeLevels(NamedTuple):
             shared[_features(terms[name]), :1] += point[name]
         if self.attribute_name is not None:
             shared[_features(terms[self.attribute_name]), 1:] = point[self.attribute_name]
-        absorbed = self.penalties.common == np.inf
+        absorbed = self.penalties["common"] == np.inf
         shared[absorbed, 1:] += shared[absorbed, :1]
         shared[absorbed, 0] = 0.0
         return shared / self.scales[:, None]
-
-    def users(self, point: Point) -> Array:
-        """U of a point."""
-        users = point[self.task_name].T / self.scales
-        return users if self.task_order is None else users[self.task_order]
 
     def point(self, shared: Array, users: Array) -> Point:
         """The problem's own point."""
@@ -116,27 +105,30 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
     ):
         return None
     scales = ones(width) if task.scales is None else task.scales.copy()
-    strengths, ridges = _per_feature(terms[common_names[0]], task, width)
+    costs = np.zeros((width, 4))  # the fields of PENALTY
+    _fill_costs(costs[:, 2:], attribute, task)
     owners: dict[str, Mask | None] = dict.fromkeys(common_names)
-    if len(common_names) > 1:
+    if len(common_names) == 1:
+        _fill_costs(costs, terms[common_names[0]], task)
+    else:
         # Of several terms on one feature, the cheapest takes all the weight, unless it has a ridge.
-        every_strength, every_ridge = np.stack(
-            [_per_feature(terms[name], task, width) for name in common_names], axis=1
-        )
-        owner = np.lexsort((every_ridge, every_strength), axis=0)[0]
-        strengths = every_strength[owner, np.arange(width)]
-        ridges = every_ridge[owner, np.arange(width)]
-        if (ridges * ((every_strength < np.inf).sum(axis=0) - 1) > 0).any():
+        offers = np.zeros((len(common_names), width, 2))
+        for offer, name in zip(offers, common_names, strict=True):
+            _fill_costs(offer, terms[name], task)
+        strengths, ridges = offers.T
+        owner = np.lexsort((ridges, strengths))[:, 0]
+        costs[:, :2] = offers[owner, np.arange(width)]
+        if costs[(strengths < np.inf).sum(axis=1) > 1, 1].any():
             return None
         owners = {name: (owner == k)[_features(terms[name])] for k, name in enumerate(common_names)}
-    penalties = Penalties(strengths, ridges, *_per_feature(attribute, task, width))
-    is_free = not (_is_plain(attribute) and len(owners) == 1 and _is_plain(terms[common_names[0]]))
+    is_free = int(np.count_nonzero(costs[:, ::2])) < 2 * width  # the quick test, without the ridges
     if is_free:
-        absorbing = penalties.attribute + penalties.attribute_ridge == 0
-        is_free = bool(absorbing.any() or not (strengths + ridges).all())
-        strengths[absorbing] = np.inf  # a free row of P leaves nothing for θ to do
+        free = costs[:, ::2] + costs[:, 1::2] == 0
+        is_free = bool(free.any())
+        costs[free[:, 1], 0] = np.inf  # a free row of P leaves nothing for θ to do
+    penalties = costs.ravel().view(PENALTY)
     order = None if is_ascending(parents) else parents.argsort(kind="stable")
-    task_attribute = parents.copy() if order is None else parents[order]
+    task_attribute = parents if order is None else parents[order]
     return ThreeLevels(
         problem, owners, attribute_name, task_name, task_attribute, order, scales, penalties, is_free
     )
@@ -146,29 +138,20 @@ def _has(term: BoundTerm, kind: type) -> bool:
     return not term.nonnegative and (type(term.penalty) is kind or not term.strength)
 
 
-def _is_plain(term: BoundTerm) -> bool:
-    return term.strength > 0 and getattr(term.penalty, "weights", None) is None
-
-
 def _features(term: BoundTerm) -> Indices | slice:
     return _EVERY if term.features is None else term.features
 
 
-def _per_feature(term: BoundTerm, task: BoundTerm, width: int) -> tuple[Array, Array]:
-    """A term's strength and ridge on each feature, in U's units. A feature that it lacks costs infinity."""
-    strengths = np.empty(width)
-    ridges = np.zeros(width)
+def _fill_costs(costs: Array, term: BoundTerm, task: BoundTerm) -> None:
+    """Write a term's strength and ridge on each feature, in U's units. One that it lacks costs infinity."""
     features = _features(term)
     if term.features is not None:
-        strengths.fill(np.inf)
+        costs[:, 0] = np.inf
     penalty: Any = term.penalty  # a `SumOfNorms`, if it has any strength
-    strengths[features] = penalty.thresholds(term.strength) if term.strength else 0.0
+    costs[features, 0] = penalty.thresholds(term.strength) if term.strength else 0.0
     if term.has_ridge:
-        ridges[features] = term.ridge
+        costs[features, 1] = term.ridge
     if term.scales is not None:
-        strengths[features] /= term.scales
-        ridges[features] /= np.square(term.scales)
+        costs[features, :2] /= term.scales[:, None] ** _DEGREES
     if task.scales is not None:
-        strengths *= task.scales
-        ridges *= np.square(task.scales)
-    return strengths, ridges
+        costs[:, :2] *= task.scales[:, None] ** _DEGREES
