@@ -1,16 +1,12 @@
 """Labels of any sortable kind, as codes in sorted order."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from c2s_cvx._support.compiled import lean_kernel
 from c2s_cvx._support.validation import Array, Indices
 
 _TABLE_PER_ROW = 8  # up to a range of this many numbers for each row, counting them beats sorting them
-_INTEGERS = types.Array(types.int64, 1, "A", readonly=True)
 
 
 def encode(name: str, values: Any) -> tuple[np.ndarray, Indices]:
@@ -57,44 +53,19 @@ def two_classes(name: str, values: Any) -> tuple[np.ndarray, Array]:
 
 def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:
     """`encode` for integers: in linear time, by a table of their range, unless any is negative or large."""
-    if labels.dtype != np.int64 or not labels.flags.aligned:
+    # Seen without its sign, a negative label is a huge one.
+    if labels.dtype != np.intp or labels.view(np.uintp).max(initial=0) >= _TABLE_PER_ROW * len(labels):
         return np.unique(labels, return_inverse=True)
-    _, distinct, codes = encode_pairs(labels, labels, 0)  # under which the first column counts for nothing
-    return distinct, codes
+    table = np.bincount(labels)
+    (distinct,) = table.nonzero()
+    table[distinct] = np.arange(len(distinct))
+    return distinct, table[labels]
 
 
 def encode_pairs(first: Indices, second: Indices, second_count: int) -> tuple[Indices, Indices, Indices]:
     """For two columns of codes: the two parts of each distinct pair, in sorted order, and each row's pair."""
-    rows = np.empty(len(first), np.intp)
-    codes = np.empty(len(first), np.intp)
-    count = _rank(first, second, second_count, np.zeros(_TABLE_PER_ROW * len(first), np.intp), rows, codes)
-    if count:
-        rows = rows[:count]
-    else:
-        _, rows, codes = np.unique(first * second_count + second, return_index=True, return_inverse=True)
-    return first[rows], second[rows], codes
-
-
-@partial(lean_kernel, signature_or_function=[(_INTEGERS, _INTEGERS, types.intp, *[types.intp[::1]] * 3)])
-def _rank(
-    first: Indices, second: Indices, second_count: int, table: Indices, rows: Indices, codes: Indices
-) -> int:
-    """Write a row of each pair, and each row's code. Returns the count, or 0 if `table` is short."""
-    end = count = 0
-    for row in range(len(first)):
-        codes[row] = key = first[row] * second_count + second[row]
-        if not 0 <= key < len(table):
-            return 0
-        table[key] = row + 1  # 0 stands for none
-        end = max(end, key + 1)
-    for key in range(end):
-        if table[key]:
-            rows[count] = table[key] - 1
-            table[key] = count
-            count += 1
-    for row in range(len(codes)):
-        codes[row] = table[codes[row]]
-    return count
+    distinct, codes = encode_integers(first * second_count + second)
+    return *np.divmod(distinct, second_count), codes
 
 
 def _is_missing(label: Any) -> bool:
