@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
@@ -30,6 +31,7 @@ _MOST_NAMED = 40  # groups whose names fit on one page
 _MOST_MARKS = 30  # markers on a curve, or lines across a panel: more would hide it
 _STANDARD_ERRORS = 1.96  # to each side of an effect, for 95%
 _INCHES_PER_NAME = 0.17
+_WIDE_RATIO = 30  # of the largest value to the least: beyond it, a linear axis flattens the small ones
 _NEGLIGIBLE = 1e-4  # beside the largest weight on standardised columns
 
 _PAPER_TITLES = {"theta": ("θ", "all rows"), "P": ("P", "attribute"), "U": ("U", "task")}  # panel, and axis
@@ -247,7 +249,7 @@ def convergence(runs: Any, *, optimum: float | None = None, figure: Figure | Non
             _plot_by_iteration(left, getattr(history, part), dashes)
             labels.append(part.replace("_", " on "))
     _legend(left, left.lines, labels)
-    _logarithmic_if_wide(left, np.concatenate([line.get_ydata() for line in left.lines]))
+    _logarithmic_if_wide(left)
     if has_excess:
         reference = "lowest seen" if optimum is None else "optimum"
         right = figure.add_subplot(1, 2, 2, ylabel=f"objective / {reference} − 1", yscale="log")
@@ -276,18 +278,16 @@ def path(solutions: Sequence[Any], penalties: Any = None, *, figure: Figure | No
     solutions = [
         _solution(f"solutions[{index}]", each, ("coefficients",)) for index, each in enumerate(solutions)
     ]
-    measures = list(map(_measures, solutions))
-    if any(each.keys() != measures[0].keys() for each in measures):
+    norms, shares = map(pd.DataFrame, zip(*map(_measures, solutions), strict=True))
+    if norms.isna().any(axis=None):
         raise ValueError("solutions must all have the same terms")
     title, places = _places(solutions, penalties)
-    order = np.argsort(places, kind="stable")
     figure = _prepared(figure, 10, 4)
     left, right = figure.subplots(1, 2, sharex=True)
-    norms, shares = np.array([[measures[index][name] for index in order] for name in measures[0]]).T
-    for axes, values in ((left, norms), (right, shares)):
-        axes.plot(places[order], values, marker=".")
+    for axes, table in ((left, norms), (right, shares)):
+        axes.plot(table.set_axis(places).sort_index(kind="stable"), marker=".")
         _label(axes.xaxis, _short(title))
-    _legend(left, left.lines, list(measures[0]))
+    _legend(left, left.lines, norms.columns)
     left.set(ylabel="Frobenius norm")
     right.set(ylabel="share that is not zero", ylim=(-0.03, 1.03))
     if title == "solution":
@@ -310,9 +310,9 @@ def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
     -------
     Figure
     """
-    results = getattr(estimator, "cv_results_", None)
+    results = pd.DataFrame(getattr(estimator, "cv_results_", None))
     needed = ("model", "penalty", "mean_loss", "std_loss")
-    if results is None or not all(column in results for column in needed) or not len(results["model"]):
+    if results.empty or set(needed).difference(results):
         raise ValueError(
             f"estimator must have been fitted with a search, so that its cv_results_ has {', '.join(needed)}"
         )
@@ -321,15 +321,15 @@ def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
     handles = {}
     for model, rows in results.sort_values("penalty").groupby("model", sort=False, observed=True):
         handles[model] = axes.errorbar(
-            rows["penalty"], rows["mean_loss"], rows["std_loss"], marker="o", markersize=4, elinewidth=0.7
+            "penalty", "mean_loss", "std_loss", data=rows, marker="o", markersize=4, elinewidth=0.7
         )
-    best = results.sort_values("mean_loss").iloc[0]
-    (star,) = axes.plot(best["penalty"], best["mean_loss"], "k*", markersize=18, fillstyle="none", zorder=3)
+    best = results.nsmallest(1, "mean_loss")
+    (star,) = axes.plot("penalty", "mean_loss", "k*", data=best, markersize=18, fillstyle="none", zorder=3)
     _legend(axes, [*handles.values(), star], [*handles, "lowest loss"])
     axes.set(xscale="log", xlabel="penalty", ylabel="held-out loss")
     if len(results) == 1:
         axes.set_title("One candidate: no search was needed")
-    _logarithmic_if_wide(axes, results["mean_loss"].to_numpy(float))
+    _logarithmic_if_wide(axes)
     return figure
 
 
@@ -395,18 +395,19 @@ def _features(model: Any, names: Any, n_features: int) -> _Side:
     return _Side("feature", names)
 
 
-def _measures(solution: Any) -> dict[str, tuple[Any, Any]]:
-    """By label, each term's norm, and the share in use of whatever its penalty can set to zero."""
-    parts = {}
+def _measures(solution: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """By label: each term's norm, and the share in use of whatever its penalty can set to zero."""
     if isinstance(solution, Solution):
+        parts = []
         for name, W in solution.coefficients.items():
             penalty = solution.problem.terms[name].penalty
             sizes = penalty.summands(W) if isinstance(penalty, SumOfNorms) else W
-            parts[_PAPER_PARTS.get(name, name) if hasattr(solution, "theta") else name] = W, sizes
+            parts.append((_PAPER_PARTS.get(name, name) if hasattr(solution, "theta") else name, W, sizes))
     else:
         A, B, H = solution.A, solution.B, solution.H
-        parts = {"entries of A": (A, A), "entries of B": (B, B), "rows of H": (H, H.any(axis=1))}
-    return {label: (np.linalg.norm(W), np.mean(sizes != 0)) for label, (W, sizes) in parts.items()}
+        parts = [("entries of A", A, A), ("entries of B", B, B), ("rows of H", H, H.any(axis=1))]
+    norms = {label: np.linalg.norm(W) for label, W, _ in parts}
+    return norms, {label: np.mean(sizes != 0) for label, _, sizes in parts}
 
 
 def _places(solutions: Sequence[Any], penalties: Any) -> tuple[str, Array]:
@@ -475,14 +476,11 @@ def _heat_map(axes: Axes, panel: _Panel, matrix: Array, limit: float) -> None:
     )
     axes.figure.colorbar(image, aspect=40, fraction=0.2 if width == 1 else 0.08, pad=0.02)
     axes.locator_params(nbins=6, integer=True, min_n_ticks=1)
-    for side, axis, most, rule in (
-        (panel.across, axes.xaxis, 16, axes.axvline),
-        (panel.down, axes.yaxis, _MOST_CELLS, axes.axhline),
-    ):
+    for side, axis, most in ((panel.across, axes.xaxis, 16), (panel.down, axes.yaxis, _MOST_CELLS)):
         _label(axis, _short(side.title), side.names, most)
         if len(side.starts) < _MOST_MARKS:
-            for start in side.starts:
-                rule(start - 0.5, color="black", linewidth=0.6)
+            axis.set_ticks(np.subtract(side.starts, 0.5), minor=True)
+    axes.grid(which="minor", color="black", linewidth=0.6)
 
 
 def _thinned(matrix: Array) -> Array:
@@ -500,9 +498,8 @@ def _plot_by_iteration(axes: Axes, curve: Array, dashes: str = "-") -> None:
     axes.locator_params("x", nbins=6, integer=True)
 
 
-def _logarithmic_if_wide(axes: Axes, values: Array) -> None:
-    positive = values[values > 0]
-    if len(positive) and positive.max() > 30 * positive.min():
+def _logarithmic_if_wide(axes: Axes) -> None:
+    if axes.dataLim.ymax > _WIDE_RATIO * axes.dataLim.minposy:
         axes.set_yscale("log")
 
 
