@@ -38,14 +38,14 @@ def equilibrate(program: ConeProgram) -> Scaled:
     # The unknowns are the exponents of the variables, of 1 (held at 0), of the objective and of the cones.
     one = len(program.c)
     of_row = one + 2 + program.cones.owner
-    upper = scipy.sparse.hstack([program.P, program.c[:, None]], format="coo")
-    lower = scipy.sparse.hstack([program.A, program.b[:, None]], format="coo")
-    unknowns = scipy.sparse.eye_array(one + 2 + len(of_row), format="csr")
-    costs = unknowns[upper.col] + unknowns[upper.row] + unknowns[0 * upper.row + one + 1]
-    incidence = scipy.sparse.vstack([costs, unknowns[lower.col] + unknowns[of_row[lower.row]]])
-    normal = incidence.T @ incidence + _RIDGE * unknowns
-    normal[one, one] = 1 / _RIDGE
-    exponents = qdldl.Solver(normal).solve(-np.log2(abs(np.r_[upper.data, lower.data])) @ incidence)
+    entries = scipy.sparse.hstack([program.matrix, np.r_[program.b, program.c][:, None]], format="coo")
+    count = one + 2 + len(of_row)
+    unknowns = scipy.sparse.diags_array(np.arange(count) != one, format="csr", dtype=float)
+    # An entry is scaled by its column, by its cone or its variable, and in P and c by the objective too.
+    incidence = unknowns[entries.col] + unknowns[np.r_[of_row, :one][entries.row]]
+    incidence += unknowns[one + (entries.row >= len(of_row))]
+    normal = incidence.T @ incidence + _RIDGE * scipy.sparse.eye_array(count)
+    exponents = qdldl.Solver(normal).solve(-np.log2(abs(entries.data)) @ incidence)
     scales = np.ldexp(1.0, exponents.round().astype(int))
     rows, columns, unit = scales[of_row], scales[:one], scales[one + 1]
     with np.errstate(all="raise"), suppress(FloatingPointError):  # short of underflow, no digit changes
