@@ -17,6 +17,7 @@ import numpy as np
 from c2s_cvx._support.labels import encode
 from c2s_cvx._support.validation import choice, float_array, require_length, type_name
 from c2s_cvx.convex.objective.declaration import naming_term
+from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import BoundTerm, Term
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
@@ -284,20 +285,17 @@ def _read_terms(variables: Variables) -> Problem:
         if variables.has(variable):
             fields[int(number) - 1][field] = variables.data[variable]
     terms = {}
-    label_columns: dict[Any, np.ndarray] = {}
     for name, given in zip(names, fields, strict=True):
         with naming_term(name):
-            terms[name] = _read_term(given, label_columns)
+            terms[name] = _read_term(given)
     return Problem(terms=terms, **rows)
 
 
-def _read_term(given: Variables, label_columns: dict[Any, np.ndarray]) -> Term:
+def _read_term(given: Variables) -> Term:
     known = ["penalty", *_PENALTY_FIELDS, *_TERM_FIELDS, "group_index", "by"]
     by: list[np.ndarray] = []
     while known[-1] in given:
-        labels = given.vector(known[-1])
-        # Equal columns become one object, so that their terms share their groups.
-        by.append(label_columns.setdefault((labels.dtype, labels.tobytes()), labels))
+        by.append(given.vector(known[-1]))
         known.append(_by(len(by)))
     for field in sorted(given.keys() - known):  # a misspelt one would otherwise change the problem unseen
         raise ValueError(f"{field!r} is not one of {', '.join(known)}")
@@ -333,13 +331,12 @@ def _read_split(variables: Variables) -> SplitProblem | Subproblem:
     else:
         y = float_array("y", variables.vector("y"), 1)
         X = float_array("X", _read_design(variables, len(y)), 2)
-        task = encode("task", variables.vector("task"))[1]
-        for name, values in {"y": y, "task": task, **weights}.items():
+        for name, values in {"y": y, **weights}.items():
             require_length(name, values, len(X))
-        order = task.argsort(kind="stable")
-        starts = np.bincount(task).cumsum()[:-1]
+        tasks = Grouping.of("task", variables.vector("task"), len(X))
         rows = {
-            name: np.split(values[order], starts) for name, values in {"Xs": X, "ys": y, **weights}.items()
+            name: np.split(values[tasks.order], tasks.sizes.cumsum()[:-1])
+            for name, values in {"Xs": X, "ys": y, **weights}.items()
         }
     problem = SplitProblem(**rows, view_sizes=variables.vector("view_sizes"), **options)
     if "block" not in variables:
