@@ -36,17 +36,6 @@ class Learning:
     jobs: Annotated[int | None, Option(help="Folds fitted at once.")] = None
     tol: options.Tolerance = 1e-8
 
-    def parameters(self) -> dict[str, Any]:
-        """Those that were given, under the estimators' names."""
-        return given(
-            loss=self.loss,
-            fit_intercept=self.intercept,
-            cv=self.folds,
-            random_state=self.seed,
-            n_jobs=self.jobs,
-            tol=self.tol,
-        )
-
 
 @dataclass
 class Hierarchy:
@@ -98,14 +87,20 @@ def fit(
 
     storage.require_model_path(out)
     options.require_writable(out, file, pairs.items)
-    parameters = learning.parameters()
+    parameters = given(
+        loss=learning.loss,
+        fit_intercept=learning.intercept,
+        cv=learning.folds,
+        random_state=learning.seed,
+        n_jobs=learning.jobs,
+        tol=learning.tol,
+    )
     if learning.model == "split":
-        is_ranker = learning.kind == "ranker"
         refuse(
             "to --model split",
             attribute=roles.attribute,
             user=roles.user,
-            kind=is_ranker,
+            kind=learning.kind == "ranker",
             **vars(hierarchy),
             **vars(pairs),
         )
@@ -221,6 +216,7 @@ def _fit_split(
     parameters: dict[str, Any],
 ) -> tuple[Any, dict[str, Any]]:
     """The fitted estimator, and facts about it. An empty cell in a target leaves its row out of that task."""
+    import numpy as np
     import pandas as pd
 
     from c2s_cvx.cli.labelled import as_classes, read_labelled
@@ -244,21 +240,17 @@ def _fit_split(
         name: _matching(name, members, frame.columns) for name, members in views.items()
     } or None
 
-    for name in targets.columns[targets.isna().all()]:
-        raise ValueError(f"column {name!r} is empty: there is nothing to learn")
     # The labels of all targets are read together, so that they are spelled and ordered alike.
-    stacked = pd.concat({name: column.dropna() for name, column in targets.items()})
+    observed = {name: column.dropna() for name, column in targets.items()}
+    stacked = pd.concat(observed)
     labels = pd.Series(as_classes(stacked), stacked.index, object)
-    has_words = targets.shape[1] == 1 and columns.kind_of(stacked) == "category"
+    has_words = len(observed) == 1 and columns.kind_of(stacked) == "category"
     kind = kind or ("classifier" if has_words or _has_classes(labels, parameters) else "regressor")
     if kind == "regressor":
         refuse("to SPLIT's regressor", loss=parameters.pop("loss", "squared") != "squared")
-        observed = (column.dropna() for _, column in targets.items())
-        tasks = {each.name: pd.Series(columns.as_numbers(each), each.index) for each in observed}
-    else:
-        tasks = {name: labels[name] for name in targets}
+        labels[:] = np.concatenate(list(map(columns.as_numbers, observed.values())))
     estimator = (SplitRegressor if kind == "regressor" else SplitClassifier)(**parameters)
-    estimator.fit(frame, pd.DataFrame(tasks, frame.index).squeeze(axis=1), sample_weight=weights)
+    estimator.fit(frame, labels.unstack(0).reindex_like(targets).squeeze(axis=1), sample_weight=weights)
     return estimator, {
         "kind": kind,
         "model": "split",

@@ -29,7 +29,7 @@ def predict(
 ) -> None:
     """Predict each row. A user, attribute or other group that was not seen in fitting has no effect."""
     from c2s_cvx.estimators.storage import load_model
-    from c2s_cvx.tables.formats import as_csv, require_table_path, write_table
+    from c2s_cvx.tables.formats import require_table_path, write_table, write_text
 
     estimator = load_model(model)
     if not hasattr(estimator, "predict_interval"):
@@ -61,7 +61,7 @@ def predict(
     else:
         if isinstance(sys.stdout, io.TextIOWrapper):  # what is piped to a file is read back as UTF-8
             sys.stdout.reconfigure(encoding="utf-8")
-        sys.stdout.write(as_csv(table))
+        write_text(sys.stdout, table)
 
 
 def _predict_rows(estimator: Any, interval: float | None, frame: Any) -> tuple[Any, dict[str, Any]]:

@@ -30,13 +30,6 @@ class Column(NamedTuple):
     kind: Kind
     levels: Sequence[Any] = ()
 
-    @property
-    def labels(self) -> list[str]:
-        """A name for each of its columns in the design."""
-        if self.kind != Kind.CATEGORY:
-            return [str(self.name)]
-        return [f"{self.name}={'(missing)' if level is None else level}" for level in self.levels]
-
 
 @dataclass(frozen=True)
 class Encoding:
@@ -63,23 +56,23 @@ class Encoding:
         """
         if isinstance(features, str):
             raise ValueError(f"features must be a list of column names, not the text {features!r}")
-        chosen = features is not None
+        is_chosen = features is not None
         others = (name for name in frame.columns if name not in reserved)
-        names = list(dict.fromkeys(others if features is None else features))
+        names = dict.fromkeys(others if features is None else features)
         require_columns(frame, names)
-        copies = set() if targets is None else _copies_of_targets(frame, targets).intersection(names)
-        if chosen and copies:
-            raise ValueError(f"features has the column {copies.pop()!r}, which equals the target")
+        copies = () if targets is None else _copies_of_targets(frame, targets)
         dtypes = dict(zip(frame.columns, frame.dtypes, strict=True))
         found = []
         for name in names:
             kind = Kind.NUMBER
-            if not _is_plain(dtypes[name]) or columns.has_id_name(name):  # else no cell need be read
-                kind = columns.kind_of(frame[name])
-                if not chosen and columns.names_rows(frame[name], kind):
-                    kind = Kind.LEFT_OUT
             if name in copies:
+                if is_chosen:
+                    raise ValueError(f"features has the column {name!r}, which equals the target")
                 kind = Kind.LEFT_OUT
+            elif not _is_plain(dtypes[name]) or columns.has_id_name(name):  # else no cell need be read
+                kind = columns.kind_of(frame[name])
+                if not is_chosen and columns.names_rows(frame[name], kind):
+                    kind = Kind.LEFT_OUT
             found.append(Column(name, kind, as_categories(frame[name])[0] if kind == Kind.CATEGORY else ()))
         return cls(found)
 
@@ -95,7 +88,10 @@ class Encoding:
     @property
     def labels(self) -> list[str]:
         """A name for each column of the design."""
-        return [label for column in self.columns for label in column.labels]
+        labels = []
+        for name, _, levels in self.columns:
+            labels += [f"{name}={'(missing)' if level is None else level}" for level in levels] or [str(name)]
+        return labels
 
     @property
     def widths(self) -> list[int]:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TextIO
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,9 @@ from c2s_cvx._support.validation import TooLargeError
 from c2s_cvx.tables import parquet
 from c2s_cvx.tables.columns import NUMBER
 from c2s_cvx.tables.frames import (
-    column_key,
     has_column,
     map_distinct,
+    map_text,
     match_header,
     place,
     refuse_cells,
@@ -40,7 +40,9 @@ _HEAD_LINES = 50  # enough to find the separator, and a header below a title
 _EXACT_FLOATS = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__) < "3.1.0" else {}
 
 _WRITTEN = re.compile(
-    r".*\.(parquet|pq|xlsx)|([^.]*|.*\.(csv|txt|(?P<tabs>tsv|tab)))(\.(gz|bz2|xz|zip))?", re.I
+    r".*\.((?P<parquet>parquet|pq)|(?P<excel>xlsx))"
+    r"|([^.]*|.*\.(csv|txt|(?P<tabs>tsv|tab)))(\.(gz|bz2|xz|zip))?",
+    re.I,
 )
 _FORMULA = re.compile(r"(?![-+][\d.]+$)\s*[-+=@\t\r]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -77,7 +79,7 @@ def read_table(
     if path.is_dir() or path.suffix.lower() in parquet.SUFFIXES:
         frame = parquet.ParquetTable(path, names, with_index=with_index).in_memory()
     else:
-        frame = without_padding(_read_cells(path, dialect, names, text))
+        frame = map_text(_read_cells(path, dialect, names, text), without_padding)
         for name in text_columns(frame):  # only Parquet can say that digits are text
             if name not in text:
                 frame[name] = _numbers_if_all_are(frame[name], dialect.decimal)
@@ -154,7 +156,7 @@ def _read_text(path: Path, dialect: Dialect, names: Sequence[Any], text: Collect
     lines = [f"{line}\n" for line in whole_lines[0]]
     filled = [line for line in lines[dialect.skip_rows :] if line.strip(_SEPARATORS + ' "\n')]
     separator = "\t" if dialect.separator in ("\\t", "tab") else dialect.separator
-    separator = separator or max(_SEPARATORS, key=partial(_fit_of_separator, filled or [""], names))
+    separator = separator or max(_SEPARATORS, key=partial(_fit_of_separator, filled or [""]))
     first, header = _header(_records(lines, separator), names, dialect.skip_rows)
     frame = read(
         sep=separator,
@@ -178,11 +180,10 @@ def _records(lines: list[str], separator: str) -> Iterable[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def _fit_of_separator(lines: list[str], names: Sequence[Any], separator: str) -> tuple[bool, int, int]:
-    """Whether it divides the header, how many of the names it finds, and how many rows it divides alike."""
-    header, *rows = _records(lines, separator)
-    found = set(map(column_key, names)).intersection(map(column_key, header))
-    return len(header) > 1, len(found), list(map(len, rows)).count(len(header))
+def _fit_of_separator(lines: list[str], separator: str) -> tuple[bool, int]:
+    """Whether it divides the header, and how many rows it divides alike."""
+    header, *rows = map(len, _records(lines, separator))
+    return header > 1, rows.count(header)
 
 
 def _refuse_swallowed_rows(column: pd.Series, separator: str, position: int, per_row: int) -> None:
@@ -220,21 +221,21 @@ def require_table_path(path: Path) -> re.Match[str]:
     return match
 
 
-def as_csv(frame: pd.DataFrame) -> str:
-    """Text in which no cell can be taken for a spreadsheet formula."""
-    return _inert(frame).to_csv(index=False, lineterminator="\n")
+def write_text(target: Path | TextIO, frame: pd.DataFrame, separator: str = ",") -> None:
+    """Write delimited text in which no cell can be taken for a spreadsheet formula."""
+    _inert(frame).to_csv(target, index=False, sep=separator, lineterminator="\n")
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """Write CSV, TSV, Parquet or Excel, by the name's ending. An old file gives way only to a whole one."""
-    separator = "\t" if require_table_path(path)["tabs"] else ","
+    ending = require_table_path(path)
     with replacing(path) as draft:
-        if path.suffix.lower() in parquet.SUFFIXES:
+        if ending["parquet"]:
             frame.to_parquet(draft, index=False)
-        elif path.suffix.lower() == ".xlsx":
+        elif ending["excel"]:
             draft.write_bytes(_workbook(frame))
         else:
-            _inert(frame).to_csv(draft, index=False, sep=separator, lineterminator="\n")
+            write_text(draft, frame, "\t" if ending["tabs"] else ",")
 
 
 def _workbook(frame: pd.DataFrame) -> bytes:
@@ -249,11 +250,7 @@ def _workbook(frame: pd.DataFrame) -> bytes:
 
 
 def _inert(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.rename(columns=_quoted)
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype.kind == "O":
-            frame.isetitem(position, map_distinct(frame.iloc[:, position], _quoted))
-    return frame
+    return map_text(frame.rename(columns=_quoted), _quoted)
 
 
 def _quoted(cell: Any) -> Any:

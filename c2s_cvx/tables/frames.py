@@ -64,12 +64,11 @@ def to_pandas(table: Any) -> pd.DataFrame:
 
 def require_columns(frame: pd.DataFrame, names: Iterable[Hashable]) -> None:
     """Require each name to belong to exactly one column."""
-    repeated = set() if frame.columns.is_unique else set(frame.columns[frame.columns.duplicated()])
     for name in names:
         if name not in frame.columns:
             shown = ", ".join(map(repr, frame.columns[:20]))
             raise ValueError(f"X has no column {name!r}. Its columns are {shown}")
-        if name in repeated:
+        if not pd.api.types.is_integer(frame.columns.get_loc(name)):
             raise ValueError(f"X has more than one column {name!r}")
 
 
@@ -112,16 +111,17 @@ def text_columns(frame: Any) -> list[Any]:
     return [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
 
 
-def without_padding(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame without spaces around its text. A cell of nothing else is empty."""
+def map_text(frame: pd.DataFrame, function: Callable[[Any], Any]) -> pd.DataFrame:
+    """The frame with `map_distinct` applied to each column that may hold text. Names may repeat."""
     frame = frame.copy(deep=False)
-    for name, dtype in frame.dtypes.items():
-        if pd.api.types.is_string_dtype(dtype):
-            frame[name] = map_distinct(frame[name], _stripped)
+    for position, dtype in enumerate(frame.dtypes):
+        if pd.api.types.is_string_dtype(dtype) or dtype == "category":
+            frame.isetitem(position, map_distinct(frame.iloc[:, position], function))
     return frame
 
 
-def _stripped(cell: Any) -> Any:
+def without_padding(cell: Any) -> Any:
+    """Text without the spaces around it. A cell of nothing else is empty."""
     return (cell.strip() or None) if isinstance(cell, str) else cell
 
 

@@ -6,6 +6,7 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,10 @@ def as_categories(column: pd.Series) -> tuple[list[Any], Indices]:
         numbers, codes = encode_integers(column.to_numpy())
         return numbers.tolist(), codes
     seen, codes = _distinct(column)
-    keys = [_sort_key(label) for label in seen]
-    # Of several spellings of one label, the first in a fixed order stands for all, whatever the rows' order.
-    spelling = dict(zip(keys, seen, strict=True))
-    if len(spelling) < len(seen):
-        spelling = {_sort_key(label): label for label in sorted(seen, key=repr)}
-    position = {key: index for index, key in enumerate(sorted(spelling))}
-    return [spelling[key] for key in position], np.array([position[key] for key in keys], np.intp)[codes]
+    # Of several spellings of one label, the last in a fixed order stands for all, whatever the rows' order.
+    spellings = {_sort_key(label): label for label in sorted(seen, key=repr)}
+    labels = [spellings[key] for key in sorted(spellings)]
+    return labels, KnownLabels(labels).positions(seen, column.name)[codes]
 
 
 def as_ids(column: pd.Series) -> tuple[list[Any], Indices]:
@@ -65,16 +63,19 @@ class KnownLabels:
 
     def positions(self, labels: Sequence[Any], column: Any) -> Indices:
         """Each label's position, or −1. One that is new only in its case or spacing gets a warning."""
-        found = np.array([self._by_spelling.get(label, -1) for label in labels], dtype=np.intp)
-        for index in np.flatnonzero(found < 0).tolist():
-            found[index] = self._by_meaning.get(_sort_key(labels[index]), -1)
-        for index in np.flatnonzero(found < 0).tolist():
-            similar = self._by_plain_spelling.get(plain_spelling(labels[index]))
-            if similar is not None and labels[index] is not None:
-                message = f"column {column!r} has {labels[index]!r}, which is new, unlike {similar!r}"
+        found = np.fromiter(map(self._position, labels), np.intp)
+        for label in compress(labels, found < 0):
+            similar = self._by_plain_spelling.get(plain_spelling(label))
+            if None not in (label, similar):
+                message = f"column {column!r} has {label!r}, which is new, unlike {similar!r}"
                 warnings.warn(message, stacklevel=1)
                 break
         return found
+
+    def _position(self, label: Any) -> int:
+        if label in self._by_spelling:  # far quicker than working out its meaning
+            return self._by_spelling[label]
+        return self._by_meaning.get(_sort_key(label), -1)
 
 
 def look_up(column: pd.Series, known: Sequence[Any]) -> Indices:
@@ -89,7 +90,7 @@ def plain_spelling(label: Any) -> str:
 
 
 def _distinct(column: pd.Series) -> tuple[list[Any], Indices]:
-    """The labels in order of appearance, and each row's position among them."""
+    """The labels in order of appearance, and each row's position among them. None is last, at −1."""
     try:
         codes, seen = pd.factorize(column)
     except (TypeError, NotImplementedError) as error:
@@ -97,10 +98,7 @@ def _distinct(column: pd.Series) -> tuple[list[Any], Indices]:
             f"column {column.name!r} holds lists or the like ({error}): "
             "an argument must be a string, a number, a date or a tuple"
         ) from None
-    labels = seen.tolist() if seen.dtype.kind in "iu" else [plain_label(label) for label in seen.tolist()]
-    if len(codes) and codes.min() < 0:
-        return [*labels, None], np.where(codes < 0, len(labels), codes)
-    return labels, codes
+    return [*map(plain_label, seen.tolist()), *[None] * (-1 in codes)], codes
 
 
 def plain_label(label: Any) -> Any:

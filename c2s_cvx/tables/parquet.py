@@ -12,7 +12,7 @@ import pandas as pd
 
 from c2s_cvx._support.cluster import require_dask
 from c2s_cvx._support.validation import require_size
-from c2s_cvx.tables.frames import has_column, match_header, to_pandas, without_padding
+from c2s_cvx.tables.frames import has_column, map_text, match_header, to_pandas, without_padding
 
 SUFFIXES = (".parquet", ".pq")
 # A folder of this size takes 0.5 GB, and a fit several copies. Rows count too, since categories widen them.
@@ -200,7 +200,7 @@ class _File:
         frame.index = (frame.index + first + 1).rename("row")
         for name, value in self.implied.items():
             frame[name] = value[rows] if isinstance(value, range) else value
-        return without_padding(frame[stored])
+        return map_text(frame[stored], without_padding)
 
 
 def _read(piece: tuple[_File, range], categories: Collection[Any], columns: Any = None) -> pd.DataFrame:
