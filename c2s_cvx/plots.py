@@ -312,7 +312,7 @@ def cross_validation(estimator: Any, *, figure: Figure | None = None) -> Figure:
     """
     results = pd.DataFrame(getattr(estimator, "cv_results_", None))
     needed = ("model", "penalty", "mean_loss", "std_loss")
-    if results.empty or set(needed).difference(results):
+    if results.empty or not set(needed).issubset(results):
         raise ValueError(
             f"estimator must have been fitted with a search, so that its cv_results_ has {', '.join(needed)}"
         )

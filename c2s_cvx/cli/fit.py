@@ -240,6 +240,8 @@ def _fit_split(
         name: _matching(name, members, frame.columns) for name, members in views.items()
     } or None
 
+    for name in targets.columns[targets.isna().all()]:
+        raise ValueError(f"column {name!r} is empty: there is nothing to learn")
     # The labels of all targets are read together, so that they are spelled and ordered alike.
     observed = {name: column.dropna() for name, column in targets.items()}
     stacked = pd.concat(observed)

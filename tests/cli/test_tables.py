@@ -379,3 +379,9 @@ def test_a_table_of_weights_has_a_row_for_each_group_or_task(run, tmp_path):
     np.testing.assert_allclose(table.iloc[:, 3:].T, np.column_stack(c2s.load_answer("answer.npz")))
     tasks = run("solve", "--model", "split", "--out", "tasks.csv", "--json")["tasks"]
     assert pd.read_csv("tasks.csv").task.tolist() == list(range(tasks))
+
+
+def test_parquet_categories_lose_their_padding_and_stay_categories(tmp_path):
+    pd.DataFrame({"dose": pd.Categorical(["1.5", " 1.5 ", "2"])}).to_parquet(tmp_path / "rows.parquet")
+    dose = tables.read_table(tmp_path / "rows.parquet", Reading()).dose
+    assert dose.dtype == "category" and dose.tolist() == ["1.5", "1.5", "2"]
