@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from c2s_cvx._support.validation import Array, TooLargeError
-from c2s_cvx.split.evaluation import ACCURACY, DualVector, Evaluation
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.subproblems import FitSubproblem, block_subproblems
+from c2s_cvx.split.subproblems import ACCURACY, DualVector, Evaluation, FitSubproblem, block_subproblems
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ def certify(
     A: Any,
     B: Any,
     H: Any,
-    propose: Callable[[FitSubproblem, Array], Array] | None = None,
+    propose: Callable[[FitSubproblem, Array], Array | None] | None = None,
     tol: float = 0.0,
 ) -> Stationarity:
     """Bound each block's gain by its duality gap at the point's own residual.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from c2s_cvx.losses import SmoothLoss
-from c2s_cvx.split.blocks import BlockModel, BlockSolution, block_model, solve_block
+from c2s_cvx.split.blocks import BlockAlternation, BlockModel, BlockSolution, block_model, solve_block
 from c2s_cvx.split.penalty import Pair
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import SplitOptions, SplitSolution, conclude
@@ -75,8 +75,6 @@ def _solver(problem: SplitProblem, options: SplitOptions) -> Any:
         from c2s_cvx.split.fast.solver import FastSplitSolver
 
         return FastSplitSolver(problem)
-    from c2s_cvx.split.alternation import BlockAlternation
-
     return BlockAlternation(problem)
 
 

@@ -12,19 +12,14 @@ from scipy.linalg.blas import dtrsv
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.split.penalty import Pair, SplitPenalty, ratio
 from c2s_cvx.split.problem import SplitProblem
-from c2s_cvx.split.rows import TaskRows
 
 _STEP_LENGTHS = 0.5 ** np.arange(12)
 _MAX_ENTRIES = 3_400  # past this, the factorisation would hold up Ctrl-C for over a second
 _MAX_CROSS_TERMS = 20_000_000  # between the entries of W and those of H: 160 MB
 _ROWS_PER_CALL = 2_000  # of a product that forms a Hessian: it bounds the memory, and the wait for Ctrl-C
 _VANISHING = 1e-150  # a block this small would overflow the Hessian
-_FEWEST_ENTERING = 10  # zeros that a step may move; more where the support is large
 _DAMPING_ATTEMPTS = 9  # the last one's damping is far above any negative curvature
 _DROP_FLOPS = 10**9  # the most that one step spends on entries that reach zero
-_LEAST_RIDGE = 1e-13  # of the diagonal of a Hessian in H: rounding could cancel a smaller η exactly
-_TASK_STEPS = 4  # on H, which starts near its best
-_TASK_ACCURACY = 1e-4  # a gain in H below this share of the objective leaves its square for the next step
 
 
 class Expansion(ABC):
@@ -114,23 +109,29 @@ def newton_step(expansion: Expansion, penalty: SplitPenalty, B: Array | None = N
     W, H, residuals = expansion.W, expansion.H, expansion.residuals
     weights = penalty.weights(penalty.best_B(W) if B is None else B)
     masses = penalty.masses(W)
-    loss_slopes = H @ residuals
     is_movable = (weights < 1 / _VANISHING) & (B is not None or masses > _VANISHING)
-    topics, features, signs = _support(W.T, loss_slopes, penalty, np.where(is_movable, weights, np.inf))
+    is_lasso = penalty.p == 1
+    loss_slopes = residuals.T @ H.T
+    is_chosen = penalty.expand(is_movable)
+    if is_lasso:  # a zero stays, unless its slope outweighs the penalty
+        is_chosen &= (W != 0) | (2 * np.abs(loss_slopes) > penalty.expand(weights))
+    topics, features = np.nonzero(is_chosen.T)
     step_W, step_H = np.zeros_like(W), np.zeros_like(H)
     if not is_affordable(len(topics), H):
         return step_W, step_H
     w = W[features, topics]
     blocks = penalty.view_of[features] * len(H) + topics
     weight = weights.flat[blocks]
-    penalty_slopes = weight * (0.5 * signs if penalty.p == 1 else w)
-    negative_gradient = loss_slopes[topics, features] - penalty_slopes
+    loss_slopes = loss_slopes[features, topics]
+    signs = np.sign(np.where(w, w, loss_slopes)) * is_lasso
+    penalty_slopes = weight * (0.5 * signs if is_lasso else w)
+    negative_gradient = loss_slopes - penalty_slopes
     hessian = expansion.hessian(topics, features)
     hessian.flat[:: len(w) + 1] += weight * (penalty.p - 1)
     concavity: Array | float = 0.0
     if B is None:  # eliminating B and H takes curvature away
         mass = masses.flat[blocks]
-        concavity = weight * (0.5 * np.bincount(blocks)[blocks] / mass if penalty.p == 1 else 1.0)
+        concavity = weight * (0.5 * np.bincount(blocks)[blocks] / mass if is_lasso else 1.0)
         through_B = np.arange(weights.size)[:, None] == blocks
         through_B = through_B * penalty_slopes * np.sqrt((2 - 2 * penalty.r / penalty.p) / (weight * mass))
         cross = H.T[:, None, topics] * expansion.products[:, :, features]
@@ -141,7 +142,7 @@ def newton_step(expansion: Expansion, penalty: SplitPenalty, B: Array | None = N
         negative_gradient -= np.tensordot(towards_H[:, :, 0], through_H)
         lost = np.vstack([through_B, *through_H])
         hessian -= lost.T @ lost
-    step = minimise_signed(hessian, negative_gradient, w, signs * (penalty.p == 1), concavity)
+    step = minimise_signed(hessian, negative_gradient, w, signs, concavity)
     step_W[features, topics] = step
     if B is None:
         step_H = (whitening @ (towards_H - through_H @ step[:, None]))[:, :, 0].T
@@ -152,21 +153,6 @@ def task_whitening(hessians: Array, ridge: float) -> Array:
     """For each semidefinite matrix M, an S with S Sᵀ = (M + ridge·I)⁻¹. The ridge may be tiny."""
     values, vectors = np.linalg.eigh(hessians)
     return vectors / np.sqrt(np.maximum(values, 0.0) + ridge)[:, None, :]
-
-
-def _support(
-    columns: Array, loss_slopes: Array, penalty: SplitPenalty, weights: Array
-) -> tuple[Indices, Indices, Array]:
-    """The topics, features and signs of the entries that move: those in use, and the worst violators."""
-    weights = penalty.expand(weights).T
-    chosen = weights < np.inf
-    if penalty.p == 1:
-        chosen &= columns != 0
-        violations = np.where(chosen, 0.0, 2 * np.abs(loss_slopes) / weights).ravel()
-        worst = np.argsort(-violations)[: max(_FEWEST_ENTERING, chosen.sum() // 8)]
-        chosen.flat[worst[violations[worst] > 1]] = True
-    topics, features = np.nonzero(chosen)
-    return topics, features, np.sign(np.where(columns != 0, columns, loss_slopes)[topics, features])
 
 
 def minimise_signed(
@@ -223,29 +209,3 @@ def newton_trials(expansion: Expansion, penalty: SplitPenalty, B: Array | None =
         if B is None:  # a block that turns round has passed through the cusp of its cost, and stays there
             W = penalty.combine(W, penalty.view_sums(W * expansion.W) > 0)
         yield W, expansion.H + length * step_H
-
-
-def task_step(problem: SplitProblem, projected: TaskRows, H: Array, fitted: Array) -> Array:
-    """The Newton step in H. `projected` has the designs X_t W / V, and `fitted` is its product with H."""
-    negative_gradient = projected.adjoint(problem.dual_at(fitted)) - 2 * problem.eta * H
-    hessians = projected.grams(problem.curvature_at(fitted))
-    diagonals = np.einsum("tkk->tk", hessians)
-    diagonals += np.maximum(2 * problem.eta, _LEAST_RIDGE * diagonals)
-    return np.linalg.solve(hessians, negative_gradient.T[:, :, None])[:, :, 0].T
-
-
-def best_H(problem: SplitProblem, W: Array, H: Array) -> Array:
-    """H after a few Newton steps towards its best for this W. One is exact for the squared loss."""
-    projected = problem.rows.projected(W / problem.n_views)
-
-    def value(H: Array) -> float:
-        return problem.total_loss(projected.apply(H)) + problem.penalty.ridge(H)
-
-    for _ in range(1 if problem.is_least_squares else _TASK_STEPS):
-        before = value(H)
-        step = task_step(problem, projected, H, projected.apply(H))
-        trials = (H + length * step for length in _STEP_LENGTHS)
-        H = next((trial for trial in trials if value(trial) <= before), H)
-        if value(H) >= (1 - _TASK_ACCURACY) * before:
-            break
-    return H

@@ -3,6 +3,7 @@
 The supplement's Eqs. 4, 12, 13 and 18, its γ and its Theorem 3 hold only for p = q. These hold for all.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from c2s_cvx._support.validation import Array, Indices
 Pair = tuple[Array, Array]  # (W, H): a point of Eq. 2
 
 _SMALLEST_DIVISOR = 1e-290  # the inverse of anything smaller is as good as infinite, and may overflow
+_DYING_SHARES = (1e-5, 1e-9, 1e-13)  # of the objective: a block that costs less may be on its way to 0
 
 
 def ratio(top: Array | float, bottom: Array) -> Array:
@@ -136,6 +138,14 @@ class SplitPenalty:
         """The cheapest (A, B) with A ∘ B = W, or the A that goes with a given B."""
         B = self.best_B(W) if B is None else B
         return ratio(W, self.expand(B)), B
+
+    def pruned(self, W: Array, H: Array, objective: float) -> Iterator[Pair]:
+        """The point without the blocks that may be dying away, and then without fewer of them."""
+        costs = self.costs(W)
+        for share in _DYING_SHARES:
+            kept = costs > share * objective
+            if costs[~kept].any():
+                yield self.combine(W, kept), H
 
     def balance(self, W: Array, H: Array) -> Pair:
         """Rescale each topic between W and H to its least penalty. W H does not change."""

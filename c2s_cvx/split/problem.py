@@ -21,10 +21,9 @@ from c2s_cvx._support.validation import (
     require_size,
 )
 from c2s_cvx.losses import Hinge, Logistic, Loss, SmoothLoss, Squared
-from c2s_cvx.split.evaluation import Evaluation
 from c2s_cvx.split.penalty import Factors, SplitPenalty
 from c2s_cvx.split.rows import TaskRows, read_rows, read_view_sizes
-from c2s_cvx.split.subproblems import Subproblem, build_subproblem
+from c2s_cvx.split.subproblems import Evaluation, Subproblem, build_subproblem
 
 SPLIT_LOSSES: dict[str, Loss] = {loss.name: loss for loss in (Squared(), Logistic(), Hinge())}
 _FLATTEST = 1e-20  # the least curvature of a row, so that Newton steps stay finite

@@ -122,7 +122,7 @@ class TaskRows:
     def adjoint(self, values: Array) -> Array:
         """The matrix whose column t is X_tᵀ values_t."""
         if self.shared:
-            return (values.reshape(len(self.tasks), -1) @ self.designs[0]).T
+            return self.designs[0].T @ values.reshape(len(self.tasks), -1).T
         return np.array([values[task] @ X for X, task in zip(self.designs, self.tasks, strict=True)]).T
 
 

@@ -14,8 +14,7 @@ from c2s_cvx.split.solution import SplitOptions
 
 _RIDGE = 0.05  # relative to the diagonal of XᵀX: enough to tame wide data, and little bias on tall data
 _LEAST_SPREAD = 1e-14  # of a column's sum of squares: less would be rounding error
-_STEPS = 5  # of conjugate gradients. A start needs the fits' directions, not their digits.
-_ROTATIONS, _ROTATION_GAIN = 30, 1e-3  # likewise for the rotation: its most steps, and its least progress
+_STEPS = 5  # of conjugate gradients, and of the rotation. A start needs directions, not digits.
 
 
 class RidgeFits:
@@ -69,11 +68,16 @@ class RidgeFits:
         rotation = _quartimax(loadings / values[0]) @ np.eye(rank, problem.n_topics)
         return problem.penalty.balance(loadings @ rotation / self.units, rotation.T @ right[:rank])
 
-    def random(self, problem: SplitProblem, rng: np.random.Generator, Theta: Array) -> Pair:
-        """(W, H) with a random H that leans towards Θ, and the W that then comes closest."""
-        topics = rng.standard_normal((problem.n_topics, problem.n_features)) @ (Theta * self.units)
+    def random(self, problem: SplitProblem, rng: np.random.Generator) -> Pair:
+        """(W, H) with a random H that leans towards the fits, and the W that then comes closest."""
+        topics = rng.standard_normal((problem.n_topics, problem.n_features)) @ (self.Theta * self.units)
         left, _, right = np.linalg.svd(topics, full_matrices=False)
-        return problem.penalty.balance(Theta @ (left @ right).T, left @ right)
+        return problem.penalty.balance(self.Theta @ (left @ right).T, left @ right)
+
+    def disturbed(self, W: Array, H: Array, rng: np.random.Generator) -> Pair:
+        """The point plus noise of its own size, which brings every block back into use."""
+        W, H = (rng.normal(part, part.std()) for part in (W * self.units, H))
+        return W / self.units, H
 
     def strongest(self, point: Pair, n_features: int) -> Pair:
         """The point with no more than this many features in use, so that wide data start sparse."""
@@ -87,7 +91,7 @@ class RidgeFits:
         """`first`, or else the spectral start, and then the random ones that `options` asks for."""
         rngs = np.random.default_rng(options.seed).spawn(options.restarts) if options.restarts else []
         for rng in track([None, *rngs], 1 + len(rngs), "Starts"):
-            yield (first or self.spectral(problem)) if rng is None else self.random(problem, rng, self.Theta)
+            yield (first or self.spectral(problem)) if rng is None else self.random(problem, rng)
 
 
 def _row_dots(left: Array, right: Array) -> Array:
@@ -95,16 +99,12 @@ def _row_dots(left: Array, right: Array) -> Array:
 
 
 def _quartimax(loadings: Array) -> Array:
-    """The rotation that maximises the sum of fourth powers."""
+    """A few steps towards the rotation that maximises the sum of fourth powers."""
     rotation = np.eye(loadings.shape[1])
-    reached = 0.0
-    for _ in range(_ROTATIONS):
+    for _ in range(_STEPS):
         rotated = loadings @ rotation
-        left, values, right = np.linalg.svd(loadings.T @ (np.square(rotated) * rotated))
+        left, _, right = np.linalg.svd(loadings.T @ (np.square(rotated) * rotated))
         rotation = left @ right
-        if values.sum() <= reached * (1 + _ROTATION_GAIN):
-            break
-        reached = values.sum()
     return rotation
 
 

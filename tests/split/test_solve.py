@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import c2s_cvx as c2s
 from c2s_cvx.split.blocks import stationarity
-from c2s_cvx.split.fast import working_sets
+from c2s_cvx.split.fast import search
 from c2s_cvx.split.start import penalty_scale
 from reference import split as printed
 from reference.benchmarks.split import AUTHORS
@@ -138,7 +138,7 @@ def test_restarts_are_seeded_and_never_worse(small):
     problem = small(2, n_topics=5)
     first, again = (c2s.solve(problem, restarts=4, seed=1) for _ in range(2))
     np.testing.assert_array_equal(first.A, again.A)
-    assert first.objective <= c2s.solve(problem).objective * (1 + 1e-12)  # one minimum, by two ways
+    assert first.objective <= c2s.solve(problem).objective
 
 
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
@@ -147,8 +147,8 @@ def test_a_working_set_reaches_what_all_features_do(monkeypatch, loss):
     instance = draw(0, 3, 60, [20, 20, 200], 1, 0.3, penalties, signs=loss != "squared")
     problem = c2s.SplitProblem(**vars(instance), loss=loss)
     whole = c2s.solve(problem)
-    monkeypatch.setattr(working_sets, "_CHEAP_ENTRIES", 0)
-    assert working_sets.FeatureSet(problem).capacity < problem.n_features
+    monkeypatch.setattr(search, "_CHEAP_ENTRIES", 0)
+    assert search.FeatureSet(problem).capacity < problem.n_features
     assert_sound(problem, partial := c2s.solve(problem))
     assert partial.objective <= whole.objective * 1.02
 

@@ -1,14 +1,12 @@
 """Each stage of the search alone, where the others would hide its failure."""
 
-from itertools import islice
-
 import numpy as np
 import pytest
 
 import c2s_cvx as c2s
-from c2s_cvx.split import alternation
+from c2s_cvx.split import blocks
 from c2s_cvx.split.fast import coordinate, search, solver
-from c2s_cvx.split.fast.working_sets import FeatureSet
+from c2s_cvx.split.fast.search import FeatureSet
 from c2s_cvx.split.start import RidgeFits, _quartimax
 from reference.benchmarks.split_starts import draw
 
@@ -91,54 +89,72 @@ def test_a_dying_block_is_set_to_zero(small):
     problem = small()
     best = c2s.solve(problem)
     assert not best.B.all()
-    run = search.LocalSearch(problem, FeatureSet(problem), (best.W + 1e-20, best.H), 10)
-    assert run.descent.point.used.all()
-    run.prune()
-    np.testing.assert_array_equal(run.descent.point.used, best.B > 0)
+    run = descent_from(problem, best.W + 1e-20, best.H)
+    assert run.point.used.all()
+    run.take_first(problem.penalty.pruned(run.point.W, run.point.H, run.point.value))
+    np.testing.assert_array_equal(run.point.used, best.B > 0)
 
 
-def test_the_further_starts_are_of_five_kinds(small):
+def test_the_further_starts_are_new_and_disturbed_in_turn(small):
     problem, launched = small(), []
     features, fits = FeatureSet(problem), RidgeFits(problem)
 
-    def launch(problem, point):
-        launched.append((problem.penalty.combined, *point))
+    def launch(point):
+        launched.append(point[0])
         return search.LocalSearch(problem, features, point, 1000)
 
-    first = launch(problem, fits.spectral(problem))
+    first = launch(fits.spectral(problem))
     first.search(1e-8)
-    best = first.factors()[0]
-    list(islice(search.further_runs(first, fits, launch), 5))
-    _, new, stronger, _, noisy, blended, thinned = launched
-    assert np.linalg.matrix_rank(new[1]) == 2 and not np.allclose(new[1], fits.spectral(problem)[0])
-    assert stronger[0] >= 3 * problem.penalty.combined
-    assert noisy[1].all() and not best.all()
-    assert blended[1].all() and np.vdot(blended[1] @ blended[2], np.matmul(*first.factors())) > 0
-    masses = problem.penalty.masses
-    assert np.count_nonzero(masses(thinned[1])) == np.count_nonzero(masses(best)) - 1
+    W = first.factors()[0]
+    best, reached = search.further_starts(first, fits, launch)
+    spectral, new, disturbed, *_ = launched
+    assert np.linalg.matrix_rank(new) == 2 and not np.allclose(new, spectral)
+    assert disturbed.all() and not W.all()
+    assert np.corrcoef(disturbed.ravel(), W.ravel())[0, 1] > 0.5
+    assert len(reached) == len(launched) and best.value == min(reached)
 
 
-@pytest.mark.parametrize("name", ["A", "H"])
-def test_a_newton_step_gives_a_sharp_dual_vector(small, name):
+def test_a_newton_step_gives_a_sharp_dual_vector(small):
     problem = small(p=2)
-    point = {each: np.random.default_rng(0).random(problem.shape_of(each)) for each in "ABH"}
-    x = point.pop(name)
-    block = problem.subproblem(name, **point)
-    dual = solver._newton_on_A(block, x)[1] if name == "A" else solver._newton_on_H(block, x)
-    assert block.lower_bound(x, dual) == pytest.approx(c2s.solve(block).objective, rel=1e-7)
+    A, B, H = (np.random.default_rng(0).random(problem.shape_of(name)) for name in "ABH")
+    block = problem.subproblem("H", A=A, B=B)
+    bound = block.lower_bound(H, solver._newton_on_H(block, H))
+    assert bound == pytest.approx(c2s.solve(block).objective, rel=1e-7)
+
+
+def test_a_block_A_that_descent_does_not_solve_is_solved_as_a_problem(small, monkeypatch):
+    block = small().subproblem("A", B=np.ones((3, 2)), H=np.eye(2, 4))
+    monkeypatch.setattr(solver, "_SWEEPS_ON_A", 1)
+    assert c2s.solve(block).status == "optimal"
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+def test_a_large_block_A_goes_to_the_conic_solver_in_pieces(small, monkeypatch, loss):
+    problem = small(loss=loss)
+    whole = c2s.solve(problem, "cvxpy")
+    monkeypatch.setattr(blocks, "_PIECE_ENTRIES", 5)
+    block = problem.subproblem("A", B=whole.B, H=whole.H)
+    pieces = blocks._pieces(block, whole.A)
+    assert max(map(np.sum, pieces)) == 5
+    np.testing.assert_array_equal(sum(pieces), block.promising_entries(whole.A))
+    again = block.minimise("cvxpy", pieces[0], whole.A * ~pieces[0], tol=1e-11).x
+    np.testing.assert_allclose(again, whole.A, atol=1e-4)
+    assert c2s.solve(problem, "cvxpy", start=(1.1 * whole.A, whole.B, whole.H)).objective == pytest.approx(
+        whole.objective, rel=1e-7
+    )
 
 
 def test_extrapolation_goes_far_along_a_line_of_small_rounds(small):
     problem = small()
     best = c2s.solve(problem)
     before, after = (problem.penalty.balance(share * best.W, best.H) for share in (0.9, 0.901))
-    reached = alternation._Extrapolation(problem).improve(before, after)
+    reached = blocks._extrapolated(problem, before, after)
     excesses = [problem.reduced_value(*point) - best.objective for point in (reached, after)]
     assert excesses[0] < 0.2 * excesses[1]
 
 
 def test_compression_keeps_the_objective(small):
     problem = small(sample_weight=list(np.random.default_rng(0).random((4, 30))))
-    compressed, point = alternation._compressed(problem), c2s.solve(problem).coefficients
+    compressed, point = blocks._compressed(problem), c2s.solve(problem).coefficients
     assert compressed.rows.counts.tolist() == [13] * 4
     assert compressed.objective(point) == pytest.approx(problem.objective(point), rel=1e-12)

@@ -1,33 +1,37 @@
-"""Looking for the lowest minimum: jumps to other blocks and topics within one run, and further starts.
+"""Looking for the lowest minimum: working sets of features, jumps to other blocks and topics, further starts.
 
 A block or a topic out of use has no slope that leads back, so descent alone cannot make these moves.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.prox import critical_threshold, soft_threshold
+from c2s_cvx.split.fast.coordinate import CoordinateDescent, TaskGrams
 from c2s_cvx.split.fast.descent import ReducedDescent, ReducedPoint
-from c2s_cvx.split.fast.working_sets import FeatureSet
+from c2s_cvx.split.fast.quasi_newton import QuasiNewtonDescent
 from c2s_cvx.split.newton import Expansion, task_whitening
 from c2s_cvx.split.penalty import Pair, SplitPenalty, ratio
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import Terms
 from c2s_cvx.split.start import RidgeFits, leading_patterns
 
+_CHEAP_ENTRIES = 25_000_000  # of Gram matrices: 200 MB. X's own size is always allowed.
+_LEAST_CAPACITY = 100  # features: with fewer, the working set would change at every turn
+_FEWEST_ENTERING = 20  # features at a time; more where many are in use
+_NEARLY_ENTERING = 0.7  # of the slope at which a feature enters: taking these in saves a later change
+_SPARES_PER_VIEW = 10  # so that blocks and topics out of use can come back
+_MOST = 0.7  # a working set with this share of the features is not worth its copy of X
+
 # A block's worth ignores how the others would adapt, so near misses on either side of 1 get a trial.
 _WORTH_REVIVING, _WORTH_REMOVING = 0.5, 3.0
 _MAX_BLOCK_TRIALS = 8  # from one point, so that many views do not cost their square
-_REVIVED_SHARE = (
-    0.5  # for p = 1 a block comes back with the entries whose slopes are above this of its largest
-)
+_REVIVED_SHARE = 0.5  # of the largest slope in a block
 _TRIAL_SWEEPS = 30  # within which a trial must be on course to beat the point
-_DYING_SHARES = (1e-5, 1e-9, 1e-13)  # of the objective, below which a block's cost may be on its way to 0
-_PROVISIONAL = 1e-4  # the accuracy worth having on a working set that may still grow
 
 # Signs of other minima. These and the next were chosen on `reference.benchmarks.split_starts`.
 _CROWDED = 0.25  # non-zero coefficients per effective row, above which the model can nearly interpolate
@@ -40,7 +44,67 @@ _PROMISING = 0.04  # a descent that ends this near the best point gets the jumps
 _DISTINCT, _RIVAL = 0.002, 0.15  # other minima between these relative distances are a sign of still more
 _LEAST_PATIENCE, _PATIENCE_PER_MINIMUM, _MOST_PATIENCE = 7, 8, 100  # starts since the last improvement
 _BUDGET_NANOSECONDS = 4e9  # by estimates of the steps' cost, so that answers do not depend on a clock
-_STRONGER = (3.0, 20.0)  # the range of factors on the combined penalty for a start by continuation
+
+
+class FeatureSet:
+    """What depends on the data alone, for all features or, where p = 1 and they are many, for a working set.
+
+    `capacity` is the number of features whose Gram matrices are cheap.
+    """
+
+    def __init__(self, problem: SplitProblem) -> None:
+        self.whole = problem
+        affordable = max(_CHEAP_ENTRIES, sum(X.size for X in problem.rows.designs))
+        self.capacity = max(_LEAST_CAPACITY, math.isqrt(affordable // len(problem.rows.distinct_designs)))
+        self.features = np.empty(0, np.intp)
+        self.grams: TaskGrams | None = None
+        self.uses_grams = problem.is_least_squares
+        # How many features a start may use. A sparse answer needs no more than there are rows.
+        self.room = min(self.capacity // 2, max(len(problem.rows.y), _LEAST_CAPACITY))
+        if problem.p == 2 or problem.n_features <= self.capacity:
+            self._select(np.arange(problem.n_features))
+            self.room = problem.n_features
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.features) == self.whole.n_features
+
+    def descent(self, problem: SplitProblem, W: Array, H: Array, B: Array | None = None) -> ReducedDescent:
+        """A descent on the present features, under this problem's penalties. W has a row for each of them."""
+        problem = problem.on_rows_of(self.part)
+        if self.grams and self.uses_grams:
+            return CoordinateDescent(self.grams, problem, W, H, B)
+        return QuasiNewtonDescent(problem, W, H, B)
+
+    def cover(self, problem: SplitProblem, W: Array, H: Array, B: Array | None = None) -> bool:
+        """Take in the features that W uses and those that most want to enter. Says if any was missing."""
+        if self.is_complete:
+            return False
+        penalty = problem.penalty
+        slopes = problem.correlations(problem.dual_at(problem.fitted_by(W @ H)))
+        weights = penalty.expand(penalty.weights(penalty.best_B(W) if B is None else B))
+        chosen = np.count_nonzero(W, axis=1) > 0
+        violations = np.where(chosen, 0.0, (np.abs(slopes @ H.T) / weights).max(axis=1))
+        worst = np.argsort(-violations)[: max(_FEWEST_ENTERING, chosen.sum() // 2)]
+        chosen[worst[violations[worst] > 1]] = True
+        if len(self.features) and chosen[self.features].sum() == chosen.sum():
+            return False
+        chosen[worst[violations[worst] > _NEARLY_ENTERING]] = True
+        strengths = np.square(slopes).sum(axis=1)
+        for view in penalty.views:
+            chosen[view.start + np.argsort(-strengths[view])[:_SPARES_PER_VIEW]] = True
+        self._select(np.flatnonzero(chosen | (chosen.mean() > _MOST)))
+        return True
+
+    def _select(self, features: Indices) -> None:
+        self.features = features
+        self.part = self.whole
+        if not self.is_complete:
+            rows = self.whole.rows.with_designs(X.take(features, axis=1) for X in self.whole.rows.designs)
+            self.part = self.whole.on_rows(rows, np.bincount(self.whole.penalty.view_of[features]))
+        self.grams = None  # the old ones are freed first
+        if self.uses_grams and len(features) <= self.capacity:
+            self.grams = TaskGrams(self.part)
 
 
 class LocalSearch:
@@ -95,18 +159,15 @@ class LocalSearch:
 
     def descend(self, accuracy: float) -> None:
         """Descend until a sweep gains less than `accuracy`, and no feature outside wants to enter."""
-        for goal in (accuracy,) if self.feature_set.is_complete else (max(accuracy, _PROVISIONAL), accuracy):
-            before = np.inf
-            while self.value < before * (1 - goal):
-                before = self.value
-                self._settle(goal)
-                if len(self.features) == self.problem.n_features:
-                    return
-                W, H = self.factors()
-                self.feature_set.cover(self.problem, W, H)
-                if self.feature_set.features is self.features:
-                    break
-                self.move_to(W, H)
+        before = np.inf
+        while self.value < before * (1 - accuracy):
+            before = self.value
+            self._settle(accuracy)
+            W, H = self.factors()
+            self.feature_set.cover(self.problem, W, H)
+            if self.feature_set.features is self.features:
+                break
+            self.move_to(W, H)
 
     def _settle(self, accuracy: float) -> None:
         while not self.exhausted:
@@ -119,7 +180,7 @@ class LocalSearch:
         """Descend, and jump to other blocks and topics for as long as that leads lower."""
         self.descend(accuracy)
         if not self.value <= self.problem.null_objective:
-            self.move_to(np.zeros(self.problem.shape_of("W")), np.zeros(self.problem.shape_of("H")))
+            self.move_to(*map(np.zeros_like, self.factors()))
         finer = accuracy
         while not self.exhausted and self._jump(accuracy):
             self.descend(finer)
@@ -142,16 +203,6 @@ class LocalSearch:
                     self.descent = descent
                     return True
         return False
-
-    def prune(self) -> None:
-        """Zero the blocks that were still dying away when the descent ended, if that is no worse."""
-        point, penalty = self.descent.point, self.descent.penalty
-        shares = penalty.costs(point.W) / (point.value or 1.0)
-        for least in _DYING_SHARES:
-            if ((shares > 0) & (shares <= least)).any():
-                trial = self.descent.at(penalty.combine(point.W, shares > least), point.H)
-                if trial.value <= point.value + point.noise:
-                    return self.descent.jump(trial)
 
 
 # Moves: points (W, H) that may be no lower yet, but from which descent may end lower, the likeliest first.
@@ -192,11 +243,11 @@ def block_rays(penalty: SplitPenalty, expansion: Expansion, used: np.ndarray) ->
     is how many times its cost it could bear and stay in use, all else being fixed.
     """
     slopes = expansion.residuals.T @ expansion.H.T
-    directions = slopes
-    if penalty.p == 1:
-        largest = np.maximum.reduceat(np.abs(slopes), penalty.starts)
-        directions = soft_threshold(slopes, _REVIVED_SHARE * penalty.expand(largest))
-    directions = np.where(penalty.expand(used), expansion.W, directions)
+    # For p = 1 a block comes back with only the entries of the larger slopes.
+    thresholds = (penalty.p == 1) * _REVIVED_SHARE * np.maximum.reduceat(np.abs(slopes), penalty.starts)
+    directions = np.where(
+        penalty.expand(used), expansion.W, soft_threshold(slopes, penalty.expand(thresholds))
+    )
     squares = np.square(expansion.H.T)
     curvatures = np.array(
         [(expansion.curvatures(view, directions[view]) * squares).sum(axis=0) for view in penalty.views]
@@ -253,61 +304,36 @@ def is_in_doubt(run: LocalSearch, fits: RidgeFits, n_features: int) -> bool:
     )
 
 
-def further_runs(
-    first: LocalSearch, fits: RidgeFits, launch: Callable[[SplitProblem, Pair], LocalSearch]
-) -> Iterator[LocalSearch]:
-    """Iterated local search: new starts, and disturbed copies of the best point so far.
+def further_starts(
+    first: LocalSearch, fits: RidgeFits, launch: Callable[[Pair], LocalSearch]
+) -> tuple[LocalSearch, list[float]]:
+    """Iterated local search: new starts, and disturbed copies of the best point so far, in turn.
 
-    It goes on for as long as they keep finding other minima and the budget lasts.
+    It goes on for as long as they keep finding other minima and the budget lasts. Returns the best run, and
+    what each reached.
     """
-    problem = first.problem
-    penalty = problem.penalty
     random = np.random.default_rng(0)
-
-    def new(W: Array, H: Array) -> Pair:
-        return fits.random(problem, random, fits.Theta)
-
-    def noisy(W: Array, H: Array) -> Pair:
-        """The point plus noise of its own size, which brings every block back into use."""
-        W, H = (part + part.std() * random.standard_normal(part.shape) for part in (W * fits.units, H))
-        return W / fits.units, H
-
-    def continued(W: Array, H: Array) -> Pair:
-        """Where a descent under a stronger penalty ends. Such a problem has fewer minima."""
-        factor = np.exp(random.uniform(*np.log(_STRONGER)))
-        start = (new if random.random() < 0.5 else noisy)(W, H)
-        run = launch(problem.with_combined_penalty(factor * penalty.combined), start)
-        run.descend(10 * _ROUGH)
-        return run.factors()
-
-    def blended(W: Array, H: Array) -> Pair:
-        """A random start from the mean of the point and the ridge fits, at the same size."""
-        scale = np.linalg.norm(W @ H) / (np.linalg.norm(fits.Theta) or 1.0)
-        return fits.random(problem, random, (W @ H + scale * fits.Theta) / 2)
-
-    def thinned(W: Array, H: Array) -> Pair:
-        """The point without one of its blocks."""
-        masses = penalty.masses(W)
-        masses.flat[random.choice(np.flatnonzero(masses))] = 0
-        return penalty.combine(W, masses > 0), H
-
     best = first
+    reached = [first.value]
     minima = [first.value]
     spent = 2 * first.nanoseconds  # the finish is still to come
     idle = 0
-    for start in cycle((new, continued, noisy, blended, thinned)):
+    while spent < _BUDGET_NANOSECONDS and not first.exhausted:
         rivals = max(sum(value < best.value * (1 + _RIVAL) for value in minima) - 1, len(minima) > 1)
-        patience = min(_LEAST_PATIENCE + _PATIENCE_PER_MINIMUM * rivals, _MOST_PATIENCE)
-        if idle >= patience or spent > _BUDGET_NANOSECONDS or first.exhausted:
-            return
-        run = launch(problem, start(*best.factors()))
+        if idle >= min(_LEAST_PATIENCE + _PATIENCE_PER_MINIMUM * rivals, _MOST_PATIENCE):
+            break
+        is_new = len(reached) % 2
+        run = launch(
+            fits.random(first.problem, random) if is_new else fits.disturbed(*best.factors(), random)
+        )
         run.descend(_ROUGH)
         if run.value < best.value * (1 + _PROMISING):
             run.search(_ROUGH)
-        yield run
+        reached.append(run.value)
         spent += run.nanoseconds
         idle = 0 if run.value < best.value * (1 - _DISTINCT) else idle + 1
-        if run.value < best.value and run.descent.point.cost:
+        if run.value < best.value:
             best = run
-        if start is not thinned and np.abs(run.value / np.array(minima) - 1).min() > _DISTINCT:
+        if np.abs(run.value / np.array(minima) - 1).min() > _DISTINCT:
             minima.append(run.value)
+    return best, reached

@@ -1,19 +1,16 @@
 """method="fast": a search from each start, and a certified finish from the best. Also the block A alone."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import numpy as np
 
 from c2s_cvx._support.threads import own_threads
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, TooLargeError
 from c2s_cvx.split.certificate import Stationarity, certify
-from c2s_cvx.split.evaluation import DualVector
-from c2s_cvx.split.fast.search import LocalSearch, further_runs, is_in_doubt
-from c2s_cvx.split.fast.working_sets import FeatureSet, PrincipalAxes
-from c2s_cvx.split.newton import RowExpansion, newton_step, task_step
+from c2s_cvx.split.fast.search import FeatureSet, LocalSearch, further_starts, is_in_doubt
+from c2s_cvx.split.newton import task_whitening
 from c2s_cvx.split.penalty import Factors, Pair
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.solution import Ending, SplitOptions
@@ -27,11 +24,51 @@ _JOINT_GAIN = 2  # an extrapolated sweep gains several times what any one block 
 _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save
 _ATTEMPTS = 30  # at a certificate, each ten times as accurate, down to rounding
 _PATIENCE = 3  # attempts after which no progress means that rounding has won
-_TURNS_ON_A = 8  # descents and Newton steps on that block alone: the last descent aims below rounding
-_REFINEMENTS = 2  # of a Newton step on A: under large offsets, one solve with its Hessian gives few digits
 _SWEEPS_ON_A = 1_000  # in one attempt
 _SWEEPS_PER_GAP = 3  # a gap costs a third of a sweep
 _IDLE_GAPS = 16  # in a row that are not the smallest yet: extrapolation makes them rise and fall
+_MAX_WIDTH = 1_500  # the factorisation of a view with more rows and columns than this would hold up Ctrl-C
+_NULL = 1e-12  # of the lengths of the columns that an axis combines: a shorter axis is rounding error
+
+
+class PrincipalAxes:
+    """For p = 2 the penalty ignores rotations within a view, so each view may take any orthonormal basis.
+
+    A view then needs no more columns than there are rows. On the principal axes of a shared X, a sweep also
+    solves each block exactly. A view that gains nothing has None for its basis.
+    """
+
+    def __init__(self, problem: SplitProblem) -> None:
+        self.views = problem.penalty.views
+        self.bases = [_basis(problem.rows.designs, view) if problem.p == 2 else None for view in self.views]
+        self.rotated = problem
+        if any(basis is not None for basis in self.bases):
+            widths = zip(self.bases, problem.view_sizes, strict=True)
+            sizes = np.array([size if basis is None else basis.shape[1] for basis, size in widths])
+            rows = problem.rows.with_designs(self.forward(X.T).T.copy() for X in problem.rows.designs)
+            self.rotated = problem.on_rows(rows, sizes)
+
+    def forward(self, W: Array) -> Array:
+        """A matrix with a row per feature, in the new coordinates."""
+        parts = zip(self.bases, self.views, strict=True)
+        return np.vstack([W[view] if basis is None else basis.T @ W[view] for basis, view in parts])
+
+    def back(self, W: Array) -> Array:
+        """The inverse of `forward`."""
+        parts = zip(self.bases, self.rotated.penalty.views, strict=True)
+        return np.vstack([W[view] if basis is None else basis @ W[view] for basis, view in parts])
+
+
+def _basis(designs: tuple[Array, ...], view: slice) -> Array | None:
+    height = sum(map(len, designs))
+    width = view.stop - view.start
+    if min(height, width) > _MAX_WIDTH or (height >= width and len(designs) > 1):
+        return None
+    X = np.vstack([X[:, view] for X in designs])
+    basis = np.linalg.svd(X, full_matrices=False)[2].T if height < width else np.linalg.eigh(X.T @ X)[1]
+    # Repeated rows or columns leave axes along which X is rounding error. One axis stays, even so.
+    matters = np.linalg.norm(X @ basis, axis=0) > _NULL * np.linalg.norm(X, axis=0) @ np.abs(basis)
+    return basis[:, matters] if matters.any() else basis[:, :1]
 
 
 class FastSplitSolver:
@@ -44,25 +81,34 @@ class FastSplitSolver:
             self.axes = PrincipalAxes(problem)
             self.feature_set = FeatureSet(self.axes.rotated)
             grams = self.feature_set.grams
-            self.fits = RidgeFits(self.axes.rotated, grams.times if grams else None)
+            times = partial(grams.times, per_design=grams.by_task) if grams else None
+            self.fits = RidgeFits(self.axes.rotated, times)
 
     def solve(self, problem: SplitProblem, start: Pair | None, options: SplitOptions) -> Ending:
-        """Search from each start. Then descend from the lowest end until it is certified, or cannot be.
+        """Search from each start, and finish from each end that is clearly the lowest so far.
 
         Unless `restarts` is 0 or there is a `start`, a problem in doubt gets further starts of our choosing.
         """
+        inner = problem.on_rows_of(self.axes.rotated)
+        first = start and (self.axes.forward(start[0]), start[1])
+        may_go_on = start is None and options.restarts != 0
+        launch = partial(self._launch, inner, self.feature_set, options.limit)
+        reached: list[float] = []
+        lowest = np.inf
         with self.threads():
-            runs = self._runs(problem, start, options)
-            best = next(runs)
-            reached = [best.value]
-            for run in runs:
-                reached.append(run.value)
-                if run.value < best.value * (1 - _COARSE):
-                    best = run
-            place = reached.index(best.value)
-            factors, stationarity = self._finish(problem, best, options.tol)
-        reached[place] = stationarity.objective
-        return Ending(factors, stationarity, best.history, best.sweeps, reached)
+            for point in self.fits.starts(inner, first, options):
+                run = launch(point)
+                run.search(max(options.tol, _COARSE))
+                if may_go_on and not reached and is_in_doubt(run, self.fits, problem.n_features):
+                    run, reached = further_starts(run, self.fits, launch)
+                else:
+                    reached.append(run.value)
+                if lowest == np.inf or run.value < lowest * (1 - _COARSE):
+                    place = reached.index(run.value)
+                    factors, stationarity = self._finish(problem, run, options.tol)
+                    reached[place] = lowest = stationarity.objective
+                    ending = Ending(factors, stationarity, run.history, run.sweeps, reached)
+        return ending
 
     def sketch(self, problem: SplitProblem) -> Array:
         """Θ after a short descent from the default start, with no certificate: enough to compare penalties.
@@ -71,47 +117,31 @@ class FastSplitSolver:
         """
         with self.threads():
             inner = problem.on_rows_of(self.axes.rotated)
-            start = self.fits.strongest(self.fits.spectral(inner), self.feature_set.room)
-            run = LocalSearch(inner, copy.copy(self.feature_set), start, _SKETCH_SWEEPS)
+            run = self._launch(inner, copy.copy(self.feature_set), _SKETCH_SWEEPS, self.fits.spectral(inner))
             run.descend(_SKETCH)
             W, H = run.factors()
             return self.axes.back(W) @ H
 
-    def _runs(
-        self, problem: SplitProblem, start: Pair | None, options: SplitOptions
-    ) -> Iterator[LocalSearch]:
-        def launch(problem: SplitProblem, point: Pair) -> LocalSearch:
-            point = self.fits.strongest(problem.penalty.balance(*point), self.feature_set.room)
-            return LocalSearch(problem, self.feature_set, point, options.limit)
-
-        inner = problem.on_rows_of(self.axes.rotated)
-        first = start and (self.axes.forward(start[0]), start[1])
-        may_go_on = start is None and options.restarts != 0
-        for index, point in enumerate(self.fits.starts(inner, first, options)):
-            run = launch(inner, point)
-            run.search(max(options.tol, _COARSE))
-            yield run
-            if index == 0 and may_go_on and is_in_doubt(run, self.fits, problem.n_features):
-                yield from further_runs(run, self.fits, launch)
+    def _launch(self, problem: SplitProblem, feature_set: FeatureSet, limit: int, start: Pair) -> LocalSearch:
+        start = self.fits.strongest(problem.penalty.balance(*start), feature_set.room)
+        return LocalSearch(problem, feature_set, start, limit)
 
     def _finish(self, problem: SplitProblem, run: LocalSearch, tol: float) -> tuple[Factors, Stationarity]:
         """Descend, solve for A so that its own residual certifies it, and certify on the raw rows."""
         penalty = run.problem.penalty
 
-        def propose(block: FitSubproblem, x: Array) -> Array:
+        def propose(block: FitSubproblem, x: Array) -> Array | None:
             if block.block == "H":
                 return _newton_on_H(block, x)
             if not attempt:  # a first miss is usually narrow, and a few more sweeps cost far less
-                return block.own_dual(x)
-            if block.block == "A":
-                return _newton_on_A(block, x)[1]
-            return block.minimise("fast", tol=0.1 * tol, start=x.ravel("F")).dual
+                return None
+            return block.minimise("fast", block.promising_entries(x), tol=0.1 * tol).dual
 
         previous = np.inf
         for attempt in range(_ATTEMPTS):
             accuracy = tol * 0.1**attempt
             run.descend(_JOINT_GAIN * accuracy)
-            run.prune()
+            run.descent.take_first(run.descent.penalty.pruned(*run.descent.point[:2], run.value))
             W, H = run.factors()
             B = penalty.best_B(W)
             if not run.exhausted:
@@ -127,32 +157,28 @@ class FastSplitSolver:
             if run.descent.point.noise > 0.1 * tol * run.value:  # the Gram matrices lose too many digits
                 self.feature_set.uses_grams = False
             run.move_to(W, H)
-            if attempt:
-                run.descent.newton()
         return factors, stationarity
 
 
 def solve_A(subproblem: FitSubproblem, A: Array, tol: float, max_iter: int | None) -> BlockAnswer:
-    """The subproblem in A, without forming its design: descents and Newton steps, in turn."""
+    """The subproblem in A by descent, which forms no design, and only if that fails as a `Problem`."""
     B, H = subproblem.fixed["B"], subproblem.fixed["H"]
     axes = PrincipalAxes(subproblem.problem)
     problem = axes.rotated
     feature_set = FeatureSet(problem)
     A = min(A, np.zeros_like(A), key=subproblem.objective)  # for y = 0, only an exact zero can be certified
-    for turn in range(min(_TURNS_ON_A, max_iter or _TURNS_ON_A)):
-        if turn % 2:
-            stepped, dual = _newton_on_A(subproblem, A)
-            A = min(stepped, A, key=subproblem.objective)
-            dual = min(dual, subproblem.own_dual(A), key=partial(subproblem.gap, A))
-        else:
-            W = problem.penalty.combine(axes.forward(A), B)
-            W = _descend_on_A(problem, feature_set, W, H, B, tol / 10 ** (1 + turn), max_iter or _SWEEPS_ON_A)
-            A = axes.back(problem.penalty.factor(W, B)[0])
-            dual = subproblem.own_dual(A)
-            feature_set.uses_grams = False  # if that is not enough, they may have lost too many digits
-        if subproblem.gap(A, dual) <= _MARGIN * tol * subproblem.objective(A):
+    W = problem.penalty.combine(axes.forward(A), B)
+    for accuracy in (0.1 * tol, 1e-3 * tol):
+        W = _descend_on_A(problem, feature_set, W, H, B, accuracy, max_iter or _SWEEPS_ON_A)
+        A = axes.back(problem.penalty.factor(W, B)[0])
+        if subproblem.gap(A) <= _MARGIN * tol * subproblem.objective(A):
             break
-    return BlockAnswer(A, dual, bool(max_iter))
+        feature_set.uses_grams = False  # they may have lost too many digits
+    else:
+        with suppress(TooLargeError):
+            answer = subproblem.minimise("fast", tol=0.1 * tol, max_iter=max_iter)
+            return answer._replace(x=min(answer.x, A, key=subproblem.objective))
+    return BlockAnswer(A, subproblem.own_dual(A), bool(max_iter))
 
 
 def _descend_on_A(
@@ -177,32 +203,15 @@ def _descend_on_A(
     return W
 
 
-# The dual vector of a Newton step's model gives a gap of second order, where the point's own is of first.
-
-
-def _newton_dual(problem: SplitProblem, fitted: Array, change: Array) -> Array:
-    return problem.dual_at(fitted) - problem.curvature_at(fitted) * change
-
-
-def _newton_on_A(subproblem: FitSubproblem, A: Array) -> tuple[Array, Array]:
-    """A after a Newton step from the raw rows, and the dual vector."""
-    problem = subproblem.problem
-    _, B, H = subproblem.factors(A)
-    expansion = RowExpansion(problem, problem.penalty.combine(A, B), H)
-    evaluation = subproblem.evaluate(A)
-    dual = problem.dual_at(expansion.fitted)
-    for _ in range(_REFINEMENTS):
-        expansion.residuals = 0.5 * DualVector(evaluation, dual).precise_correlations[0].T
-        step = newton_step(expansion, problem.penalty, B)[0]
-        # A step too small to change W can still matter to the dual vector.
-        dual = dual - problem.curvature_at(expansion.fitted) * problem.fitted_by(step @ H)
-        expansion.W = expansion.W + step
-    return problem.penalty.factor(expansion.W, B)[0], dual
-
-
 def _newton_on_H(subproblem: FitSubproblem, H: Array) -> Array:
+    """The dual vector of a Newton step's model, whose gap is of second order. The point's own is of first."""
     problem = subproblem.problem
     A, B, _ = subproblem.factors(H)
     projected = problem.rows.projected(problem.penalty.combine(A, B) / problem.n_views)
     fitted = projected.apply(H)
-    return _newton_dual(problem, fitted, projected.apply(task_step(problem, projected, H, fitted)))
+    dual = problem.dual_at(fitted)
+    curvatures = problem.curvature_at(fitted)
+    negative_gradient = projected.adjoint(dual) - 2 * problem.eta * H
+    whitening = task_whitening(projected.grams(curvatures), 2 * problem.eta)
+    step = whitening @ (whitening.mT @ negative_gradient.T[:, :, None])
+    return dual - curvatures * projected.apply(step[:, :, 0].T)
