@@ -33,7 +33,7 @@ class TaskRows:
     tasks: tuple[slice, ...]
     weights: Array | None = None
 
-    @property
+    @cached_property
     def shared(self) -> bool:
         """Whether the tasks share one design."""
         return len(self.designs) == 1

@@ -12,7 +12,7 @@ from scipy.special import entr
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.estimators.folds import Split, run_jobs, walk
-from c2s_cvx.losses import sigmoid, softplus
+from c2s_cvx.losses import softplus
 from c2s_cvx.split.fast.solver import FastSplitSolver
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.tables.standardisation import Standardisation
@@ -100,12 +100,12 @@ _FLAT_UNTIL = 10  # the power down to which a model that has not yet beaten the 
 
 
 class Trial(NamedTuple):
-    """One candidate's mean loss on each fold, and its scores for each fold's test rows."""
+    """One candidate's mean loss on each fold, and its scores for the test rows, fold after fold."""
 
     n_topics: int
     penalty: float
     losses: Array
-    scores: list[Array]
+    scores: Array
 
 
 class _SplitFold:
@@ -131,7 +131,7 @@ class CrossValidation:
         self.folds = [_SplitFold(training, *split) for split in splits]
         self.training = training
         self.n_jobs = n_jobs
-        self.test_rows = np.concatenate([test for _, test in splits])
+        self.tests = training.data.take(np.concatenate([test for _, test in splits]))  # fold after fold
         self.calibration: Any = None  # a factor and a shift for each task's scores
         self.trials: list[Trial] = []  # from the simplest model on
 
@@ -140,7 +140,7 @@ class CrossValidation:
         jobs = [(fold, n_topics, penalty) for fold in self.folds]
         scores = run_jobs(_SplitFold.scores, jobs, self.n_jobs, f"Penalty {penalty:.3g}")
         losses = np.array(list(map(self._mean_loss, self.folds, scores)))
-        self.trials.append(Trial(n_topics, penalty, losses, scores))
+        self.trials.append(Trial(n_topics, penalty, losses, np.vstack(scores)))
         self.trials.sort(key=lambda trial: (trial.n_topics, -trial.penalty))
         return losses.mean()
 
@@ -165,16 +165,11 @@ class CrossValidation:
         """The trial of the least mean loss; among ties, the simplest."""
         return min(self.trials, key=lambda trial: trial.losses.mean())
 
-    def _held_out(self) -> WeightedRows:
-        """The best trial's scores in place of X, for the test rows of all folds."""
-        tests = self.training.data.take(self.test_rows)
-        return tests._replace(X=np.vstack(self.best().scores))
-
     def log_loss(self) -> float:
         """That of the best trial's held-out scores for labels ±1, after any calibration."""
-        scores, labels, weights = self._held_out()
         factors, shifts = self.calibration or (1.0, 0.0)
-        return np.average(softplus(-labels * (factors * scores + shifts)), weights=weights)
+        margins = self.tests.Y * (factors * self.best().scores + shifts)
+        return np.average(softplus(-margins), weights=self.tests.weights)
 
     def constant_log_loss(self) -> float:
         """That of predicting each label's frequency."""
@@ -183,27 +178,23 @@ class CrossValidation:
         return np.average(entr(shares) + entr(1 - shares), weights=weights.sum(axis=0))
 
     def calibrate(self) -> None:
-        """Find the `calibration` that turns the best trial's held-out scores into log-odds.
-
-        It is Platt's method: the labels are moved a little towards ½, so separable scores stay finite.
-        """
-        scores, labels, weights = self._held_out()
+        """Find the `calibration` that turns the best trial's held-out scores into log-odds."""
+        _, labels, weights = self.tests
         weights = weights / weights[weights > 0].mean()
-        positives, negatives = ((weights * (labels == sign)).sum(axis=0) for sign in (1, -1))
-        shares = np.where(labels > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+        platt = partial(_platt, has_shift=self.training.fit_intercept)
+        self.calibration = tuple(np.transpose(list(map(platt, self.best().scores.T, labels.T, weights.T))))
 
-        def cross_entropy(parameters: Array) -> tuple[float, Array]:
-            factors, shifts = parameters.reshape(2, -1)
-            odds = factors * scores + shifts
-            slopes = weights * (sigmoid(odds) - shares)
-            gradient = np.hstack([slopes * scores, slopes]).sum(axis=0)
-            return np.vdot(weights, softplus(odds) - shares * odds), gradient
 
-        n_tasks = scores.shape[1]
-        limit = np.inf if self.training.fit_intercept else 0.0
-        bounds = np.repeat([(0.0, np.inf), (-limit, limit)], n_tasks, axis=0)
-        found = minimize(cross_entropy, np.repeat([2.0, 0.0], n_tasks), jac=True, bounds=bounds)
-        self.calibration = np.split(found.x, 2)
+def _platt(scores: Array, labels: Array, weights: Array, has_shift: bool) -> Array:
+    """A factor and a shift by Platt's method: labels move a little towards ½, so both stay finite."""
+    counts = np.where(labels > 0, weights @ (labels > 0), weights @ (labels < 0))  # of each row's own class
+    shares = 0.5 + 0.5 * labels * counts / (counts + 2)
+
+    def cross_entropy(parameters: Array) -> float:
+        odds = np.polyval(parameters, scores)
+        return weights @ (softplus(odds) - shares * odds)
+
+    return minimize(cross_entropy, [2.0, 0.0], bounds=[(0, None), (None, None) if has_shift else (0, 0)]).x
 
 
 def results_table(trials: Sequence[Trial]) -> pd.DataFrame:

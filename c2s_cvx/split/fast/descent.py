@@ -141,7 +141,7 @@ class ReducedDescent(ABC):
     def gap(self) -> float:
         """About the duality gap of the subproblem in A, at the point's own residual."""
         gradient = -2 * self.point.H @ self.expansion().residuals
-        return penalise(self.point.W.T.copy(), self.model, self.weights, gradient)[1]
+        return penalise(self.point.W.T.copy(), self.model, self.weights, gradient)[-1]
 
 
 # In the kernels a topic is a row: its column of W, which its row of H may follow.
@@ -169,13 +169,13 @@ def weigh_blocks(topic: Array, model: Model, weights: Array) -> float:
 
 
 @lean_kernel
-def penalise(topics: Array, model: Model, weights: Array, gradient: Array) -> tuple[float, float]:
-    """Turn the loss's gradient in W into the objective's shortest subgradient.
+def penalise(topics: Array, model: Model, weights: Array, gradient: Array) -> tuple[float, float, float]:
+    """Turn the loss's gradient into the objective's shortest subgradient.
 
-    Returns the blocks' cost and about the duality gap of the subproblem in A.
+    Returns the blocks' cost, η‖H‖², and about the duality gap of the subproblem in A.
     """
-    ends, p = model[:2]
-    cost = largest = squares = 0.0
+    ends, p, _, _, eta, _ = model
+    cost = ridge = largest = squares = 0.0
     for k in range(len(topics)):
         topic = topics[k]
         cost += weigh_blocks(topic, model, weights[k])
@@ -195,7 +195,10 @@ def penalise(topics: Array, model: Model, weights: Array, gradient: Array) -> tu
             gradient[k, i] = slope
             largest = max(largest, abs(slope) / weight)
             squares += slope * slope / weight
-    return cost, largest * cost if p == 1 else squares / 4
+        for i in range(ends[-1], len(topic)):
+            ridge += eta * topic[i] ** 2
+            gradient[k, i] += 2 * eta * topic[i]
+    return cost, ridge, largest * cost if p == 1 else squares / 4
 
 
 @lean_subroutine

@@ -45,10 +45,9 @@ class QuasiNewtonDescent(ReducedDescent):
         loss, in_W, in_H = problem.loss_and_gradient(W, H)
         of_loss = np.concatenate([in_W.T, in_H], axis=1)
         gradient = of_loss.copy()
-        gradient[:, len(W) :] += 2 * problem.eta * H
         weights = self.weights.copy()
-        cost, _ = penalise(x, self.model, weights, gradient)
-        value = loss + cost + (self.B is None) * self.penalty.ridge(H)
+        cost, ridge, _ = penalise(x, self.model, weights, gradient)
+        value = loss + cost + (self.B is None) * ridge
         noise = 20 * EPSILON * max(value, (value * problem.null_objective) ** 0.5)
         state = _Slopes(x, of_loss, gradient)
         return ReducedPoint(W, H, weights.T, value=value, loss=loss, cost=cost, noise=noise, state=state)

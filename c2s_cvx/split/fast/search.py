@@ -27,7 +27,7 @@ _NEARLY_ENTERING = 0.7  # of the slope at which a feature enters: taking these i
 _SPARES_PER_VIEW = 10  # so that blocks and topics out of use can come back
 _MOST = 0.7  # a working set with this share of the features is not worth its copy of X
 
-# A block's worth ignores how the others would adapt, so near misses on either side of 1 get a trial.
+# The worth of a block or topic ignores how the others would adapt, so near misses of 1 get a trial.
 _WORTH_REVIVING, _WORTH_REMOVING = 0.5, 3.0
 _MAX_BLOCK_TRIALS = 8  # from one point, so that many views do not cost their square
 _REVIVED_SHARE = 0.5  # of the largest slope in a block
@@ -212,8 +212,9 @@ def with_new_topic(penalty: SplitPenalty, expansion: Expansion, used: np.ndarray
     """The point with a pattern of the residuals in place of a topic that is out of use."""
     for topic in np.flatnonzero(~used.any(axis=0))[:1]:
         is_new = np.arange(used.shape[1]) == topic
-        for w, h, _ in _new_topics(penalty, expansion):
-            yield np.where(is_new, w, expansion.W), np.where(is_new[:, None], h, expansion.H)
+        for w, h, fall in _new_topics(penalty, expansion):
+            if fall > _WORTH_REVIVING * penalty.reduced(w, h):
+                yield np.where(is_new, w, expansion.W), np.where(is_new[:, None], h, expansion.H)
 
 
 def with_flipped_block(penalty: SplitPenalty, expansion: Expansion, used: np.ndarray) -> Iterator[Pair]:
