@@ -13,7 +13,6 @@ import c2s_cvx as c2s
 from reference.benchmarks.split_alternation import alternate
 from reference.benchmarks.split_workloads import WORKLOADS, objective
 
-TARGET_FLOORS = {"demo": 4, "demo-l2": 4, "many-tasks": 8, "multi-label": 4}
 # The best of several starts of the authors' MATLAB program under Octave, at seed 0.
 AUTHORS = {"demo": 71092.6, "demo-l2": 33281.8, "many-tasks": 20824.1, "multi-label": 12401.1}
 
@@ -42,11 +41,10 @@ def main():
     parser.add_argument("--starts", type=int, default=0, help="random starts of the plain alternation")
     options = parser.parse_args()
 
-    print(
-        "| Workload | Seed | Status | Objective | Authors' | Alternation | ms | Floor, ms | Floors | Target |"
-    )
-    print("|---" * 10 + "|")
+    print("| Workload | Seed | Status | Objective | Authors' | Alternation | ms | Floor, ms | Floors |")
+    print("|---" * 9 + "|")
     for name in options.workloads:
+        ratios = []
         for seed in options.seeds:
             instance = WORKLOADS[name](seed)
             solution = solve(instance)
@@ -59,9 +57,15 @@ def main():
                 f"| {name} | {seed} | {solution.status} "
                 f"| {objective(instance, solution.A, solution.B, solution.H):.2f} "
                 f"| {AUTHORS[name] if seed == 0 else ''} | {f'{min(rivals):.2f}' if rivals else ''} "
-                f"| {ours:.1f} | {least:.1f} | {ours / least:.1f} | {TARGET_FLOORS[name]} |",
+                f"| {ours:.1f} | {least:.1f} | {ours / least:.1f} |",
                 flush=True,
             )
+            ratios.append(ours / least)
+        print(
+            f"| {name} | all |"
+            + " |" * 6
+            + f" {np.median(ratios):.1f} ({min(ratios):.1f}–{max(ratios):.1f}) |"
+        )
 
 
 if __name__ == "__main__":

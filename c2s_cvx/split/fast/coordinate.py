@@ -20,7 +20,7 @@ from c2s_cvx.split.newton import Expansion
 from c2s_cvx.split.problem import SplitProblem
 
 _FLOPS_PER_CALL = 10**10  # BLAS cannot be interrupted, so long products go in pieces
-_MEMORY = 7  # of Anderson's method
+_MEMORY, _CONVEX_MEMORY = 6, 10  # of Anderson's method: a convex subproblem gains by a longer one
 _ANDERSON_RIDGE = 1e-8  # it bounds the weights, which amplify the rounding errors in a state
 _REFRESH = 200  # sweeps after which the state is recomputed, since extrapolation gathers rounding error
 _COLLAPSE = 0.05  # of a topic's squared length: what is left of its G w would be mostly rounding error
@@ -85,12 +85,15 @@ class GramExpansion(Expansion):
 class CoordinateDescent(ReducedDescent):
     """Sweeps of coordinate descent with Anderson extrapolation, or momentum where that fails."""
 
+    patience = 16  # extrapolation makes the gaps rise and fall
+
     def __init__(
         self, grams: TaskGrams, problem: SplitProblem, W: Array, H: Array, B: Array | None = None
     ) -> None:
         self.grams = grams
         self.shape = len(H), 1 + len(grams.by_task), len(W)
-        self.anderson = Anderson(math.prod(self.shape), W.size, _MEMORY, _ANDERSON_RIDGE)
+        memory = _MEMORY if B is None else _CONVEX_MEMORY
+        self.anderson = Anderson(math.prod(self.shape), W.size, memory, _ANDERSON_RIDGE)
         super().__init__(problem, W, H, B)
 
     def at(self, W: Array, H: Array) -> ReducedPoint:

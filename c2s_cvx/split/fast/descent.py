@@ -20,7 +20,7 @@ _LEAST_PRICE = 2.5  # of a Newton step, in sweeps: its line search evaluates the
 # Before a Newton step, sweeps must have taken this many times as long as it will. Most solves end sooner.
 _FIRST_WAIT, _WAIT_AFTER_FAILURE = 3.0, 2.0
 _FINE = 1e-6  # from this accuracy on, a descent may end with Newton steps
-_CHEAP_NEWTON = 15  # about the sweeps that a finish takes without a Newton step
+_CHEAP_NEWTON = 4  # in sweeps: a dearer step seldom saves its price at the end
 _WORTHWHILE_MIXING = 0.3  # of what the last sweep gained: for less, the sweeps' memory is not given up
 _LEAST_MIXING = 1e-5  # of the blocks' cost, for the same reason: near the end that memory is worth most
 _MIXING_PAUSE = 4  # sweeps that a mixing needs to take effect. Each that does not pay doubles the pause.
@@ -52,6 +52,8 @@ class ReducedDescent(ABC):
     H and B follow W. If B is given, it and H are held, and this is the convex subproblem in A.
     Mixing and Newton steps are tried less often the less they pay.
     """
+
+    patience: int  # gaps in a row that are not the smallest yet, after which rounding has won
 
     def __init__(self, problem: SplitProblem, W: Array, H: Array, B: Array | None = None) -> None:
         self.problem = problem

@@ -32,6 +32,8 @@ class _Slopes(NamedTuple):
 class QuasiNewtonDescent(ReducedDescent):
     """A sweep is a few L-BFGS steps on the entries that may move, scaled by the Hessian's diagonal."""
 
+    patience = 4
+
     def at(self, W: Array, H: Array) -> ReducedPoint:
         if self.B is None:
             W, H = self.penalty.balance(W, H)

@@ -25,6 +25,7 @@ _LEAST_CAPACITY = 100  # features: with fewer, the working set would change at e
 _FEWEST_ENTERING = 20  # features at a time; more where many are in use
 _NEARLY_ENTERING = 0.7  # of the slope at which a feature enters: taking these in saves a later change
 _SPARES_PER_VIEW = 10  # so that blocks and topics out of use can come back
+_PROVISIONAL = 1e-4  # the accuracy worth having on a working set that may still grow
 _MOST = 0.7  # a working set with this share of the features is not worth its copy of X
 
 # The worth of a block or topic ignores how the others would adapt, so near misses of 1 get a trial.
@@ -159,15 +160,16 @@ class LocalSearch:
 
     def descend(self, accuracy: float) -> None:
         """Descend until a sweep gains less than `accuracy`, and no feature outside wants to enter."""
-        before = np.inf
-        while self.value < before * (1 - accuracy):
-            before = self.value
-            self._settle(accuracy)
-            W, H = self.factors()
-            self.feature_set.cover(self.problem, W, H)
-            if self.feature_set.features is self.features:
-                break
-            self.move_to(W, H)
+        for goal in (accuracy,) if self.feature_set.is_complete else (max(accuracy, _PROVISIONAL), accuracy):
+            before = np.inf
+            while self.value < before * (1 - goal):
+                before = self.value
+                self._settle(goal)
+                W, H = self.factors()
+                self.feature_set.cover(self.problem, W, H)
+                if self.feature_set.features is self.features:
+                    break
+                self.move_to(W, H)
 
     def _settle(self, accuracy: float) -> None:
         while not self.exhausted:

@@ -23,10 +23,11 @@ _MARGIN = 0.8  # of `tol`: the descent's estimate of a gap is about this good
 _JOINT_GAIN = 2  # an extrapolated sweep gains several times what any one block could alone
 _THREADED_FLOPS = 3e8  # of a Gram matrix; below it, BLAS's threads cost more than they save
 _ATTEMPTS = 30  # at a certificate, each ten times as accurate, down to rounding
+# The attempt from which a block is solved for its dual vector. Earlier misses are usually narrow.
+_FIRST_SOLVES = {"A": 1, "B": 2}
 _PATIENCE = 3  # attempts after which no progress means that rounding has won
 _SWEEPS_ON_A = 1_000  # in one attempt
 _SWEEPS_PER_GAP = 3  # a gap costs a third of a sweep
-_IDLE_GAPS = 16  # in a row that are not the smallest yet: extrapolation makes them rise and fall
 _MAX_WIDTH = 1_500  # the factorisation of a view with more rows and columns than this would hold up Ctrl-C
 _NULL = 1e-12  # of the lengths of the columns that an axis combines: a shorter axis is rounding error
 
@@ -133,7 +134,7 @@ class FastSplitSolver:
         def propose(block: FitSubproblem, x: Array) -> Array | None:
             if block.block == "H":
                 return _newton_on_H(block, x)
-            if not attempt:  # a first miss is usually narrow, and a few more sweeps cost far less
+            if attempt < _FIRST_SOLVES[block.block]:
                 return None
             return block.minimise("fast", block.promising_entries(x), tol=0.1 * tol).dual
 
@@ -157,6 +158,8 @@ class FastSplitSolver:
             if run.descent.point.noise > 0.1 * tol * run.value:  # the Gram matrices lose too many digits
                 self.feature_set.uses_grams = False
             run.move_to(W, H)
+            if attempt:
+                run.descent.newton()
         return factors, stationarity
 
 
@@ -193,7 +196,7 @@ def _descend_on_A(
             point = descent.step()
             if sweep % _SWEEPS_PER_GAP == 0:
                 gaps.append(descent.gap())
-                is_idle = np.argmin(gaps) < len(gaps) - _IDLE_GAPS
+                is_idle = np.argmin(gaps) < len(gaps) - descent.patience
                 if gaps[-1] <= tol * max(point.value, point.noise) or is_idle:
                     break
         W = np.zeros_like(W)
