@@ -191,7 +191,7 @@ def _platt(scores: Array, labels: Array, weights: Array, has_shift: bool) -> Arr
     shares = 0.5 + 0.5 * labels * counts / (counts + 2)
 
     def cross_entropy(parameters: Array) -> float:
-        odds = np.polyval(parameters, scores)
+        odds = parameters[0] * scores + parameters[1]
         return weights @ (softplus(odds) - shares * odds)
 
     return minimize(cross_entropy, [2.0, 0.0], bounds=[(0, None), (None, None) if has_shift else (0, 0)]).x
