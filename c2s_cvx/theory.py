@@ -5,6 +5,7 @@ squared one, and the error of an answer is ‖X(ŵ − w*)‖² summed over task
 is the dual norm of 2Xᵀ·noise there: the least λ at which noise alone leaves it at zero.
 """
 
+from c2s_cvx.convex.objective.rows import Observations
 import math
 from typing import Any, NamedTuple
 
@@ -69,8 +70,7 @@ def unit_columns(problem: HierarchicalProblem) -> HierarchicalProblem:
     """
     norms = column_norms(problem).T
     X = problem.rows.dense() / np.where(norms > 0, norms, 1.0)[problem.task_index]
-    attribute, user = (labels[problem.task_index] for labels in problem.terms["U"].grouping.keys)
-    return HierarchicalProblem(X, problem.y, attribute, user, problem.lambdas)
+    return problem.from_parts(Observations.checked(X, problem.y, None, None), problem.terms, problem.loss_function)
 
 
 def chi_square_tail(degrees: int, t: float) -> float:
@@ -140,10 +140,8 @@ def paper_deviation(problem: HierarchicalProblem, failure: float = 0.05) -> floa
 
     degrees = _degrees(problem)
     failure = _probability(failure)
-    high = 1.0
-    while chi_square_tail(degrees, high) > failure:
-        high *= 2
-    return float(brentq(lambda t: chi_square_tail(degrees, t) - failure, 1e-3 * high, high))
+    # Lemma 2's bound is above 1 at the first end, and below every positive double at the second.
+    return brentq(lambda t: chi_square_tail(degrees, t) - failure, 0.1, degrees + 1e4)
 
 
 def paper_lambdas(problem: HierarchicalProblem, sigma: float, t: float | None = None) -> Lambdas:
@@ -324,9 +322,7 @@ def _quadratic_level(weights: Array, failure: float) -> Array:
 def _column_squares(problem: HierarchicalProblem, name: str) -> Array:
     """The sum of each feature's squares over each group of this term."""
     _require_papers_model(problem)
-    squares = np.zeros(problem.terms[name].shape)
-    np.add.at(squares.T, problem.terms[name].grouping.index, problem.rows.dense() ** 2)
-    return squares
+    return problem.design.matrix(name).power(2).sum(axis=0).reshape(-1, problem.n_features).T
 
 
 def _spectra(problem: HierarchicalProblem) -> Array:

@@ -1,7 +1,7 @@
 """The named hard cases. Each differs from an ordinary problem in one way, so a failure names its cause."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -64,11 +64,8 @@ def _rising(
     """
     steps = np.cumsum([bool(term.penalty) for term in scope.model.terms]) - 1
     rising = first * ratio ** (2 * steps.clip(0) / max(steps[-1], 2))  # twice in all, at most
-    fractions = dict(zip((term.name for term in scope.model.terms), rising.tolist(), strict=True)) | dict(own)
-    return {
-        "fractions": tuple(each and max(each, scope.min_fraction) for each in fractions.values()),
-        **others,
-    }
+    fractions = map(dict(own).get, (term.name for term in scope.model.terms), rising.tolist())
+    return {"fractions": tuple(each and max(each, scope.min_fraction) for each in fractions), **others}
 
 
 def _data_cases(scope: Scope) -> Settings:
@@ -236,9 +233,8 @@ def split_cases(scope: SplitScope, limits: dict[str, Any], seed: int) -> Iterato
     yield from known_optimum_cases(scope, limits, seed)
 
 
-@dataclass(frozen=True)
-class KnownOptimumRecipe:
-    """A planted SPLIT model whose global optimum has a closed form. Each topic needs a feature and a task.
+class KnownOptimum:
+    """A planted SPLIT model whose global `optimum` has a closed form. Each topic needs a feature and a task.
 
     Each X_t / V has orthonormal columns, so the loss is a constant plus ‖Θ − Θ*‖². A topic w·hᵀ costs at
     least c·(‖w‖₂‖h‖₂)^e, with e = 1 / (1/p + 1/q + 1/2), and all topics together at least c·Σ σ(Θ)^e
@@ -246,55 +242,33 @@ class KnownOptimumRecipe:
     here, because each left singular vector of Θ* is a single feature.
     """
 
-    seed: int
-    view_sizes: tuple[int, ...]
-    tasks: int
-    topics: int
-    p: int
-    q: int
-
-    @property
-    def power(self) -> float:
-        """e: a topic of size s costs c·s^e at best."""
-        return 1 / (1 / self.p + 1 / self.q + 1 / 2)
-
-    @property
-    def optimum(self) -> float:
-        """The least objective of `build()`."""
-        singular_values = np.linspace(1, 2, self.topics)
-        kept = power_threshold(singular_values, _PENALTY_PER_TOPIC / 2, self.power)
-        return 1 + float(np.sum((singular_values - kept) ** 2 + _PENALTY_PER_TOPIC * kept**self.power))
-
-    def build(self) -> SplitProblem:
-        random = np.random.default_rng(self.seed)
-        features = sum(self.view_sizes)
+    def __init__(self, seed: int, views: tuple[int, ...], tasks: int, topics: int, p: int, q: int) -> None:
+        random = np.random.default_rng(seed)
+        features = sum(views)
+        singular_values = np.linspace(1, 2, topics)
+        exponents = np.array([p, q, 2])
+        power = 1 / sum(1 / exponents)  # e
+        kept = power_threshold(singular_values, _PENALTY_PER_TOPIC / 2, power)
+        self.optimum = 1 + float(sum((singular_values - kept) ** 2 + _PENALTY_PER_TOPIC * kept**power))
 
         def orthonormal(*shape: int) -> Array:
             return np.linalg.qr(random.standard_normal(shape)).Q
 
         # The last column of each task's basis is the direction of its noise.
-        Theta = np.zeros((self.tasks, features + 1))
-        used = random.choice(features, self.topics, replace=False)
-        Theta[:, used] = np.linspace(1, 2, self.topics) * orthonormal(self.tasks, self.topics)
-        Theta[:, -1] = self.tasks**-0.5
-        bases = orthonormal(self.tasks, features + _SPARE_ROWS, features + 1)
-        unit = _PENALTY_PER_TOPIC * self.power  # p·λ1 = q·λ2 = 2η = c·e
-        return SplitProblem(
-            list(len(self.view_sizes) * bases[..., :-1]),
-            list(np.vecdot(bases, Theta[:, None])),
-            self.view_sizes,
-            self.topics,
-            lambda1=unit / self.p,
-            lambda2=unit / self.q,
-            eta=unit / 2,
-            p=self.p,
-            q=self.q,
-        )
+        Theta = np.zeros((tasks, features + 1))
+        used = random.choice(features, topics, replace=False)
+        Theta[:, used] = singular_values * orthonormal(tasks, topics)
+        Theta[:, -1] = tasks**-0.5
+        bases = orthonormal(tasks, features + _SPARE_ROWS, features + 1)
+        Xs = list(len(views) * bases[..., :-1])
+        ys = list(np.vecdot(bases, Theta[:, None]))
+        strengths = _PENALTY_PER_TOPIC * power / exponents  # p·λ1 = q·λ2 = 2η = c·e
+        self.build: Any = partial(SplitProblem, Xs, ys, views, topics, *strengths, p, q)
 
 
 def known_optimum_cases(
     scope: SplitScope, limits: dict[str, Any], seed: int
-) -> Iterator[tuple[str, KnownOptimumRecipe]]:
+) -> Iterator[tuple[str, KnownOptimum]]:
     """The cases in scope on which a poor local minimum fails."""
     most = [limits.get(f"max_{name}", inf) for name in ("features", "rows", "views", "tasks", "topics")]
     for p, q in scope.exponents if as_loss(scope.loss).quadratic else ():
@@ -302,5 +276,5 @@ def known_optimum_cases(
             if np.less_equal([sum(views), sum(views) + _SPARE_ROWS, len(views), tasks, topics], most).all():
                 yield (
                     f"a known optimum of {topics} topics, p = {p}, q = {q}",
-                    KnownOptimumRecipe(seed, views, tasks, topics, p, q),
+                    KnownOptimum(seed, views, tasks, topics, p, q),
                 )

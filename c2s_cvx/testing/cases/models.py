@@ -8,7 +8,7 @@ import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -40,6 +40,7 @@ ROW_OPTIONS = ("sample_weight", "offset")  # vectors with an entry for each targ
 _ALL = slice(None)
 _MAX_ENTRIES = 20_000_000  # of the free columns, which are held densely
 
+Kind = TypeVar("Kind", bound=Problem)
 Extension = tuple[str, str]  # a term's name, and "scales" or "ridge"
 FeatureSet = Literal["columns", "one column", "ones"]  # columns that every term treats alike
 
@@ -122,19 +123,14 @@ def declared(problem: Problem, term: BoundTerm, rows: Any = _ALL) -> Term:
     )
 
 
-def paper_arguments(problem: Problem) -> dict[str, Any]:
-    """What `HierarchicalProblem` takes to build a problem that has the paper's three terms."""
-    arguments = arguments_of(problem)
-    terms = arguments.pop("terms")
-    arguments["attribute"], arguments["user"] = declared(problem, terms["U"]).by
-    arguments["lambdas"] = tuple(problem.strengths.values())
-    return arguments | {word: getattr(terms[name], kind) for (name, kind), word in PAPER_EXTENSIONS.items()}
+def recast(kind: type[Kind], problem: Problem) -> Kind:
+    """The same rows, terms and loss as a problem of another class, which they must suit."""
+    return kind.from_parts(problem.data, problem.terms, problem.loss_function)
 
 
 def rebuilt(problem: Problem, **changes: Any) -> Problem:
     """A problem of the same class, with some of `Problem`'s arguments changed."""
-    other = Problem(**arguments_of(problem) | changes)
-    return problem.from_parts(other.data, other.terms, other.loss_function)
+    return recast(type(problem), Problem(**arguments_of(problem) | changes))
 
 
 def restricted(problem: Problem, rows: Any = _ALL, features: Any = _ALL, outputs: Any = _ALL) -> Problem:

@@ -29,8 +29,8 @@ from c2s_cvx.testing.cases.models import (
     feature_set_of_columns,
     finest_cells,
     free_columns,
-    paper_arguments,
     places_in_cells,
+    recast,
     restricted,
     summand_of_entries,
     with_weights,
@@ -345,7 +345,7 @@ class HierarchicalRecipe(ProblemRecipe):
     fractions: tuple[float, ...] = (0.03, 0.06, 0.12)
 
     def build(self) -> HierarchicalProblem:
-        return HierarchicalProblem(**paper_arguments(super().build()))
+        return recast(HierarchicalProblem, super().build())
 
 
 def _numbered(places: Indices) -> Indices:

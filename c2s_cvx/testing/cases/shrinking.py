@@ -15,7 +15,7 @@ from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Huber
-from c2s_cvx.penalties import BlockL2, SumOfNorms
+from c2s_cvx.penalties import BlockL2
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases.models import (
     ROW_OPTIONS,
@@ -30,7 +30,6 @@ from c2s_cvx.testing.cases.models import (
     restricted,
     row_grouping,
     shares_rows,
-    with_weights,
 )
 from c2s_cvx.testing.cases.recipes import by_task, is_fair, split_levels, strength_levels
 
@@ -149,18 +148,10 @@ def _plainer(problem: Problem, model: Model) -> Iterator[tuple[str, Problem]]:
 
 
 def _rounded(problem: Problem, digits: int) -> Problem:
-    """The problem with this many significant digits."""
-
-    def short(owner: Any, *names: str) -> dict[str, Any]:
-        return {name: _significant(getattr(owner, name), digits) for name in names}
-
-    terms = {}
-    for name, term in problem.terms.items():
-        penalty = term.penalty and term.penalty.with_strength(**short(term, "strength"))
-        if isinstance(penalty, SumOfNorms):
-            penalty = with_weights(penalty, **short(penalty, "weights"))
-        terms[name] = term._replace(penalty=penalty, **short(term, "ridge", "scales"))
-    return rebuilt(problem, terms=terms, **short(problem, "X", "y", *ROW_OPTIONS))
+    """The problem with this many significant digits in its rows and strengths."""
+    rows = {name: _significant(getattr(problem, name), digits) for name in ("X", "y", *ROW_OPTIONS)}
+    strengths = {name: _significant(strength, digits) for name, strength in problem.strengths.items()}
+    return rebuilt(problem, **rows).replace(strengths=strengths)
 
 
 def _numbered(grouping: Grouping) -> Grouping:

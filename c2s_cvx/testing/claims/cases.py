@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from c2s_cvx.api import solve
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.split.problem import SPLIT_LOSSES, SplitProblem
 from c2s_cvx.testing import strategies
+from c2s_cvx.testing.cases.models import recast
 from c2s_cvx.testing.cases.recipes import random_weights
 from c2s_cvx.testing.cases.scopes import HierarchicalScope, SplitScope
 from c2s_cvx.testing.claims.claim import Cases, Comparison, Law, claim
@@ -38,10 +39,6 @@ EXTENDED = hierarchical(sample_weights=True, infinite_lambdas=True, extensions=T
 
 class JoinedProblem(HierarchicalProblem):
     """The paper's problem, whose points may also be one matrix W = [θ P U], which adds and scales."""
-
-    @classmethod
-    def of(cls, problem: HierarchicalProblem) -> Self:
-        return cls.from_parts(problem.data, problem.terms, problem.loss_function)
 
     def split(self, W: Any) -> tuple[Any, Any, Any]:
         """The columns of θ, of P and of U."""
@@ -79,7 +76,7 @@ def on_recipe(law: Law, recipe: Any) -> Iterable[Comparison]:
 
 
 def _on_joined(law: Law, recipe: Any) -> Iterable[Comparison]:
-    return on_recipe(lambda problem, random: law(JoinedProblem.of(problem), random), recipe)
+    return on_recipe(lambda problem, random: law(recast(JoinedProblem, problem), random), recipe)
 
 
 def _on_seed(law: Law, seed: int) -> Iterable[Comparison]:

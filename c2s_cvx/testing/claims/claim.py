@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -280,7 +280,11 @@ def claim(set_up: Law, name: str, source: str, statement: str, **options: Any) -
     return lambda law: Claim(name, source, statement, partial(set_up, law), **options)
 
 
-def chord(what: str, function: Callable[[Any], float], start: Any, end: Any, share: float) -> Comparison:
-    """A convex function lies below its chord, at this share of the way."""
-    between = function(start + share * (end - start))
-    return Comparison(what, between, "<=", (1 - share) * function(start) + share * function(end))
+def chords(
+    what: str, function: Callable[[Any], float], start: Any, end: Any, random: np.random.Generator
+) -> Iterator[Comparison]:
+    """A convex function lies below its chords to `end`, from `start` and from zero. A norm is tight there."""
+    share = random.random()
+    for first in (start, 0 * end):
+        between = function(first + share * (end - first))
+        yield Comparison(what, between, "<=", (1 - share) * function(first) + share * function(end))

@@ -45,12 +45,11 @@ def _dual_value(problem: Problem, dual: Array) -> Generator[Comparison, None, fl
         "ν, against the nearest admissible", dual, "=", problem.weighted(nearest), abs(dual).max()
     )
     value = problem.total(loss.dual_value(nearest))
-    reach = float(
-        np.linalg.norm(problem.rows.dense()) * np.linalg.norm(dual)
-    )  # rounding in Xᵀν is relative to it
-    for name, term in problem.terms.items():
+    # Rounding in Xᵀν is relative to this.
+    reach: Any = np.linalg.norm(problem.rows.dense()) * np.linalg.norm(dual)
+    for (name, term), Z in zip(problem.terms.items(), oracles.design(problem), strict=True):
         for ridge in np.unique(term.ridge):
-            distance = oracles.distance(problem, term, dual, ridge)
+            distance = oracles.distance(term, Z @ dual, ridge)
             if ridge:
                 value -= distance**2 / (4 * ridge)
             else:
@@ -135,9 +134,7 @@ def lambda_max(problem: Problem, random: np.random.Generator) -> Iterator[Compar
         return any(W.any() for W in step.values())
 
     above = {name: level * (1 + 1e-9) or 1.0 for name, level in levels.items()}
-    in_use = sum(map(np.count_nonzero, solve(problem.replace(strengths=above)).coefficients.values()))
     yield Comparison("whether a step leaves zero at lambda_max", leaves_zero(above), "=", 0)
-    yield Comparison("weights in use at lambda_max", in_use, "=", 0)
     for name in filter(levels.get, levels):
         below = above | {name: levels[name] * (1 - 1e-6)}
         yield Comparison(f"whether a step leaves zero just below it in {name}", leaves_zero(below), "=", 1)

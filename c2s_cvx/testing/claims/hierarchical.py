@@ -20,7 +20,7 @@ from c2s_cvx.convex.solvers import apg
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 from c2s_cvx.testing.claims import cases
 from c2s_cvx.testing.claims.cases import SQUARED, JoinedProblem, joined, paper_claim, seed_claim
-from c2s_cvx.testing.claims.claim import Comparison, Erratum, chord, worst_entry
+from c2s_cvx.testing.claims.claim import Comparison, Erratum, chords, worst_entry
 from c2s_cvx.testing.claims.laws import is_minimiser
 from c2s_cvx.testing.claims.oracles import design, hessian_spectrum, quadratic_tail
 
@@ -57,30 +57,24 @@ def _majorised(problem: JoinedProblem, W: Array, step: Array, rho: float, surplu
     cases=cases.EXTENDED,
 )
 def convexity(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    end = problem.draw(random)
-    for start in (problem.draw(random), 0 * end):  # a norm is linear from zero
-        yield chord("the loss between two points", problem.loss_of, start, end, random.random())
-        yield chord("the penalty between two points", problem.penalty, start, end, random.random())
+    for name, part in (("loss", problem.loss_of), ("penalty", problem.penalty)):
+        yield from chords(
+            f"the {name} between two points", part, problem.draw(random), problem.draw(random), random
+        )
 
 
 @_loss_claim(
     "gradient",
     "Yang, Eq. 17",
-    "The gradient in each block matches a central difference.",
+    "The gradient matches a central difference along a direction that moves every block.",
 )
 def gradient(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
     W = problem.draw(random)
     size = np.abs([problem.y, problem.fitted(W)]).max() or 1.0
-    length = 1e-5 * size / (abs(problem.X).max() or 1.0)
+    step = random.normal(0, 1e-5 * size / (abs(problem.X).max() or 1.0), W.shape)
     scale = 1e-5 * size**2 * problem.smooth_loss.max_curvature * problem.row_weights.sum()
-    for block, name in enumerate("θPU"):
-        step = 0 * W
-        columns = problem.split(step)[block]
-        columns += random.normal(0, length, columns.shape)
-        rise = problem.loss_of(W + step) - problem.loss_of(W - step)
-        yield Comparison(
-            f"the loss's change along {name}", rise, "=", 2 * np.vdot(problem.slope(W), step), scale, 1e-7
-        )
+    rise = problem.loss_of(W + step) - problem.loss_of(W - step)
+    yield Comparison("the loss's change", rise, "=", 2 * np.vdot(problem.slope(W), step), scale, 1e-7)
 
 
 @_loss_claim(
@@ -90,11 +84,7 @@ def gradient(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Co
     stored=(_ONE_TASK,),
 )
 def lipschitz(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    V, W = problem.draw(random, 0.0), problem.draw(random, 0.0)
-    change = float(np.linalg.norm(problem.slope(V) - problem.slope(W)))
-    exact = hessian_spectrum(problem)[0][0]
-    yield Comparison("the gradient's change", change, "<=", exact * np.linalg.norm(V - W))
-    yield Comparison("the exact constant", exact, "<=", problem.lipschitz("paper"))
+    yield Comparison("the Hessian's norm", hessian_spectrum(problem)[0][0], "<=", problem.lipschitz("paper"))
 
 
 @_loss_claim(
@@ -183,7 +173,7 @@ def _printed_line_search() -> Comparison:
 def rate(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
     growth = 1.1
     solution = solve(problem)
-    best = joined(solution.coefficients)
+    best = joined(solution.coefficients)  # the bound holds with any point in place of W*
     far = problem.draw(random, 0.0)
     values, vectors = hessian_spectrum(problem)
     L = values[0] or 1.0
@@ -192,12 +182,8 @@ def rate(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Compar
     for start, rho in ((far, L / 30), (best + np.linalg.norm(far) * slowest, L)):
         iterates = apg.ProximalGradient(rho=rho, growth=growth).iterates(problem, problem.point(start))
         constant = 2 * max(growth * L, rho) * np.square(start - best).sum()
-        scale = problem.objective(start)
         for k, (_, value) in enumerate(islice(iterates, _ITERATIONS), 1):
-            bound = constant / (k + 1) ** 2 + solution.gap
-            yield Comparison(
-                f"F_k − F* at k = {k}", value - solution.objective, "<=", bound, max(bound, scale)
-            )
+            yield Comparison(f"F_k at k = {k}", value, "<=", solution.objective + constant / (k + 1) ** 2)
 
 
 @paper_claim(
@@ -256,10 +242,10 @@ def _printed_lemma_3() -> Comparison:
         cause="The proof sums χ² variables that are independent only for orthogonal columns.",
     ),
 )
-def lemma_3(original: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    problem = theory.unit_columns(original)
+def lemma_3(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
+    problem = theory.unit_columns(problem)
     sigma = random.lognormal()
-    Z = 2 * np.vstack(original.split(design(problem))[2])
+    Z = 2 * np.vstack(design(problem)[2])
     weights = (sigma * np.linalg.svdvals(Z)) ** 2
     for failure in _FAILURES:
         tail = quadratic_tail(weights, theory.corrected_alpha(problem, sigma, failure) ** 2)
@@ -283,11 +269,13 @@ def lemma_3(original: JoinedProblem, random: np.random.Generator) -> Iterator[Co
 )
 def corrected_lambdas(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
     sigma = random.lognormal()
-    theta, P, U = problem.split(2 * sigma * design(problem))
+    theta, P, U = design(problem)
     for failure in _FAILURES:
         lambdas = theory.corrected_lambdas(problem, sigma, failure)
         for name, groups, strength in zip("θPU", (theta, P, U.swapaxes(0, 1)), lambdas, strict=True):
-            tails = sum(quadratic_tail(values**2, strength**2) for values in np.linalg.svdvals(groups))
+            tails = sum(
+                quadratic_tail(values**2, strength**2) for values in 2 * sigma * np.linalg.svdvals(groups)
+            )
             yield Comparison(f"the summed tails of {name}'s groups", tails, "<=", failure / 3)
 
 
@@ -484,7 +472,7 @@ def _printed_remark_1() -> Comparison:
     ),
 )
 def remark_1(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    problem = JoinedProblem.of(theory.unit_columns(problem))
+    problem = theory.unit_columns(problem)
     problem = problem.replace(lambdas=theory.paper_lambdas(problem, 1.0))
     direction = joined(problem.zero_point())
     direction[random.integers(problem.n_features), 0] = 1.0

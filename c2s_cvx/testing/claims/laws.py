@@ -15,31 +15,34 @@ import numpy as np
 from c2s_cvx._support import conic
 from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.certificate.gap import ridge_conjugate
-from c2s_cvx.convex.objective.terms import Term
-from c2s_cvx.convex.problem import Problem
+from c2s_cvx.convex.objective.declaration import checked_ridge
+from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.losses import LOSSES, Huber, SmoothLoss
-from c2s_cvx.penalties import BUILT_IN
+from c2s_cvx.penalties import BUILT_IN, Penalty
 from c2s_cvx.testing.cases.models import TermPattern, example_of
 from c2s_cvx.testing.cases.recipes import draw_penalty
 from c2s_cvx.testing.claims import oracles
 from c2s_cvx.testing.claims.cases import seed_claim
-from c2s_cvx.testing.claims.claim import Comparison, worst_entry
+from c2s_cvx.testing.claims.claim import Comparison, Law, worst_entry
 
 _CONIC_VALUE = 1e-7  # how far a conic solver's objective may be from the optimum
 _CONIC_POINT = 1e-4  # and its point: about the square root of that
 
 
-def _draw_penalty(kind: Any, random: np.random.Generator, free: bool = True) -> tuple[Any, Array, Array]:
-    """A penalty of strength 1 and two matrices for it: a dense one, and one with zeros and ties.
+def _of_penalty(law: Law, kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
+    """Give a law a penalty of strength 1 and a dense matrix, and then one with zeros and ties.
 
-    Half of the penalties that take weights get them, and with `free` some of those weights are 0.
+    Half of the penalties that take weights get them. Some of those are 0, unless the law is of the dual norm.
     """
     features, groups = shape = random.integers(1, [6, 5])
+    has_free = law not in (_dual_norm, _zero)
     pattern = TermPattern(
-        "", example_of(kind), weights=random.random() < 0.5, zero_weights=free, scattered_blocks=True
+        "", example_of(kind), weights=random.random() < 0.5, zero_weights=has_free, scattered_blocks=True
     )
     penalty = draw_penalty(random, pattern, np.zeros(features, bool), groups)
-    return penalty, random.standard_normal(shape), random.integers(-2, 3, shape) / 1.0
+    for W in filter(np.any, [random.standard_normal(shape), random.integers(-2, 3, shape) / 1.0]):
+        yield from law(penalty, W, random)
 
 
 def _minimum(objective: Any, *constraints: Any) -> float:
@@ -48,19 +51,16 @@ def _minimum(objective: Any, *constraints: Any) -> float:
     return problem.value
 
 
-def _norm(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
-    penalty, dense, tied = _draw_penalty(kind, random)
-    for W in (dense, tied, 10 ** random.uniform(-8, 8) * dense):
-        yield Comparison("the norm", penalty.norm(W), "=", oracles.norm(penalty, W))
+def _norm(penalty: Penalty, W: Array, random: np.random.Generator) -> Iterator[Comparison]:
+    W = W * 10 ** random.uniform(-8, 8)
+    yield Comparison("the norm", penalty.norm(W), "=", oracles.norm(penalty, W))
 
 
-def _dual_norm(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
-    penalty, *matrices = _draw_penalty(kind, random, free=False)
-    for G in filter(np.any, matrices):
-        W = cp.Variable(G.shape)
-        largest = -_minimum(cp.sum(cp.multiply(G, W)), penalty.expression(W) <= 1)
-        yield Comparison("the dual norm", penalty.dual_norm(G), "=", largest, tolerance=_CONIC_VALUE)
-        yield Comparison("its bound from sizes", penalty.dual_norm_within(abs(G)), ">=", penalty.dual_norm(G))
+def _dual_norm(penalty: Penalty, G: Array, random: np.random.Generator) -> Iterator[Comparison]:
+    W = cp.Variable(G.shape)
+    largest = -_minimum(cp.vdot(G, W), penalty.expression(W) <= 1)
+    yield Comparison("the dual norm", penalty.dual_norm(G), "=", largest, tolerance=_CONIC_VALUE)
+    yield Comparison("its bound from sizes", penalty.dual_norm_within(abs(G)), ">=", penalty.dual_norm(G))
 
 
 def is_minimiser(
@@ -75,22 +75,18 @@ def is_minimiser(
     yield Comparison("the objective", objective.value, "<=", least, 1, tolerance)
 
 
-def _prox(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
-    penalty, *matrices = _draw_penalty(kind, random)
-    Z = matrices[random.integers(2)]
+def _prox(penalty: Penalty, Z: Array, random: np.random.Generator) -> Iterator[Comparison]:
     threshold = random.uniform(0.1, 1.5)
     W = cp.Variable(Z.shape)
     objective = cp.sum_squares(W - Z) / 2 + threshold * penalty.expression(W)
-    yield from is_minimiser(penalty.prox(Z, threshold), W, objective)
+    return is_minimiser(penalty.prox(Z, threshold), W, objective)
 
 
-def _zero(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
-    penalty, *matrices = _draw_penalty(kind, random, free=False)
-    for G in filter(np.any, matrices):
-        G = G * 10 ** random.uniform(-8, 8)
-        for side, share, remains in (("above", 1 + 1e-9, 0), ("below", 1 - 1e-9, 1)):
-            nonzero = bool(penalty.prox(G, share * penalty.dual_norm(G)).any())
-            yield Comparison(f"whether anything remains just {side} the dual norm", nonzero, "=", remains)
+def _zero(penalty: Penalty, G: Array, random: np.random.Generator) -> Iterator[Comparison]:
+    G = G * 10 ** random.uniform(-8, 8)
+    for share in (1 + 1e-9, 1 - 1e-9):
+        remains = penalty.prox(G, share * penalty.dual_norm(G)).any()
+        yield Comparison(f"whether anything remains at {share} of the dual norm", remains, "=", share < 1)
 
 
 def _expresses(expression: Any, value: float, scale: float = 0.0) -> Iterator[Comparison]:
@@ -98,27 +94,23 @@ def _expresses(expression: Any, value: float, scale: float = 0.0) -> Iterator[Co
     yield Comparison("the expression's value", expression.value, "=", value, scale)
 
 
-def _penalty_expression(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
-    penalty, *matrices = _draw_penalty(kind, random)
-    for W in matrices:
-        yield from _expresses(penalty.expression(cp.Variable(W.shape, value=W)), penalty.norm(W))
+def _penalty_expression(penalty: Penalty, W: Array, random: np.random.Generator) -> Iterator[Comparison]:
+    return _expresses(penalty.expression(cp.Variable(W.shape, value=W)), penalty.norm(W))
 
 
-def _in_term(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
-    penalty, Z, _ = _draw_penalty(kind, random)
-    features, groups = Z.shape
+def _in_term(penalty: Penalty, Z: Array, random: np.random.Generator) -> Iterator[Comparison]:
     strength, step = random.uniform(0.2, 1.0, 2)
-    scales, ridge = random.lognormal(sigma=0.3, size=(2, features, 1))
+    scales, ridge = random.lognormal(sigma=0.3, size=(2, len(Z), 1))
     if not penalty.separable:
         ridge[:] = ridge[0]
-    declared = Term(
-        penalty.with_strength(strength),
-        by=np.arange(groups),
-        ridge=ridge.ravel(),
+    term = BoundTerm(
+        Grouping.whole(1),  # the rows play no part
+        Z.shape,
+        penalty,
+        ridge=checked_ridge("ridge", ridge.ravel(), len(Z), ()),
         scales=scales.ravel(),
-        nonnegative=penalty.absolute and bool(random.integers(2)),
-    )
-    term = Problem(np.ones((groups, features)), np.ones(groups), {"term": declared}).terms["term"]
+        nonnegative=penalty.absolute and random.random() < 0.5,
+    ).with_strength(strength)
     W = cp.Variable(Z.shape)
     scaled = cp.multiply(1 / scales, W)
     signs = [W >= 0] * term.nonnegative
@@ -126,7 +118,7 @@ def _in_term(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
     closed = term.prox(Z, step)
     yield from is_minimiser(closed, W, cp.sum_squares(scaled - Z / scales) / 2 + step * value, *signs)
     yield Comparison("the term's value", term.value(closed), "=", value.value)
-    conjugate = -_minimum(value - cp.sum(cp.multiply(Z, W)), *signs)
+    conjugate = -_minimum(value - cp.vdot(Z, W), *signs)
     yield Comparison("the conjugate", ridge_conjugate(term, Z, 0 * Z), "=", conjugate, 1, _CONIC_VALUE)
 
 
@@ -134,13 +126,13 @@ def _in_term(kind: Any, random: np.random.Generator) -> Iterator[Comparison]:
 _OF_PENALTY = (
     ("norm", _norm, 1.0, "`norm` is its formula, at any scale and with zeros and ties."),
     ("dual-norm", _dual_norm, 0.5, "`dual_norm(G)` is the largest ⟨G, W⟩ over W of norm at most 1."),
-    ("prox", _prox, 0.5, "`prox(Z, t)` is the W that CVXPY finds to minimise ½‖W − Z‖² + t·norm(W)."),
+    ("prox", _prox, 0.25, "`prox(Z, t)` is the W that CVXPY finds to minimise ½‖W − Z‖² + t·norm(W)."),
     ("zero", _zero, 1.0, "`prox(G, t)` is zero exactly when `dual_norm(G)` is at most t."),
     ("expression", _penalty_expression, 1.0, "`expression` is convex, and its value is `norm`."),
     (
         "term",
         _in_term,
-        0.5,
+        0.25,
         "With scales, a ridge and any sign constraint, the prox and conjugate are CVXPY's.",
     ),
 )
@@ -289,7 +281,7 @@ LAWS = [
         f"this package, {name}",
         statement,
         share=share,
-    )(partial(measure, kind))
+    )(partial(_of_penalty, measure, kind))
     for name, kind in BUILT_IN.items()
     for law, measure, share, statement in _OF_PENALTY
 ] + [

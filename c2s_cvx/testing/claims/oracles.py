@@ -15,18 +15,20 @@ from c2s_cvx._support.validation import Array
 from c2s_cvx.convex.objective.terms import BoundTerm
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import Hinge, Huber, Logistic, Loss, Poisson, Squared
-from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Nuclear, Penalty
+from c2s_cvx.penalties import L1, BlockL2, FeatureMax, GroupL2, Nuclear, Penalty
 
 
-def design(problem: Problem) -> Array:
-    """Z of shape (features, columns of [θ P U], rows): the fitted values' derivative in each weight."""
-    members = [np.eye(term.shape[1])[:, term.grouping.index] for term in problem.terms.values()]
-    return problem.X.T[:, None] * np.vstack(members)
+def design(problem: Problem) -> list[Array]:
+    """For each term, the fitted values' derivative in each weight: an array of (features, groups, rows)."""
+    return [
+        problem.rows.dense().T[term.columns, None] * np.eye(term.shape[1])[:, term.grouping.index]
+        for term in problem.terms.values()
+    ]
 
 
 def hessian_spectrum(problem: Problem) -> tuple[Array, Array]:
     """Eigenvalues, largest first, and eigenvectors of the Hessian at zero, where a loss bends most."""
-    Z = design(problem) * np.sqrt(problem.curvature_at(0 * problem.y))
+    Z = np.hstack(design(problem)) * np.sqrt(problem.curvature_at(0 * problem.y))
     _, values, vectors = np.linalg.svd(np.concatenate(Z).T, full_matrices=False)
     return values**2, vectors.reshape(-1, *Z.shape[:2])
 
@@ -59,28 +61,25 @@ def scalar_search(cost: Callable[[Array], Array], shape: tuple[int, ...] = ()) -
     return np.exp(centre)
 
 
-# The parts of W that a penalty adds up, and the order of the norm taken of each.
-_PENALTIES: dict[type, tuple[Callable[[Any, Array], Any], Any]] = {
-    L1: (lambda _, W: W.reshape(-1, 1), 2),
-    FeatureL2: (lambda _, W: W, 2),
-    GroupL2: (lambda _, W: W.T, 2),
-    BlockL2: (lambda own, W: [W[own.blocks == block] for block in np.unique(own.blocks)], "fro"),
-    FeatureMax: (lambda _, W: W, np.inf),
-    Nuclear: (lambda _, W: [W], "nuc"),
-}
-
-
 def _parts(penalty: Any, W: Array) -> Iterator[tuple[Array, float]]:
-    """Each part, and its weight."""
+    """The parts of W whose norms a penalty adds up, each with its weight. By default they are its rows."""
+    parts: Any = W
+    match penalty:
+        case L1():
+            parts = W.ravel()
+        case GroupL2():
+            parts = W.T
+        case BlockL2():
+            parts = [W[penalty.blocks == block] for block in np.unique(penalty.blocks)]
+        case Nuclear():
+            parts = np.linalg.svdvals(W)
     weights = getattr(penalty, "weights", None)
-    return zip(
-        _PENALTIES[type(penalty)][0](penalty, W), repeat(1.0) if weights is None else weights, strict=False
-    )
+    return zip(parts, repeat(1.0) if weights is None else weights, strict=False)
 
 
 def norm(penalty: Penalty, W: Array) -> float:
     """The weighted sum of the parts' norms."""
-    order = _PENALTIES[type(penalty)][1]
+    order = np.inf if isinstance(penalty, FeatureMax) else None
     return sum(weight * float(np.linalg.norm(part, order)) for part, weight in _parts(penalty, W))
 
 
@@ -88,9 +87,7 @@ def _beyond(penalty: Penalty, G: Array) -> Iterator[Any]:
     """What each part of G holds beyond the ball on which its dual norm is at most the strength."""
     for part, weight in _parts(penalty, G):
         radius = penalty.strength * weight if weight else 0.0
-        if isinstance(penalty, Nuclear):
-            yield from np.linalg.svdvals(part) - radius
-        elif isinstance(penalty, FeatureMax):  # the level above which the sizes hold no more than the radius
+        if isinstance(penalty, FeatureMax):  # the level above which the sizes hold no more than the radius
             excesses = np.cumsum(np.sort(abs(part))[::-1]) - radius  # of the largest one, two, ... together
             yield from np.minimum(abs(part), max(excesses / np.arange(1, len(part) + 1)))
         else:
@@ -130,10 +127,8 @@ def formulas(loss: Loss, y: Array) -> Formulas:
     raise ValueError(f"{loss!r} is not a built-in loss")
 
 
-def distance(problem: Problem, term: BoundTerm, dual: Array, ridge: float) -> float:
-    """How far Xᵀν is from the ball of the term's dual norm, on the features that have this ridge."""
-    members = np.eye(term.shape[1])[term.grouping.index]
-    G = problem.rows.dense()[:, term.columns].T * dual @ members
+def distance(term: BoundTerm, G: Array, ridge: float) -> float:
+    """How far G = Xᵀν is from the ball of the term's dual norm, on the features that have this ridge."""
     G = G * (term.ridge_column == ridge) * (1.0 if term.scales is None else term.scales[:, None])
     if term.nonnegative:
         G = np.maximum(G, 0.0)

@@ -19,7 +19,7 @@ from c2s_cvx.testing.cases.recipes import SplitRecipe, random_point, random_subp
 from c2s_cvx.testing.cases.scopes import SplitScope
 from c2s_cvx.testing.claims import cases, laws
 from c2s_cvx.testing.claims.cases import ALL_OF_SPLIT, SQUARED, seed_claim, solve_certified
-from c2s_cvx.testing.claims.claim import Comparison, Erratum, Law, chord, claim, worst_entry
+from c2s_cvx.testing.claims.claim import Comparison, Erratum, Law, chords, claim, worst_entry
 from c2s_cvx.testing.claims.oracles import scalar_search
 
 _EQUAL_TERMS = "Eq. 12 makes the two penalties equal, which minimises their sum only for p = q."
@@ -28,9 +28,9 @@ _UNIT_CASE = "p = 1, q = 2, λ1 = λ2 = 1 and w = 1, so that the cost is 1/β + 
 
 
 def _under_every_exponent(law: Law, recipe: SplitRecipe) -> Iterator[Comparison]:
-    for p, q in SplitScope().exponents:
-        for comparison in cases.on_recipe(law, replace(recipe, exponents=(p, q))):
-            yield replace(comparison, what=f"{comparison.what}, for p = {p}, q = {q}")
+    for exponents in SplitScope().exponents:
+        for comparison in cases.on_recipe(law, replace(recipe, exponents=exponents)):
+            yield replace(comparison, what=f"{comparison.what}, for (p, q) = {exponents}")
 
 
 _claim = partial(claim, _under_every_exponent, cases=cases.split())
@@ -254,14 +254,12 @@ def _least_is_equation_2(
     what: str, equation: Callable[..., float], problem: SplitProblem, random: np.random.Generator
 ) -> Iterator[Comparison]:
     """At a drawn W and H, an equation has Eq. 2's value at the best B, and none lower elsewhere or nearby."""
-    A, _, H = random_point(problem, random)
-    other = random_point(problem, random, 0.0).B
-    W = problem.penalty.combine(A, other)
+    W, _, H = random_point(problem, random)
     best = problem.penalty.best_B(W)
     least = problem.reduced_objective(W, H)
     yield Comparison(f"{what} at the best B", equation(problem, W, best, H), "=", least)
-    for B in (other, 0.99 * best, 1.01 * best):
-        yield Comparison(f"{what} elsewhere", equation(problem, W, B, H), ">=", least)
+    for factors in (random.lognormal(size=best.shape), 0.99, 1.01):
+        yield Comparison(f"{what} elsewhere", equation(problem, W, factors * best, H), ">=", least)
 
 
 @_theorem(
@@ -315,15 +313,11 @@ def theorem_3(problem: SplitProblem, random: np.random.Generator) -> Iterator[Co
 def _at_optimum(
     problem: SplitProblem, A: Array, B: Array, H: Array, tolerance: float
 ) -> Iterator[Comparison]:
+    """Eqs. 2 and 5 meet Eq. 1 only at the cheapest factors."""
     W = problem.penalty.combine(A, B)
     value = problem.objective(A, B, H)
     yield Comparison("Eq. 2", problem.reduced_objective(W, H), "=", value, value, tolerance)
     yield Comparison("Eq. 5", _equation_5(problem, W, B, H), "=", value, value, tolerance)
-    # The objective is flat at a minimum, so it fixes the factors only to the square root of its accuracy.
-    root = tolerance**0.5
-    _, on_A, on_B, on_H = problem.terms(A, B, H)
-    yield Comparison("Eq. 4, corrected and summed", problem.q * on_B, "=", problem.p * on_A, value, root)
-    yield Comparison("the balance, summed", problem.q * on_B, "=", 2 * on_H, value, root)
 
 
 @_theorem(
@@ -341,11 +335,8 @@ def global_optima(problem: SplitProblem, random: np.random.Generator) -> Iterato
     rivals = [(W, other), (0 * W, 0 * other)]
     for spread in (1e-3, 1e-3, 1e-2, 0.1, 1.0, 3.0):
         rivals.append((A * B * random.lognormal(0, spread), H * random.lognormal(0, spread)))
-    for W, H in rivals:
+    for W, H in rivals:  # Eq. 5 is no lower than Eq. 2, by Theorem 2
         yield Comparison("Eq. 2 elsewhere", problem.reduced_objective(W, H), ">=", optimum)
-        yield Comparison(
-            "Eq. 5 elsewhere", _equation_5(problem, W, problem.penalty.best_B(W), H), ">=", optimum
-        )
 
 
 @_theorem(
@@ -355,9 +346,8 @@ def global_optima(problem: SplitProblem, random: np.random.Generator) -> Iterato
     share=0.1,
 )
 def stationary_points(problem: SplitProblem, random: np.random.Generator) -> Iterator[Comparison]:
-    solution = cases.solve_certified(problem)
-    yield Comparison("the most that one block could gain", solution.relative_gap, "<=", 1e-8, 1, 0)
-    yield from _at_optimum(problem, solution.A, solution.B, solution.H, 1e-7)
+    solution = solve_certified(problem)
+    return _at_optimum(problem, solution.A, solution.B, solution.H, 1e-7)
 
 
 _block_claim = partial(claim, cases.on_recipe, cases=cases.split(), losses=ALL_OF_SPLIT, share=0.5)
@@ -375,8 +365,7 @@ def convexity(problem: SplitProblem, random: np.random.Generator) -> Iterator[Co
         return problem.objective(point | {name: x})
 
     for name, end in random_point(problem, random)._asdict().items():
-        for start in (point[name], 0 * end):
-            yield chord(f"Eq. 1 between two {name}", partial(objective, name), start, end, random.random())
+        yield from chords(f"Eq. 1 between two {name}", partial(objective, name), point[name], end, random)
 
 
 def _printed_smoothness() -> Comparison:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
-from math import prod
 from statistics import mode
 from typing import Any
 
@@ -196,7 +195,7 @@ def _require_fit(problem: Problem, reference: Reference | None) -> None:
     """Raise if the user's model does not fit the problem's shape. A problem has tried its own penalties."""
     for variable in reference(problem).variables() if reference else ():
         term = problem.terms.get(variable.name())
-        if term and variable.size != prod(term.shape):
+        if term and variable.size != term.size:
             raise ValueError(f"reference: variable {variable.name()!r} does not have its term's shape")
 
 

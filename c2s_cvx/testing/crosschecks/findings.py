@@ -20,7 +20,7 @@ from c2s_cvx.losses import LOSSES, Loss
 from c2s_cvx.penalties import Penalty
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.split.subproblems import Subproblem
-from c2s_cvx.testing.cases.models import arguments_of, declared, paper_arguments
+from c2s_cvx.testing.cases.models import PAPER_EXTENSIONS, ROW_OPTIONS, arguments_of, declared
 from c2s_cvx.testing.verdicts.report import Basis, Diagnosis, Report, Verdict, headed, tolerances
 
 Arguments = dict[str, Any]
@@ -214,9 +214,7 @@ class CrosscheckResult:
         }
         code = as_code(smallest.arguments).rstrip()
         if code.count("\n") >= _MAX_PRINTED_LINES:
-            code = wrapped(
-                f"It is too long to print: {next(iter(smallest.arguments.values()))!r}. Save it instead."
-            )
+            code = wrapped(f"It is too long to print: {smallest.source.problem!r}. Save it instead.")
         output = textwrap.indent(printable(smallest.details), "  ")
         return "\n\n".join(
             filter(None, [headed(f"Smallest failure: {smallest.message}", details), output, code])
@@ -225,19 +223,18 @@ class CrosscheckResult:
     def to_dict(self) -> dict[str, Any]:
         """The result as plain values, for JSON."""
 
-        def fields(owner: Any, *names: str) -> dict[str, Any]:
-            return {name: getattr(owner, name) for name in names}
-
         def plain(finding: Finding, *others: str) -> dict[str, Any]:
-            return fields(finding, "case", "outcome", "message", "error", *others)
+            return _attributes(finding, "case", "outcome", "message", "error", *others)
 
-        return fields(self, "passed", "tol", "atol", "seed", "planned", "notes", "untested", "excesses") | {
+        return _attributes(
+            self, "passed", "tol", "atol", "seed", "planned", "notes", "untested", "excesses"
+        ) | {
             "cases": len(self.findings),
             "failures": list(map(plain, self.failures)),
             "undecided": list(map(plain, self.undecided)),
             "diagnosis": self.diagnosis and vars(self.diagnosis),
             "counterexample": self.smallest
-            and plain(self.smallest, "details") | fields(self, "needs", "code"),
+            and plain(self.smallest, "details") | _attributes(self, "needs", "code"),
         }
 
 
@@ -258,7 +255,7 @@ def as_code(arguments: dict[str, Any]) -> str:
             case Subproblem():
                 return call("c2s.SplitProblem.subproblem", value.problem, value.block, **value.fixed)
             case HierarchicalProblem():
-                return call("c2s.HierarchicalProblem", **_without_zeros(paper_arguments(value)))
+                return call("c2s.HierarchicalProblem", **_paper_arguments(value))
             case Problem():
                 terms = {name: declared(value, term) for name, term in value.terms.items()}
                 return call("c2s.Problem", **arguments_of(value) | {"terms": terms})
@@ -298,10 +295,24 @@ def _without_zeros(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if np.ndim(value) or value}
 
 
-def _split_arguments(problem: SplitProblem) -> dict[str, Any]:
-    arguments = {
-        name: getattr(problem, name) for name in ("Xs", "ys", *SPLIT_SETTINGS, "loss", "sample_weight")
+def _attributes(owner: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(owner, name) for name in names}
+
+
+def _paper_arguments(problem: HierarchicalProblem) -> dict[str, Any]:
+    attribute, user = declared(problem, problem.terms["U"]).by
+    rows = {
+        "X": problem.X,
+        "y": problem.y,
+        "attribute": attribute,
+        "user": user,
+        "loss": problem.loss_function,
     }
+    return rows | _without_zeros(_attributes(problem, "lambdas", *ROW_OPTIONS, *PAPER_EXTENSIONS.values()))
+
+
+def _split_arguments(problem: SplitProblem) -> dict[str, Any]:
+    arguments = _attributes(problem, "Xs", "ys", *SPLIT_SETTINGS, "loss", "sample_weight")
     if problem.rows.shared:  # one X, and a column for each task in the others
         columns = {name: np.transpose(arguments[name]) for name in ("ys", "sample_weight") if arguments[name]}
         return arguments | columns | {"Xs": problem.Xs[0]}

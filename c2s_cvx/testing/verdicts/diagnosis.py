@@ -27,7 +27,6 @@ _BLENDS = (1.0, 0.01, -0.01, 0.1, -0.1)  # shares of the way from the answer to 
 _SHORTENINGS = 0.25 ** np.arange(12)  # of a step, for a loss whose curvature has no bound
 _MAX_ITER = 2000  # from an answer that is right, a solve ends at once
 _NEGLIGIBLE_STRENGTH = 1e-7  # beside the strength that the problem has
-_AGREEMENT = 0.99  # between two estimates of a strength
 
 
 def explained(report: Report, problem: Problem, point: Point, best: Point) -> Report:
@@ -136,20 +135,16 @@ def _solves(problem: Problem, point: Point, rival: Point, tol: float) -> bool:
 def _estimates(problem: Problem, point: Point) -> Iterator[dict[str, float]]:
     """The strengths that the answer's optimality conditions point to, changing as few as possible first.
 
-    For a term in use, the strength is ⟨−gradient, W⟩ over the norm of W. A term at zero allows any strength
-    from its dual norm up.
+    Each is the dual norm of the gradient: exactly so for a term in use, and at least that for one at zero.
     """
     gradient = problem.gradient(point)
     estimates = {}
     for name, term in problem.terms.items():
         if term.penalty:
-            scaled = term.scaled(point[name])
-            descent = -gradient[name] - 2 * term.ridge_column * term.scaled(scaled)
-            largest = term.dual_norm(descent)
-            average = np.vdot(descent, point[name]) / (term.penalty.norm(scaled) or np.inf)
-            estimate = average if average > _AGREEMENT * largest else largest
-            is_negligible = estimate < _NEGLIGIBLE_STRENGTH * term.strength < np.inf
-            estimates[name] = 0.0 if is_negligible else float(estimate)
+            estimate = term.dual_norm(
+                -gradient[name] - 2 * term.ridge_column * term.scaled(term.scaled(point[name]))
+            )
+            estimates[name] = 0.0 if estimate < _NEGLIGIBLE_STRENGTH * term.strength < np.inf else estimate
     for size in sorted({1, 2, len(estimates)}):
         yield from map(dict, combinations(estimates.items(), size))
 

@@ -7,7 +7,7 @@ problem's `replace`, or another `problem` altogether, or other `weights` for som
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import combinations, permutations
+from itertools import combinations, islice, permutations, product
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,6 @@ from c2s_cvx.penalties import L1, BlockL2, FeatureL2, FeatureMax, GroupL2, Penal
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing.cases.models import (
     argument_name,
-    arguments_of,
     rebuilt,
     scaled_strengths,
     summand_of_entries,
@@ -32,9 +31,10 @@ from c2s_cvx.testing.cases.models import (
 
 Mistakes = Iterator[tuple[str, str, dict[str, Any]]]
 
-_MAX_PERMUTED = 4  # terms; with more, only pairs are exchanged
+_MAX_ORDERS = 120  # every order of five terms; any other is still found, as other strengths
 _MAX_MATCHED = 1000  # beyond the largest columns, matching by size alone bounds the time and the memory
 _BISECTIONS = 52  # one for each bit of a double
+_ROUNDING = 1e-10  # of a column's mean square: a smaller variance is that of a constant
 _LARGEST_LINK = 40.0  # beyond it, a logit or a log rate changes no loss
 _INTERCEPT = "\0intercept"  # a name that no term of the user's has
 _OTHER_AXIS = "if the norms of {} are taken along the other axis, with features and groups exchanged"
@@ -66,10 +66,9 @@ def mistakes(problem: Problem, point: Point, best: Point) -> Mistakes:
 
 def split_mistakes(problem: SplitProblem) -> Mistakes:
     """The same for SPLIT."""
-    p, q = problem.p, problem.q
     for cause, clause, factor in _loss_factors(len(problem.rows.y), problem.n_tasks):
         yield cause, clause, {"strengths": scaled_strengths(problem, factor)}
-    halved = {"A": 2 / p * problem.lambda1, "B": 2 / q * problem.lambda2}
+    halved = {"A": 2 / problem.p * problem.lambda1, "B": 2 / problem.q * problem.lambda2}
     yield (
         "halved squares",
         "if the loss and every squared penalty have a factor of 1/2",
@@ -80,8 +79,8 @@ def split_mistakes(problem: SplitProblem) -> Mistakes:
     if problem.n_views > 1:
         scaled = problem.rows.with_designs(X * problem.n_views for X in problem.rows.designs)
         yield "no 1/V", "if predictions are not divided by the number of views", {"Xs": scaled.task_designs}
-    for other_p, other_q in ((3 - p, q), (p, 3 - q), (3 - p, 3 - q)):
-        yield "other exponents", f"if p = {other_p} and q = {other_q}", {"p": other_p, "q": other_q}
+    for p, q in product((1, 2), repeat=2):
+        yield "other exponents", f"if p = {p} and q = {q}", {"p": p, "q": q}
 
 
 def _loss_factors(rows: float, tasks: int) -> Iterator[tuple[str, str, float]]:
@@ -130,11 +129,9 @@ def _summand_sizes(term: BoundTerm) -> Indices:
 def _other_strengths(problem: Problem) -> Mistakes:
     """The right strengths on the wrong terms, or times the root of their summands' common size."""
     names = list(problem.strengths)
-    for moved in combinations(names, len(names) if len(names) <= _MAX_PERMUTED else 2):
-        for places in permutations(moved):
-            order = [dict(zip(moved, places, strict=True)).get(name, name) for name in names]
-            clause = f"if the penalties are read in the order ({', '.join(order)}), not ({', '.join(names)})"
-            yield "penalty order", clause, dict(zip(order, problem.strengths.values(), strict=True))
+    for order in islice(permutations(names), _MAX_ORDERS):
+        clause = f"if the penalties are read in the order ({', '.join(order)}), not ({', '.join(names)})"
+        yield "penalty order", clause, dict(zip(order, problem.strengths.values(), strict=True))
     sizes = {name: _summand_sizes(problem.terms[name]) for name in names}
     weighted = {
         name: problem.strengths[name] * size[0] ** 0.5
@@ -334,13 +331,12 @@ def _other_columns(problem: Problem, point: Point) -> Mistakes:
     means = X.mean(axis=0)
     squares = (X * X).mean(axis=0)
     variances = squares - means**2
-    varies = sparse.coo_array(X.max(axis=0) - X.min(axis=0)).toarray() > 0  # X may be sparse
+    varies = variances > _ROUNDING * squares
 
     # The same problem, with a last column of ones that no term uses.
     terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
     stack = sparse.hstack if problem.rows.is_sparse else np.hstack
-    changes: dict[str, Any] = {"X": stack([X, np.ones((rows, 1))]), "terms": terms}
-    widened = Problem(**arguments_of(problem) | changes)
+    widened = rebuilt(problem, X=stack([X, np.ones((rows, 1))]), terms=terms)
 
     intercepts = [
         (name, row)
@@ -362,7 +358,7 @@ def _other_columns(problem: Problem, point: Point) -> Mistakes:
         "unit length after centring": rows * variances,
     }
     for size, squared in squared_sizes.items():
-        factors = np.where(varies & (squared > 0), squared**-0.5, 1.0)[:, None]
+        factors = np.where(varies, squared**-0.5, 1.0)[:, None]
         changes = {
             name: {"scales": term.unscaled(factors[term.columns]).ravel()} for name, term in terms.items()
         }

@@ -22,7 +22,6 @@ Judged = dict[Subproblem, Bounds]
 
 _ROUNDING = 16 * EPSILON  # of a sum of terms that are not negative
 _FAILURES = (Verdict.SUBOPTIMAL, Verdict.UNDECIDED)  # the worse first
-_SIDES = {"A": ("feature", "topic"), "W": ("feature", "topic"), "H": ("topic", "task")}
 
 
 def check_block(subproblem: Subproblem, x: Array, tolerance: Tolerance, explain: bool) -> Report:
@@ -101,7 +100,7 @@ def _judge(subproblem: Any, x: Array, tolerance: Tolerance, scale: float | None 
     error = _ROUNDING * objective
     if has_loss and subproblem.gap(x):  # only zeros have no gap, and no rounding
         error += subproblem.evaluate(x).error
-    bounds = Bounds(around(objective, error), best=x, scale=scale)
+    bounds = Bounds(around(objective, error), scale=scale)
     bounds.tighten(x, objective + error, subproblem.lower_bound(x))
     for method in methods_for(subproblem.problem) if has_loss else ["fast"]:
         with suppress(SolverError, TooLargeError):
@@ -115,15 +114,8 @@ def _judge(subproblem: Any, x: Array, tolerance: Tolerance, scale: float | None 
 def _explained(report: Report, blocks: Judged, point: Point) -> Report:
     """The report with its worst block and, for a wrong answer, its likely causes."""
     worst = max(blocks, key=lambda each: blocks[each].relative.low)
-    x = point[worst.block]
-    best = blocks[worst].best
     gain = report.suboptimality[0]
-    row, column = entry = np.unravel_index(np.abs(x - best).argmax(), x.shape)
-    rows, columns = _SIDES.get(worst.block, ("view", "topic"))
-    description = (
-        f"{worst.block}: solving for it alone gains {gain:.2g}, and moves {rows} {row}, "
-        f"{columns} {column} the most, from {x[entry]:.4g} to {best[entry]:.4g}."
-    )
+    description = f"{worst.block}: solving for it alone gains {gain:.2g}."
     report = replace(report, worst=Violation(worst.block, None, gain, description))
 
     def solves(tol: float, **changes: Any) -> bool:
