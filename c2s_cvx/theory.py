@@ -5,7 +5,6 @@ squared one, and the error of an answer is ‖X(ŵ − w*)‖² summed over task
 is the dual norm of 2Xᵀ·noise there: the least λ at which noise alone leaves it at zero.
 """
 
-from c2s_cvx.convex.objective.rows import Observations
 import math
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from c2s_cvx._support.validation import Array, count, float_array, number
 from c2s_cvx.convex.objective.grouping import gram_spectra
+from c2s_cvx.convex.objective.rows import Observations
 from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
 __all__ = [
@@ -70,7 +70,8 @@ def unit_columns(problem: HierarchicalProblem) -> HierarchicalProblem:
     """
     norms = column_norms(problem).T
     X = problem.rows.dense() / np.where(norms > 0, norms, 1.0)[problem.task_index]
-    return problem.from_parts(Observations.checked(X, problem.y, None, None), problem.terms, problem.loss_function)
+    rows = Observations.checked(X, problem.y, sample_weight=None, offset=None)
+    return problem.from_parts(rows, problem.terms, problem.loss_function)
 
 
 def chi_square_tail(degrees: int, t: float) -> float:
@@ -322,7 +323,9 @@ def _quadratic_level(weights: Array, failure: float) -> Array:
 def _column_squares(problem: HierarchicalProblem, name: str) -> Array:
     """The sum of each feature's squares over each group of this term."""
     _require_papers_model(problem)
-    return problem.design.matrix(name).power(2).sum(axis=0).reshape(-1, problem.n_features).T
+    squares = np.zeros(problem.terms[name].shape)
+    np.add.at(squares.T, problem.terms[name].grouping.index, problem.rows.dense() ** 2)
+    return squares
 
 
 def _spectra(problem: HierarchicalProblem) -> Array:

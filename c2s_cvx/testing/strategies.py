@@ -188,14 +188,15 @@ def _data(draw: st.DrawFn, scope: Scope) -> dict[str, Any]:
 
 def _sizes(most: int) -> st.SearchStrategy[int]:
     """1 … most. Hypothesis favours a strategy's first value, and problems of size 1 test little."""
-    return st.sampled_from(sorted(range(1, most + 1), key=lambda size: size == 1))
+    return st.sampled_from([*range(2, most + 1), 1])
 
 
 def _sometimes(draw: st.DrawFn, allowed: bool = True) -> bool:
     return allowed and draw(st.sampled_from((False, False, False, True)))
 
 
-def _tree(draw: st.DrawFn, widths: list[int], max_rows: int) -> recipes.Tree:
+def _tree(draw: st.DrawFn, widths: list[int], max_rows: int) -> Any:
+    """A `recipes.Tree` with at most this many branches at each level."""
     if not widths:
         return draw(_sizes(max_rows))
     return tuple(_tree(draw, widths[1:], max_rows) for _ in range(draw(_sizes(widths[0]))))
@@ -273,7 +274,7 @@ def split_recipes(draw: st.DrawFn, scope: SplitScope) -> SplitRecipe:
     views = draw(_sizes(min(scope.max_views, scope.max_features)))
     return SplitRecipe(
         view_sizes=tuple(draw(_sizes(scope.max_features // views)) for _ in range(views)),
-        rows=tuple(draw(_sizes(scope.max_rows)) for _ in range(draw(_sizes(scope.max_tasks)))),
+        rows=_tree(draw, [scope.max_tasks], scope.max_rows),
         topics=draw(_sizes(scope.max_topics)),
         exponents=draw(st.sampled_from(scope.exponents)),
         fraction=draw(st.sampled_from((0.03, 0.1, 0.01, 0.003, 0.3, 3.0))),

@@ -136,3 +136,15 @@ def test_few_causes_need_a_solve_where_columns_are_nearly_dependent(monkeypatch)
         c2s.check(problem, ([y @ start / (start @ start), 0], *problem.zeros()[1:])).verdict == "suboptimal"
     )
     assert len(solves) <= 3
+
+
+def test_any_order_of_five_strengths_is_recognised():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(30, 5))
+    terms = {
+        name: c2s.Term(c2s.penalties.L1(1 + place), features=[place]) for place, name in enumerate("abcde")
+    }
+    problem = c2s.Problem(X, X.sum(axis=1), terms)
+    read = {"a": 5, "b": 3, "c": 4, "d": 1, "e": 2}
+    report = c2s.check(problem, c2s.solve(problem.replace(strengths=read)))
+    assert causes(report) == ["penalty order"] and report.implied_lambdas == read

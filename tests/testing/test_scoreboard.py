@@ -7,18 +7,21 @@ import numpy as np
 import pytest
 
 import c2s_cvx as c2s
+from reference.adapters import scoreboard
 from reference.adapters.scoreboard import ENTRIES, TOLERANCES, rows
 
 LASSO, FEW = ENTRIES[0], {"catalogue": False, "examples": 4, "unit_orders": 0, "condition_orders": 0}
 
 
-def test_a_fault_of_the_adapter_is_not_counted(tmp_path):
+def test_a_fault_of_the_adapter_is_not_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(scoreboard, "TOLERANCES", {"tight": TOLERANCES["tight"]})
+
     def doubled(problem):
         arguments = LASSO.translation.arguments(problem)
         return arguments | {"alpha": 2 * arguments["alpha"]}
 
     faulty = replace(LASSO, translation=replace(LASSO.translation, arguments=doubled))
-    _, (_, _, right, _, wrong, *_, smallest) = rows(faulty, sys.executable, tmp_path, **FEW)
+    [(_, _, right, _, wrong, *_, smallest)] = rows(faulty, sys.executable, tmp_path, **FEW)
     assert "not confirmed" in right and wrong == "0 (0)" and smallest == "not confirmed"
 
 
@@ -29,12 +32,12 @@ def test_a_right_adapter_gets_every_easy_case_right(tmp_path):
 
 @pytest.mark.filterwarnings("ignore::c2s_cvx.testing.UndecidedWarning")
 def test_only_an_answer_that_breaks_its_librarys_rule_is_wrong(tmp_path, monkeypatch):
-    monkeypatch.setitem(TOLERANCES, "default", 1e-13)  # which its default tolerance does not reach
+    monkeypatch.setattr(scoreboard, "TOLERANCES", {"default": 1e-13})  # which that setting does not reach
     options = FEW | {"examples": 8}
-    (_, _, _, within, wrong, *_, smallest), _ = rows(LASSO, sys.executable, tmp_path, **options)
+    [(_, _, _, within, wrong, *_, smallest)] = rows(LASSO, sys.executable, tmp_path, **options)
     assert within > 0 and wrong == "0 (0)" and not smallest
     stricter = replace(LASSO, limits=(0, 0))
-    (_, _, _, none, wrong, *_), _ = rows(stricter, sys.executable, tmp_path, **options)
+    [(_, _, _, none, wrong, *_)] = rows(stricter, sys.executable, tmp_path, **options)
     assert none == 0 and wrong == f"{within} (0)"
 
 

@@ -17,7 +17,7 @@ def test_cancelling_coefficients_do_not_buy_an_undecided_verdict():
         return s.theta + huge, s.P - huge, 0 * s.U  # fits nothing at all
 
     problem = c2s.datasets.paper_simulation(rows=60).problem((0, 0, 0))
-    assert c2s.check(problem, solver(problem)).verdict in ("suboptimal", "invalid")
+    assert c2s.check(problem, solver(problem), explain=False).verdict in ("suboptimal", "invalid")
     assert c2s.crosscheck(solver, **FIRST_FAILURE).failures
 
 

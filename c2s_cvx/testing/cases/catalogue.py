@@ -262,8 +262,8 @@ class KnownOptimum:
         bases = orthonormal(tasks, features + _SPARE_ROWS, features + 1)
         Xs = list(len(views) * bases[..., :-1])
         ys = list(np.vecdot(bases, Theta[:, None]))
-        strengths = _PENALTY_PER_TOPIC * power / exponents  # p·λ1 = q·λ2 = 2η = c·e
-        self.build: Any = partial(SplitProblem, Xs, ys, views, topics, *strengths, p, q)
+        lambda1, lambda2, eta = _PENALTY_PER_TOPIC * power / exponents  # p·λ1 = q·λ2 = 2η = c·e
+        self.build = partial(SplitProblem, Xs, ys, views, topics, lambda1, lambda2, eta, p, q)
 
 
 def known_optimum_cases(

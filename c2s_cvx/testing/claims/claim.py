@@ -283,7 +283,7 @@ def claim(set_up: Law, name: str, source: str, statement: str, **options: Any) -
 def chords(
     what: str, function: Callable[[Any], float], start: Any, end: Any, random: np.random.Generator
 ) -> Iterator[Comparison]:
-    """A convex function lies below its chords to `end`, from `start` and from zero. A norm is tight there."""
+    """A convex function is below its chords to `end` from `start` and from zero. A norm meets the second."""
     share = random.random()
     for first in (start, 0 * end):
         between = function(first + share * (end - first))

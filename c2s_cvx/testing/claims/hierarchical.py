@@ -16,6 +16,7 @@ from scipy.special import chdtrc
 from c2s_cvx import theory
 from c2s_cvx._support.validation import Array
 from c2s_cvx.api import solve
+from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.solvers import apg
 from c2s_cvx.testing.cases.recipes import HierarchicalRecipe
 from c2s_cvx.testing.claims import cases
@@ -173,7 +174,7 @@ def _printed_line_search() -> Comparison:
 def rate(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
     growth = 1.1
     solution = solve(problem)
-    best = joined(solution.coefficients)  # the bound holds with any point in place of W*
+    best = joined(solution.coefficients)
     far = problem.draw(random, 0.0)
     values, vectors = hessian_spectrum(problem)
     L = values[0] or 1.0
@@ -242,10 +243,10 @@ def _printed_lemma_3() -> Comparison:
         cause="The proof sums χ² variables that are independent only for orthogonal columns.",
     ),
 )
-def lemma_3(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
+def lemma_3(problem: HierarchicalProblem, random: np.random.Generator) -> Iterator[Comparison]:
     problem = theory.unit_columns(problem)
     sigma = random.lognormal()
-    Z = 2 * np.vstack(design(problem)[2])
+    Z = 2 * np.concatenate(design(problem)[2])
     weights = (sigma * np.linalg.svdvals(Z)) ** 2
     for failure in _FAILURES:
         tail = quadratic_tail(weights, theory.corrected_alpha(problem, sigma, failure) ** 2)
@@ -471,7 +472,7 @@ def _printed_remark_1() -> Comparison:
         cause="With the unit columns of Eq. 1, the condition cannot be met.",
     ),
 )
-def remark_1(problem: JoinedProblem, random: np.random.Generator) -> Iterator[Comparison]:
+def remark_1(problem: Any, random: np.random.Generator) -> Iterator[Comparison]:
     problem = theory.unit_columns(problem)
     problem = problem.replace(lambdas=theory.paper_lambdas(problem, 1.0))
     direction = joined(problem.zero_point())

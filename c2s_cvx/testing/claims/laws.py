@@ -85,7 +85,7 @@ def _prox(penalty: Penalty, Z: Array, random: np.random.Generator) -> Iterator[C
 def _zero(penalty: Penalty, G: Array, random: np.random.Generator) -> Iterator[Comparison]:
     G = G * 10 ** random.uniform(-8, 8)
     for share in (1 + 1e-9, 1 - 1e-9):
-        remains = penalty.prox(G, share * penalty.dual_norm(G)).any()
+        remains: Any = penalty.prox(G, share * penalty.dual_norm(G)).any()
         yield Comparison(f"whether anything remains at {share} of the dual norm", remains, "=", share < 1)
 
 

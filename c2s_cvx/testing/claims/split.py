@@ -258,8 +258,8 @@ def _least_is_equation_2(
     best = problem.penalty.best_B(W)
     least = problem.reduced_objective(W, H)
     yield Comparison(f"{what} at the best B", equation(problem, W, best, H), "=", least)
-    for factors in (random.lognormal(size=best.shape), 0.99, 1.01):
-        yield Comparison(f"{what} elsewhere", equation(problem, W, factors * best, H), ">=", least)
+    for B in (random_point(problem, random, 0.0).B, 0.99 * best, 1.01 * best):
+        yield Comparison(f"{what} elsewhere", equation(problem, W, B, H), ">=", least)
 
 
 @_theorem(
@@ -332,11 +332,9 @@ def global_optima(problem: SplitProblem, random: np.random.Generator) -> Iterato
     yield from _at_optimum(problem, A, B, H, 1e-13)
     optimum = problem.objective(A, B, H)
     W, _, other = random_point(problem, random, 0.0)
-    rivals = [(W, other), (0 * W, 0 * other)]
-    for spread in (1e-3, 1e-3, 1e-2, 0.1, 1.0, 3.0):
-        rivals.append((A * B * random.lognormal(0, spread), H * random.lognormal(0, spread)))
-    for W, H in rivals:  # Eq. 5 is no lower than Eq. 2, by Theorem 2
-        yield Comparison("Eq. 2 elsewhere", problem.reduced_objective(W, H), ">=", optimum)
+    nearby = (random.lognormal(0, spread, (2, 1, 1)) * [A * B, H] for spread in np.geomspace(1e-3, 3, 6))
+    for rival in ((W, other), (0 * W, 0 * H), *nearby):  # Eq. 5 is no lower than Eq. 2, by Theorem 2
+        yield Comparison("Eq. 2 elsewhere", problem.reduced_objective(*rival), ">=", optimum)
 
 
 @_theorem(
