@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from c2s_cvx._support.validation import Array, count, float_array, number
 from c2s_cvx.convex.objective.grouping import gram_spectra
+from c2s_cvx.convex.objective.rows import Observations
 from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
 __all__ = [
@@ -69,8 +70,8 @@ def unit_columns(problem: HierarchicalProblem) -> HierarchicalProblem:
     """
     norms = column_norms(problem).T
     X = problem.rows.dense() / np.where(norms > 0, norms, 1.0)[problem.task_index]
-    attribute, user = (labels[problem.task_index] for labels in problem.terms["U"].grouping.keys)
-    return HierarchicalProblem(X, problem.y, attribute, user, problem.lambdas)
+    rows = Observations.checked(X, problem.y, sample_weight=None, offset=None)
+    return problem.from_parts(rows, problem.terms, problem.loss_function)
 
 
 def chi_square_tail(degrees: int, t: float) -> float:
@@ -140,10 +141,8 @@ def paper_deviation(problem: HierarchicalProblem, failure: float = 0.05) -> floa
 
     degrees = _degrees(problem)
     failure = _probability(failure)
-    high = 1.0
-    while chi_square_tail(degrees, high) > failure:
-        high *= 2
-    return float(brentq(lambda t: chi_square_tail(degrees, t) - failure, 1e-3 * high, high))
+    # Lemma 2's bound is above 1 at the first end, and below every positive double at the second.
+    return brentq(lambda t: chi_square_tail(degrees, t) - failure, 0.1, degrees + 1e4)
 
 
 def paper_lambdas(problem: HierarchicalProblem, sigma: float, t: float | None = None) -> Lambdas:
