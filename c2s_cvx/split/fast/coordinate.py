@@ -258,7 +258,7 @@ def _sweep(
             if new != old:
                 state[k, 0, feature] = new
                 waiting[k, count] = change = new - old
-                decrease += curvature * change**2
+                decrease += curvature * change * change
                 for design in range(designs):
                     products[k, design] += change * diagonals[feature, design]
                 moved = True
@@ -316,7 +316,7 @@ def _assess(
         column, h = state[k, 0], H[k]
         ridge = dot(h, h)
         for i in range(len(column)):
-            magnitude += ridge * (column[i] * lengths[i]) ** 2
+            magnitude += ridge * column[i] * column[i] * lengths[i] * lengths[i]
         if is_free:
             cost = weigh_blocks(column, model, weights[k])
             scale = (2 * eta * ridge / (r * cost)) ** (1 / (r + 2)) if cost > 0.0 else 0.0

@@ -198,7 +198,7 @@ def penalise(topics: Array, model: Model, weights: Array, gradient: Array) -> tu
             largest = max(largest, abs(slope) / weight)
             squares += slope * slope / weight
         for i in range(ends[-1], len(topic)):
-            ridge += eta * topic[i] ** 2
+            ridge += eta * topic[i] * topic[i]
             gradient[k, i] += 2 * eta * topic[i]
     return cost, ridge, largest * cost if p == 1 else squares / 4
 

@@ -137,7 +137,7 @@ def _two_loop(direction: Array, scaling: Array, pairs: Array, count: int) -> Non
         size = 0.0
         for i in range(len(step)):
             step[i] *= scaling[i] > 0.0
-            size += change[i] ** 2 * scaling[i]
+            size += change[i] * change[i] * scaling[i]
         curvature = dot(step, change)
         if curvature > 1e-8 * size > 0.0:
             inverses[slot] = 1 / curvature
