@@ -142,8 +142,9 @@ def test_drawn_problems_go_through_every_solver_that_takes_them(example):
     examine()
     special = ["three-level" if "U" in example else "alternation"] if example else []
     for name in ["splitting", "coordinate descent", "newton", *special]:
-        # Sweeps crawl on a rare draw, such as where a free term overlaps another on a handful of rows.
-        assert statuses[name].count("optimal") >= max(5, len(statuses[name]) - 1), name
+        # Coordinate descent crawls on one draw in a hundred, where a free term overlaps another on few rows.
+        crawls = 2 * (name == "coordinate descent")
+        assert statuses[name].count("optimal") >= max(5, len(statuses[name]) - crawls), name
 
 
 @pytest.mark.parametrize("solver", ["three-level", "alternation"])
