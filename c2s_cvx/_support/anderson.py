@@ -13,7 +13,7 @@ from c2s_cvx._support.validation import Array
 class Anderson:
     """The changes between the latest `memory` iterates of one iteration, and between their steps.
 
-    `ridge` is added to the latter's inner products, relative to their diagonal: larger is more cautious.
+    `ridge` is relative to the steps' squared lengths. It bounds the weights where the steps hardly change.
     """
 
     def __init__(self, iterate_size: int, step_size: int, memory: int, ridge: float) -> None:
@@ -40,6 +40,6 @@ class Anderson:
         np.subtract(flat, before[0], out=self.iterate_changes[row])
         change = np.subtract(step, before[1], out=self.step_changes[row])
         self.products[row, used] = self.products[used, row] = self.step_changes[used] @ change
-        self.products[row, row] *= 1 + self.ridge
+        self.products[row, row] += self.ridge * (self.products[row, row] + step @ step)
         _, weights, failure = dposv(self.products[used, used], self.step_changes[used] @ step)
         return None if failure else (flat - weights @ self.iterate_changes[used]).reshape(iterate.shape)

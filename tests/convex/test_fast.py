@@ -142,8 +142,8 @@ def test_drawn_problems_go_through_every_solver_that_takes_them(example):
     examine()
     special = ["three-level" if "U" in example else "alternation"] if example else []
     for name in ["splitting", "coordinate descent", "newton", *special]:
-        # Coordinate descent crawls on one draw in a hundred, where a free term overlaps another on few rows.
-        crawls = 2 * (name == "coordinate descent")
+        # Blocks in turn crawl on one draw in a hundred, where a free term overlaps another on few rows.
+        crawls = name in ("coordinate descent", "alternation")
         assert statuses[name].count("optimal") >= max(5, len(statuses[name]) - crawls), name
 
 
