@@ -1,6 +1,7 @@
 """Tuning as all estimators do it: samples of whole groups, folds, their parallel fits, and a grid walk."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,26 +30,15 @@ def sample_rows(groupings: list[Grouping], share: float) -> Indices:
     share = max(share, _LEAST_ROWS / n_rows)
     if share >= 1:
         return np.arange(n_rows)
-    finest = max(
-        groupings,
-        key=lambda each: (
-            each.count * _ROWS_PER_SAMPLED_GROUP <= n_rows and each.count > _LEAST_GROUPS,
-            each.count,
-        ),
-    )
+    size = attrgetter("count")
+    many = [each for each in groupings if each.count > _LEAST_GROUPS]
+    informative = [each for each in many if each.count * _ROWS_PER_SAMPLED_GROUP <= n_rows]
+    finest = max(informative or groupings, key=size)
     # What a user's tasks share shows only where several of them are sampled.
-    nested = sorted(
-        (
-            each
-            for each in groupings
-            if _LEAST_GROUPS < each.count < finest.count and finest.parents(each) is not None
-        ),
-        key=lambda each: each.count,
-    )
+    nested = [each for each in many if each.count < finest.count and finest.parents(each) is not None]
+    levels = [each.index for each in (*sorted(nested, key=size)[-1:], finest)]
     generator = np.random.default_rng(0)
-    chosen, within = choose_groups(
-        [each.index for each in (*nested[-1:], finest)], np.ones(n_rows), share, generator
-    )
+    chosen, within = choose_groups(levels, np.ones(n_rows), share, generator)
     return np.flatnonzero(chosen & (generator.random(n_rows) < within))
 
 
@@ -70,19 +60,13 @@ def choose_groups(
     return chosen, min(1.0, wanted / sizes[chosen].sum())
 
 
-def subset(base: Problem, rows: Indices, features: Indices | None = None) -> Problem:
-    """A problem without penalties on sorted rows of another, and for `features` on those alone, dense."""
-    if len(rows) == base.n_rows and (features is None or len(features) == base.n_features):
+def subset(base: Problem, rows: Indices) -> Problem:
+    """A problem without penalties on sorted rows of another."""
+    if len(rows) == base.n_rows:
         return base
-    X, terms = base.X[rows], {}
-    for name, term in base.terms.items():
-        labels, index = encode_integers(term.grouping.index[rows])
-        own = term.features if features is None else np.flatnonzero(np.isin(features, term.columns))
-        terms[name] = Term(by=Grouping(index, (labels,)), features=own)
-    if features is not None:
-        X = X[:, features].toarray() if base.rows.is_sparse else X[:, features]
+    terms = {name: Term(by=term.by.index[rows], features=term.features) for name, term in base.terms.items()}
     weight = None if base.sample_weight is None else base.sample_weight[rows]
-    return Problem(X, base.y[rows], terms, loss=base.loss_function, sample_weight=weight)
+    return Problem(base.X[rows], base.y[rows], terms, loss=base.loss, sample_weight=weight)
 
 
 def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:

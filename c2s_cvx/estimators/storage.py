@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from c2s_cvx._support.validation import Array, Indices
@@ -120,6 +121,7 @@ class _Format2Posterior(NamedTuple):
 
     centres: Array
     shares: Mapping[str, _Format2Share]
+    noise: Noise | None
 
     def variances(self, design: Any, found: Mapping[str, Indices], level: float) -> Array:
         total = np.zeros(design.shape[0])
@@ -146,10 +148,11 @@ def _describe(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         if (items := estimator.items_) is not None:
             cells = items.astype(object).where(items.notna(), None)
             description["items"] = {"index": items.index, "columns": [cells[name] for name in cells]}
-    noise = getattr(estimator, "_noise", None)
-    arrays = noise._asdict() if noise else {}
-    if noise or estimator._averaging == "posterior":
-        arrays |= estimator._posterior._asdict()
+    arrays = {}
+    if (is_regressor(estimator) or estimator._averaging == "posterior") and estimator._posterior:
+        arrays = estimator._posterior._asdict()
+    if noise := arrays.pop("noise", None):
+        arrays |= noise._asdict()
     shares = arrays.pop("shares", {})
     for number, (name, groups) in enumerate(effects.groups.items()):
         arrays[f"groups_{number}"] = groups.codes
@@ -202,9 +205,7 @@ def _restore(estimator: Any, description: dict[str, Any], arrays: dict[str, Any]
         estimator.group_by = _labels(estimator.group_by)
     estimator._record(Candidate(fitted["model_"], tuple(fitted["lambdas_"]), tuple(description["ridges"])))
     estimator.has_intercept_ = bool(fitted["has_intercept_"])
-    if kind == "regressor":
-        estimator._noise = _noise(arrays) if "centres" in arrays else None
-    else:
+    if kind != "regressor":
         estimator.classes_ = np.reshape(fitted["classes_"], 2 if kind == "classifier" else -1)
     if kind == "ranker":
         estimator.item_encoding_ = encoding = _encoding(description["item_columns"])
@@ -219,30 +220,28 @@ def _restore(estimator: Any, description: dict[str, Any], arrays: dict[str, Any]
     groups, terms = {}, {}
     shares: dict[str, Any] = {}
     for number, (name, columns, labels) in enumerate(description["groupings"]):
-        codes = _positions(arrays[f"groups_{number}"], list(map(len, labels)))
+        suffix = f"_{number}"
+        part = {key.removesuffix(suffix): arrays[key] for key in arrays if key.endswith(suffix)}
+        codes = _positions(part["groups"], list(map(len, labels)))
         count = len(codes)
-        if not count or codes.shape != (count, len(columns)):
-            raise ValueError(MISMATCH)
+        _require(count and codes.shape == (count, len(columns)))
         groups[name] = Groups(tuple(columns), list(map(_labels, labels)), codes)
-        if f"weights_{number}" in arrays:
-            features = _positions(arrays[f"features_{number}"], width)
-            if (np.diff(features) <= 0).any():
-                raise ValueError(MISMATCH)
-            terms[name] = Effect(features, stored_numbers(arrays, f"weights_{number}", count, len(features)))
-        if f"variances_{number}" in arrays:
-            shares[name] = _Format2Share(
-                stored_numbers(arrays, f"variances_{number}", width),
-                stored_numbers(arrays, f"remaining_{number}", count),
-            )
-        elif f"own_{number}" in arrays:
-            own = _positions(arrays[f"own_{number}"], size)
-            matrices = stored_numbers(arrays, f"matrices_{number}", ANY, len(own), size)
-            choice = _positions(arrays[f"choice_{number}"], np.full(count + 1, len(matrices)))
-            shares[name] = Share(own, matrices, choice)
-    if len(terms[COMMON].features) < width:
-        raise ValueError(MISMATCH)
+        if "weights" in part:
+            features = _positions(part["features"], width)
+            _require(np.diff(features) > 0)
+            terms[name] = Effect(features, stored_numbers(part, "weights", count, len(features)))
+        if "variances" in part:
+            variances = stored_numbers(part, "variances", width)
+            shares[name] = _Format2Share(variances, stored_numbers(part, "remaining", count))
+        elif "own" in part:
+            own = _positions(part["own"], size)
+            matrices = stored_numbers(part, "matrices", ANY, len(own), size)
+            shares[name] = Share(own, matrices, _positions(part["choice"], np.full(count + 1, len(matrices))))
+    _require(len(terms[COMMON].features) == width)
     estimator.effects_ = Effects(groups, terms, description["categories"], description.get("skews", {}))
     estimator._averaging = description.get("averaging")
+    estimator._posterior = None
+    noise = _noise(arrays) if kind == "regressor" and "centres" in arrays else None
     if "factors" in arrays or estimator._averaging == "posterior":
         estimator._posterior = Posterior(
             features=_positions(arrays["features"], np.full(size, width)),
@@ -250,16 +249,21 @@ def _restore(estimator: Any, description: dict[str, Any], arrays: dict[str, Any]
             factors=stored_numbers(arrays, "factors", size),
             freedom=float(arrays["freedom"]),
             shares=shares,
+            noise=noise,
         )
     elif "centres" in arrays:
-        estimator._posterior = _Format2Posterior(stored_numbers(arrays, "centres", width), shares)
+        estimator._posterior = _Format2Posterior(stored_numbers(arrays, "centres", width), shares, noise)
+
+
+def _require(conditions: Any) -> None:
+    if not np.all(conditions):
+        raise ValueError(MISMATCH)
 
 
 def _positions(stored: np.ndarray, lengths: Any) -> Indices:
     """An array of positions in lists of these lengths."""
     positions = stored.astype(np.intp)
-    if not ((positions >= 0) & (positions < lengths)).all():
-        raise ValueError(MISMATCH)
+    _require((positions >= 0) & (positions < lengths))
     return positions
 
 

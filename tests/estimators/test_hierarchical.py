@@ -293,7 +293,7 @@ def test_the_ranker_finds_the_contrary_judge_and_is_antisymmetric():
     swapped = PAIRS.rename(columns={"left": "right", "right": "left"})
     np.testing.assert_allclose(ranker.predict_proba(swapped), ranker.predict_proba(PAIRS)[:, ::-1])
     assert ranker.summary().users.index[0][1] == 2
-    with pytest.raises(ValueError, match="column 'left', row 0 has the item 'other'"):
+    with pytest.raises(ValueError, match="column 'left', row 0 has 'other', an item that items lacks"):
         ranker.predict(PAIRS.assign(left="other"))
     with pytest.raises(ValueError, match="labelled -1, 0 or"):
         ranker.fit(PAIRS, 2 * OUTCOMES)

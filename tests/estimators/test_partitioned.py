@@ -108,7 +108,7 @@ def test_with_many_cells_a_user_keeps_an_effect_across_attributes(estimator, row
     frame = frame.assign(rating=y if rows == 1 else y > 1)[7:]
     monkeypatch.setattr(solver, "has_few_cells", lambda *_: False)
     monkeypatch.setattr(partitioned, "SAMPLE_ROWS", 10)
-    monkeypatch.setattr(partitioned, "draw_sample", lambda rows, *_: (partitioned.every_row(rows), 1))
+    monkeypatch.setattr(partitioned, "choose_groups", lambda _, sizes, *__: (sizes > 0, 1.0))
     lazy, eager = (fit(estimator(**IDS), each) for each in (dd.from_pandas(frame, 3), frame))
     assert lazy.solution_.status == "optimal" and "rater" in lazy.group_coef_
     assert lazy.solution_.objective == pytest.approx(eager.solution_.objective, rel=1e-8)

@@ -1,13 +1,14 @@
 """What the hierarchical regressor, classifier and ranker share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -18,7 +19,7 @@ from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.estimators.folds import Split, given_folds
 from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK, IdReader
-from c2s_cvx.estimators.hierarchical.intervals import Posterior
+from c2s_cvx.estimators.hierarchical.intervals import Noise, Posterior
 from c2s_cvx.estimators.hierarchical.models import Candidate, Models, Triple, term_columns
 from c2s_cvx.estimators.hierarchical.summary import Summary, summarise
 from c2s_cvx.estimators.hierarchical.tuning import Search
@@ -63,25 +64,31 @@ class HierarchicalEstimator(TableEstimator, ABC):
 
     def _groupings(self) -> list[tuple[Any, ...]]:
         """`group_by`, with each grouping as a tuple of columns."""
-        given = [] if self.group_by is None else self.group_by
-        given = [given] if isinstance(given, str | int) else given
-        if isinstance(given, list | tuple):
-            groupings = [tuple(each) if isinstance(each, list | tuple) else (each,) for each in given]
-            if all(each and all(isinstance(name, Hashable) for name in each) for each in groupings):
-                return groupings
-        raise ValueError(f"group_by must be a list of columns of X, or of tuples of them, not {given!r}")
+        groupings = [] if self.group_by is None else list(map(_as_tuple, _as_tuple(self.group_by)))
+        if not all(groupings) or not all(map(is_hashable, groupings)):
+            raise ValueError(
+                f"group_by must be a list of columns of X, or of tuples of them, not {self.group_by!r}"
+            )
+        return groupings
+
+    def _columns_of(self, *roles: str) -> list[Any]:
+        """The columns of X that these parameters name."""
+        names = []
+        for role in roles:
+            name = getattr(self, role, None)
+            if not is_hashable(name):
+                raise ValueError(
+                    f"{role} must be the name or position of a column of X, not a {type(name).__name__}. "
+                    "Add its values to X as a column"
+                )
+            if name is not None:
+                names.append(name)
+        return names
 
     def id_columns(self) -> list[Any]:
         """The columns of X that hold ids."""
-        names = {role: getattr(self, role, None) for role in ("attribute", "user", "first", "second")}
-        for role, name in names.items():
-            if not isinstance(name, Hashable):
-                raise ValueError(
-                    f"{role} must be the name or position of a column of X, not a {type(name).__name__}. "
-                    "Add the ids to X as a column"
-                )
-        further = (name for columns in self._groupings() for name in columns)
-        return [name for name in dict.fromkeys([*names.values(), *further]) if name is not None]
+        names = self._columns_of("attribute", "user", "first", "second")
+        return list(dict.fromkeys(chain(names, *self._groupings())))
 
     def reserved_columns(self) -> list[Any]:
         """The columns of X that are read, but not as features."""
@@ -125,9 +132,11 @@ class HierarchicalEstimator(TableEstimator, ABC):
         """Read the rows, and choose the penalties."""
         table = self._frame(X, fitting=True)
         targets = self._targets(y, table)
-        numbers, weight = self._read_targets(table, targets, read_weights(sample_weight, table))
+        given = read_weights(sample_weight, table)
+        self._mean_weight = given[given > 0].mean()
+        numbers, weight = self._read_targets(table, targets, given)
         # A failed refit must leave nothing old.
-        for name in ("effects_", "cv_results_", "_posterior", "_noise"):
+        for name in ("effects_", "cv_results_", "_posterior"):
             self.__dict__.pop(name, None)
         kept = weight > 0
         frame = table if kept.all() else table.take(np.flatnonzero(kept))
@@ -172,7 +181,8 @@ class HierarchicalEstimator(TableEstimator, ABC):
     def _posterior(self) -> Posterior:
         """Found when first needed: for fixed penalties it costs more than the fit."""
         with own_threads():
-            return Posterior.of(self._models, self._models.sizes)
+            noise = Noise.of(self._search, self._chosen, self._mean_weight) if is_regressor(self) else None
+            return Posterior.of(self._models, noise)
 
     def _record(self, chosen: Candidate) -> None:
         self._chosen = chosen
@@ -240,11 +250,13 @@ class HierarchicalEstimator(TableEstimator, ABC):
             positions |= dict(zip(groups.columns, codes, strict=True))
             if len(codes) > 1:
                 positions[groups.columns] = groups.find(codes, len(frame))[np.min(codes, axis=0) >= 0]
-        positions |= {name: look_up(frame[name], levels) for name, levels in self._known_levels().items()}
+        for name, levels in self._known_levels().items():
+            if levels:
+                positions[name] = look_up(frame[name], levels)
         return {name: int(np.sum(each < 0)) for name, each in positions.items() if -1 in each}
 
     def _known_levels(self) -> dict[Any, Any]:
-        return {name: levels for name, _, levels in self.encoding_.columns if levels}
+        return {name: levels for name, _, levels in self.encoding_.columns}
 
     @property
     def feature_labels_(self) -> list[str]:
@@ -315,6 +327,10 @@ class HierarchicalEstimator(TableEstimator, ABC):
             )
         with own_threads():
             return summarise(self, self._models, self._chosen)
+
+
+def _as_tuple(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, list | tuple) else (given,)
 
 
 def _triple(name: str, values: Any, infinite: bool) -> Triple:

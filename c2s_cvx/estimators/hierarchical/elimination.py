@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.convex.problem import Problem
 
 _JOINT_WORK = 1e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
 _LEAST_UNEXPLAINED = 0.01  # one less a row's leverage
@@ -42,6 +41,13 @@ class Level:
 
     That is diagonal, but for the positions in `correlated`, and its variances lie between `lowest` and
     `highest`. `estimate` is the latest posterior, and `inverse` that of the prior behind it.
+
+    Attributes
+    ----------
+    scatter : array
+        What the sum of the outer products of the groups' estimated weights should be, given that prior.
+    freedom : array
+        The degrees of freedom that each feature's weights use.
     """
 
     name: str
@@ -49,6 +55,8 @@ class Level:
     X: Array
     features: Indices
     inverse: Any = None
+    scatter: Any = None
+    freedom: Any = None
     lowest: Any = 0.0
     highest: Any = np.inf
     correlated: Indices | None = None
@@ -65,16 +73,6 @@ class Level:
     def adjoint(self) -> Any:
         """The transpose of `design`."""
         return self.design.T
-
-    @property
-    def scatter(self) -> Array:
-        """What the sum of the outer products of the groups' estimated weights should be, given the prior."""
-        return self.grouping.count * self.prior - self.estimate.covariance.sum(axis=0)
-
-    @property
-    def freedom(self) -> Array:
-        """The degrees of freedom that each feature's weights use."""
-        return np.maximum(self.scatter.diagonal() / self.prior.diagonal(), EPSILON)
 
     @property
     def selection(self) -> Any:
@@ -105,7 +103,12 @@ def bilinear_forms(left: Any, matrices: Array, right: Array) -> Array:
 
 
 class Chain:
-    """Levels from the finest to the one that has a single group, each nested in the next."""
+    """Levels from the finest to the one that has a single group, each nested in the next.
+
+    `total` is the latest covariance of the sum of their weights in each finest group, times `sign`.
+    """
+
+    total: Array
 
     def __init__(self, levels: list[Level], sign: int) -> None:
         self.levels = levels
@@ -198,10 +201,10 @@ def _chains(levels: list[Level]) -> list[Chain]:
 
 @dataclass(eq=False)
 class NormalModel:
-    """The weights of a dense problem's terms, where their priors and each row's likelihood are normal.
+    """The weights of some terms, where their priors and each row's likelihood are normal.
 
-    The first term has one group and all features. Penalties are ignored. Row i stands for `copies[i]`
-    observations.
+    Each term has a grouping and a mask of its features. The first has one group and all features. Row i has
+    the target `y[i]` and the `weight[i]` of `copies[i]` observations.
 
     Attributes
     ----------
@@ -209,22 +212,22 @@ class NormalModel:
         The curvature and the slope at `fitted` of each row's log-likelihood, times `dispersion`.
     """
 
-    problem: Problem
+    X: Array
+    y: Array
+    weight: Array
     copies: Array
+    terms: Mapping[str, tuple[Grouping, Mask]]
 
     def __post_init__(self) -> None:
-        problem = self.problem
         self.all_levels = [
-            Level(name, term.grouping, problem.X, term.columns) for name, term in problem.terms.items()
+            Level(name, grouping, self.X, np.flatnonzero(own)) for name, (grouping, own) in self.terms.items()
         ]
         self.chains = _chains(self.all_levels)
-        self.y = problem.y
-        self.weight = self.precision = problem.row_weights
+        self.precision = self.weight
         self.score = self.weight * self.y
-        self.fitted = np.zeros(problem.n_rows)
+        self.fitted = np.zeros(len(self.y))
         self.dispersion = 1.0
         self._grams: dict[Level, Array] = {}  # to be cleared when `precision` changes
-        self._totals: dict[Chain, Array] = {}
 
     def sweep(self) -> None:
         """Solve for each chain's weights in turn, under the latest priors."""
@@ -238,20 +241,23 @@ class NormalModel:
                 targets = np.vecdot(grams, old[:, None]) + (finest.adjoint @ self.score).reshape(old.shape)
                 for level, estimate in chain.solve(grams, targets).items():
                     level.estimate = estimate
-                self._totals[chain] = finest.estimate.total
+                chain.total = finest.estimate.total
                 change = finest.design @ (chain.weights() - old).ravel()
                 self.fitted = self.fitted + change
                 self.score -= self.precision * change
         if len(self.chains) > 1:
             self._invert_jointly()
+        for level in self.all_levels:
+            level.scatter = level.grouping.count * level.prior - level.estimate.covariance.sum(axis=0)
+            level.freedom = np.maximum(level.scatter.diagonal() / level.prior.diagonal(), EPSILON)
 
     def score_variances(self) -> tuple[Array, Array]:
         """The variance of each observation's score, and that given only the other observations."""
         totals: dict[Level, Any] = defaultdict(float)
         for chain in self.chains:
             if chain.sign < 0:
-                self._totals[chain] = -chain.solve(self._gram(chain.finest))[chain.finest].total
-            totals[chain.finest] += self._totals[chain]
+                chain.total = -chain.solve(self._gram(chain.finest))[chain.finest].total
+            totals[chain.finest] += chain.total
         parts = np.array([bilinear_forms(level.design, total, level.X) for level, total in totals.items()])
         unexplained = np.maximum(1 - np.abs(parts) * self.precision / self.copies, _LEAST_UNEXPLAINED)
         return np.maximum(parts.sum(axis=0), 0.0), np.maximum((parts / unexplained).sum(axis=0), 0.0)
@@ -261,7 +267,7 @@ class NormalModel:
         """Each observation's, once the fit is done."""
         return 1 - 1 / (1 + self.score_variances()[1] * self.precision / self.copies)
 
-    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[Level, tuple[Array, Array, Indices]]:
+    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[str, tuple[Array, Array, Indices]]:
         """Each level's `covariance` and `increment` times the dispersion, in data whose groups have `sizes`.
 
         These rows are a sample of that data. Third comes the sampled group that stands for each group: the
@@ -284,7 +290,7 @@ class NormalModel:
                 increments[level] += chain.sign * increment
                 ranks = sizes[level.name].argsort(kind="stable").argsort()
                 alike = level.grouping.sizes.argsort(kind="stable")[ranks * len(total) // len(ranks)]
-                found[level] = self.dispersion * covariance, self.dispersion * increments[level], alike
+                found[level.name] = self.dispersion * covariance, self.dispersion * increments[level], alike
         return found
 
     def _gram(self, level: Level) -> Array:
@@ -301,7 +307,7 @@ class NormalModel:
         ends = shapes.prod(axis=1).cumsum()
         if float(ends[-1]) ** 3 + len(self.fitted) * shapes[:, 1].sum() ** 2 > _JOINT_WORK:
             return
-        rows = self.problem.X * np.sqrt(self.precision)[:, None]
+        rows = self.X * np.sqrt(self.precision)[:, None]
         design = sparse.hstack(
             [by_group(rows[:, each.features], each.grouping.index, each.grouping.count) for each in levels]
         )

@@ -1,12 +1,12 @@
 """The hierarchical regressor, classifier and ranker."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
@@ -14,17 +14,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from c2s_cvx._support.labels import two_classes
-from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, choice, float_array, number
 from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
-from c2s_cvx.estimators.hierarchical.intervals import Noise
 from c2s_cvx.estimators.hierarchical.likelihoods import mean_log_odds
 from c2s_cvx.estimators.inputs import read_weights
 from c2s_cvx.losses import as_loss, sigmoid
 from c2s_cvx.tables.columns import Kind, as_numbers
 from c2s_cvx.tables.encoding import Column, Encoding
-from c2s_cvx.tables.frames import place, require_present, to_pandas
+from c2s_cvx.tables.frames import map_distinct, refuse_cells, require_present, to_pandas
 from c2s_cvx.tables.labels import as_categories, look_up
 
 ITEM = "item"  # the column of a table that has nothing but the items' names
@@ -103,30 +101,26 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
 
     def reserved_columns(self) -> list[Any]:
         """The columns of X that are read, but not as features."""
-        if not isinstance(self.exposure, Hashable):
-            raise ValueError("exposure must be the name or position of a column of X. Add it to X")
-        if self.exposure is None:
-            return self.id_columns()
-        if self.loss != "poisson":
+        exposure = self._columns_of("exposure")
+        if exposure and self.loss != "poisson":
             raise ValueError(f"exposure is for counts, with loss='poisson', not {self.loss!r}")
-        return [*self.id_columns(), self.exposure]
+        return self.id_columns() + exposure
 
-    def _exposure(self, frame: Any) -> Array:
+    def _exposure(self, frame: Any, counts: Array | float = 0.0) -> Array | float:
+        """Each row's, which must be above 0 where its count is."""
         if self.exposure is None:
-            return np.ones(len(frame))
-        exposure = as_numbers(frame[self.exposure])
-        for row in np.flatnonzero(exposure < 0):
-            raise ValueError(f"{place(frame[self.exposure], row)} has a negative exposure")
+            return 1.0
+        column = frame[self.exposure]
+        exposure = as_numbers(column)
+        refuse_cells(column, exposure < 0, "a negative exposure")
+        refuse_cells(column, (exposure == 0) & (counts > 0), "but that row's count is not 0")
         return exposure
 
     def _read_targets(self, frame: Any, y: np.ndarray, weight: Array) -> tuple[Array, Array]:
         """Counts become rates, which are weighted by their exposure."""
         targets = float_array("y", y, 1)
         as_loss(self.loss).check_targets("y", targets)
-        self._mean_weight = float(weight[weight > 0].mean())
-        exposure = self._exposure(frame)
-        for row in np.flatnonzero((exposure == 0) & (targets > 0)):
-            raise ValueError(f"{place(frame[self.exposure], row)} is 0, but that row's count is not")
+        exposure = self._exposure(frame, targets)
         return targets / np.where(exposure > 0, exposure, 1.0), read_weights(exposure * weight, frame)
 
     @partitioned.lazy_on_dask("prediction")
@@ -158,24 +152,18 @@ class HierarchicalRegressor(RegressorMixin, HierarchicalEstimator):
         if not number("level", level) < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.9, not {level}")
         frame, design, found = self._rows(X)
-        if self._noise is None:
+        posterior: Any = self._posterior
+        if posterior is None:
             raise ValueError("this model file was saved without what intervals need. Fit the model again")
-        weight = read_weights(sample_weight, frame, self._noise.mean_weight)
+        weight = read_weights(sample_weight, frame, posterior.noise.mean_weight)
         if not weight.all():
             raise ValueError(f"sample_weight is 0 at row {weight.argmin()}, which could then be anything")
         scores = self.effects_.predict(design, found)
-        variances = self._posterior.variances(design, found, level)
+        variances = posterior.variances(design, found, level)
         if self.loss != "poisson":
-            return self._noise.around(scores, variances, weight, level)
-        return (
-            self._noise.of_counts(scores, variances, weight * self._exposure(frame), level) / weight[:, None]
-        )
-
-    @cached_property
-    def _noise(self) -> Noise | None:
-        """Measured when first needed: for fixed penalties it costs more than the fit."""
-        with own_threads():
-            return Noise.of(self._search, self._chosen, self._mean_weight)
+            return posterior.noise.around(scores, variances, weight, level)
+        ends = posterior.noise.of_counts(scores, variances, weight * self._exposure(frame), level)
+        return ends / weight[:, None]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -196,8 +184,7 @@ class Probabilities(HierarchicalEstimator):
 
         It is averaged over what is unknown about the row's groups.
         """
-        scores = self.decision_function(X)
-        return np.column_stack([sigmoid(-scores), sigmoid(scores)])
+        return sigmoid(np.outer(self.decision_function(X), [-1, 1]))
 
 
 class HierarchicalClassifier(ClassifierMixin, Probabilities):
@@ -235,8 +222,8 @@ class HierarchicalClassifier(ClassifierMixin, Probabilities):
     @partitioned.lazy_on_dask("prediction")
     def predict(self, X: Any) -> np.ndarray:
         """The likelier class."""
-        second = self.decision_function(X) > 0
-        return self.classes_[second.astype(np.intp)]
+        is_second = self.decision_function(X) > 0
+        return self.classes_.take(is_second)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -296,7 +283,7 @@ class HierarchicalRanker(Probabilities):
             raise ValueError("first and second must both name the columns that hold a pair's items")
         items = to_pandas(pd.DataFrame() if self.items is None else self.items)
         of_items = of_pairs = self.features
-        if self.features is not None and not isinstance(self.features, str):
+        if is_list_like(self.features):
             of_items = [name for name in self.features if name in items.columns]
             of_pairs = [name for name in self.features if name not in items.columns]
         encoding = Encoding.learn(items, of_items)
@@ -312,11 +299,12 @@ class HierarchicalRanker(Probabilities):
     def _all_features(self) -> Encoding:
         return Encoding([*self.item_encoding_.columns, *self.encoding_.columns])
 
+    def _named_items(self) -> Sequence[Any]:
+        """The items that have a score of their own, for want of features."""
+        return self.item_encoding_.columns[0].levels if self.items_ is None and self.first is not None else ()
+
     def _known_levels(self) -> dict[Any, Any]:
-        named = self.item_encoding_.columns if self.items_ is None else ()
-        return super()._known_levels() | {
-            side: column.levels for column in named for side in (self.first, self.second)
-        }
+        return super()._known_levels() | dict.fromkeys([self.first, self.second], self._named_items())
 
     def _design(self, frame: Any) -> Any:
         of_pairs = super()._design(frame)
@@ -338,9 +326,7 @@ class HierarchicalRanker(Probabilities):
         if len(known) < len(self.items_):
             raise ValueError(f"items has more than one row for {known[np.bincount(position).argmax()]!r}")
         rows = look_up(names, known)
-        if rows.min() < 0:
-            row = rows.argmin()
-            raise ValueError(f"{place(names, row)} has the item {names.iloc[row]!r}, which items lacks")
+        refuse_cells(names, rows < 0, "an item that items lacks")
         return self.item_encoding_.design(self.items_, allow_sparse=True)[np.argsort(position)[rows]]
 
     def predict(self, X: Any) -> np.ndarray:
@@ -365,48 +351,35 @@ class HierarchicalRanker(Probabilities):
         attribute, user : ids, optional
         """
         check_is_fitted(self)
-        encoding = self.item_encoding_
-        if not encoding.columns:
-            if items is None:
-                raise ValueError("pass the items' features: this ranker was fitted on differences alone")
-            encoding = self.encoding_
-            table = to_pandas(items)
-        elif self.items_ is None:
-            names = (
-                pd.Index(encoding.columns[0].levels, tupleize_cols=False)
-                if items is None
-                else to_pandas(items).index
-            )
+        encoding = self.item_encoding_ if self.item_encoding_.columns else self.encoding_
+        table = self.items_ if items is None else to_pandas(items)
+        if levels := self._named_items():
+            names = pd.Index(levels, tupleize_cols=False) if table is None else table.index
             table = pd.DataFrame({ITEM: names.to_flat_index()}, names)
-        else:
-            table = to_pandas(self.items_ if items is None else items)
+        if table is None:
+            raise ValueError("pass the items' features: this ranker was fitted on differences alone")
         ids = {self.attribute: attribute, self.user: user}
         weights = np.zeros(len(self.feature_labels_))
         for name, (features, rows) in self.effects_.terms.items():
             groups = self.effects_.groups[name]
-            if all(ids.get(column) is not None for column in groups.columns):
-                codes = [
-                    known.positions([ids[column]], column)[0]
-                    for column, known in zip(groups.columns, groups.known, strict=True)
-                ]
-                weights[features] += rows[(groups.codes == codes).all(axis=1)].sum(axis=0)
+            codes = [known.positions([ids.get(column)], column) for column, known in groups.known.items()]
+            weights[features] += rows[(groups.codes == np.ravel(codes)).all(axis=1)].sum(axis=0)
         design = encoding.design(table, allow_sparse=True)
         return pd.Series(design @ weights[: design.shape[1]], table.index, name="score")
 
 
 def read_outcomes(y: np.ndarray, zero: str | None) -> Array:
     """+1 (the first item wins), −1 and 0 (a tie), from those, booleans, or the words win, loss and tie."""
-    if y.dtype.kind == "b":
-        return np.where(y, 1.0, -1.0)
-    if str(y[0]).lower() in _OUTCOMES:
-        outcomes = np.array([_OUTCOMES.get(str(cell).lower(), np.nan) for cell in y])
-        for row in np.flatnonzero(np.isnan(outcomes)):
-            raise ValueError(f"y has {y[row]!r} at row {row}: not win, loss or tie")
-        return outcomes
-    outcomes = float_array("y", y, 1)
+    in_words = str(y[0]).lower() in _OUTCOMES
+    if in_words:
+        outcomes = map_distinct(pd.Series(y), lambda cell: _OUTCOMES.get(str(cell).lower())).astype(float)
+    else:
+        outcomes = float_array("y", y, 1)
     for row in np.flatnonzero(~np.isin(outcomes, (-1, 0, 1))):
-        raise ValueError(f"y has {outcomes[row]:g} at row {row}: pairs are labelled -1, 0 or +1")
-    if outcomes.min() != 0:
+        raise ValueError(
+            f"y has {y.item(row)!r} at row {row}: pairs are labelled -1, 0 or +1, or else win, loss or tie"
+        )
+    if in_words or outcomes.min() != 0:
         return outcomes
     if zero is None:
         raise ValueError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,9 +37,9 @@ class Groups:
         return len(self.codes)
 
     @cached_property
-    def known(self) -> list[KnownLabels]:
+    def known(self) -> dict[Any, KnownLabels]:
         """Each column's labels, ready for looking up."""
-        return [KnownLabels(labels) for labels in self.labels]
+        return dict(zip(self.columns, map(KnownLabels, self.labels), strict=True))
 
     @cached_property
     def _prefixes(self) -> list[pd.Index]:
@@ -68,12 +68,10 @@ class Groups:
         """The grouping's name in a summary or a plot."""
         return " × ".join(map(str, self.columns))
 
-    def levels(self) -> list[np.ndarray]:
+    def levels(self) -> tuple[np.ndarray, ...]:
         """For each column, each group's label in it."""
-        return [
-            np.fromiter(labels, object)[codes]
-            for labels, codes in zip(self.labels, self.codes.T, strict=True)
-        ]
+        pairs = zip(self.labels, self.codes.T, strict=True)
+        return tuple(np.fromiter(labels, object)[codes] for labels, codes in pairs)
 
     def index(self) -> pd.Index:
         """The groups' labels."""
@@ -102,27 +100,20 @@ class IdReader:
 
     def groups(self, columns: tuple[Any, ...], rows: Indices) -> tuple[Groups, Grouping]:
         """The groups that these columns define, and the same as a grouping of these rows."""
-        if not columns:
-            return Groups((), (), np.zeros((1, 0), np.intp)), Grouping.whole(len(rows))
-        labels, codes = zip(*map(self.labels, columns), strict=True)
-        grouping = reduce(
-            Grouping.split,
-            (
-                Grouping(code[rows], (np.fromiter(each, object),))
-                for each, code in zip(labels, codes, strict=True)
-            ),
-        )
-        members = np.empty(grouping.count, np.intp)
-        members[grouping.index] = rows
-        return Groups(columns, labels, np.column_stack([code[members] for code in codes])), grouping
+        labels, by_code = [], Grouping.whole(len(rows))
+        for own, codes in map(self.labels, columns):
+            labels.append(own)
+            by_code = by_code.split(Grouping(codes[rows], (np.arange(len(own)),)))
+        groups = Groups(columns, labels, np.array(by_code.keys, np.intp).reshape(-1, by_code.count).T)
+        return groups, Grouping(by_code.index, groups.levels())
 
     def codes(self, groups: Groups) -> list[Indices]:
         """For each of the groups' columns, each row's position among its labels, or −1."""
-        read = map(self.labels, groups.columns)
-        return [
-            known.positions(labels, name)[codes]
-            for name, known, (labels, codes) in zip(groups.columns, groups.known, read, strict=True)
-        ]
+        found = []
+        for name, known in groups.known.items():
+            labels, codes = self.labels(name)
+            found.append(known.positions(labels, name)[codes])
+        return found
 
 
 class Effect(NamedTuple):

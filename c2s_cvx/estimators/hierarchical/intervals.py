@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx.convex.objective.rows import Rows
 from c2s_cvx.estimators.hierarchical.elimination import bilinear_forms, by_group
 from c2s_cvx.estimators.hierarchical.models import Candidate, Models
 from c2s_cvx.estimators.hierarchical.tuning import Search
-from c2s_cvx.tables.standardisation import Standardisation
 
 _QUANTILES = 200
 _LARGEST_LOG = 30.0  # of a mean count; doubles hold whole numbers only a little further
@@ -31,7 +31,7 @@ class Share(NamedTuple):
 class Posterior(NamedTuple):
     """What the data leave open about the weights of these `features`, once they are standardised.
 
-    `freedom` is that of the estimate of the noise's variance.
+    `freedom` is that of the estimate of the noise's variance. Only a regressor has `noise`.
     """
 
     features: Indices
@@ -39,19 +39,20 @@ class Posterior(NamedTuple):
     factors: Array
     freedom: float
     shares: Mapping[str, Share]
+    noise: "Noise | None"
 
     @classmethod
-    def of(cls, models: Models, sizes: Mapping[str, Any]) -> "Posterior":
-        """That of the mixed model, for groups of these sizes."""
-        mixed, shares = models.mixed, {}
-        estimates = mixed.on_all_rows(sizes)
+    def of(cls, models: Models, noise: "Noise | None") -> "Posterior":
+        """That of the mixed model."""
+        mixed, features, shares = models.mixed, models.mixed_features, {}
+        estimates = mixed.on_all_rows(models.sizes)
         for level in mixed.all_levels:
-            _, increment, index = estimates[level]
-            unseen = mixed.dispersion * level.prior @ np.eye(len(mixed.units))[level.features]
-            matrices = np.concatenate([increment, unseen[None]])
+            _, increment, index = estimates[level.name]
+            unseen = mixed.dispersion * level.prior @ np.eye(len(features))[level.features]
+            matrices = np.concatenate([increment, [unseen]])
             shares[level.name] = Share(level.features, matrices, np.append(index, len(increment)))
-        scaling = models.scaling.select(models.mixed_features)
-        return cls(models.mixed_features, scaling.centres, scaling.factors, mixed.residual_freedom, shares)
+        scaling = models.scaling.select(features)
+        return cls(features, scaling.centres, scaling.factors, mixed.residual_freedom, shares, noise)
 
     def variances(self, design: Any, found: Mapping[str, Indices], level: float | None = None) -> Array:
         """The variance of each row's score, given its group in each term.
@@ -59,17 +60,15 @@ class Posterior(NamedTuple):
         For an interval at some `level`, each estimated variance is widened from a normal quantile to
         Student's (Banerjee's method), which allows for having few groups or few rows.
         """
-        X = design[:, self.features]
-        X = Standardisation(self.centres, self.factors).apply(X.toarray() if sparse.issparse(X) else X)
+        X = (Rows(design).select(self.features).dense() - self.centres) * self.factors
         total = np.zeros(len(X))
         for name, (own, matrices, choice) in sorted(self.shares.items()):
             rows = by_group(X.take(own, axis=1), choice[found[name]], len(matrices))
             share = bilinear_forms(rows, matrices, X)
             if level is not None:
                 tail = (1 + level) / 2
-                seen, new = (
-                    special.stdtrit([self.freedom, max(len(choice) - 2, 1)], tail) / special.ndtri(tail)
-                ) ** 2
+                widths = special.stdtrit([self.freedom, max(len(choice) - 2, 1)], tail) / special.ndtri(tail)
+                seen, new = widths**2
                 share *= np.where(found[name] < 0, new, seen)
             total += share
         return np.maximum(total, 0.0)

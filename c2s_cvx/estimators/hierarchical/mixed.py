@@ -14,6 +14,7 @@ from scipy import linalg
 from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask
 from c2s_cvx.estimators.hierarchical.elimination import Level, NormalModel
 from c2s_cvx.estimators.hierarchical.groups import BLOCKS
+from c2s_cvx.losses import Loss
 
 _MAX_ROUNDS = 80  # over the root of the number of features: with many, the likelihood has flat directions
 _SETTLED = 0.005  # of the noise, in a round's move of the scores
@@ -56,6 +57,7 @@ class MixedModel(NormalModel, ABC):
 
     _slowness: ClassVar[float] = 1.0  # of its convergence, beside that for real targets
 
+    loss: Loss
     blocks: Indices
     units: Array
     is_slope: Mask
@@ -64,12 +66,10 @@ class MixedModel(NormalModel, ABC):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        X = self.problem.X
         self.root, *self.levels = self.all_levels
-        self.loss = self.problem.loss_function
         self.n_observations = self.copies.sum()
         self.overdispersion = np.array([1.0, 0.0])
-        self._moments = X.T @ (X * self.weight[:, None]) / self.weight.sum()
+        self._moments = self.X.T * self.weight @ self.X / self.weight.sum()
         self._start()
 
         self._noise = self.n_observations / self.precision.sum()  # of one observation, on the scores' scale
@@ -150,7 +150,7 @@ class MixedModel(NormalModel, ABC):
     def _settle(self, tolerance: float) -> None:
         """Update the variances and the weights in turn, until both move by less than this share."""
         variances = self.variances()
-        for _ in range(round(_MAX_ROUNDS / np.sqrt(self.problem.n_features))):
+        for _ in range(round(_MAX_ROUNDS / np.sqrt(len(self.units)))):
             old_scores, old_variances = self.fitted, variances
             self._linearise()
             if not self.loss.quadratic:

@@ -64,11 +64,9 @@ def term_columns(attribute: Any, user: Any, further: list[tuple[Any, ...]]) -> d
     """The columns of each term's grouping, by the term's name."""
     attribute, user = ((name,) * (name is not None) for name in (attribute, user))
     found = {COMMON: (), ATTRIBUTE: attribute, TASK: attribute + user}
-    if attribute and user:
+    if attribute and user and set(user) not in map(set, further):  # if asked for, every model has it
         found[SHARED] = user
     for columns in further:
-        if set(columns) == set(found.get(SHARED, ())):  # asked for, so every model has it
-            del found[SHARED]
         if set(columns) not in map(set, found.values()):
             found[f"by {' × '.join(map(str, columns))}"] = columns
     return found
@@ -150,7 +148,6 @@ class Models:
 
         of_residual = as_loss(loss).of_residual
         self.offset = 0.0
-        self.source = np.arange(len(y))
         self.copies = np.maximum(weight, 1.0) if frequencies else np.ones(len(y))
         self.n_observations = self.copies.sum()
         self.mean_weight = weight.mean() if of_residual and not frequencies else 1.0
@@ -162,13 +159,13 @@ class Models:
         elif self.intercept and of_residual:
             self.offset = np.average(y, weights=weight) if loss == "squared" else np.median(y)
             y = y - self.offset
-        if loss == "logistic" and not y.all():  # a tie is a win and a loss, of half weight each
-            ties = np.flatnonzero(y == 0)
-            self.source = np.append(self.source, ties)
-            self.copies = self.copies[self.source]
-            design = design[self.source]
-            weight = (weight * np.where(y == 0, 0.5, 1.0))[self.source]
-            y = np.append(np.where(y == 0, 1.0, y), -np.ones(len(ties)))
+        # A tie is a win and a loss, of half weight each.
+        is_tie = (y == 0) & (loss == "logistic")
+        self.source = np.append(np.arange(len(y)), np.flatnonzero(is_tie))
+        if is_tie.any():
+            design, self.copies = design[self.source], self.copies[self.source]
+            weight = (weight / (1 + is_tie))[self.source]
+            y = np.append(y + is_tie, -np.ones(is_tie.sum()))
 
         self.categories = ids.categories
         self.groups: dict[str, Groups] = {}
@@ -223,60 +220,50 @@ class Models:
 
     def problem(self, candidate: Candidate, base: Problem | None = None) -> Problem:
         """The candidate's problem with uncorrelated weights, on the rows of `base` if those are a fold."""
+        is_fold = base is not None
         base = base or self.base
         by = base.design.groupings
         common, attribute, task = candidate.lambdas
+        common_ridge, attribute_ridge, task_ridge = np.multiply(candidate.ridges, self._unit_ridge)
         scaled = candidate.model == "scaled"
-        variances = dict(self.variances) if scaled or len(by.keys() - {SHARED}) > len(BLOCKS) else {}
+        variances = {}
+        if scaled or len(by.keys() - {SHARED}) > len(BLOCKS):
+            attenuation = self.mixed.attenuation() if is_fold or not self.gives_means(candidate) else 1.0
+            variances = {name: each / attenuation for name, each in self.variances.items()}
         # Without a ridge on θ, U stands in for the shared term, and the model keeps three levels.
-        if SHARED in variances and not candidate.ridges[0] and (TASK in variances or not scaled):
+        if SHARED in variances and not common_ridge and (TASK in variances or not scaled):
             variances[TASK] = variances.get(TASK, 0.0) + variances.pop(SHARED)
-        if variances and not (base is self.base and self.gives_means(candidate)):
-            variances = {name: each / self.mixed.attenuation() for name, each in variances.items()}
-        ridges = {
-            name: multiple * self._unit_ridge / (1.0 if name == TASK else variances[name])
-            for name, multiple in zip(BLOCKS, candidate.ridges, strict=True)
-            if name in variances
-        }
-        scales = np.sqrt(variances[TASK]) if scaled and TASK in variances else None
-        if scales is not None and not candidate.ridges[2] and self.intercept and len(scales) > 1:
-            slopes = math.sqrt(np.mean(variances[TASK][:-1] / self.units[:-1]))
-            scales = np.append(np.ones(len(scales) - 1), scales[-1] / slopes)
-        if base is not self.base and self.centred:
+        scales = None
+        if scaled and TASK in variances:
+            scales = np.sqrt(variances[TASK])
+            if not task_ridge and self.intercept and len(scales) > 1:
+                slopes = math.sqrt(np.mean(variances[TASK] / self.units, where=self.is_slope))
+                scales = np.where(self.is_slope, 1.0, scales / slopes)
+        common_ridge /= variances.pop(COMMON, np.inf)
+        attribute_ridge /= variances.pop(ATTRIBUTE, np.inf)
+        if variances.pop(TASK, None) is None:
+            task_ridge = 0.0
+        if is_fold and self.centred:
             # Free weights double the cost of a small solve, and a fold's fit is not the answer.
-            ridges[COMMON] = ridges.get(COMMON, 0.0) + _FOLD_RIDGE * self.mean_weight * ~self.is_slope
+            common_ridge += _FOLD_RIDGE * self.mean_weight * ~self.is_slope
         terms = {
-            COMMON: Term(L1(common, self.is_slope), by=by[COMMON], ridge=ridges.get(COMMON, 0.0)),
-            ATTRIBUTE: Term(FeatureL2(attribute), by=by[ATTRIBUTE], ridge=ridges.get(ATTRIBUTE, 0.0)),
-            TASK: Term(GroupL2(task), by=by[TASK], ridge=ridges.get(TASK, 0.0), scales=scales),
+            COMMON: Term(L1(common, self.is_slope), by=by[COMMON], ridge=common_ridge),
+            ATTRIBUTE: Term(FeatureL2(attribute), by=by[ATTRIBUTE], ridge=attribute_ridge),
+            TASK: Term(GroupL2(task), by=by[TASK], ridge=task_ridge, scales=scales),
         }
         for name, variance in variances.items():
-            if name not in BLOCKS:
-                features = np.flatnonzero(variance)
-                terms[name] = Term(
-                    by=by[name], features=features, ridge=self._unit_ridge / variance[features]
-                )
-        problem = base.with_terms(terms)
-        return problem if self.loss is base.loss_function else problem.replace(loss=self.loss)
+            features = np.flatnonzero(variance)
+            terms[name] = Term(by=by[name], features=features, ridge=self._unit_ridge / variance[features])
+        return base.with_terms(terms).replace(loss=self.loss)
 
     def solve(self, candidate: Candidate, tol: float) -> EstimatorSolution:
-        """The candidate's certified solution on all rows."""
+        """The candidate's certified solution on all rows. The mixed model's starts from its own estimates."""
         problem = self.problem(candidate)
-        start = None
-        loadings: dict[str, Array] = {}
-        if self.is_mixed(candidate):
-            problem, start, loadings = self._with_posterior(problem, self.gives_means(candidate))
-        return EstimatorSolution(**vars(solve(problem, tol=tol, start=start)), loadings=loadings)
-
-    def _with_posterior(self, problem: Problem, gives_means: bool) -> tuple[Problem, Any, dict[str, Array]]:
-        """The mixed model's problem with its correlations and tilt, its own estimates, and the loadings."""
-        mixed = self.mixed
-        terms: dict[str, Any] = {
-            name: term._replace(features=term.columns) for name, term in problem.terms.items()
-        }
-        X = problem.X
-        start: dict[str, Any] = problem.zero_point()
-        loadings = {}
+        if not self.is_mixed(candidate):
+            return EstimatorSolution(**vars(solve(problem, tol=tol)))
+        mixed, gives_means = self.mixed, self.gives_means(candidate)
+        terms: Any = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
+        X, start, loadings = problem.X, problem.zero_point(), {}
         for level in mixed.all_levels:
             name = level.name
             start[name] = level.estimate.weights[:, level.features].T
@@ -285,23 +272,21 @@ class Models:
                 loadings[name] = np.eye(problem.n_features)[:, level.features] @ factor
                 start[name] = np.linalg.solve(factor, start[name])
                 features = X.shape[1] + np.arange(len(factor))
-                terms[name] = Term(by=self.groupings[name], features=features, ridge=self._unit_ridge)
+                terms[name] = Term(by=terms[name].by, features=features, ridge=self._unit_ridge)
                 X = np.hstack([X, problem.X @ loadings[name]])
         if loadings or gives_means:
-            rows = {"sample_weight": problem.sample_weight} | (mixed.tilt() if gives_means else {})
-            problem = Problem(X, problem.y, terms, loss=self.loss, **rows)
-        return problem, None if mixed.rough else start, loadings
+            problem = Problem(X, problem.y, terms, loss=self.loss, sample_weight=problem.sample_weight)
+        if gives_means:
+            problem = problem.replace(**mixed.tilt())
+        solution = solve(problem, tol=tol, start=None if mixed.rough else start)
+        return EstimatorSolution(**vars(solution), loadings=loadings)
 
     def effects(self, solution: EstimatorSolution) -> Effects:
         """The solution's weights on the raw columns."""
         terms, skews = {}, {}
         for name, term in solution.problem.terms.items():
             if not term.removed:
-                features = (
-                    np.flatnonzero(solution.loadings[name].any(axis=1))
-                    if name in solution.loadings
-                    else term.columns
-                )
+                features = np.flatnonzero(self.variances[name]) if name in solution.loadings else term.columns
                 standardised = solution.on_features(name)
                 weights, shift = self.scaling.select(features).restore(standardised[features].T)
                 weights[:, -1] += shift + self.offset * (name == COMMON)
@@ -344,11 +329,14 @@ class Models:
         rows = sample_rows(
             [term.grouping for term in terms.values()], 1.0 if work < limit else _SAMPLE_WORK / work
         )
-        sample = subset(self.base.with_terms(terms), rows, kept)
-        sample = sample.replace(sample_weight=sample.row_weights / self.mean_weight)
-        return MIXED_MODELS[self.base.loss](
-            sample,
+        sample = subset(self.base, rows)
+        return MIXED_MODELS[sample.loss](
+            sample.rows.select(kept).dense(),
+            sample.y,
+            sample.row_weights / self.mean_weight,
             self.copies[rows],
+            {name: (sample.terms[name].by, np.isin(kept, term.columns)) for name, term in terms.items()},
+            sample.loss_function,
             self.blocks[kept],
             self.units[kept],
             self.is_slope[kept],

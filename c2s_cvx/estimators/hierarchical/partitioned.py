@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -20,12 +20,11 @@ from c2s_cvx.convex.partitioned.frames import Cells, Numbers, combinations, find
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.folds import choose_groups
 from c2s_cvx.estimators.hierarchical.groups import IdReader
-from c2s_cvx.estimators.hierarchical.intervals import Posterior
 from c2s_cvx.estimators.hierarchical.models import EstimatorSolution
 from c2s_cvx.losses import as_loss
 from c2s_cvx.tables import columns
 from c2s_cvx.tables.encoding import MANY_LEVELS, Encoding
-from c2s_cvx.tables.frames import place, require_columns, require_present, to_pandas
+from c2s_cvx.tables.frames import refuse_cells, require_columns, require_present, to_pandas
 from c2s_cvx.tables.labels import look_up
 from c2s_cvx.tables.standardisation import Standardisation
 
@@ -54,12 +53,13 @@ class _Reader:
     def __call__(self, partition: pd.DataFrame) -> Numbers:
         targets, weights = _targets_and_weights(frame := to_pandas(partition), self.names)
         if self.classes is None:
-            y = columns.as_numbers(targets) - self.offset
+            y = columns.as_numbers(targets)
         else:
-            if (codes := look_up(targets, self.classes)).min() < 0:
-                raise ValueError(f"{place(targets, codes.argmin())} is neither of {self.classes}")
-            y = 2.0 * codes - 1.0 - self.offset
-        return Numbers(self.scaling.apply(self.encoding.design(frame, self.intercept)), y, weights)
+            codes = look_up(targets, self.classes)
+            refuse_cells(targets, codes < 0, f"which is neither of {self.classes}")
+            y = 2.0 * codes - 1.0
+        design = self.scaling.apply(self.encoding.design(frame, self.intercept))
+        return Numbers(design, y - self.offset, weights)
 
 
 def _targets_and_weights(frame: pd.DataFrame, names: dict[str, Any]) -> tuple[pd.Series, Array | None]:
@@ -92,12 +92,6 @@ def _paired_partition(partition: pd.DataFrame, *series: pd.Series, names: list[s
     return partition.assign(**{name: each.array for name, each in zip(names, series, strict=True)})
 
 
-def every_row(frame: Any) -> pd.DataFrame:
-    """A frame that is no larger than a sample, in memory."""
-    parts = cluster.compute(cluster.partitions(frame), "Reading the rows")
-    return _joined([_taken(part, number, np.arange(len(part))) for number, part in enumerate(parts)], frame)
-
-
 def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) -> tuple[pd.DataFrame, float]:
     """About `SAMPLE_ROWS` rows from one pass, and the share of each sampled task's rows that they hold.
 
@@ -111,28 +105,28 @@ def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) 
     parts = [
         cluster.task(_sample_of, each, number, plan) for number, each in enumerate(cluster.partitions(frame))
     ]
-    found = [each for each in cluster.compute(parts, "Drawing a sample") if len(each[1])]
-    rows, witnesses = (pd.concat(each) for each in zip(*found, strict=True))
-    missed = np.zeros(len(witnesses), bool)
+    found = filter(None, cluster.compute(parts, "Drawing a sample"))
+    rows, witnesses = map(pd.concat, zip(*found, strict=True))
+    missed: set[int] = set()
     for name in rows.columns.drop(cells.ids):
         if not _is_numeric(rows[name]) or rows[name].nunique() <= 2:
-            unseen = ~witnesses[name].isin(rows[name]) & ~witnesses[name].duplicated()
-            missed[np.flatnonzero(unseen)[: MANY_LEVELS + 1]] = True
-    return _joined([rows, witnesses[missed]], frame), within
-
-
-def _joined(parts: list[pd.DataFrame], frame: Any) -> pd.DataFrame:
+            missed.update(_firsts(witnesses[name], known=rows[name]))
     # Joining categories that differ between partitions loses the dtype, which says that numbers are labels.
-    categories = [name for name, dtype in frame.dtypes.items() if dtype == "category"]
-    return pd.concat([part for part in parts if len(part)]).astype(dict.fromkeys(categories, "category"))
+    categories = {name: "category" for name, dtype in frame.dtypes.items() if dtype == "category"}
+    return pd.concat([rows, witnesses.take(sorted(missed))]).astype(categories), within
 
 
-def _taken(partition: pd.DataFrame, number: int, rows: Indices) -> pd.DataFrame:
+def _taken(partition: pd.DataFrame, number: int, rows: Any) -> pd.DataFrame:
     """These rows, under an index that says where each came from, for whoever finds a bad cell in it."""
     places = pd.Index(
         [f"{row} of partition {number}" for row in partition.index[rows].tolist()], dtype=object
     )
     return partition.take(rows).set_axis(places)
+
+
+def _firsts(column: pd.Series, known: Any = ()) -> Indices:
+    """The first row of each value that is not known, up to the number that makes a column a grouping."""
+    return np.flatnonzero(~(column.duplicated() | column.isin(known)))[: MANY_LEVELS + 1]
 
 
 def _is_numeric(column: pd.Series) -> bool:
@@ -141,23 +135,22 @@ def _is_numeric(column: pd.Series) -> bool:
 
 def _sample_of(
     partition: pd.DataFrame, number: int, plan: tuple[Any, Mask, float, int, list[Any]]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+) -> tuple[pd.DataFrame, ...]:
     """The sampled rows, and rows that show each column's extremes or categories, which a sample can miss."""
     table, chosen, within, seed, ids = plan
     if not len(partition):
-        return partition, partition
-    witnesses: list[Indices] = [np.zeros(1, np.intp)]
+        return ()
+    witnesses = {0}
     with naming_partition(number):
         kept = chosen[find_cells(table, partition)]
         for name in partition.columns.drop(ids):
             column = partition[name]
             if not _is_numeric(column):
-                witnesses.append(np.flatnonzero(~column.duplicated())[: MANY_LEVELS + 1])
+                witnesses.update(_firsts(column))
             elif column.notna().any():
-                witnesses.append(np.array([column.argmin(), column.argmax()]))
+                witnesses |= {column.argmin(), column.argmax()}
     kept &= np.random.default_rng([seed, number]).random(len(kept)) < within
-    shown = np.unique(np.concatenate(witnesses))
-    return _taken(partition, number, np.flatnonzero(kept)), _taken(partition, number, shown)
+    return _taken(partition, number, np.flatnonzero(kept)), _taken(partition, number, sorted(witnesses))
 
 
 def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
@@ -171,19 +164,15 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     require_columns(X, ids := estimator.id_columns())
     frame = _paired(X, given)
     cells = Cells(X, ids)
-    n_rows = int(cells.sizes.sum())
-    is_small = n_rows <= SAMPLE_ROWS
-    if is_small:
-        sample = every_row(frame)
-    else:
-        seed = check_random_state(estimator.random_state).randint(2**31)
-        sample, within = draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
+    seed = check_random_state(estimator.random_state).randint(2**31)
+    sample, within = draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
     names = {key: each.name for key, each in given.items()}
     targets, weights = _targets_and_weights(sample, names)
     if not is_classifier(estimator):
         columns.as_numbers(targets)  # which names a bad cell's partition
     estimator._tune(sample.drop(columns=list(given)), targets, weights)
-    if is_small:
+    n_rows = cells.sizes.sum()
+    if n_rows <= SAMPLE_ROWS:
         return estimator._solve()
 
     models = estimator._models
@@ -195,32 +184,27 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
         growth = n_rows / len(sample)
         chosen = chosen.times(np.sqrt([growth, growth, 1 / within]))
     reader = IdReader(to_pandas(cells.table), models.categories)
-    all_groups, terms, sizes = {}, {}, {}
-    sampled = models.problem(chosen).terms
-    for name, sampled_groups in models.groups.items():
-        all_groups[name], grouping = reader.groups(sampled_groups.columns, np.arange(len(cells.sizes)))
-        sizes[name] = np.bincount(grouping.index, cells.sizes)
-        if name in sampled:
-            terms[name] = sampled[name]._replace(
-                grouping=grouping, shape=(sampled[name].shape[0], grouping.count)
-            )
+    terms = dict(models.problem(chosen).terms)
+    for name, sampled in models.groups.items():  # from here on, the models have the groups of all rows
+        models.groups[name], grouping = reader.groups(sampled.columns, np.arange(len(cells.sizes)))
+        models.sizes[name] = np.bincount(grouping.index, cells.sizes)
+        if term := terms.get(name):
+            terms[name] = term._replace(grouping=grouping, shape=(term.shape[0], grouping.count))
     classes = estimator.classes_.tolist() if is_classifier(estimator) else None
     read = _Reader(
         estimator.encoding_, estimator.has_intercept_, models.scaling, models.offset, classes, names
     )
     used = [*estimator.encoding_.names(), *cells.ids]
     source = Source(_paired(X[list(dict.fromkeys(used))], given), cells, read, models.base.n_features)
-    problem = Problem.from_parts(source, terms, models.base.loss_function)
-    source.require_suited(terms, problem.loss_function)
-    solution = next(driver.solutions([problem], EstimatorSolution, tol=estimator.tol))
+    source.require_suited(terms, models.loss)
+    problem = Problem.from_parts(source, terms, models.loss)
+    estimator.solution_ = next(driver.solutions([problem], EstimatorSolution, tol=estimator.tol))
 
-    if hasattr(estimator, "predict_interval"):
-        estimator._noise = estimator._noise  # it needs the sample
-        estimator._posterior = Posterior.of(models, sizes)
+    if classes is None:
+        estimator._posterior = estimator._posterior  # for intervals, while the sample is still here
     del estimator._models, estimator._search
     estimator._averaging = "new groups"
-    estimator.solution_ = solution
-    estimator.effects_ = replace(models.effects(solution), groups=all_groups)
+    estimator.effects_ = models.effects(estimator.solution_)
     estimator._record(chosen)
     return estimator
 
@@ -235,36 +219,27 @@ def lazy_on_dask(*names: str) -> Callable[[Method], Method]:
                 return method(self, X, *arguments, **options)
             check_is_fitted(self)
             require_columns(X, self.reserved_columns() + self.encoding_.names())
-            # These are found from the training state, which the workers do not get.
-            if method.__name__ == "predict_interval":
-                self._noise = self._noise
-            if self._averaging == "posterior":
-                self._posterior = self._posterior
+            if method.__name__ == "predict_interval" or self._averaging == "posterior":
+                self._posterior = self._posterior  # found from the training state, which the workers lack
             light = copy.copy(self)
             for name in _TRAINING_STATE:
                 vars(light).pop(name, None)
-            is_label = method.__name__ == "predict" and hasattr(self, "classes_")
-            example = self.classes_[:1] if is_label else np.zeros((1, len(names)))
-            empty = _labelled(example, None, names).iloc[:0]
+            dtype: Any = float
+            if method.__name__ == "predict" and is_classifier(self):
+                # Dask cannot write a column of objects to Parquet.
+                dtype = "string" if isinstance(self.classes_[0], str) else self.classes_.dtype
+            empty = pd.DataFrame(columns=names, dtype=dtype)
             call = cluster.constant((light, method.__name__, arguments, options, empty))
-            return X.map_partitions(_predict, call, meta=empty, enforce_metadata=False)
+            frame = X.map_partitions(_predict, call, meta=empty, enforce_metadata=False)
+            return frame if len(names) > 1 else frame[names[0]]
 
         return cast(Method, predict)
 
     return decorate
 
 
-def _labelled(values: np.ndarray, index: Any, names: Any) -> Any:
-    frame = pd.DataFrame(values, index, list(names))
-    if isinstance(values.flat[0], str):  # Dask cannot write a column of objects to Parquet
-        frame = frame.astype("string")
-    return frame if len(names) > 1 else frame[names[0]]
-
-
 def _predict(partition: pd.DataFrame, call: tuple[Any, ...], partition_info: Any = None) -> Any:
     estimator, method, arguments, options, empty = call
-    if not len(partition):
-        return empty.set_axis(partition.index)
     with naming_partition(partition_info["number"]):
-        values = getattr(estimator, method)(partition, *arguments, **options)
-    return _labelled(values, partition.index, pd.DataFrame(empty).columns)
+        values = getattr(estimator, method)(partition, *arguments, **options) if len(partition) else None
+    return pd.DataFrame(values, partition.index, empty.columns).astype(empty.dtypes)

@@ -14,6 +14,7 @@ from c2s_cvx.estimators.hierarchical.elimination import bilinear_forms, by_group
 from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK
 from c2s_cvx.estimators.hierarchical.mixed import block_sums
 from c2s_cvx.estimators.hierarchical.models import Candidate, Models
+from c2s_cvx.tables.standardisation import Standardisation
 
 _NEGLIGIBLE = 1e-3  # an effect on the fitted values this small beside their spread is shown as 0
 _ALIKE = 0.01  # and attributes whose effects are this small count as agreeing
@@ -67,48 +68,58 @@ class Summary:
 
 def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
     """The summary of an estimator that was fitted to these rows."""
-    solution, base, mixed = estimator.solution_, models.base, models.mixed
-    zeros = solution.problem.zero_point()
-    parts = {
-        name: solution.problem.design.fitted(zeros | {name: W}) for name, W in solution.coefficients.items()
-    }
-    weights = {name: solution.on_features(name) for name in parts}
-    sizes = base.rows.column_norms / math.sqrt(base.n_rows)
-    least = _NEGLIGIBLE * solution.fitted.std()
+    solution, mixed, scaling = estimator.solution_, models.mixed, models.scaling
     labels = estimator.common_coef_.index
+    sizes = models.base.rows.column_norms / math.sqrt(models.base.n_rows)
+    least = _NEGLIGIBLE * solution.fitted.std()
+    parts, weights, spreads = {}, {}, {}
+    for name, W in solution.coefficients.items():
+        parts[name] = solution.problem.design.matrix(name) @ W.ravel("F")
+        weights[name] = solution.on_features(name)
+        variances = np.square(weights[name]).mean(axis=1)
+        if models.is_mixed(chosen) and name != COMMON:
+            variances = mixed.dispersion * models.variances.get(name, variances)
+        spread = np.sqrt(variances)
+        spreads[name] = spread * (spread * sizes > least) * scaling.factors
 
-    # Spreads and errors, first of the standardised weights.
-    spreads = {name: np.sqrt(np.square(W).mean(axis=1)) for name, W in weights.items()}
-    if models.is_mixed(chosen):
-        spreads |= {
-            name: np.sqrt(mixed.dispersion * models.variances[name])
-            for name in models.variances.keys() - {COMMON}
-        }
-    spreads = {name: each * (each * sizes > least) for name, each in spreads.items()}
-    raw_spreads = {name: each * models.scaling.factors for name, each in spreads.items()}
-    common_errors, errors, effect_errors = _standard_errors(models)
+    # On wide data, the mixed model has not seen most of the features.
+    estimates = {} if models.wide else mixed.on_all_rows(models.sizes)
+    is_alike = spreads[ATTRIBUTE] * scaling.spreads * sizes <= least * _ALIKE / _NEGLIGIBLE
     features = pd.DataFrame(
         {
             "common": estimator.common_coef_,
-            "standard_error": common_errors,
-            "attribute_spread": raw_spreads[ATTRIBUTE],
-            "user_spread": np.hypot(raw_spreads[TASK], raw_spreads.get(SHARED, 0.0)),
-            "shared": (spreads[COMMON] > 0) & (spreads[ATTRIBUTE] * sizes <= least * _ALIKE / _NEGLIGIBLE),
+            "standard_error": _common_errors(models, estimates[COMMON][1][0]) if estimates else np.nan,
+            "attribute_spread": spreads[ATTRIBUTE],
+            "user_spread": np.hypot(spreads[TASK], spreads.get(SHARED, 0.0)),
+            "shared": (spreads[COMMON] > 0) & is_alike,
         }
     )
 
     originals = models.source.max() + 1  # the second halves of ties come after them
     rows = {name: np.bincount(grouping.index[:originals]) for name, grouping in models.groupings.items()}
-    spread_table, effects, error_tables = pd.DataFrame(index=labels), {}, {}
+    spread_table, effects, errors = pd.DataFrame(index=labels), {}, {}
     for name, (own, _) in estimator.effects_.terms.items():
         if name != COMMON:
-            groups = models.groups[name]
+            groups, grouping = models.groups[name], models.groupings[name]
+            weight_errors: Any = np.nan
+            effect_errors: Any = np.nan
+            if name in estimates:
+                covariance, _, alike = estimates[name]
+                weight_errors = _errors(covariance, _to_raw(scaling.select(own)))[alike]
+                means = _means(grouping, models.base.X[:, own])
+                variances = bilinear_forms(by_group(means, alike, len(covariance)), covariance, means)
+                effect_errors = np.sqrt(np.abs(variances))
             index = groups.index()
-            means = _means(models.groupings[name], parts[name])
-            columns = {"rows": rows[name], "effect": means, "standard_error": effect_errors.get(name, np.nan)}
-            effects[groups.key] = pd.DataFrame(columns, index)
-            error_tables[groups.key] = pd.DataFrame(errors.get(name, np.nan), index, labels[own])
-            spread_table[groups.title] = raw_spreads[name]
+            effects[groups.key] = pd.DataFrame(
+                {
+                    "rows": rows[name],
+                    "effect": _means(grouping, parts[name]),
+                    "standard_error": effect_errors,
+                },
+                index,
+            )
+            errors[groups.key] = pd.DataFrame(weight_errors, index, labels[own])
+            spread_table[groups.title] = spreads[name]
 
     tasks, own = models.groupings[TASK], weights[TASK]
     if SHARED in parts:
@@ -130,61 +141,44 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
             f"{len(table):,} of {len(users):,} groups of {models.groups[TASK].title} deviate:\n"
         )
         closing += printed_table(table, _SHOWN_USERS)
-    heading = f"{kind}, {base.loss} loss: {solution.status}, relative gap {solution.relative_gap:.1e}"
-    return Summary(
-        heading=heading,
-        variance=_variance_table(models, parts[COMMON]),
-        features=features,
-        spreads=spread_table,
-        users=users,
-        effects=effects,
-        errors=error_tables,
-        closing=closing,
-    )
+    heading = f"{kind}, {estimator.loss} loss: {solution.status}, relative gap {solution.relative_gap:.1e}"
+    variance = _variance_table(models, parts[COMMON])
+    return Summary(heading, variance, features, spread_table, users, effects, errors, closing)
 
 
 def _means(grouping: Grouping, rows: Array) -> Array:
     return by_group(1 / grouping.sizes[grouping.index, None], grouping.index, grouping.count).T @ rows
 
 
-def _standard_errors(models: Models) -> tuple[Any, dict[str, Array], dict[str, Array]]:
-    """Of the common weights, of each term's weights, and of its groups' mean effects, in the data's units."""
-    if models.wide:  # the mixed model has not seen most of the features
-        return np.nan, {}, {}
-    mixed, X = models.mixed, models.base.X
-    estimates = mixed.on_all_rows(models.sizes)
-    to_raw, shifts = models.scaling.restore(np.eye(X.shape[1]))
+def _to_raw(scaling: Standardisation) -> Array:
+    """The matrix that takes a row of standardised weights to the data's units."""
+    to_raw, shifts = scaling.restore(np.eye(len(scaling.factors)))
     to_raw[:, -1] += shifts
-    errors, effect_errors = {}, {}
-    for level in mixed.levels:
-        covariance, _, index = estimates[level]
-        grouping, own = models.groupings[level.name], level.features
-        convert = to_raw[np.ix_(own, own)]
-        errors[level.name] = np.sqrt(np.abs((covariance @ convert * convert).sum(axis=1)))[index]
-        means = _means(grouping, X[:, own])
-        variances = bilinear_forms(by_group(means, index, len(covariance)), covariance, means)
-        effect_errors[level.name] = np.sqrt(np.abs(variances))
+    return to_raw
 
-    # The data fix a category's weight only beside its column's others, whose mean joins the intercept.
-    widths = block_sums(models.blocks)
+
+def _errors(covariance: Array, combinations: Array) -> Array:
+    """The standard error of each column's combination of weights that have this covariance."""
+    return np.sqrt(np.abs((covariance @ combinations * combinations).sum(axis=-2)))
+
+
+def _common_errors(models: Models, covariance: Array) -> Array:
+    """The data fix a category's weight only beside its column's others, whose mean joins the intercept."""
+    to_raw, widths = _to_raw(models.scaling), block_sums(models.blocks)
     means = to_raw @ (np.equal.outer(models.blocks, models.blocks) * (widths > 1) * models.intercept / widths)
     to_raw -= means
     to_raw[:, -1] += means @ (1 / widths)
-    _, (common,), _ = estimates[mixed.root]
-    return np.sqrt(np.abs((common @ to_raw * to_raw).sum(axis=0))), errors, effect_errors
+    return _errors(covariance, to_raw)
 
 
 def _variance_table(models: Models, common: Array) -> pd.DataFrame:
     """A grouping's variance is that of a new group's effect on a row, averaged over the rows."""
     mixed = models.mixed
-    rows: list[Any] = [
-        ("(features)", None, float(np.cov(common, aweights=models.base.sample_weight, ddof=0)))
-    ]
-    for level, variance in zip(mixed.levels, mixed.variances(), strict=True):
-        groups = models.groups[level.name]
-        rows.append((groups.title, groups.count, mixed.dispersion * variance))
-    rows.append(("(noise)", None, mixed.noise_variance()))
-    table = pd.DataFrame(rows, columns=["source", "groups", "variance"])
-    total = table["variance"].sum() or 1.0
-    table["variance"] *= table["variance"] > _NEGLIGIBLE**2 * total
-    return table.astype({"groups": "Int64"}).assign(share=table["variance"] / total).set_index("source")
+    groups = [models.groups[level.name] for level in mixed.levels]
+    of_features = np.cov(common, aweights=models.base.sample_weight, ddof=0)
+    variances = np.hstack([of_features, mixed.dispersion * mixed.variances(), mixed.noise_variance()])
+    total = variances.sum() or 1.0
+    variances *= variances > _NEGLIGIBLE**2 * total
+    counts = pd.array([None, *(each.count for each in groups), None], "Int64")
+    sources = pd.Index(["(features)", *(each.title for each in groups), "(noise)"], name="source")
+    return pd.DataFrame({"groups": counts, "variance": variances, "share": variances / total}, sources)
