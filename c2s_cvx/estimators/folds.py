@@ -65,8 +65,7 @@ def subset(base: Problem, rows: Indices) -> Problem:
     if len(rows) == base.n_rows:
         return base
     terms = {name: Term(by=term.by.index[rows], features=term.features) for name, term in base.terms.items()}
-    weight = None if base.sample_weight is None else base.sample_weight[rows]
-    return Problem(base.X[rows], base.y[rows], terms, loss=base.loss, sample_weight=weight)
+    return Problem(base.X[rows], base.y[rows], terms, loss=base.loss, sample_weight=base.row_weights[rows])
 
 
 def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:

@@ -138,7 +138,7 @@ def _describe(estimator: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     effects = estimator.effects_
     description = {
         "averaging": estimator._averaging,
-        "ridges": estimator.lambdas_.ridges,
+        "ridges": estimator._chosen.ridges,
         "categories": effects.categories,
         "skews": effects.skews,
         "groupings": [(name, groups.columns, groups.labels) for name, groups in effects.groups.items()],

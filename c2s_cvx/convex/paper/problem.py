@@ -331,6 +331,18 @@ def _groupings(attribute: Any, user: Any, n_rows: int) -> tuple[Grouping, Groupi
     return Grouping.whole(n_rows), attributes, attributes.split(Grouping.of("user", user, n_rows))
 
 
+def three_numbers(name: str, values: Any, infinite: bool = True) -> tuple[float, ...]:
+    """A number of at least 0 for each of θ, P and U."""
+    try:
+        common, attribute, user = values
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be three numbers, for theta, P and U, not {values!r}") from None
+    return tuple(
+        number(f"{name}[{index}]", value, zero=True, infinite=infinite)
+        for index, value in enumerate((common, attribute, user))
+    )
+
+
 def _three_terms(
     data: Observations | Source,
     groupings: Sequence[Grouping],
@@ -340,13 +352,7 @@ def _three_terms(
     attribute_ridge: Any = None,
 ) -> dict[str, BoundTerm]:
     """The terms "theta", "P" and "U", from arguments that are checked here."""
-    try:
-        common, attribute, user = lambdas
-    except (TypeError, ValueError):
-        raise ValueError(f"lambdas must be three numbers, for theta, P and U, not {lambdas!r}") from None
-    common = number("lambdas[0]", common, zero=True, infinite=True)
-    attribute = number("lambdas[1]", attribute, zero=True, infinite=True)
-    user = number("lambdas[2]", user, zero=True, infinite=True)
+    common, attribute, user = three_numbers("lambdas", lambdas)
     width = data.n_features
     names = data.column_names or ()
     attribute_ridge = checked_ridge("attribute_ridge", attribute_ridge, width, names)

@@ -16,11 +16,12 @@ from c2s_cvx._support import validation
 from c2s_cvx._support.cluster import is_dask
 from c2s_cvx._support.threads import own_threads
 from c2s_cvx._support.validation import Array, Indices, Mask
+from c2s_cvx.convex.paper.problem import three_numbers
 from c2s_cvx.estimators.folds import Split, given_folds
 from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK, IdReader
 from c2s_cvx.estimators.hierarchical.intervals import Noise, Posterior
-from c2s_cvx.estimators.hierarchical.models import Candidate, Models, Triple, term_columns
+from c2s_cvx.estimators.hierarchical.models import Candidate, Models, term_columns
 from c2s_cvx.estimators.hierarchical.summary import Summary, summarise
 from c2s_cvx.estimators.hierarchical.tuning import Search
 from c2s_cvx.estimators.inputs import TableEstimator, read_frame, read_weights
@@ -33,8 +34,7 @@ from c2s_cvx.tables.labels import look_up
 class ChosenLambdas(tuple[float, ...]):
     """(λ1, λ2, λ3) that remember their model, so that passing them back as `lambdas` fits that model."""
 
-    model: str
-    ridges: Triple
+    candidate: Candidate
 
 
 @dataclass(eq=False, repr=False)
@@ -185,17 +185,16 @@ class HierarchicalEstimator(TableEstimator, ABC):
             return Posterior.of(self._models, noise)
 
     def _record(self, chosen: Candidate) -> None:
-        self._chosen = chosen
         self.model_ = chosen.model
         self.best_params_ = chosen._asdict()
         self.lambdas_ = ChosenLambdas(chosen.lambdas)
-        self.lambdas_.model, self.lambdas_.ridges = chosen.model, chosen.ridges
+        self.lambdas_.candidate = self._chosen = chosen
 
     def _given_candidate(self) -> Candidate:
-        model, ridges = self.model, _triple("ridges", self.ridges, infinite=False)
+        model, ridges = self.model, three_numbers("ridges", self.ridges, infinite=False)
         if model == "auto" and isinstance(self.lambdas, ChosenLambdas):
-            model, ridges = self.lambdas.model, self.lambdas.ridges
-        lambdas = self._models.with_absent(_triple("lambdas", self.lambdas, infinite=True))
+            model, _, ridges = self.lambdas.candidate
+        lambdas = self._models.with_absent(three_numbers("lambdas", self.lambdas))
         return Candidate("scaled", lambdas, ridges) if model == "scaled" else Candidate("paper", lambdas)
 
     def _folds(self, table: Any, targets: np.ndarray, groups: Any, kept: Mask) -> int | list[Split]:
@@ -331,12 +330,3 @@ class HierarchicalEstimator(TableEstimator, ABC):
 
 def _as_tuple(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, list | tuple) else (given,)
-
-
-def _triple(name: str, values: Any, infinite: bool) -> Triple:
-    if np.ndim(values) != 1 or len(values) != 3:
-        raise ValueError(f"{name} must be three numbers, for theta, P and U, not {values!r}")
-    return tuple(
-        validation.number(f"{name}[{index}]", value, zero=True, infinite=infinite)
-        for index, value in enumerate(values)
-    )

@@ -6,20 +6,22 @@ turns, each given the others' estimates. Covariances are in units of the dispers
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask
+from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask, frozen
+from c2s_cvx.convex.objective import products
 from c2s_cvx.convex.objective.grouping import Grouping
 
 _JOINT_WORK = 1e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
 _LEAST_UNEXPLAINED = 0.01  # one less a row's leverage
+_WHOLE = repeat(1.0)  # the growth of every level, where the rows are no sample
 
 
 class Estimate(NamedTuple):
@@ -54,8 +56,8 @@ class Level:
     grouping: Grouping
     X: Array
     features: Indices
-    inverse: Any = None
-    scatter: Any = None
+    inverse: Any = 0.0
+    scatter: Any = 0.0
     freedom: Any = None
     lowest: Any = 0.0
     highest: Any = np.inf
@@ -68,11 +70,6 @@ class Level:
     def design(self) -> Any:
         """The rows, with columns of their own for each group."""
         return by_group(self.X, self.grouping.index, self.grouping.count)
-
-    @cached_property
-    def adjoint(self) -> Any:
-        """The transpose of `design`."""
-        return self.design.T
 
     @property
     def selection(self) -> Any:
@@ -97,6 +94,15 @@ def by_group(X: Array, index: Indices, count: int) -> Any:
     return sparse.csr_array((X.ravel(), columns.ravel(), width * np.arange(rows + 1)), (rows, width * count))
 
 
+def group_sums(X: Array, index: Indices, factors: Array) -> Array:
+    """For each group in `index`, the sum of its rows of X, each times its factor."""
+    sums = np.zeros((index.max() + 1, *X.shape[1:]))
+    products.add_correlations(
+        frozen(X.ravel()), None, None, index, factors, sums.reshape(len(sums), -1), None
+    )
+    return sums
+
+
 def bilinear_forms(left: Any, matrices: Array, right: Array) -> Array:
     """For each row, left · its group's matrix · right, where `left` comes from `by_group`."""
     return np.vecdot(left @ matrices.reshape(-1, right.shape[1]), right)
@@ -113,24 +119,20 @@ class Chain:
     def __init__(self, levels: list[Level], sign: int) -> None:
         self.levels = levels
         self.sign = sign
-        self.finest = levels[0]
+        self.finest, self.root = levels[0], levels[-1]
         self._parents: dict[Level, Any] = {
-            finer: finer.grouping.parents(coarser.grouping)
-            for finer, coarser in pairwise(levels + levels[-1:])
+            finer: finer.grouping.parents(coarser.grouping) for finer, coarser in pairwise(levels)
         }
-        self._sums = [
-            by_group(np.ones((len(each), 1)), each, each.max() + 1).T for each in self._parents.values()
-        ]
 
     def weights(self) -> Array:
         """The sum of the levels' estimated weights, for each of the finest groups."""
-        total = np.zeros((1, 1))
-        for level in reversed(self.levels):
-            total = total[self._parents[level]] + level.estimate.weights
+        total = self.root.estimate.weights
+        for level, parents in reversed(self._parents.items()):
+            total = total[parents] + level.estimate.weights
         return total
 
     def solve(
-        self, grams: Array, targets: Array | float = 0.0, growth: Array | None = None
+        self, grams: Array, targets: Array | float = 0.0, growth: Iterable[float] = _WHOLE
     ) -> dict[Level, Estimate]:
         """Each level's posterior, from XᵀWX and XᵀWz for each of the finest groups.
 
@@ -141,27 +143,24 @@ class Chain:
         systems[..., :width] = grams
         systems[..., width] = targets
         eliminated = []
-        for depth, level in enumerate(self.levels):
-            own = level.selection
-            precision = level.inverse
+        for (level, parents), multiple in zip(self._parents.items(), growth, strict=False):
+            own, precision = level.selection, level.inverse
             own_rows = systems[:, own]
             conditional = np.linalg.inv(own_rows[..., own] + precision)
             solved = conditional @ own_rows
-            eliminated.append((level, own, conditional, solved))
+            eliminated.append((level, parents, conditional, solved))
             if len(precision) < width:
                 systems -= own_rows[..., :width].mT @ solved
             systems[:, own] = precision @ solved  # the Schur complement's own rows, without cancellation
-            systems = (self._sums[depth] @ systems.reshape(len(systems), -1)).reshape(-1, width, width + 1)
-            if growth is not None:
-                systems *= growth[depth]
+            systems = group_sums(systems, parents, np.full(len(parents), multiple))
 
-        estimates = {}
-        above = np.zeros((1, width))
-        total = np.zeros((1, width, width))
-        for level, own, conditional, solved in reversed(eliminated):
+        total = np.linalg.inv(systems[..., :width] + self.root.inverse)
+        above = np.vecdot(total, systems[..., width])
+        estimates = {self.root: Estimate(above, total.copy(), total, total)}
+        for level, parents, conditional, solved in reversed(eliminated):
+            own = level.selection
             response = solved[..., :width]  # of the group's weights, to an error in its parent's
-            above = above[self._parents[level]]
-            total = total[self._parents[level]]
+            above, total = above[parents], total[parents]
             weights = np.zeros(above.shape)
             weights[:, own] = solved[..., width] - np.vecdot(response, above[:, None])
             cross = response @ total
@@ -238,7 +237,9 @@ class NormalModel:
                 finest = chain.finest
                 grams = self._gram(finest)
                 old = chain.weights()
-                targets = np.vecdot(grams, old[:, None]) + (finest.adjoint @ self.score).reshape(old.shape)
+                targets = np.vecdot(grams, old[:, None]) + group_sums(
+                    self.X, finest.grouping.index, self.score
+                )
                 for level, estimate in chain.solve(grams, targets).items():
                     level.estimate = estimate
                 chain.total = finest.estimate.total
@@ -279,7 +280,7 @@ class NormalModel:
             rows = sizes[chain.finest.name].sum() / len(self.fitted)
             groups = np.array([len(sizes[level.name]) / level.grouping.count for level in chain.levels])
             grams = self._gram(chain.finest) * rows / groups[0]
-            estimates = chain.solve(grams, growth=groups / np.append(groups[1:], 1.0))
+            estimates = chain.solve(grams, growth=groups[:-1] / groups[1:])
             for level, (_, covariance, total, increment) in estimates.items():
                 if rows > 1:
                     # A group and its parent borrow from unrelated groups, whose increments would not cancel.
@@ -296,8 +297,8 @@ class NormalModel:
     def _gram(self, level: Level) -> Array:
         """XᵀWX for each of the level's groups."""
         if level not in self._grams:
-            stacked = level.adjoint @ (level.X * self.precision[:, None])
-            self._grams[level] = stacked.reshape(level.grouping.count, level.X.shape[1], -1)
+            stacked = level.design.T @ (self.X * self.precision[:, None])
+            self._grams[level] = stacked.reshape(level.grouping.count, self.X.shape[1], -1)
         return self._grams[level]
 
     def _invert_jointly(self) -> None:

@@ -31,13 +31,10 @@ class RealTargets(MixedModel):
 
     def _start(self) -> None:
         self._typical = np.median(np.abs(self.y[self.y != 0])) if self.y.any() else 1.0
-        self._reweight(self.n_observations)
+        self._linearise()
 
     def _linearise(self) -> None:
-        self._reweight(self.residual_freedom)
-
-    def _reweight(self, freedom: float) -> None:
-        residuals = self.y - self.fitted
+        residuals, freedom = self.y - self.fitted, self.residual_freedom
         least_noise = EPSILON * self._typical**2
         curvature: Any = 1.0
         if isinstance(self.loss, Huber):

@@ -101,7 +101,7 @@ def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) 
     levels = [combinations(cells.table, names) for names in ([cells.ids] if user is None else [[user], task])]
     share = SAMPLE_ROWS / cells.sizes.sum()
     chosen, within = choose_groups(levels, cells.sizes, share, np.random.default_rng(seed))
-    plan = cluster.constant((cells.table, chosen, within, seed, cells.ids))
+    plan = cluster.constant((cells.table, chosen, within, seed))
     parts = [
         cluster.task(_sample_of, each, number, plan) for number, each in enumerate(cluster.partitions(frame))
     ]
@@ -134,16 +134,16 @@ def _is_numeric(column: pd.Series) -> bool:
 
 
 def _sample_of(
-    partition: pd.DataFrame, number: int, plan: tuple[Any, Mask, float, int, list[Any]]
+    partition: pd.DataFrame, number: int, plan: tuple[Any, Mask, float, int]
 ) -> tuple[pd.DataFrame, ...]:
     """The sampled rows, and rows that show each column's extremes or categories, which a sample can miss."""
-    table, chosen, within, seed, ids = plan
+    table, chosen, within, seed = plan
     if not len(partition):
         return ()
     witnesses = {0}
     with naming_partition(number):
         kept = chosen[find_cells(table, partition)]
-        for name in partition.columns.drop(ids):
+        for name in partition.columns.drop(table.columns):
             column = partition[name]
             if not _is_numeric(column):
                 witnesses.update(_firsts(column))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -38,18 +39,20 @@ class Fold(NamedTuple):
     test_weight: Array
 
 
+@dataclass(eq=False)
 class Search:
     """The search on one set of `models`. Penalties are for all rows, even if the folds are of a sample.
 
     `cv` is a number of folds, or those of the user's splitter, which are always used, and on all rows.
     """
 
-    def __init__(self, models: Models, cv: Any, random_state: Any, n_jobs: int | None) -> None:
-        self.models = models
-        self.cv = cv
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self._own_folds = isinstance(cv, list)
+    models: Models
+    cv: Any
+    random_state: Any
+    n_jobs: int | None
+
+    def __post_init__(self) -> None:
+        self._own_folds = isinstance(self.cv, list)
         self._held_out: dict[Candidate, list[Array]] = {}  # predictions, on each fold that was fitted
 
     def choose(self, model: str) -> Candidate:
@@ -205,12 +208,13 @@ class Search:
         """A chance correlation with the pooled residual on all rows, and each sampled user's actual ones."""
         models, sample = self.models, self.sample
         _, dual, chance = models.pooled_on_all_rows if sample is models.base else models.pooled(sample)
-        return chance / self._shrinkage(sample)[0], sample.design.correlations(dual)[TASK]
+        common, _, task = self._shrinkage(sample)
+        return chance / common, sample.design.correlations(dual)[TASK] / task
 
     def _typical_user(self, scales: Array | float) -> float:
         """The λ3 at which the median user would just keep to the pooled fit."""
         norms = np.linalg.norm(self._chance[1].T * scales, axis=1)
-        return float(np.median(norms[norms > 0]) / self._shrinkage(self.sample)[2]) if norms.any() else 1.0
+        return np.median(norms[norms > 0]) if norms.any() else 1.0
 
     def _shrinkage(self, part: Problem) -> Array:
         """What takes penalties from all rows to a part: chance correlations grow as the root of the rows."""
