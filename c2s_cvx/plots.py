@@ -364,13 +364,7 @@ def _term_weights(argument: str, model: Any) -> dict[str, Array]:
     model = _unwrapped(model, "solution_")
     if hasattr(model, "on_features"):
         return {name: model.on_features(name) for name in model.coefficients}
-    if not hasattr(getattr(model, "problem", None), "terms"):
-        return _matrices(_solution(argument, model, list(_PAPER_TITLES)), _PAPER_TITLES)
-    found = {}
-    for name, term in model.problem.terms.items():
-        found[name] = np.zeros((model.problem.n_features, term.shape[1]))
-        found[name][term.columns] = model.coefficients[name]
-    return found
+    return _matrices(_solution(argument, model, list(_PAPER_TITLES)), _PAPER_TITLES)
 
 
 def _groups(title: str, grouping: Any) -> _Side:

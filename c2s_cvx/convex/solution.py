@@ -73,6 +73,13 @@ class Solution:
         """The fitted value of each row, offset included, in the shape of y."""
         return self.problem.fitted_at(self.coefficients)
 
+    def on_features(self, name: str) -> Array:
+        """A term's weights, with a row for every feature and a column for each group."""
+        term = self.problem.terms[name]
+        weights = np.zeros((self.problem.n_features, term.shape[1]))
+        weights[term.columns] = self.coefficients[name]
+        return weights
+
 
 class PackedWeights(Mapping[str, Array]):
     """A read-only point, stored without its zeros. Its arrays are rebuilt when they are asked for.

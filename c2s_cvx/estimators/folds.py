@@ -15,7 +15,7 @@ from c2s_cvx._support.validation import Array, Indices, Mask, count
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.groups import IdReader
+from c2s_cvx.estimators.hierarchical.groups import IdReader, present
 from c2s_cvx.tables.frames import require_columns, to_pandas
 
 Split = tuple[Indices, Indices]
@@ -30,15 +30,13 @@ def sample_rows(groupings: list[Grouping], share: float) -> Indices:
     share = max(share, _LEAST_ROWS / n_rows)
     if share >= 1:
         return np.arange(n_rows)
-    size = attrgetter("count")
-    many = [each for each in groupings if each.count > _LEAST_GROUPS]
+    many = sorted((each for each in groupings if each.count > _LEAST_GROUPS), key=attrgetter("count"))
     informative = [each for each in many if each.count * _ROWS_PER_SAMPLED_GROUP <= n_rows]
-    finest = max(informative or groupings, key=size)
+    finest = max(informative or groupings, key=attrgetter("count"))
     # What a user's tasks share shows only where several of them are sampled.
-    nested = [each for each in many if each.count < finest.count and finest.parents(each) is not None]
-    levels = [each.index for each in (*sorted(nested, key=size)[-1:], finest)]
+    nested = [each.index for each in many if each.count < finest.count and finest.parents(each) is not None]
     generator = np.random.default_rng(0)
-    chosen, within = choose_groups(levels, np.ones(n_rows), share, generator)
+    chosen, within = choose_groups([*nested[-1:], finest.index], np.ones(n_rows), share, generator)
     return np.flatnonzero(chosen & (generator.random(n_rows) < within))
 
 
@@ -185,7 +183,7 @@ class WithinTaskKFold(BaseCrossValidator):
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
         """Yield the row numbers of each training set and test set."""
         frame = to_pandas(X)
-        names = tuple(name for name in (self.attribute, self.user) if name is not None)
+        names = present(self.attribute, self.user)
         require_columns(frame, names)
         if len(frame) < self.n_splits:
             raise ValueError(f"n_splits is {self.n_splits}, but X has only {len(frame)} rows")

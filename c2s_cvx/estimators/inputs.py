@@ -59,7 +59,7 @@ def read_frame(
             validate_data(estimator, array, reset=False, skip_check_array=True)
             frame.columns = pd.Index(estimator.columns_in_)
     if fitting:
-        require_columns(frame, frame.columns[frame.columns.duplicated()])
+        require_columns(frame, frame.columns)  # none may be repeated
         # scikit-learn refuses names of mixed types, so it is shown only the shape of such a table.
         named = all(isinstance(name, str) for name in frame.columns)
         validate_data(estimator, frame if named else np.broadcast_to(0.0, frame.shape), skip_check_array=True)
@@ -85,9 +85,14 @@ def _as_array(X: Any, ids: Sequence[Any], keep_sparse: bool) -> Any:
     return array.toarray() if hasattr(array, "toarray") and not keep_sparse else array
 
 
+def require_match(conditions: Any) -> None:
+    """Refuse a model file unless all these hold of its arrays."""
+    if not np.all(conditions):
+        raise ValueError(MISMATCH)
+
+
 def stored_numbers(arrays: dict[str, Any], name: str, *shape: Any) -> Array:
     """One of the file's arrays, which must be finite and have this shape."""
     numbers = float_array(name, arrays[name], len(shape))
-    if any(wanted not in (ANY, length) for wanted, length in zip(shape, numbers.shape, strict=True)):
-        raise ValueError(MISMATCH)
+    require_match([wanted in (ANY, length) for wanted, length in zip(shape, numbers.shape, strict=True)])
     return numbers

@@ -14,7 +14,7 @@ from c2s_cvx.estimators.hierarchical.estimators import KINDS, HierarchicalRanker
 from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, TASK, Effect, Effects, Groups
 from c2s_cvx.estimators.hierarchical.intervals import Noise, Posterior, Share
 from c2s_cvx.estimators.hierarchical.models import Candidate
-from c2s_cvx.estimators.inputs import ANY, MISMATCH, stored_numbers
+from c2s_cvx.estimators.inputs import ANY, require_match, stored_numbers
 from c2s_cvx.estimators.split import storage as split
 from c2s_cvx.files.arrays import FORMAT_VERSION, FilePath, opened, write_arrays
 from c2s_cvx.tables.columns import Kind
@@ -124,7 +124,7 @@ class _Format2Posterior(NamedTuple):
     noise: Noise | None
 
     def variances(self, design: Any, found: Mapping[str, Indices], level: float) -> Array:
-        total = np.zeros(design.shape[0])
+        total: Any = 0.0
         centred = self.centres != 0  # the other columns may be sparse
         squares = np.square(np.asarray(design[:, centred] - self.centres[centred]))
         for name, (variances, remaining) in self.shares.items():
@@ -174,7 +174,7 @@ def _from_format_1(old: dict[str, Any], arrays: dict[str, Any]) -> tuple[dict[st
         fitted["classes_"] = [-1, 0, 1]
         if not items:  # then it did not read the items' names
             parameters |= {"first": None, "second": None}
-    fitted["columns_in_"] = fitted.get("feature_names_in_", list(range(fitted["n_features_in_"])))
+    fitted["columns_in_"] = fitted.get("feature_names_in_", range(fitted["n_features_in_"]))
     features = np.arange(len(arrays["common"]))
     new = {"groups_0": np.zeros((1, 0)), "weights_0": arrays["common"][None], "features_0": features}
     groupings: list[Any] = [(COMMON, [], [])]
@@ -224,11 +224,11 @@ def _restore(estimator: Any, description: dict[str, Any], arrays: dict[str, Any]
         part = {key.removesuffix(suffix): arrays[key] for key in arrays if key.endswith(suffix)}
         codes = _positions(part["groups"], list(map(len, labels)))
         count = len(codes)
-        _require(count and codes.shape == (count, len(columns)))
+        require_match(count and codes.shape == (count, len(columns)))
         groups[name] = Groups(tuple(columns), list(map(_labels, labels)), codes)
         if "weights" in part:
             features = _positions(part["features"], width)
-            _require(np.diff(features) > 0)
+            require_match(np.diff(features) > 0)
             terms[name] = Effect(features, stored_numbers(part, "weights", count, len(features)))
         if "variances" in part:
             variances = stored_numbers(part, "variances", width)
@@ -237,7 +237,7 @@ def _restore(estimator: Any, description: dict[str, Any], arrays: dict[str, Any]
             own = _positions(part["own"], size)
             matrices = stored_numbers(part, "matrices", ANY, len(own), size)
             shares[name] = Share(own, matrices, _positions(part["choice"], np.full(count + 1, len(matrices))))
-    _require(len(terms[COMMON].features) == width)
+    require_match(len(terms[COMMON].features) == width)
     estimator.effects_ = Effects(groups, terms, description["categories"], description.get("skews", {}))
     estimator._averaging = description.get("averaging")
     estimator._posterior = None
@@ -255,15 +255,10 @@ def _restore(estimator: Any, description: dict[str, Any], arrays: dict[str, Any]
         estimator._posterior = _Format2Posterior(stored_numbers(arrays, "centres", width), shares, noise)
 
 
-def _require(conditions: Any) -> None:
-    if not np.all(conditions):
-        raise ValueError(MISMATCH)
-
-
 def _positions(stored: np.ndarray, lengths: Any) -> Indices:
     """An array of positions in lists of these lengths."""
     positions = stored.astype(np.intp)
-    _require((positions >= 0) & (positions < lengths))
+    require_match((positions >= 0) & (positions < lengths))
     return positions
 
 

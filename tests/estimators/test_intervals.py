@@ -73,6 +73,17 @@ def test_intervals_cover_where_the_variances_come_from_a_sample(monkeypatch):
     assert found == pytest.approx(dict.fromkeys(found, 0.9), abs=0.04)
 
 
+def test_forecasts_are_covered_where_the_default_chooses_the_papers_model():
+    X, _, kind, train, random = visits()
+    own = random.multivariate_normal([0, 0], [[10, 1], [1, 0.3]], SUBJECTS)
+    own = (own * (random.random((SUBJECTS, 1)) < 0.1))[X.subject]
+    y = NOISES["normal"](random, own[:, 0] + own[:, 1] * X.visit + X.x)
+    model = c2s.HierarchicalRegressor(user="subject").fit(X[train], y[train])
+    assert model.lambdas_[2] > 0
+    ahead = (kind == "forecast") & ~train
+    assert y[ahead].between(*model.predict_interval(X[ahead]).T).mean() == pytest.approx(0.9, abs=0.04)
+
+
 def test_intervals_allow_for_a_rows_weight():
     X, signal, _, train, random = visits()
     weight = random.choice([1, 25], len(X))

@@ -119,6 +119,8 @@ def test_a_frame_no_larger_than_the_sample_is_fitted_in_memory(frames):
     train = frames[0][:600]
     lazy, eager = (fit(c2s.HierarchicalRegressor(**IDS), each) for each in (dd.from_pandas(train, 3), train))
     np.testing.assert_allclose(lazy.predict(train), eager.predict(train))
+    ends = lazy.predict_interval(dd.from_pandas(train, 3)).compute()
+    np.testing.assert_allclose(ends, eager.predict_interval(train))
 
 
 @pytest.mark.parametrize("column", ["heel", "rating"])

@@ -19,7 +19,7 @@ from c2s_cvx._support.validation import Array, Indices, Mask
 from c2s_cvx.convex.paper.problem import three_numbers
 from c2s_cvx.estimators.folds import Split, given_folds
 from c2s_cvx.estimators.hierarchical import partitioned
-from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK, IdReader
+from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK, IdReader, present
 from c2s_cvx.estimators.hierarchical.intervals import Noise, Posterior
 from c2s_cvx.estimators.hierarchical.models import Candidate, Models, term_columns
 from c2s_cvx.estimators.hierarchical.summary import Summary, summarise
@@ -73,7 +73,7 @@ class HierarchicalEstimator(TableEstimator, ABC):
 
     def _columns_of(self, *roles: str) -> list[Any]:
         """The columns of X that these parameters name."""
-        names = []
+        names: list[Any] = []
         for role in roles:
             name = getattr(self, role, None)
             if not is_hashable(name):
@@ -81,8 +81,7 @@ class HierarchicalEstimator(TableEstimator, ABC):
                     f"{role} must be the name or position of a column of X, not a {type(name).__name__}. "
                     "Add its values to X as a column"
                 )
-            if name is not None:
-                names.append(name)
+            names += present(name)
         return names
 
     def id_columns(self) -> list[Any]:
@@ -139,7 +138,7 @@ class HierarchicalEstimator(TableEstimator, ABC):
         for name in ("effects_", "cv_results_", "_posterior"):
             self.__dict__.pop(name, None)
         kept = weight > 0
-        frame = table if kept.all() else table.take(np.flatnonzero(kept))
+        frame = table.take(np.flatnonzero(kept))
 
         encoding = self._learn_columns(frame, targets[kept])
         encoding.warn_of_left_out(expected=[getattr(y, "name", None)])
@@ -255,6 +254,7 @@ class HierarchicalEstimator(TableEstimator, ABC):
         return {name: int(np.sum(each < 0)) for name, each in positions.items() if -1 in each}
 
     def _known_levels(self) -> dict[Any, Any]:
+        """The categories of each column of X that becomes features."""
         return {name: levels for name, _, levels in self.encoding_.columns}
 
     @property

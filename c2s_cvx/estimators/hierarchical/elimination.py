@@ -72,6 +72,11 @@ class Level:
         return by_group(self.X, self.grouping.index, self.grouping.count)
 
     @property
+    def embedding(self) -> Array:
+        """The matrix that takes a row of weights on `features` to one on all."""
+        return np.eye(self.X.shape[1])[self.features]
+
+    @property
     def selection(self) -> Any:
         """`features`, as a slice where they are all, since that is several times as fast."""
         return slice(len(self.features)) if len(self.features) == self.X.shape[1] else self.features
@@ -156,7 +161,9 @@ class Chain:
 
         total = np.linalg.inv(systems[..., :width] + self.root.inverse)
         above = np.vecdot(total, systems[..., width])
-        estimates = {self.root: Estimate(above, total.copy(), total, total)}
+        estimates = {
+            self.root: Estimate(above, total.copy(), total, total)
+        }  # `_invert_jointly` edits the copy
         for level, parents, conditional, solved in reversed(eliminated):
             own = level.selection
             response = solved[..., :width]  # of the group's weights, to an error in its parent's
@@ -252,8 +259,8 @@ class NormalModel:
             level.scatter = level.grouping.count * level.prior - level.estimate.covariance.sum(axis=0)
             level.freedom = np.maximum(level.scatter.diagonal() / level.prior.diagonal(), EPSILON)
 
-    def score_variances(self) -> tuple[Array, Array]:
-        """The variance of each observation's score, and that given only the other observations."""
+    def score_variances(self) -> Array:
+        """Two rows: the variance of each observation's score, and that given only the other observations."""
         totals: dict[Level, Any] = defaultdict(float)
         for chain in self.chains:
             if chain.sign < 0:
@@ -261,7 +268,7 @@ class NormalModel:
             totals[chain.finest] += chain.total
         parts = np.array([bilinear_forms(level.design, total, level.X) for level, total in totals.items()])
         unexplained = np.maximum(1 - np.abs(parts) * self.precision / self.copies, _LEAST_UNEXPLAINED)
-        return np.maximum(parts.sum(axis=0), 0.0), np.maximum((parts / unexplained).sum(axis=0), 0.0)
+        return np.maximum([sum(parts), sum(parts / unexplained)], 0.0)
 
     @cached_property
     def leverages(self) -> Array:
@@ -285,7 +292,7 @@ class NormalModel:
                 if rows > 1:
                     # A group and its parent borrow from unrelated groups, whose increments would not cancel.
                     # So only the finest level keeps its differences, which are those of the totals.
-                    twice = 2 - np.isin(np.arange(total.shape[2]), level.features)
+                    twice = 2 - level.embedding.sum(axis=0)
                     differences = (total - total.mean(axis=0))[:, level.features] * twice
                     increment = increment.mean(axis=0) + differences * (level is chain.finest)
                 increments[level] += chain.sign * increment
@@ -304,9 +311,8 @@ class NormalModel:
     def _invert_jointly(self) -> None:
         """Where crossed groups are few, give them their exact covariances."""
         levels = self.all_levels
-        shapes = np.array([(level.grouping.count, len(level.features)) for level in levels])
-        ends = shapes.prod(axis=1).cumsum()
-        if float(ends[-1]) ** 3 + len(self.fitted) * shapes[:, 1].sum() ** 2 > _JOINT_WORK:
+        counts, widths = np.transpose([(level.grouping.count, len(level.features)) for level in levels])
+        if float(counts @ widths) ** 3 + len(self.y) * widths.sum() ** 2 > _JOINT_WORK:
             return
         rows = self.X * np.sqrt(self.precision)[:, None]
         design = sparse.hstack(
@@ -314,6 +320,7 @@ class NormalModel:
         )
         priors = [np.kron(np.eye(level.grouping.count), level.inverse) for level in levels]
         joint = np.linalg.inv((design.T @ design).toarray() + linalg.block_diag(*priors))
-        for level, shape, end in zip(levels, shapes, ends, strict=True):
-            own = np.arange(end - shape.prod(), end).reshape(shape)
-            level.estimate.covariance[:] = joint[own[:, :, None], own[:, None]]
+        for level, width in zip(levels, widths, strict=True):
+            for covariance in level.estimate.covariance:  # the blocks along the diagonal
+                covariance[:] = joint[:width, :width]
+                joint = joint[width:, width:]

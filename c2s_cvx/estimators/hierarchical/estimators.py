@@ -17,6 +17,7 @@ from c2s_cvx._support.labels import two_classes
 from c2s_cvx._support.validation import Array, choice, float_array, number
 from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
+from c2s_cvx.estimators.hierarchical.groups import present
 from c2s_cvx.estimators.hierarchical.likelihoods import mean_log_odds
 from c2s_cvx.estimators.inputs import read_weights
 from c2s_cvx.losses import as_loss, sigmoid
@@ -271,7 +272,7 @@ class HierarchicalRanker(Probabilities):
     def _learn_columns(self, frame: Any, targets: np.ndarray) -> Encoding:
         """Also learns `item_encoding_`, and keeps its columns of `items` as `items_`, if it has any."""
         self.item_encoding_, self.items_ = Encoding([]), None
-        if self.first is None and self.second is None and self.items is None:
+        if not present(self.first, self.second, self.items):
             encoding = super()._learn_columns(frame, targets)
             for name in encoding.names(Kind.CATEGORY):
                 raise ValueError(
@@ -279,7 +280,7 @@ class HierarchicalRanker(Probabilities):
                     "pair's items, pass first and second"
                 )
             return encoding
-        if self.first is None or self.second is None:
+        if None in (self.first, self.second):
             raise ValueError("first and second must both name the columns that hold a pair's items")
         items = to_pandas(pd.DataFrame() if self.items is None else self.items)
         of_items = of_pairs = self.features

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,11 @@ COMMON = "theta"  # the term with one group, and every feature
 ATTRIBUTE, TASK = "P", "U"
 BLOCKS = COMMON, ATTRIBUTE, TASK
 SHARED = "shared by user"  # a user's effect across attributes
+
+
+def present(*arguments: Any) -> tuple[Any, ...]:
+    """Those of some optional arguments that were given."""
+    return tuple(each for each in arguments if each is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,15 +93,13 @@ class IdReader:
     """
 
     def __init__(self, frame: pd.DataFrame, categories: Sequence[Any] = ()) -> None:
-        self.frame = frame
-        self.categories = categories
-        self._read: dict[Any, tuple[list[Any], Indices]] = {}
+        @cache
+        def labels(name: Any) -> tuple[list[Any], Indices]:
+            """A column's sorted labels, and each row's position among them."""
+            return (as_categories if name in categories else as_ids)(frame[name])
 
-    def labels(self, name: Any) -> tuple[list[Any], Indices]:
-        """A column's sorted labels, and each row's position among them."""
-        if name not in self._read:
-            self._read[name] = (as_categories if name in self.categories else as_ids)(self.frame[name])
-        return self._read[name]
+        self.labels = labels
+        self.categories = categories
 
     def groups(self, columns: tuple[Any, ...], rows: Indices) -> tuple[Groups, Grouping]:
         """The groups that these columns define, and the same as a grouping of these rows."""
@@ -173,8 +176,7 @@ class Effects:
 
     def full(self, name: str) -> Array:
         """A term's weights with a column for every feature."""
-        common = self.terms[COMMON]
-        weights = np.zeros((self.groups[name].count, len(common.features)))
+        weights = np.zeros((self.groups[name].count, len(self.terms[COMMON].features)))
         if name in self.terms:
             weights[:, self.terms[name].features] = self.terms[name].weights
         return weights

@@ -48,7 +48,7 @@ class Posterior(NamedTuple):
         estimates = mixed.on_all_rows(models.sizes)
         for level in mixed.all_levels:
             _, increment, index = estimates[level.name]
-            unseen = mixed.dispersion * level.prior @ np.eye(len(features))[level.features]
+            unseen = mixed.dispersion * level.prior @ level.embedding
             matrices = np.concatenate([increment, [unseen]])
             shares[level.name] = Share(level.features, matrices, np.append(index, len(increment)))
         scaling = models.scaling.select(features)
@@ -61,7 +61,7 @@ class Posterior(NamedTuple):
         Student's (Banerjee's method), which allows for having few groups or few rows.
         """
         X = (Rows(design).select(self.features).dense() - self.centres) * self.factors
-        total = np.zeros(len(X))
+        total: Any = 0.0
         for name, (own, matrices, choice) in sorted(self.shares.items()):
             rows = by_group(X.take(own, axis=1), choice[found[name]], len(matrices))
             share = bilinear_forms(rows, matrices, X)

@@ -78,7 +78,7 @@ class Classes(MixedModel):
     def _linearise(self) -> None:
         """Match the mean and variance that each observation's score has under its true likelihood."""
         # Without groups, the weights are those of a penalised regression: the posterior mode.
-        in_fit, variances = np.multiply(self.score_variances(), bool(self.levels))
+        in_fit, variances = self.score_variances() * bool(self.levels)
         self._mean_variance = self.precision @ in_fit / self.precision.sum()
         variances = np.maximum(variances, _LEAST_VARIANCE)
         centres = super().left_out(variances)
@@ -130,24 +130,21 @@ class Counts(MixedModel):
         self._centres += np.clip(self.fitted + self._shift - self._centres, -_LONGEST_STEP, _LONGEST_STEP)
         means = self.weight * np.exp(self._centres)
         residuals = self.weight * self.y - means
-        ratios = self._variance_ratios(means, residuals, 1 / (1 + left_out * self.precision))
-        self.dispersion = means.sum() / (means / ratios).sum()
-        self.precision = means * self.dispersion / ratios
-        self.score = self.precision * (residuals / means + self._centres - self._shift - self.fitted)
 
-    def _variance_ratios(self, means: Array, residuals: Array, unexplained: Array) -> Array:
-        """Update `overdispersion`, and return each count's variance over its mean: φ + αμ.
-
-        That is the mean of Pearson's squared residual, but for the row's leverage. The regression weights
-        each by one over its standard deviation.
-        """
+        # A count's variance over its mean, φ + αμ, is the mean of Pearson's squared residual, but for the
+        # row's leverage. The regression weights each by one over its standard deviation.
+        unexplained = 1 / (1 + left_out * self.precision)
         powers = np.vander(means, 2, increasing=True)
         ratios = powers @ self.overdispersion
         trust = 1 / (ratios * np.sqrt(2 + ratios / means))
-        columns = (unexplained * trust)[:, None] * powers
         squares = trust * (residuals**2 / means - unexplained)
-        self.overdispersion = np.add(optimize.nnls(columns, squares)[0], [1.0, 0.0])
-        return powers @ self.overdispersion
+        excess, _ = optimize.nnls((unexplained * trust)[:, None] * powers, squares)
+        self.overdispersion = np.add(excess, [1.0, 0.0])
+
+        ratios = powers @ self.overdispersion
+        self.dispersion = means.sum() / (means / ratios).sum()
+        self.precision = means * self.dispersion / ratios
+        self.score = self.precision * (residuals / means + self._centres - self._shift - self.fitted)
 
 
 MIXED_MODELS: dict[str, Any] = {

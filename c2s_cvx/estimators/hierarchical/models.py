@@ -12,7 +12,7 @@ from scipy import special
 
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.methods import solve
-from c2s_cvx.convex.objective.terms import Term
+from c2s_cvx.convex.objective.terms import Point, Term
 from c2s_cvx.convex.paper.problem import HierarchicalSolution
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.folds import sample_rows, subset
@@ -26,6 +26,7 @@ from c2s_cvx.estimators.hierarchical.groups import (
     Effects,
     Groups,
     IdReader,
+    present,
 )
 from c2s_cvx.estimators.hierarchical.likelihoods import MIXED_MODELS
 from c2s_cvx.estimators.hierarchical.mixed import block_sums
@@ -62,10 +63,9 @@ class Candidate(NamedTuple):
 
 def term_columns(attribute: Any, user: Any, further: list[tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
     """The columns of each term's grouping, by the term's name."""
-    attribute, user = ((name,) * (name is not None) for name in (attribute, user))
-    found = {COMMON: (), ATTRIBUTE: attribute, TASK: attribute + user}
-    if attribute and user and set(user) not in map(set, further):  # if asked for, every model has it
-        found[SHARED] = user
+    found = {COMMON: (), ATTRIBUTE: present(attribute), TASK: present(attribute, user)}
+    if len(found[TASK]) == 2 and {user} not in map(set, further):  # if asked for, every model has it
+        found[SHARED] = (user,)
     for columns in further:
         if set(columns) not in map(set, found.values()):
             found[f"by {' × '.join(map(str, columns))}"] = columns
@@ -86,9 +86,7 @@ class EstimatorSolution(HierarchicalSolution):
         """A term's weights, with a row for every standardised feature and a column for each group."""
         if name in self.loadings:
             return self.loadings[name] @ self.coefficients[name]
-        weights = np.zeros((len(self.theta), self.problem.terms[name].shape[1]))
-        weights[self.problem.terms[name].columns] = self.coefficients[name]
-        return weights
+        return super().on_features(name)[: len(self.theta)]
 
     @property
     def P(self) -> Array:
@@ -103,8 +101,8 @@ class EstimatorSolution(HierarchicalSolution):
     @property
     def weights(self) -> Array:
         """θ + p_a + u_t, of shape (features, tasks)."""
-        tasks, attributes = (self.problem.terms[name].grouping for name in (TASK, ATTRIBUTE))
-        return self.theta[:, None] + self.P[:, tasks.parents(attributes)] + self.U
+        terms = self.problem.terms
+        return self.theta[:, None] + self.P[:, terms[TASK].by.parents(terms[ATTRIBUTE].by)] + self.U
 
 
 class Models:
@@ -239,10 +237,9 @@ class Models:
             if not task_ridge and self.intercept and len(scales) > 1:
                 slopes = math.sqrt(np.mean(variances[TASK] / self.units, where=self.is_slope))
                 scales = np.where(self.is_slope, 1.0, scales / slopes)
-        common_ridge /= variances.pop(COMMON, np.inf)
-        attribute_ridge /= variances.pop(ATTRIBUTE, np.inf)
-        if variances.pop(TASK, None) is None:
-            task_ridge = 0.0
+        common_ridge /= variances.get(COMMON, np.inf)
+        attribute_ridge /= variances.get(ATTRIBUTE, np.inf)
+        task_ridge *= TASK in variances  # U's variances are in its scales
         if is_fold and self.centred:
             # Free weights double the cost of a small solve, and a fold's fit is not the answer.
             common_ridge += _FOLD_RIDGE * self.mean_weight * ~self.is_slope
@@ -252,8 +249,9 @@ class Models:
             TASK: Term(GroupL2(task), by=by[TASK], ridge=task_ridge, scales=scales),
         }
         for name, variance in variances.items():
-            features = np.flatnonzero(variance)
-            terms[name] = Term(by=by[name], features=features, ridge=self._unit_ridge / variance[features])
+            if name not in BLOCKS:
+                own = np.flatnonzero(variance)
+                terms[name] = Term(by=by[name], features=own, ridge=self._unit_ridge / variance[own])
         return base.with_terms(terms).replace(loss=self.loss)
 
     def solve(self, candidate: Candidate, tol: float) -> EstimatorSolution:
@@ -263,18 +261,19 @@ class Models:
             return EstimatorSolution(**vars(solve(problem, tol=tol)))
         mixed, gives_means = self.mixed, self.gives_means(candidate)
         terms: Any = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
-        X, start, loadings = problem.X, problem.zero_point(), {}
+        X, loadings = problem.X, {}
+        start: Any = problem.zero_point()
         for level in mixed.all_levels:
             name = level.name
             start[name] = level.estimate.weights[:, level.features].T
             if level.correlated is not None:
                 factor = np.linalg.cholesky(level.prior / (1.0 if gives_means else mixed.attenuation()))
-                loadings[name] = np.eye(problem.n_features)[:, level.features] @ factor
+                loadings[name] = level.embedding.T @ factor
                 start[name] = np.linalg.solve(factor, start[name])
                 features = X.shape[1] + np.arange(len(factor))
                 terms[name] = Term(by=terms[name].by, features=features, ridge=self._unit_ridge)
                 X = np.hstack([X, problem.X @ loadings[name]])
-        if loadings or gives_means:
+        if loadings:
             problem = Problem(X, problem.y, terms, loss=self.loss, sample_weight=problem.sample_weight)
         if gives_means:
             problem = problem.replace(**mixed.tilt())
@@ -303,9 +302,10 @@ class Models:
         """The features of the mixed model: on wide data, those that matter most to a pooled lasso."""
         if not self.wide:
             return np.arange(self.base.n_features)
-        weights, dual, chance = self.pooled_on_all_rows
-        correlations = self.base.design.correlations(dual)[COMMON][:, 0]
-        rank = np.abs(weights) * self.base.rows.column_norms + 1e-9 * np.abs(correlations) / chance
+        weights, correlations, chance = self.pooled_on_all_rows
+        rank = (
+            np.abs(weights) * self.base.rows.column_norms + 1e-9 * np.abs(correlations[COMMON][:, 0]) / chance
+        )
         rank[~self.is_slope] = np.inf
         return np.sort(np.argsort(-rank)[: int(np.clip(self.n_observations // 5, 1, _WIDE_FEATURES))])
 
@@ -362,12 +362,12 @@ class Models:
         return found
 
     @cached_property
-    def pooled_on_all_rows(self) -> tuple[Array, Array, float]:
+    def pooled_on_all_rows(self) -> tuple[Array, Point, Any]:
         """`pooled`, of `base`."""
         return self.pooled(self.base)
 
-    def pooled(self, base: Problem) -> tuple[Array, Array, float]:
-        """A lasso without groups: its weights, its dual point, and a chance correlation with that.
+    def pooled(self, base: Problem) -> tuple[Array, Point, Any]:
+        """A lasso without groups: its weights, each term's correlations with its residual, and a chance one.
 
         Penalties are measured against this residual. The lasso keeps it from vanishing.
         """
@@ -379,4 +379,5 @@ class Models:
         lasso = L1(size * np.linalg.norm(centred) or 1.0, self.is_slope)
         solution = solve(base.with_terms({COMMON: Term(lasso)}), tol=SEARCH_TOL)
         dual = base.dual_at(solution.fitted)
-        return solution.coefficients[COMMON][:, 0], dual, size * float(np.linalg.norm(dual)) or 1.0
+        chance = size * np.linalg.norm(dual) or 1.0
+        return solution.coefficients[COMMON][:, 0], base.design.correlations(dual), chance

@@ -19,7 +19,7 @@ from c2s_cvx.convex.partitioned.blocks import Source, require_partitioned_loss
 from c2s_cvx.convex.partitioned.frames import Cells, Numbers, combinations, find_cells, naming_partition
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.estimators.folds import choose_groups
-from c2s_cvx.estimators.hierarchical.groups import IdReader
+from c2s_cvx.estimators.hierarchical.groups import IdReader, present
 from c2s_cvx.estimators.hierarchical.models import EstimatorSolution
 from c2s_cvx.losses import as_loss
 from c2s_cvx.tables import columns
@@ -31,7 +31,7 @@ from c2s_cvx.tables.standardisation import Standardisation
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 SAMPLE_ROWS = 200_000
-_TARGET, _WEIGHT = "(target)", "(sample weight)"
+_ADDED = "(target)", "(sample weight)"  # the columns that join X
 _UNPAIRED = (
     "X, y and sample_weight are paired by position, but their partitions do not hold the same rows in the "
     "same order. Take them from one Dask frame, as in frame.drop(columns='y') and frame['y']"
@@ -48,7 +48,7 @@ class _Reader:
     scaling: Standardisation
     offset: float
     classes: list[Any] | None
-    names: dict[str, Any]  # of the target and the weights, as the user knows them
+    names: list[Any]  # of the target and any weights, as the user knows them
 
     def __call__(self, partition: pd.DataFrame) -> Numbers:
         targets, weights = _targets_and_weights(frame := to_pandas(partition), self.names)
@@ -62,34 +62,33 @@ class _Reader:
         return Numbers(design, y - self.offset, weights)
 
 
-def _targets_and_weights(frame: pd.DataFrame, names: dict[str, Any]) -> tuple[pd.Series, Array | None]:
-    require_present(targets := frame[_TARGET].rename(names[_TARGET]))
-    if _WEIGHT not in names:
-        return targets, None
-    return targets, np.array(columns.as_weights(frame[_WEIGHT].rename(names[_WEIGHT])))
+def _targets_and_weights(frame: pd.DataFrame, names: list[Any]) -> tuple[pd.Series, Array | None]:
+    targets, *weights = (frame[added].rename(name) for added, name in zip(_ADDED, names, strict=False))
+    require_present(targets)
+    return targets, np.array(columns.as_weights(*weights)) if weights else None
 
 
-def _paired(X: Any, given: dict[str, Any]) -> Any:
+def _paired(X: Any, given: list[Any]) -> Any:
     """X with these series as further columns, by position. Dask's `assign` would join them by index."""
     series = [
         each.repartition(divisions=X.divisions, force=True)
         if X.known_divisions and each.known_divisions
         else each
-        for each in given.values()
+        for each in given
     ]
     if any(each.npartitions != X.npartitions for each in series):
         raise ValueError(_UNPAIRED)
-    return X.map_partitions(_paired_partition, *series, names=list(given), enforce_metadata=False)
+    return X.map_partitions(_paired_partition, *series, enforce_metadata=False)
 
 
-def _paired_partition(partition: pd.DataFrame, *series: pd.Series, names: list[str]) -> pd.DataFrame:
+def _paired_partition(partition: pd.DataFrame, *series: pd.Series) -> pd.DataFrame:
     rows = partition.index
     for each in series:
         # Two runs of one shuffle give the same rows in different orders.
         is_reordered = not each.index.equals(rows) and each.index.sort_values().equals(rows.sort_values())
         if len(each) != len(rows) or is_reordered:
             raise ValueError(_UNPAIRED)
-    return partition.assign(**{name: each.array for name, each in zip(names, series, strict=True)})
+    return partition.assign(**{name: each.array for name, each in zip(_ADDED, series, strict=False)})
 
 
 def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) -> tuple[pd.DataFrame, float]:
@@ -97,8 +96,8 @@ def draw_sample(frame: Any, cells: Cells, attribute: Any, user: Any, seed: int) 
 
     They are of whole users, or where those are few, of whole tasks.
     """
-    task = [name for name in (attribute, user) if name is not None]
-    levels = [combinations(cells.table, names) for names in ([cells.ids] if user is None else [[user], task])]
+    units = [cells.ids] if user is None else [[user], present(attribute, user)]
+    levels = [combinations(cells.table, names) for names in units]
     share = SAMPLE_ROWS / cells.sizes.sum()
     chosen, within = choose_groups(levels, cells.sizes, share, np.random.default_rng(seed))
     plan = cluster.constant((cells.table, chosen, within, seed))
@@ -158,19 +157,19 @@ def fit(estimator: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Any:
     require_partitioned_loss(as_loss(estimator.loss))
     if groups is not None or not isinstance(estimator.cv, int | np.integer):
         raise ValueError("with a Dask frame, cv must be a number of folds, and there can be no groups")
-    given = {_TARGET: y} | ({} if sample_weight is None else {_WEIGHT: sample_weight})
-    if not all(cluster.is_dask(each) and each.ndim == 1 for each in given.values()):
+    given = [y, *present(sample_weight)]
+    if not all(cluster.is_dask(each) and each.ndim == 1 for each in given):
         raise ValueError("with a Dask frame, y and sample_weight must be Dask series, such as frame['y']")
     require_columns(X, ids := estimator.id_columns())
     frame = _paired(X, given)
     cells = Cells(X, ids)
     seed = check_random_state(estimator.random_state).randint(2**31)
     sample, within = draw_sample(frame, cells, estimator.attribute, estimator.user, seed)
-    names = {key: each.name for key, each in given.items()}
+    names = [each.name for each in given]
     targets, weights = _targets_and_weights(sample, names)
     if not is_classifier(estimator):
         columns.as_numbers(targets)  # which names a bad cell's partition
-    estimator._tune(sample.drop(columns=list(given)), targets, weights)
+    estimator._tune(sample[X.columns], targets, weights)
     n_rows = cells.sizes.sum()
     if n_rows <= SAMPLE_ROWS:
         return estimator._solve()

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from c2s_cvx._support.text import printable, printed_table
-from c2s_cvx._support.validation import Array
+from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.estimators.hierarchical.elimination import bilinear_forms, by_group, group_sums
 from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK
@@ -101,23 +101,10 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
     for name, (own, _) in estimator.effects_.terms.items():
         if name != COMMON:
             groups, grouping = models.groups[name], models.groupings[name]
-            weight_errors: Any = np.nan
-            effect_errors: Any = np.nan
-            if name in estimates:
-                covariance, _, alike = estimates[name]
-                weight_errors = _errors(covariance, _to_raw(scaling.select(own)))[alike]
-                means = _means(grouping, models.base.X[:, own])
-                variances = bilinear_forms(by_group(means, alike, len(covariance)), covariance, means)
-                effect_errors = np.sqrt(np.abs(variances))
-            index = groups.index()
-            effects[groups.key] = pd.DataFrame(
-                {
-                    "rows": rows[name],
-                    "effect": _means(grouping, parts[name]),
-                    "standard_error": effect_errors,
-                },
-                index,
-            )
+            weight_errors, effect_errors = _group_errors(models, grouping, own, estimates.get(name))
+            index, means = groups.index(), _means(grouping, parts[name])
+            columns = {"rows": rows[name], "effect": means, "standard_error": effect_errors}
+            effects[groups.key] = pd.DataFrame(columns, index)
             errors[groups.key] = pd.DataFrame(weight_errors, index, labels[own])
             spread_table[groups.title] = spreads[name]
 
@@ -160,6 +147,16 @@ def _to_raw(scaling: Standardisation) -> Array:
 def _errors(covariance: Array, combinations: Array) -> Array:
     """The standard error of each column's combination of weights that have this covariance."""
     return np.sqrt(np.abs((covariance @ combinations * combinations).sum(axis=-2)))
+
+
+def _group_errors(models: Models, grouping: Grouping, features: Indices, estimate: Any) -> tuple[Any, Any]:
+    """Of each group's weights and of its mean effect, if the mixed model has an estimate for the grouping."""
+    if not estimate:
+        return np.nan, np.nan
+    covariance, _, alike = estimate
+    means = _means(grouping, models.base.X[:, features])
+    variances = bilinear_forms(by_group(means, alike, len(covariance)), covariance, means)
+    return _errors(covariance, _to_raw(models.scaling.select(features)))[alike], np.sqrt(np.abs(variances))
 
 
 def _common_errors(models: Models, covariance: Array) -> Array:

@@ -207,9 +207,11 @@ class Search:
     def _chance(self) -> tuple[float, Array]:
         """A chance correlation with the pooled residual on all rows, and each sampled user's actual ones."""
         models, sample = self.models, self.sample
-        _, dual, chance = models.pooled_on_all_rows if sample is models.base else models.pooled(sample)
+        _, correlations, chance = (
+            models.pooled_on_all_rows if sample is models.base else models.pooled(sample)
+        )
         common, _, task = self._shrinkage(sample)
-        return chance / common, sample.design.correlations(dual)[TASK] / task
+        return chance / common, correlations[TASK] / task
 
     def _typical_user(self, scales: Array | float) -> float:
         """The λ3 at which the median user would just keep to the pooled fit."""
@@ -285,14 +287,13 @@ def _evidence_of_few_deviating(model: MixedModel, level: Level) -> float:
 
     Each group's weights are treated as `rank` directions that the data determine equally well.
     """
-    estimate = level.estimate
-    precision = level.inverse
-    responses = np.eye(len(precision)) - estimate.covariance @ precision
+    weights, covariance, *_ = level.estimate
+    responses = np.eye(len(level.inverse)) - covariance @ level.inverse
     freedom = np.maximum(np.einsum("gjj->g", responses), EPSILON)
     squares = np.maximum(np.einsum("gjk,gkj->g", responses, responses), EPSILON**2)
     reliability = np.minimum(squares / freedom, 1 - 1e-9)
     rank = freedom**2 / squares
-    statistic = np.vecdot(estimate.weights @ precision, estimate.weights) / model.dispersion / reliability
+    statistic = np.vecdot(weights @ level.inverse, weights) / model.dispersion / reliability
 
     def log_likelihood(multiple: float) -> Array:
         variance = 1 - reliability + reliability * multiple
