@@ -204,6 +204,18 @@ def test_a_pairs_columns_are_used_beside_the_items():
     ]
 
 
+def test_a_few_features_of_a_sparse_matrix_give_what_dense_ones_do():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 120))
+    X[:, 0] = np.arange(200) % 10
+    y = X[:, :3].sum(axis=1) + rng.normal(size=200)
+    found, expected = (
+        c2s.HierarchicalRegressor(user=0, features=[1, 2]).fit(each, y).summary().effects[0]
+        for each in (sparse.csr_array(X), X)
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
 def test_a_sparse_matrix_stays_sparse():
     rng = np.random.default_rng(0)
     words, user = sparse.random_array((2_000, 300), density=0.03, rng=rng), rng.integers(5, size=2_000)

@@ -102,9 +102,8 @@ def by_group(X: Array, index: Indices, count: int) -> Any:
 def group_sums(X: Array, index: Indices, factors: Array) -> Array:
     """For each group in `index`, the sum of its rows of X, each times its factor."""
     sums = np.zeros((index.max() + 1, *X.shape[1:]))
-    products.add_correlations(
-        frozen(X.ravel()), None, None, index, factors, sums.reshape(len(sums), -1), None
-    )
+    table = sums.reshape(len(sums), -1)
+    products.add_correlations(frozen(X.ravel()), None, None, index, factors, table, None)
     return sums
 
 
@@ -161,9 +160,8 @@ class Chain:
 
         total = np.linalg.inv(systems[..., :width] + self.root.inverse)
         above = np.vecdot(total, systems[..., width])
-        estimates = {
-            self.root: Estimate(above, total.copy(), total, total)
-        }  # `_invert_jointly` edits the copy
+        # The covariance is a copy, since crossed groups may overwrite it with an exact one.
+        estimates = {self.root: Estimate(above, total.copy(), total, total)}
         for level, parents, conditional, solved in reversed(eliminated):
             own = level.selection
             response = solved[..., :width]  # of the group's weights, to an error in its parent's
@@ -214,6 +212,8 @@ class NormalModel:
 
     Attributes
     ----------
+    root, levels : Level, list of Level
+        The common weights, and those of the groupings.
     precision, score : array
         The curvature and the slope at `fitted` of each row's log-likelihood, times `dispersion`.
     """
@@ -225,15 +225,20 @@ class NormalModel:
     terms: Mapping[str, tuple[Grouping, Mask]]
 
     def __post_init__(self) -> None:
-        self.all_levels = [
+        self.root, *self.levels = (
             Level(name, grouping, self.X, np.flatnonzero(own)) for name, (grouping, own) in self.terms.items()
-        ]
+        )
         self.chains = _chains(self.all_levels)
         self.precision = self.weight
         self.score = self.weight * self.y
         self.fitted = np.zeros(len(self.y))
         self.dispersion = 1.0
         self._grams: dict[Level, Array] = {}  # to be cleared when `precision` changes
+
+    @property
+    def all_levels(self) -> list[Level]:
+        """`root`, then `levels`."""
+        return [self.root, *self.levels]
 
     def sweep(self) -> None:
         """Solve for each chain's weights in turn, under the latest priors."""

@@ -18,7 +18,7 @@ from c2s_cvx._support.validation import Array, choice, float_array, number
 from c2s_cvx.estimators.hierarchical import partitioned
 from c2s_cvx.estimators.hierarchical.base import HierarchicalEstimator
 from c2s_cvx.estimators.hierarchical.groups import present
-from c2s_cvx.estimators.hierarchical.likelihoods import mean_log_odds
+from c2s_cvx.estimators.hierarchical.mixed import mean_log_odds
 from c2s_cvx.estimators.inputs import read_weights
 from c2s_cvx.losses import as_loss, sigmoid
 from c2s_cvx.tables.columns import Kind, as_numbers
@@ -311,10 +311,10 @@ class HierarchicalRanker(Probabilities):
         of_pairs = super()._design(frame)
         if not self.item_encoding_.columns:
             return of_pairs
-        first, second = (self._item_features(frame[name]) for name in (self.first, self.second))
-        if sparse.issparse(first) or sparse.issparse(of_pairs):
-            return sparse.hstack([sparse.csr_array(first - second), of_pairs], "csr")
-        return np.hstack([first - second, of_pairs])
+        of_items = self._item_features(frame[self.first]) - self._item_features(frame[self.second])
+        if sparse.issparse(of_items) or sparse.issparse(of_pairs):
+            return sparse.hstack([sparse.csr_array(of_items), of_pairs], "csr")
+        return np.hstack([of_items, of_pairs])
 
     def _item_features(self, names: pd.Series) -> Any:
         """The design of the items that a column names."""

@@ -28,8 +28,7 @@ from c2s_cvx.estimators.hierarchical.groups import (
     IdReader,
     present,
 )
-from c2s_cvx.estimators.hierarchical.likelihoods import MIXED_MODELS
-from c2s_cvx.estimators.hierarchical.mixed import block_sums
+from c2s_cvx.estimators.hierarchical.mixed import MIXED_MODELS, block_sums
 from c2s_cvx.losses import Huber, Loss, as_loss
 from c2s_cvx.penalties import L1, FeatureL2, GroupL2
 from c2s_cvx.tables.standardisation import Standardisation
@@ -375,7 +374,7 @@ class Models:
         if isinstance(base.loss_function, Huber):
             base = base.replace(loss="squared" if self.wide else self.mixed.loss)
         centred = base.dual_at(np.zeros(base.n_rows))
-        centred = centred - centred.mean() * self.intercept
+        centred -= centred.mean() * self.intercept
         lasso = L1(size * np.linalg.norm(centred) or 1.0, self.is_slope)
         solution = solve(base.with_terms({COMMON: Term(lasso)}), tol=SEARCH_TOL)
         dual = base.dual_at(solution.fitted)

@@ -74,7 +74,7 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
     least = _NEGLIGIBLE * solution.fitted.std()
     parts, weights, spreads = {}, {}, {}
     for name, W in solution.coefficients.items():
-        parts[name] = solution.problem.design.matrix(name) @ W.ravel("F")
+        parts[name] = solution.problem.design.fitted(solution.problem.zero_point() | {name: W})
         weights[name] = solution.on_features(name)
         variances = np.square(weights[name]).mean(axis=1)
         if models.is_mixed(chosen) and name != COMMON:
@@ -154,7 +154,7 @@ def _group_errors(models: Models, grouping: Grouping, features: Indices, estimat
     if not estimate:
         return np.nan, np.nan
     covariance, _, alike = estimate
-    means = _means(grouping, models.base.X[:, features])
+    means = _means(grouping, models.base.rows.select(features).dense())
     variances = bilinear_forms(by_group(means, alike, len(covariance)), covariance, means)
     return _errors(covariance, _to_raw(models.scaling.select(features)))[alike], np.sqrt(np.abs(variances))
 
