@@ -1,6 +1,7 @@
 """Tuning as all estimators do it: samples of whole groups, folds, their parallel fits, and a grid walk."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from c2s_cvx._support.validation import Array, Indices, Mask, count
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.convex.objective.terms import Term
 from c2s_cvx.convex.problem import Problem
-from c2s_cvx.estimators.hierarchical.groups import IdReader
+from c2s_cvx.estimators.hierarchical.groups import IdReader, present
 from c2s_cvx.tables.frames import require_columns, to_pandas
 
 Split = tuple[Indices, Indices]
@@ -29,26 +30,13 @@ def sample_rows(groupings: list[Grouping], share: float) -> Indices:
     share = max(share, _LEAST_ROWS / n_rows)
     if share >= 1:
         return np.arange(n_rows)
-    finest = max(
-        groupings,
-        key=lambda each: (
-            each.count * _ROWS_PER_SAMPLED_GROUP <= n_rows and each.count > _LEAST_GROUPS,
-            each.count,
-        ),
-    )
+    many = sorted((each for each in groupings if each.count > _LEAST_GROUPS), key=attrgetter("count"))
+    informative = [each for each in many if each.count * _ROWS_PER_SAMPLED_GROUP <= n_rows]
+    finest = max(informative or groupings, key=attrgetter("count"))
     # What a user's tasks share shows only where several of them are sampled.
-    nested = sorted(
-        (
-            each
-            for each in groupings
-            if _LEAST_GROUPS < each.count < finest.count and finest.parents(each) is not None
-        ),
-        key=lambda each: each.count,
-    )
+    nested = [each.index for each in many if each.count < finest.count and finest.parents(each) is not None]
     generator = np.random.default_rng(0)
-    chosen, within = choose_groups(
-        [each.index for each in (*nested[-1:], finest)], np.ones(n_rows), share, generator
-    )
+    chosen, within = choose_groups([*nested[-1:], finest.index], np.ones(n_rows), share, generator)
     return np.flatnonzero(chosen & (generator.random(n_rows) < within))
 
 
@@ -70,19 +58,12 @@ def choose_groups(
     return chosen, min(1.0, wanted / sizes[chosen].sum())
 
 
-def subset(base: Problem, rows: Indices, features: Indices | None = None) -> Problem:
-    """A problem without penalties on sorted rows of another, and for `features` on those alone, dense."""
-    if len(rows) == base.n_rows and (features is None or len(features) == base.n_features):
+def subset(base: Problem, rows: Indices) -> Problem:
+    """A problem without penalties on sorted rows of another."""
+    if len(rows) == base.n_rows:
         return base
-    X, terms = base.X[rows], {}
-    for name, term in base.terms.items():
-        labels, index = encode_integers(term.grouping.index[rows])
-        own = term.features if features is None else np.flatnonzero(np.isin(features, term.columns))
-        terms[name] = Term(by=Grouping(index, (labels,)), features=own)
-    if features is not None:
-        X = X[:, features].toarray() if base.rows.is_sparse else X[:, features]
-    weight = None if base.sample_weight is None else base.sample_weight[rows]
-    return Problem(X, base.y[rows], terms, loss=base.loss_function, sample_weight=weight)
+    terms = {name: Term(by=term.by.index[rows], features=term.features) for name, term in base.terms.items()}
+    return Problem(base.X[rows], base.y[rows], terms, loss=base.loss, sample_weight=base.row_weights[rows])
 
 
 def assign_folds(task: Indices, n_splits: int, random_state: Any) -> Indices:
@@ -202,7 +183,7 @@ class WithinTaskKFold(BaseCrossValidator):
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
         """Yield the row numbers of each training set and test set."""
         frame = to_pandas(X)
-        names = tuple(name for name in (self.attribute, self.user) if name is not None)
+        names = present(self.attribute, self.user)
         require_columns(frame, names)
         if len(frame) < self.n_splits:
             raise ValueError(f"n_splits is {self.n_splits}, but X has only {len(frame)} rows")
