@@ -100,9 +100,9 @@ lean_kernel: Any = partial(kernel, **_LEAN)
 lean_subroutine: Any = partial(subroutine, **_LEAN)
 
 
-def any_layout(dimensions: int, writable: bool = False) -> Any:
+def any_layout(dimensions: int) -> Any:
     """The type of float64 arrays with any strides, so that one compilation serves them all."""
-    return types.Array(types.float64, dimensions, "A", readonly=not writable)
+    return types.Array(types.float64, dimensions, "A", readonly=True)
 
 
 def fortran(library: str, name: str) -> Any:

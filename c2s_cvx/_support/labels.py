@@ -53,8 +53,9 @@ def two_classes(name: str, values: Any) -> tuple[np.ndarray, Array]:
 
 def encode_integers(labels: np.ndarray) -> tuple[np.ndarray, Indices]:
     """`encode` for integers: in linear time, by a table of their range, unless any is negative or large."""
+    limit = _TABLE_PER_ROW * len(labels)
     # Seen without its sign, a negative label is a huge one.
-    if labels.dtype != np.intp or labels.view(np.uintp).max(initial=0) >= _TABLE_PER_ROW * len(labels):
+    if labels.dtype != np.intp or np.maximum.reduce(labels.view(np.uintp), initial=0) >= limit:
         return np.unique(labels, return_inverse=True)
     table = np.bincount(labels)
     (distinct,) = table.nonzero()

@@ -129,9 +129,8 @@ def nonnegative_vector(name: str, values: Any, length: int, what: str = "rows") 
     return array
 
 
-def row_weights(sample_weight: Any, length: int) -> Array:
-    """Sample weights, not all zero."""
-    weights = nonnegative_vector("sample_weight", sample_weight, length)
+def some_weight(weights: Array) -> Array:
+    """These sample weights, unless all are zero."""
     if not weights.any():
         raise ValueError("sample_weight is zero on every row")
     return weights

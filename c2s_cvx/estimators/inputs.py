@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from c2s_cvx._support.validation import Array, float_array, require_size, row_weights
+from c2s_cvx._support.validation import Array, float_array, nonnegative_vector, require_size, some_weight
 from c2s_cvx.tables.frames import SparseTable, is_frame, require_columns, to_pandas
 
 MISMATCH = "the model's weights do not match its description"
@@ -38,7 +38,8 @@ class TableEstimator(BaseEstimator):
 
 def read_weights(sample_weight: Any, rows: Any, default: float = 1.0) -> Array:
     """A checked weight for each of the rows."""
-    return row_weights(default if sample_weight is None else sample_weight, len(rows))
+    given = default if sample_weight is None else sample_weight
+    return some_weight(nonnegative_vector("sample_weight", given, len(rows)))
 
 
 def read_frame(

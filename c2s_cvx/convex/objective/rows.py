@@ -16,6 +16,7 @@ from c2s_cvx._support.validation import (
     require_length,
     require_nonnegative,
     require_size,
+    some_weight,
 )
 from c2s_cvx.convex.objective.grouping import Grouping
 from c2s_cvx.losses import Loss
@@ -195,9 +196,7 @@ def _spread(rows: Rows, name: str, values: Any) -> Array | None:
 def _checked_weights(rows: Rows, sample_weight: Any) -> Array | None:
     weights = _spread(rows, "sample_weight", sample_weight)
     if weights is not None:
-        require_nonnegative("sample_weight", rows.shaped(weights))
-        if not weights.any():
-            raise ValueError("sample_weight is zero on every row")
+        require_nonnegative("sample_weight", rows.shaped(some_weight(weights)))
     return weights
 
 

@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from c2s_cvx._support import validation
-from c2s_cvx._support.sums import accurate_sum
+from c2s_cvx._support.sums import accurate_sum, ones
 from c2s_cvx._support.validation import Array, float_array
 from c2s_cvx.convex.objective.declaration import bind_terms, naming_term
 from c2s_cvx.convex.objective.design import Design
@@ -190,7 +190,7 @@ class SumOfTerms:
     @property
     def row_weights(self) -> Array:
         """The sample weights, or else ones, in an array of the caller's own."""
-        return self.weighted(np.ones(self.n_rows))
+        return self.weighted(ones(self.n_rows))
 
     def weighted(self, rows: Array) -> Array:
         """A vector over the rows times the sample weights."""

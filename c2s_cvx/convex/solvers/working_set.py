@@ -148,8 +148,7 @@ def _feature_loads(problem: SumOfTerms, levels: Levels) -> Array:
     """Each feature's largest load in any term."""
     loads = np.zeros(problem.n_features)
     for name, term in problem.terms.items():
-        own = slice(None) if term.features is None else term.features
-        loads[own] = np.maximum(loads[own], _loads(term, levels[name]))
+        np.maximum.at(loads, term.columns, _loads(term, levels[name]))
     return loads
 
 

@@ -193,9 +193,7 @@ def sweep(
         for j in queue:
             movements[j] = _minimise_column(columns, terms, j, weights, residual, work)
         if mean < 0:
-            mean = 0.0
-            for movement in movements:
-                mean += movement / budget
+            mean = movements.sum() / budget
         count = 0
         for j in queue:
             entries = columns.starts[j + 1] - columns.starts[j] + 1

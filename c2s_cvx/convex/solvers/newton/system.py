@@ -14,7 +14,6 @@ from c2s_cvx.convex.solvers.unknowns import Unknowns, sparse_design
 
 _DENSE_WORK = 5e8  # operations in a QR factorisation: up to here its accuracy is worth its cost
 _NARROW = 100  # columns: up to here the more accurate of the two QR forms is also quick
-_TALL = 8  # rows per column, from which it pays to compress them once for all steps
 _LONG_ENTRIES = 300_000  # from here on, a factorisation may keep Ctrl-C waiting
 
 
@@ -32,19 +31,18 @@ def design_matrix(rows: Mapping[str, Rows], unknowns: Unknowns) -> Any:
 
 
 class NewtonSystem:
-    """Solves one step after another, keeping a dense matrix's QR factors or a sparse one's order."""
+    """Solves one step after another, keeping a sparse matrix's order."""
 
     def __init__(self) -> None:
         self.pattern: tuple[Any, Any] = None, None
         self.solver: Any = None
-        self.matrix: Any = None
 
     def solve(self, matrix: Any, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
         """The residual and the u that minimise ‖right − Mu‖² + ‖u − prior‖², for M = matrix @ factor."""
         if not factor.width:
             return right, np.empty(0)
         if isinstance(matrix, np.ndarray):
-            return self._solve_dense(matrix, factor, right, prior)
+            return _solve_dense(factor.after(matrix), right, prior)
         import scipy.sparse
 
         rows = len(right)
@@ -74,21 +72,13 @@ class NewtonSystem:
             self.solver = qdldl.Solver(upper, upper=True)
             self.pattern = pattern
 
-    def _solve_dense(self, matrix: Array, factor: Factor, right: Array, prior: Array) -> tuple[Array, Array]:
-        rows, size = matrix.shape
-        width = factor.width
-        # QR of M over an identity does not square the condition number, as the normal equations would.
-        if width > max(2 * rows, _NARROW):
-            M = factor.after(matrix)
-            stacked = np.concatenate([right - M @ prior, np.zeros(width)])
-            both = lapack.dgels(np.concatenate([M.T, np.eye(rows)]), stacked, trans="T")[1]
-            return both[width:], prior + both[:width]
-        short, short_right = matrix, right
-        if rows > _TALL * size:
-            if matrix is not self.matrix:
-                self.matrix = matrix
-                self.Q, self.R = np.linalg.qr(matrix)
-            short, short_right = self.R, right @ self.Q
-        stacked = np.concatenate([short_right, prior])
-        u = lapack.dgels(np.concatenate([factor.after(short), np.eye(width)]), stacked)[1][:width]
-        return right - matrix @ np.bincount(factor.rows, factor.values * u[factor.columns], size), u
+
+def _solve_dense(M: Array, right: Array, prior: Array) -> tuple[Array, Array]:
+    """By QR of M over an identity, which does not square the condition number as normal equations would."""
+    rows, width = M.shape
+    if width > max(2 * rows, _NARROW):
+        stacked = np.concatenate([right - M @ prior, np.zeros(width)])
+        both = lapack.dgels(np.concatenate([M.T, np.eye(rows)]), stacked, trans="T")[1]
+        return both[width:], prior + both[:width]
+    u = lapack.dgels(np.concatenate([M, np.eye(width)]), np.concatenate([right, prior]))[1][:width]
+    return right - M @ u, u

@@ -121,11 +121,13 @@ class _ChainSystem:
             for name, term in terms.items()
         ]
         self.places = np.concatenate(places, axis=None)
-        # A feature's gradient enters the tree at the finest term that has it.
-        level_starts = chain.level_starts[chain.level_starts.searchsorted(self.places // width, "right") - 1]
-        finest = np.full(width, len(chain.parents))
-        np.minimum.at(finest, self.places % width, level_starts)
-        self.is_finest = level_starts == finest[self.places % width]
+        # A feature's gradient enters the tree at the first, and so the finest, term that has it.
+        seen = np.zeros(rows.shape[1], bool)
+        is_first = []
+        for term in terms.values():
+            is_first.append(~seen[term.columns].repeat(term.shape[1]))
+            seen[term.columns] = True
+        self.is_finest = np.concatenate(is_first)
         self.grouped = GroupedRows(self.rows.matrix, chain.finest)
         self.tree = _empty_tree(chain, width)
         heights = np.diff(self.tree.slots)

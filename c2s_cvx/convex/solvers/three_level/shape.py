@@ -93,8 +93,8 @@ def three_levels(problem: SumOfTerms) -> ThreeLevels | None:
     has_attributes = len(common_names) > 1 and _has(terms[common_names[-1]], FeatureL2)
     attribute_name = common_names.pop() if has_attributes else None
     task = terms[task_name]
-    absent = BoundTerm(terms[common_names[0]].grouping, (width, 1), _ABSENT, np.inf)
-    attribute = terms[attribute_name] if attribute_name else absent
+    whole = terms[common_names[0]].grouping
+    attribute = terms[attribute_name] if attribute_name else BoundTerm(whole, (width, 1), _ABSENT, np.inf)
     if not (
         _has(task, GroupL2)
         and (task.strength or (task.has_ridge and isinstance(task.ridge, float)))
