@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from c2s_cvx._support.validation import Array, float_array, require_size, row_weights
+from c2s_cvx._support.validation import Array, float_array, nonnegative_vector, require_size, some_weight
 from c2s_cvx.tables.frames import SparseTable, is_frame, require_columns, to_pandas
 
 MISMATCH = "the model's weights do not match its description"
@@ -38,7 +38,8 @@ class TableEstimator(BaseEstimator):
 
 def read_weights(sample_weight: Any, rows: Any, default: float = 1.0) -> Array:
     """A checked weight for each of the rows."""
-    return row_weights(default if sample_weight is None else sample_weight, len(rows))
+    given = default if sample_weight is None else sample_weight
+    return some_weight(nonnegative_vector("sample_weight", given, len(rows)))
 
 
 def read_frame(
@@ -59,7 +60,7 @@ def read_frame(
             validate_data(estimator, array, reset=False, skip_check_array=True)
             frame.columns = pd.Index(estimator.columns_in_)
     if fitting:
-        require_columns(frame, frame.columns[frame.columns.duplicated()])
+        require_columns(frame, frame.columns)  # none may be repeated
         # scikit-learn refuses names of mixed types, so it is shown only the shape of such a table.
         named = all(isinstance(name, str) for name in frame.columns)
         validate_data(estimator, frame if named else np.broadcast_to(0.0, frame.shape), skip_check_array=True)
@@ -85,9 +86,14 @@ def _as_array(X: Any, ids: Sequence[Any], keep_sparse: bool) -> Any:
     return array.toarray() if hasattr(array, "toarray") and not keep_sparse else array
 
 
+def require_match(conditions: Any) -> None:
+    """Refuse a model file unless all these hold of its arrays."""
+    if not np.all(conditions):
+        raise ValueError(MISMATCH)
+
+
 def stored_numbers(arrays: dict[str, Any], name: str, *shape: Any) -> Array:
     """One of the file's arrays, which must be finite and have this shape."""
     numbers = float_array(name, arrays[name], len(shape))
-    if any(wanted not in (ANY, length) for wanted, length in zip(shape, numbers.shape, strict=True)):
-        raise ValueError(MISMATCH)
+    require_match([wanted in (ANY, length) for wanted, length in zip(shape, numbers.shape, strict=True)])
     return numbers

@@ -6,21 +6,22 @@ turns, each given the others' estimates. Covariances are in units of the dispers
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask, frozen
+from c2s_cvx.convex.objective import products
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.convex.problem import Problem
 
 _JOINT_WORK = 1e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
 _LEAST_UNEXPLAINED = 0.01  # one less a row's leverage
+_WHOLE = repeat(1.0)  # the growth of every level, where the rows are no sample
 
 
 class Estimate(NamedTuple):
@@ -42,13 +43,22 @@ class Level:
 
     That is diagonal, but for the positions in `correlated`, and its variances lie between `lowest` and
     `highest`. `estimate` is the latest posterior, and `inverse` that of the prior behind it.
+
+    Attributes
+    ----------
+    scatter : array
+        What the sum of the outer products of the groups' estimated weights should be, given that prior.
+    freedom : array
+        The degrees of freedom that each feature's weights use.
     """
 
     name: str
     grouping: Grouping
     X: Array
     features: Indices
-    inverse: Any = None
+    inverse: Any = 0.0
+    scatter: Any = 0.0
+    freedom: Any = None
     lowest: Any = 0.0
     highest: Any = np.inf
     correlated: Indices | None = None
@@ -61,20 +71,10 @@ class Level:
         """The rows, with columns of their own for each group."""
         return by_group(self.X, self.grouping.index, self.grouping.count)
 
-    @cached_property
-    def adjoint(self) -> Any:
-        """The transpose of `design`."""
-        return self.design.T
-
     @property
-    def scatter(self) -> Array:
-        """What the sum of the outer products of the groups' estimated weights should be, given the prior."""
-        return self.grouping.count * self.prior - self.estimate.covariance.sum(axis=0)
-
-    @property
-    def freedom(self) -> Array:
-        """The degrees of freedom that each feature's weights use."""
-        return np.maximum(self.scatter.diagonal() / self.prior.diagonal(), EPSILON)
+    def embedding(self) -> Array:
+        """The matrix that takes a row of weights on `features` to one on all."""
+        return np.eye(self.X.shape[1])[self.features]
 
     @property
     def selection(self) -> Any:
@@ -99,35 +99,44 @@ def by_group(X: Array, index: Indices, count: int) -> Any:
     return sparse.csr_array((X.ravel(), columns.ravel(), width * np.arange(rows + 1)), (rows, width * count))
 
 
+def group_sums(X: Array, index: Indices, factors: Array) -> Array:
+    """For each group in `index`, the sum of its rows of X, each times its factor."""
+    sums = np.zeros((index.max() + 1, *X.shape[1:]))
+    table = sums.reshape(len(sums), -1)
+    products.add_correlations(frozen(X.ravel()), None, None, index, factors, table, None)
+    return sums
+
+
 def bilinear_forms(left: Any, matrices: Array, right: Array) -> Array:
     """For each row, left · its group's matrix · right, where `left` comes from `by_group`."""
     return np.vecdot(left @ matrices.reshape(-1, right.shape[1]), right)
 
 
 class Chain:
-    """Levels from the finest to the one that has a single group, each nested in the next."""
+    """Levels from the finest to the one that has a single group, each nested in the next.
+
+    `total` is the latest covariance of the sum of their weights in each finest group, times `sign`.
+    """
+
+    total: Array
 
     def __init__(self, levels: list[Level], sign: int) -> None:
         self.levels = levels
         self.sign = sign
-        self.finest = levels[0]
+        self.finest, self.root = levels[0], levels[-1]
         self._parents: dict[Level, Any] = {
-            finer: finer.grouping.parents(coarser.grouping)
-            for finer, coarser in pairwise(levels + levels[-1:])
+            finer: finer.grouping.parents(coarser.grouping) for finer, coarser in pairwise(levels)
         }
-        self._sums = [
-            by_group(np.ones((len(each), 1)), each, each.max() + 1).T for each in self._parents.values()
-        ]
 
     def weights(self) -> Array:
         """The sum of the levels' estimated weights, for each of the finest groups."""
-        total = np.zeros((1, 1))
-        for level in reversed(self.levels):
-            total = total[self._parents[level]] + level.estimate.weights
+        total = self.root.estimate.weights
+        for level, parents in reversed(self._parents.items()):
+            total = total[parents] + level.estimate.weights
         return total
 
     def solve(
-        self, grams: Array, targets: Array | float = 0.0, growth: Array | None = None
+        self, grams: Array, targets: Array | float = 0.0, growth: Iterable[float] = _WHOLE
     ) -> dict[Level, Estimate]:
         """Each level's posterior, from XᵀWX and XᵀWz for each of the finest groups.
 
@@ -138,27 +147,25 @@ class Chain:
         systems[..., :width] = grams
         systems[..., width] = targets
         eliminated = []
-        for depth, level in enumerate(self.levels):
-            own = level.selection
-            precision = level.inverse
+        for (level, parents), multiple in zip(self._parents.items(), growth, strict=False):
+            own, precision = level.selection, level.inverse
             own_rows = systems[:, own]
             conditional = np.linalg.inv(own_rows[..., own] + precision)
             solved = conditional @ own_rows
-            eliminated.append((level, own, conditional, solved))
+            eliminated.append((level, parents, conditional, solved))
             if len(precision) < width:
                 systems -= own_rows[..., :width].mT @ solved
             systems[:, own] = precision @ solved  # the Schur complement's own rows, without cancellation
-            systems = (self._sums[depth] @ systems.reshape(len(systems), -1)).reshape(-1, width, width + 1)
-            if growth is not None:
-                systems *= growth[depth]
+            systems = group_sums(systems, parents, np.full(len(parents), multiple))
 
-        estimates = {}
-        above = np.zeros((1, width))
-        total = np.zeros((1, width, width))
-        for level, own, conditional, solved in reversed(eliminated):
+        total = np.linalg.inv(systems[..., :width] + self.root.inverse)
+        above = np.vecdot(total, systems[..., width])
+        # The covariance is a copy, since crossed groups may overwrite it with an exact one.
+        estimates = {self.root: Estimate(above, total.copy(), total, total)}
+        for level, parents, conditional, solved in reversed(eliminated):
+            own = level.selection
             response = solved[..., :width]  # of the group's weights, to an error in its parent's
-            above = above[self._parents[level]]
-            total = total[self._parents[level]]
+            above, total = above[parents], total[parents]
             weights = np.zeros(above.shape)
             weights[:, own] = solved[..., width] - np.vecdot(response, above[:, None])
             cross = response @ total
@@ -198,33 +205,40 @@ def _chains(levels: list[Level]) -> list[Chain]:
 
 @dataclass(eq=False)
 class NormalModel:
-    """The weights of a dense problem's terms, where their priors and each row's likelihood are normal.
+    """The weights of some terms, where their priors and each row's likelihood are normal.
 
-    The first term has one group and all features. Penalties are ignored. Row i stands for `copies[i]`
-    observations.
+    Each term has a grouping and a mask of its features. The first has one group and all features. Row i has
+    the target `y[i]` and the `weight[i]` of `copies[i]` observations.
 
     Attributes
     ----------
+    root, levels : Level, list of Level
+        The common weights, and those of the groupings.
     precision, score : array
         The curvature and the slope at `fitted` of each row's log-likelihood, times `dispersion`.
     """
 
-    problem: Problem
+    X: Array
+    y: Array
+    weight: Array
     copies: Array
+    terms: Mapping[str, tuple[Grouping, Mask]]
 
     def __post_init__(self) -> None:
-        problem = self.problem
-        self.all_levels = [
-            Level(name, term.grouping, problem.X, term.columns) for name, term in problem.terms.items()
-        ]
+        self.root, *self.levels = (
+            Level(name, grouping, self.X, np.flatnonzero(own)) for name, (grouping, own) in self.terms.items()
+        )
         self.chains = _chains(self.all_levels)
-        self.y = problem.y
-        self.weight = self.precision = problem.row_weights
+        self.precision = self.weight
         self.score = self.weight * self.y
-        self.fitted = np.zeros(problem.n_rows)
+        self.fitted = np.zeros(len(self.y))
         self.dispersion = 1.0
         self._grams: dict[Level, Array] = {}  # to be cleared when `precision` changes
-        self._totals: dict[Chain, Array] = {}
+
+    @property
+    def all_levels(self) -> list[Level]:
+        """`root`, then `levels`."""
+        return [self.root, *self.levels]
 
     def sweep(self) -> None:
         """Solve for each chain's weights in turn, under the latest priors."""
@@ -235,33 +249,38 @@ class NormalModel:
                 finest = chain.finest
                 grams = self._gram(finest)
                 old = chain.weights()
-                targets = np.vecdot(grams, old[:, None]) + (finest.adjoint @ self.score).reshape(old.shape)
+                targets = np.vecdot(grams, old[:, None]) + group_sums(
+                    self.X, finest.grouping.index, self.score
+                )
                 for level, estimate in chain.solve(grams, targets).items():
                     level.estimate = estimate
-                self._totals[chain] = finest.estimate.total
+                chain.total = finest.estimate.total
                 change = finest.design @ (chain.weights() - old).ravel()
                 self.fitted = self.fitted + change
                 self.score -= self.precision * change
         if len(self.chains) > 1:
             self._invert_jointly()
+        for level in self.all_levels:
+            level.scatter = level.grouping.count * level.prior - level.estimate.covariance.sum(axis=0)
+            level.freedom = np.maximum(level.scatter.diagonal() / level.prior.diagonal(), EPSILON)
 
-    def score_variances(self) -> tuple[Array, Array]:
-        """The variance of each observation's score, and that given only the other observations."""
+    def score_variances(self) -> Array:
+        """Two rows: the variance of each observation's score, and that given only the other observations."""
         totals: dict[Level, Any] = defaultdict(float)
         for chain in self.chains:
             if chain.sign < 0:
-                self._totals[chain] = -chain.solve(self._gram(chain.finest))[chain.finest].total
-            totals[chain.finest] += self._totals[chain]
+                chain.total = -chain.solve(self._gram(chain.finest))[chain.finest].total
+            totals[chain.finest] += chain.total
         parts = np.array([bilinear_forms(level.design, total, level.X) for level, total in totals.items()])
         unexplained = np.maximum(1 - np.abs(parts) * self.precision / self.copies, _LEAST_UNEXPLAINED)
-        return np.maximum(parts.sum(axis=0), 0.0), np.maximum((parts / unexplained).sum(axis=0), 0.0)
+        return np.maximum([sum(parts), sum(parts / unexplained)], 0.0)
 
     @cached_property
     def leverages(self) -> Array:
         """Each observation's, once the fit is done."""
         return 1 - 1 / (1 + self.score_variances()[1] * self.precision / self.copies)
 
-    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[Level, tuple[Array, Array, Indices]]:
+    def on_all_rows(self, sizes: Mapping[str, Any]) -> dict[str, tuple[Array, Array, Indices]]:
         """Each level's `covariance` and `increment` times the dispersion, in data whose groups have `sizes`.
 
         These rows are a sample of that data. Third comes the sampled group that stands for each group: the
@@ -273,40 +292,40 @@ class NormalModel:
             rows = sizes[chain.finest.name].sum() / len(self.fitted)
             groups = np.array([len(sizes[level.name]) / level.grouping.count for level in chain.levels])
             grams = self._gram(chain.finest) * rows / groups[0]
-            estimates = chain.solve(grams, growth=groups / np.append(groups[1:], 1.0))
+            estimates = chain.solve(grams, growth=groups[:-1] / groups[1:])
             for level, (_, covariance, total, increment) in estimates.items():
                 if rows > 1:
                     # A group and its parent borrow from unrelated groups, whose increments would not cancel.
                     # So only the finest level keeps its differences, which are those of the totals.
-                    twice = 2 - np.isin(np.arange(total.shape[2]), level.features)
+                    twice = 2 - level.embedding.sum(axis=0)
                     differences = (total - total.mean(axis=0))[:, level.features] * twice
                     increment = increment.mean(axis=0) + differences * (level is chain.finest)
                 increments[level] += chain.sign * increment
                 ranks = sizes[level.name].argsort(kind="stable").argsort()
                 alike = level.grouping.sizes.argsort(kind="stable")[ranks * len(total) // len(ranks)]
-                found[level] = self.dispersion * covariance, self.dispersion * increments[level], alike
+                found[level.name] = self.dispersion * covariance, self.dispersion * increments[level], alike
         return found
 
     def _gram(self, level: Level) -> Array:
         """XᵀWX for each of the level's groups."""
         if level not in self._grams:
-            stacked = level.adjoint @ (level.X * self.precision[:, None])
-            self._grams[level] = stacked.reshape(level.grouping.count, level.X.shape[1], -1)
+            stacked = level.design.T @ (self.X * self.precision[:, None])
+            self._grams[level] = stacked.reshape(level.grouping.count, self.X.shape[1], -1)
         return self._grams[level]
 
     def _invert_jointly(self) -> None:
         """Where crossed groups are few, give them their exact covariances."""
         levels = self.all_levels
-        shapes = np.array([(level.grouping.count, len(level.features)) for level in levels])
-        ends = shapes.prod(axis=1).cumsum()
-        if float(ends[-1]) ** 3 + len(self.fitted) * shapes[:, 1].sum() ** 2 > _JOINT_WORK:
+        counts, widths = np.transpose([(level.grouping.count, len(level.features)) for level in levels])
+        if float(counts @ widths) ** 3 + len(self.y) * widths.sum() ** 2 > _JOINT_WORK:
             return
-        rows = self.problem.X * np.sqrt(self.precision)[:, None]
+        rows = self.X * np.sqrt(self.precision)[:, None]
         design = sparse.hstack(
             [by_group(rows[:, each.features], each.grouping.index, each.grouping.count) for each in levels]
         )
         priors = [np.kron(np.eye(level.grouping.count), level.inverse) for level in levels]
         joint = np.linalg.inv((design.T @ design).toarray() + linalg.block_diag(*priors))
-        for level, shape, end in zip(levels, shapes, ends, strict=True):
-            own = np.arange(end - shape.prod(), end).reshape(shape)
-            level.estimate.covariance[:] = joint[own[:, :, None], own[:, None]]
+        for level, width in zip(levels, widths, strict=True):
+            for covariance in level.estimate.covariance:  # the blocks along the diagonal
+                covariance[:] = joint[:width, :width]
+                joint = joint[width:, width:]

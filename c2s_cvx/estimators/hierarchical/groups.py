@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,11 @@ COMMON = "theta"  # the term with one group, and every feature
 ATTRIBUTE, TASK = "P", "U"
 BLOCKS = COMMON, ATTRIBUTE, TASK
 SHARED = "shared by user"  # a user's effect across attributes
+
+
+def present(*arguments: Any) -> tuple[Any, ...]:
+    """Those of some optional arguments that were given."""
+    return tuple(each for each in arguments if each is not None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +42,9 @@ class Groups:
         return len(self.codes)
 
     @cached_property
-    def known(self) -> list[KnownLabels]:
+    def known(self) -> dict[Any, KnownLabels]:
         """Each column's labels, ready for looking up."""
-        return [KnownLabels(labels) for labels in self.labels]
+        return dict(zip(self.columns, map(KnownLabels, self.labels), strict=True))
 
     @cached_property
     def _prefixes(self) -> list[pd.Index]:
@@ -68,12 +73,10 @@ class Groups:
         """The grouping's name in a summary or a plot."""
         return " × ".join(map(str, self.columns))
 
-    def levels(self) -> list[np.ndarray]:
+    def levels(self) -> tuple[np.ndarray, ...]:
         """For each column, each group's label in it."""
-        return [
-            np.fromiter(labels, object)[codes]
-            for labels, codes in zip(self.labels, self.codes.T, strict=True)
-        ]
+        pairs = zip(self.labels, self.codes.T, strict=True)
+        return tuple(np.fromiter(labels, object)[codes] for labels, codes in pairs)
 
     def index(self) -> pd.Index:
         """The groups' labels."""
@@ -90,39 +93,30 @@ class IdReader:
     """
 
     def __init__(self, frame: pd.DataFrame, categories: Sequence[Any] = ()) -> None:
-        self.frame = frame
-        self.categories = categories
-        self._read: dict[Any, tuple[list[Any], Indices]] = {}
+        @cache
+        def labels(name: Any) -> tuple[list[Any], Indices]:
+            """A column's sorted labels, and each row's position among them."""
+            return (as_categories if name in categories else as_ids)(frame[name])
 
-    def labels(self, name: Any) -> tuple[list[Any], Indices]:
-        """A column's sorted labels, and each row's position among them."""
-        if name not in self._read:
-            self._read[name] = (as_categories if name in self.categories else as_ids)(self.frame[name])
-        return self._read[name]
+        self.labels = labels
+        self.categories = categories
 
     def groups(self, columns: tuple[Any, ...], rows: Indices) -> tuple[Groups, Grouping]:
         """The groups that these columns define, and the same as a grouping of these rows."""
-        if not columns:
-            return Groups((), (), np.zeros((1, 0), np.intp)), Grouping.whole(len(rows))
-        labels, codes = zip(*map(self.labels, columns), strict=True)
-        grouping = reduce(
-            Grouping.split,
-            (
-                Grouping(code[rows], (np.fromiter(each, object),))
-                for each, code in zip(labels, codes, strict=True)
-            ),
-        )
-        members = np.empty(grouping.count, np.intp)
-        members[grouping.index] = rows
-        return Groups(columns, labels, np.column_stack([code[members] for code in codes])), grouping
+        labels, by_code = [], Grouping.whole(len(rows))
+        for own, codes in map(self.labels, columns):
+            labels.append(own)
+            by_code = by_code.split(Grouping(codes[rows], (np.arange(len(own)),)))
+        groups = Groups(columns, labels, np.array(by_code.keys, np.intp).reshape(-1, by_code.count).T)
+        return groups, Grouping(by_code.index, groups.levels())
 
     def codes(self, groups: Groups) -> list[Indices]:
         """For each of the groups' columns, each row's position among its labels, or −1."""
-        read = map(self.labels, groups.columns)
-        return [
-            known.positions(labels, name)[codes]
-            for name, known, (labels, codes) in zip(groups.columns, groups.known, read, strict=True)
-        ]
+        found = []
+        for name, known in groups.known.items():
+            labels, codes = self.labels(name)
+            found.append(known.positions(labels, name)[codes])
+        return found
 
 
 class Effect(NamedTuple):
@@ -182,8 +176,7 @@ class Effects:
 
     def full(self, name: str) -> Array:
         """A term's weights with a column for every feature."""
-        common = self.terms[COMMON]
-        weights = np.zeros((self.groups[name].count, len(common.features)))
+        weights = np.zeros((self.groups[name].count, len(self.terms[COMMON].features)))
         if name in self.terms:
             weights[:, self.terms[name].features] = self.terms[name].weights
         return weights
