@@ -7,6 +7,7 @@ import io
 import re
 import struct
 import warnings
+import zlib
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -25,6 +26,7 @@ _INT8 = 1
 _INT32 = 5
 _UINT32 = 6
 _MATRIX = 14
+_COMPRESSED = 15
 _UTF8 = 16
 _UTF16 = 17
 _CELL_CLASS = 1
@@ -90,11 +92,16 @@ def write(stream: BinaryIO, arrays: dict[str, Any]) -> None:
         if array.dtype.kind == "U" and array.ndim:
             cells = b"".join(map(cell, array.ravel(order="F").tolist()))
             _require_room(name, len(cells))
-            stream.write(_matrix(_CELL_CLASS, (*array.shape, 1)[: max(array.ndim, 2)], name, cells))
+            element = _matrix(_CELL_CLASS, (*array.shape, 1)[: max(array.ndim, 2)], name, cells)
         else:
             index_bytes = 4 * (array.size + array.shape[1]) if sparse.issparse(array) else 0
             _require_room(name, array.size * array.dtype.itemsize + index_bytes)
-            savemat(stream, {name: array}, oned_as="column")
+            alone = io.BytesIO()
+            savemat(alone, {name: array}, oned_as="column")
+            element = alone.getvalue()[_HEADER_BYTES:]
+        # Only zlib's wrapping has a checksum. Level 0 adds that, and spares the time of compressing.
+        element = zlib.compress(element, 0)
+        stream.writelines([struct.pack("=II", _COMPRESSED, len(element)), element])
 
 
 def _require_room(name: str, size: int) -> None:

@@ -102,7 +102,7 @@ def test_a_header_that_claims_too_much_is_refused_unread(tmp_path, monkeypatch, 
         with zipfile.ZipFile(path, "w") as archive:
             archive.writestr("X.npy", entry.getvalue())
     else:
-        write_arrays(path, {"X": np.ones((3, 7))})
+        scipy.io.savemat(path, {"X": np.ones((3, 7))})  # without our checksum
         path.write_bytes(path.read_bytes().replace(struct.pack("<ii", 3, 7), struct.pack("<ii", side, side)))
     monkeypatch.setattr(np.lib.format, "read_array", lambda *_, **__: pytest.fail("read"))
     monkeypatch.setattr(matlab, "loadmat", lambda *_, **__: pytest.fail("read"))

@@ -130,3 +130,15 @@ def test_no_flipped_bit_of_a_header_or_the_directory_changes_what_is_read(tmp_pa
             stream.write(whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :])
             with contextlib.suppress(ValueError):
                 np.testing.assert_equal(c2s.files.read_arrays(path), arrays)
+
+
+@pytest.mark.parametrize("rows", [3, 40_000], ids=["within one read", "longer"])
+def test_a_flipped_bit_in_the_numbers_or_labels_of_our_mat_file_is_refused(tmp_path, rows):
+    arrays = {"X": np.full((rows, 2), np.pi), "user": np.array(["ann", "bo"])}
+    c2s.files.write_arrays(path := tmp_path / "a.mat", arrays)
+    whole = path.read_bytes()
+    number = struct.pack("=d", np.pi)
+    for place in (whole.index(number), whole.rindex(number), whole.index(b"ann")):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="damaged"):
+            c2s.files.read_arrays(path)

@@ -45,11 +45,11 @@ def prepare(problem: SumOfTerms, primal: Primal, proposal: Array | None, precise
     parts = np.zeros((3, problem.n_rows))
     parts[0] = values if problem.loss_function.quadratic else INWARD * values
     # A proposal may be the optimal ν, which knows better than the point which signed entries to use.
-    pinned = _in_use(problem, free, primal.point if proposal is None else dict.fromkeys(free, np.zeros(1)))
+    pinned = in_use(problem, free, primal.point if proposal is None else dict.fromkeys(free, np.zeros(1)))
     return _meet(problem, parts, free, pinned, precise)
 
 
-def _in_use(problem: SumOfTerms, entries: Entries, point: Point) -> Entries:
+def in_use(problem: SumOfTerms, entries: Entries, point: Point) -> Entries:
     """These entries, less those that sit at a sign constraint."""
     return {
         name: mask & (point[name] > 0) if problem.terms[name].nonnegative else mask
@@ -137,7 +137,7 @@ def repairs(
     # Ignoring a penalty adds it to the gap, but the weights of a huge column are usually tiny.
     free = free_entries(problem)
     for entries in delicate:
-        pinned = _union(dual.pinned, _in_use(problem, entries, primal.point))
+        pinned = _union(dual.pinned, in_use(problem, entries, primal.point))
         yield _meet(problem, dual.parts, _union(free, entries), pinned, precise=True)
     # Otherwise scale each feature's correlations down to its strength.
     factors = np.ones(problem.n_features)

@@ -10,7 +10,7 @@ import numpy as np
 
 from c2s_cvx._support.validation import EPSILON, Array
 from c2s_cvx.convex.certificate import certify_point
-from c2s_cvx.convex.certificate.feasibility import free_entries
+from c2s_cvx.convex.certificate.feasibility import free_entries, in_use
 from c2s_cvx.convex.certificate.primal import evaluate
 from c2s_cvx.convex.certificate.projection import projection
 from c2s_cvx.convex.certificate.separation import SeparableError, require_minimiser
@@ -164,7 +164,7 @@ def _without_negligible_penalties(attempt: Attempt) -> Iterator[Guess]:
     problem = attempt.problem
     if not (_has_negligible_penalty(problem, attempt.guess.point) and attempt.solve):
         return
-    terms = {name: term._replace(features=term.columns) for name, term in problem.terms.items()}
+    terms = dict(problem.terms)
     freed = {}
     width = problem.n_features
     for name, shares in _strength_shares(problem, attempt.guess.point).items():
@@ -187,8 +187,8 @@ def _without_negligible_penalties(attempt: Attempt) -> Iterator[Guess]:
         X = scipy.sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], width))
     else:
         X = np.pad(X, ((0, 0), (0, width - problem.n_features)))
-    if not freed:  # the solvers know their terms by their features
-        terms = {name: term._replace(features=problem.terms[name].features) for name, term in terms.items()}
+    if freed:  # X has grown, so no term has all its features
+        terms = {name: term._replace(features=term.columns) for name, term in terms.items()}
     data = problem.data._replace(rows=Rows(X, problem.n_outputs))
     easier = SumOfTerms.from_parts(data, terms, problem.loss_function)
     require_minimiser(easier)
@@ -248,10 +248,7 @@ def _free_weights_alone(attempt: Attempt) -> Iterator[Guess]:
     """
     problem = attempt.problem
     point = attempt.guess.point
-    free = {
-        name: entries & (point[name] > 0) if problem.terms[name].nonnegative else entries
-        for name, entries in free_entries(problem).items()
-    }
+    free = in_use(problem, free_entries(problem), point)
     if not (isinstance(problem.loss_function, SmoothLoss) and any(mask.any() for mask in free.values())):
         return
     before = evaluate(problem, point, precise=True).objective
