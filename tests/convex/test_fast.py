@@ -159,12 +159,13 @@ def test_a_chosen_solver_has_no_other_after_it():
         assert c2s.solve(problem, solver="splitting").stages == ("splitting",)
 
 
-def test_the_default_solver_is_the_one_that_suits(monkeypatch):
+def test_the_default_solver_is_the_one_that_suits():
     assert c2s.solve(problem_of(MODELS["crossed"])).stages == ("splitting",)
     assert c2s.solve(problem_of(THREE_LEVELS["free intercept"])).stages == ("three-level",)
-    assert c2s.solve(problem_of(ALTERNATING["three groupings"])).stages == ("splitting",)
-    monkeypatch.setattr(least_squares, "_BORDER_WORK", -np.inf)
     assert c2s.solve(problem_of(ALTERNATING["three groupings"])).stages == ("alternation",)
+    small_border = {"user": T(GroupL2(2.0), by=USER), "item": T(GroupL2(2.0), by=ITEM % 3)}
+    assert c2s.solve(problem_of(small_border)).stages == ("splitting",)
+    assert_solved_by("alternation", problem_of(small_border))
 
 
 @pytest.mark.parametrize(

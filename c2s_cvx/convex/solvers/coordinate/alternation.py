@@ -15,13 +15,23 @@ from c2s_cvx.convex.solvers.coordinate import group_kernels
 from c2s_cvx.convex.solvers.fixed_point import FixedPointSolver
 from c2s_cvx.convex.solvers.grams import group_grams
 from c2s_cvx.convex.solvers.loop import RowIterate
-from c2s_cvx.convex.solvers.splitting.least_squares import Bordered, least_squares_for
 from c2s_cvx.convex.solvers.unknowns import is_dense
 from c2s_cvx.penalties import L1, GroupL2
 
 _MAX_FEATURES = 40  # every group holds a square of them
 _MAX_SQUARES = 2.0  # entries of all those squares, relative to X's
+_BORDER_WORK = 1e3  # for each entry of X: up to here, the splitting's exact step for crossed terms is quicker
 _FRESH_SWEEPS = 4  # on a model: those that take the common weights' Hessian again, while groups turn active
+
+
+def _is_plain_group_lasso(term: BoundTerm) -> bool:
+    return (
+        type(term.penalty) is GroupL2
+        and 0 < term.strength < np.inf
+        and term.features is None
+        and term.free_entries is None
+        and not term.nonnegative
+    )
 
 
 class _CrossedTerm:
@@ -57,12 +67,10 @@ class Alternation(FixedPointSolver):
     def take(self, problem: SumOfTerms) -> bool:
         common = [term for term in problem.terms.values() if term.shape[1] == 1]
         crossed = [term for term in problem.terms.values() if term.shape[1] > 1]
-        self.n_groups = sum(term.shape[1] for term in crossed)
+        self.sizes = sorted(term.size for term in crossed)
         return (
             len(crossed) > 1
-            and all(type(term.penalty) is GroupL2 and 0 < term.strength < np.inf for term in crossed)
-            and not any(term.features is not None or term.nonnegative for term in crossed)
-            and all(term.free_entries is None for term in crossed)
+            and all(map(_is_plain_group_lasso, crossed))
             and all(type(term.penalty) is L1 or not term.strength for term in common)
             and all(one.grouping.parents(other.grouping) is None for one, other in permutations(crossed, 2))
             and is_dense(problem)
@@ -70,9 +78,9 @@ class Alternation(FixedPointSolver):
         )
 
     def suits(self, problem: SumOfTerms) -> bool:
-        width = problem.n_features
-        is_narrow = width <= _MAX_FEATURES and self.n_groups * width <= _MAX_SQUARES * problem.n_rows
-        return is_narrow and least_squares_for(problem) is not Bordered  # which takes the crossing exactly
+        size = sum(self.sizes)
+        is_narrow = problem.n_features <= _MAX_FEATURES and size <= _MAX_SQUARES * problem.n_rows
+        return is_narrow and size * sum(self.sizes[:-1]) ** 2 > _BORDER_WORK * problem.X.size
 
     def build(self) -> None:
         terms = self.unknowns.terms

@@ -15,7 +15,6 @@ from c2s_cvx.convex.solvers.fixed_point import FixedPointSolver
 from c2s_cvx.convex.solvers.loop import RowIterate
 from c2s_cvx.convex.solvers.newton.proximal_point import step_work
 from c2s_cvx.convex.solvers.splitting.least_squares import least_squares_for
-from c2s_cvx.convex.solvers.unknowns import Unknowns
 from c2s_cvx.penalties import Nuclear
 
 # Step sizes as shares of the inverse of the penalty's curvature. That curvature is 0 along the weights
@@ -85,13 +84,13 @@ class Splitting(FixedPointSolver):
         self.steps: Array | None = None
 
     def restart(self, weights: Array, gradient: Array) -> None:
-        terms = self.unknowns.terms
-        tracked = {
+        unknowns = self.unknowns
+        unknowns.terms = {
             name: term._replace(penalty=TrackedNuclear(term.strength))
-            for name, term in terms.items()
             if type(term.penalty) is Nuclear
+            else term
+            for name, term in unknowns.terms.items()
         }
-        unknowns = self.unknowns = Unknowns({**terms, **tracked}) if tracked else self.unknowns
         estimate, subgradient = unknowns.proximal_step(weights, gradient, self.unit_steps)
         steps = self._suitable_steps(estimate if weights.any() else _COLD_SHARE * estimate, subgradient)
         if self.steps is not None and np.mean(np.square(np.log(steps / self.steps))) < self.drift:

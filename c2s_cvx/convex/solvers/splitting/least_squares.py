@@ -33,8 +33,9 @@ def least_squares_for(problem: SumOfTerms) -> "type[Trees | Bordered] | None":
     terms = {name: term for name, term in problem.terms.items() if not term.removed}
     finest = terms[_finest(terms)]
     width = finest.shape[0]
-    # Every node of a tree is as wide as X, which is a waste if the many leaves are narrow.
-    if is_dense(problem) and 2 * width >= problem.n_features and len(list(chains(terms))) == 1:
+    # Every node of a tree is dense and as wide as X, which is a waste on sparse columns that the leaves lack.
+    is_wasteful = problem.rows.is_sparse and 2 * width < problem.n_features
+    if is_dense(problem) and not is_wasteful and len(list(chains(terms))) == 1:
         return Trees
     inner = width * finest.shape[1]
     border = sum(term.size for term in terms.values()) - inner
