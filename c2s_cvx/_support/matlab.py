@@ -67,7 +67,7 @@ def load(path: str, name: str, kind: str) -> Any:
     if not _CLASSES.fullmatch(kind):
         raise Refusal(f"{name!r} is a MATLAB {kind}. Save numbers, chars or a cell array of chars")
     with warnings.catch_warnings(action="error", category=matlab.MatReadWarning):
-        value = loadmat(path, variable_names=[name])[name]
+        value = loadmat(path, variable_names=[name], spmatrix=False)[name]
     if sparse.issparse(value):
         value.check_format()
         return value

@@ -211,7 +211,8 @@ def test_a_cluster_that_we_start_is_closed_to_other_users():
 
 def test_a_small_folder_starts_no_cluster_and_gives_what_one_file_does(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cluster, "client", lambda *_: pytest.fail("a cluster"))
-    table = ratings().rename_axis("visit").set_index("rater", append=True)
+    # With the range as its first level, pyarrow 16 to 20 write a file that pandas cannot read back.
+    table = ratings().rename_axis("visit").set_index("rater", append=True).swaplevel()
     table.to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "rows").mkdir()
     table[:600].to_parquet(tmp_path / "rows" / "2.parquet")
