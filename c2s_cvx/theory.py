@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from c2s_cvx._support.validation import Array, count, float_array, number
+from c2s_cvx._support.validation import Array, count, float_array, number, require_kind
 from c2s_cvx.convex.objective.grouping import gram_spectra
+from c2s_cvx.convex.objective.products import group_sums
 from c2s_cvx.convex.objective.rows import Observations
 from c2s_cvx.convex.paper.problem import HierarchicalProblem, Lambdas
 
@@ -323,9 +324,8 @@ def _quadratic_level(weights: Array, failure: float) -> Array:
 def _column_squares(problem: HierarchicalProblem, name: str) -> Array:
     """The sum of each feature's squares over each group of this term."""
     _require_papers_model(problem)
-    squares = np.zeros(problem.terms[name].shape)
-    np.add.at(squares.T, problem.terms[name].grouping.index, problem.rows.dense() ** 2)
-    return squares
+    grouping = problem.terms[name].grouping
+    return group_sums(problem.rows.dense() ** 2, grouping.index, grouping.count).T
 
 
 def _spectra(problem: HierarchicalProblem) -> Array:
@@ -335,8 +335,7 @@ def _spectra(problem: HierarchicalProblem) -> Array:
 
 
 def _require_papers_model(problem: Any) -> None:
-    if not isinstance(problem, HierarchicalProblem):
-        raise ValueError(f"problem must be a HierarchicalProblem, not {type(problem).__name__}")
+    require_kind("problem", problem, HierarchicalProblem)
     is_plain = problem.sample_weight is None and problem.offset is None and problem.n_outputs == 1
     if not (problem.loss_function.quadratic and is_plain) or problem.is_extended:
         raise ValueError(

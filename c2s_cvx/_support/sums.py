@@ -10,6 +10,7 @@ from c2s_cvx._support.double_double import strict_kernel, two_sum
 from c2s_cvx._support.validation import Array, Indices
 
 _SHORT = 500  # entries, below which NumPy's overhead is more than its sum
+_NARROW = 40  # rows of a matrix, below which LAPACK's overhead is more than what its blocks gain
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(1),)])
@@ -79,6 +80,31 @@ def clip_rows(matrix: Array, amounts: Array) -> None:
             level = following
         for j in range(len(row)):
             row[j] = min(max(row[j], -level), level)
+
+
+def inverses(matrices: Array) -> np.ndarray:
+    """The inverses of a stack of positive definite matrices."""
+    if matrices.shape[1] >= _NARROW:
+        return np.linalg.inv(matrices)
+    result = matrices.copy()
+    _invert(result)
+    return result
+
+
+@lean_kernel
+def _invert(matrices: Array) -> None:
+    """Gauss–Jordan elimination in place. A positive definite matrix needs no exchange of rows."""
+    for matrix in matrices:
+        for k, pivot_row in enumerate(matrix):
+            scale = 1 / pivot_row[k]
+            pivot_row[k] = 1.0
+            for j in range(len(pivot_row)):
+                pivot_row[j] *= scale
+            for i, row in enumerate(matrix):
+                if i != k:
+                    factor = row[k]
+                    row[k] = 0.0
+                    add(row, -factor, pivot_row)
 
 
 def ones(length: int) -> Array:

@@ -164,6 +164,12 @@ def is_cvxpy_problem(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("cvxpy"), "Problem", ()))
 
 
+def require_kind(name: str, value: Any, kind: type) -> None:
+    """Require an instance of this class."""
+    if not isinstance(value, kind):
+        raise ValueError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
 def type_name(value: Any) -> str:
     """A value's class with its package, which tells our `Problem` from CVXPY's."""
     package = type(value).__module__.partition(".")[0]

@@ -125,10 +125,7 @@ class Problem(SumOfTerms):
         if self.source:
             return zero_levels(self.replace(strengths=dict.fromkeys(self.strengths, 1.0)))
         emptied = self.replace(strengths=dict.fromkeys(self.strengths, np.inf))
-        if all(term.removed for term in emptied.terms.values()):
-            dual = self.dual_at(np.zeros(self.n_rows))
-        else:
-            dual = driver.optimal_dual(emptied)
+        dual = driver.optimal_dual(emptied) if emptied.kept_terms else self.dual_at(np.zeros(self.n_rows))
         correlations = self.design.correlations(dual)
         return {name: self.terms[name].dual_norm(correlations[name]) for name in self.strengths}
 

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from c2s_cvx._support.compiled import any_layout, lean_kernel, lean_subroutine
-from c2s_cvx._support.validation import EPSILON, Array, Indices
+from c2s_cvx._support.validation import EPSILON, Array, Indices, frozen
 
 Layout = Indices | None
 
@@ -90,6 +90,15 @@ def add_correlations(
             sums[own, j] = total = sums[own, j] + factor * row[k]
             if errors is not None:
                 errors[own, j] += _ERROR_PER_PARTIAL_SUM * abs(total)
+
+
+def group_sums(values: Array, group: Indices, count: int, factors: Array | float = 1.0) -> Array:
+    """For each of `count` groups, the sum of its entries along the first axis, each times its factor."""
+    sums = np.zeros((count, *values.shape[1:]))
+    add_correlations(
+        frozen(values.ravel()), None, None, group, np.full(len(group), factors), sums.reshape(count, -1), None
+    )
+    return sums
 
 
 @partial(lean_kernel, signature_or_function=[(any_layout(2), _PARENTS, _TABLE, _TABLE)])

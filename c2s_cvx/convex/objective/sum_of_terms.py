@@ -128,6 +128,11 @@ class SumOfTerms:
         return Design(self.rows, self.terms)
 
     @property
+    def kept_terms(self) -> dict[str, BoundTerm]:
+        """The terms that no infinite strength removes."""
+        return {name: term for name, term in self.terms.items() if not term.removed}
+
+    @property
     def source(self) -> Any:
         """Where the rows are, if they are in Dask partitions. Otherwise None."""
         return None if isinstance(self.data, Observations) else self.data

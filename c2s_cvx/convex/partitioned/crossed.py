@@ -7,11 +7,11 @@ Each shard holds whole users, and eliminates their u and v exactly. What is left
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from c2s_cvx._support import cluster
-from c2s_cvx._support.validation import Array, Indices
+from c2s_cvx._support.validation import Array
+from c2s_cvx.convex.objective.products import group_sums
 from c2s_cvx.convex.objective.sum_of_terms import SumOfTerms
 from c2s_cvx.convex.objective.terms import BoundTerm, Point
 from c2s_cvx.convex.partitioned.blocks import Block, block_problem
@@ -46,11 +46,6 @@ def _entries(problem: SumOfTerms) -> Array:
 def _ridges(term: BoundTerm) -> Array:
     """The term's ridge on each of its features, in the units of its weights."""
     return term.scaled(term.scaled(np.ones((term.shape[0], 1)) * term.ridge_column))[:, 0]
-
-
-def _sum_by(index: Indices, count: int, values: Array) -> Array:
-    members = sparse.csr_array((np.ones(len(index)), (index, np.arange(len(index)))), (count, len(index)))
-    return (members @ values.reshape(len(index), -1)).reshape(count, *values.shape[1:])
 
 
 class Crossed(Shards):
@@ -126,7 +121,7 @@ class _Eliminated:
         self.attribute = block.members[attribute][tasks.parents(problem.terms[attribute].grouping)]
         self.user = tasks.parents(problem.terms[user].grouping)
         self.n_users = len(block.members[user])
-        own = _sum_by(self.user, self.n_users, systems[:, self.features[:, None], self.features])
+        own = group_sums(systems[:, self.features[:, None], self.features], self.user, self.n_users)
         self.inverses: Any = np.linalg.inv(own + np.diag(_ridges(terms[user])))
 
     def __sizeof__(self) -> int:
@@ -137,13 +132,13 @@ class _Eliminated:
         """Each task's correlations at the best v, and that v."""
         weights = np.column_stack([-shared[self.attribute], np.full(len(self.user), target_share)])
         before = np.vecdot(self.systems, weights[:, None])[:, self.features]
-        effects = np.vecdot(self.inverses, _sum_by(self.user, self.n_users, before)[:, None])
+        effects = np.vecdot(self.inverses, group_sums(before, self.user, self.n_users)[:, None])
         weights[:, self.features] -= effects[self.user]
         return np.vecdot(self.systems, weights[:, None]), effects
 
     def correlations(self, shared: Array, target_share: float) -> Array:
         """Those of each attribute, with the targets multiplied by `target_share`."""
-        return _sum_by(self.attribute, len(shared), self._solved(shared, target_share)[0])
+        return group_sums(self._solved(shared, target_share)[0], self.attribute, len(shared))
 
     def hessians(self, count: int) -> Array:
         """Half the Hessian for each attribute alone, and last for all of them moving together."""
@@ -152,8 +147,8 @@ class _Eliminated:
             return grams - grams[:, :, self.features] @ inverses @ grams[:, self.features]
 
         grams = self.systems[..., :-1]
-        alone = _sum_by(self.attribute, count, without_effects(grams, self.inverses[self.user]))
-        together = without_effects(_sum_by(self.user, self.n_users, grams), self.inverses)
+        alone = group_sums(without_effects(grams, self.inverses[self.user]), self.attribute, count)
+        together = without_effects(group_sums(grams, self.user, self.n_users), self.inverses)
         return np.concatenate([alone, together.sum(axis=0, keepdims=True)])
 
     def weights(self, shared: Array) -> tuple[Array, Array]:

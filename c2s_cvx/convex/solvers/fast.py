@@ -39,7 +39,7 @@ class FastSolver:
             return minimise(iterate, self._solvers(problem, iterate))
 
     def _solvers(self, problem: SumOfTerms, iterate: RowIterate) -> Iterator[InnerSolver]:
-        if all(term.removed for term in problem.terms.values()):
+        if not problem.kept_terms:
             return
         for name in [self.only] if self.only else INNER_SOLVERS:
             if name not in self.inner:

@@ -81,8 +81,7 @@ class FixedPointSolver(InnerSolver):
         must_restart = self.is_fresh
         if self.is_fresh:
             self.is_fresh = False
-            terms = {name: term for name, term in problem.terms.items() if not term.removed}
-            self.unknowns = Unknowns(terms)
+            self.unknowns = Unknowns(problem.kept_terms)
             self._estimate(iterate, 0.0)
             # The gap is of first order in the weights' error, and a model's mismatch of fourth.
             iterate.mismatch = iterate.error**4

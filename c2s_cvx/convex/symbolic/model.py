@@ -170,7 +170,7 @@ def _weighted_table(problem: SumOfTerms) -> Array:
 
 def require_small(problem: SumOfTerms) -> None:
     """Raise `TooLargeError` if the problem is past a limit."""
-    variables = sum(term.size for term in problem.terms.values() if not term.removed)
+    variables = sum(term.size for term in problem.kept_terms.values())
     require_within("variables", variables, MAX_VARIABLES)
     if not problem.loss_function.quadratic:
         require_within(f"rows of the {problem.loss} loss", problem.n_rows, MAX_CONE_ROWS)
@@ -197,7 +197,7 @@ def dense_blocks(problem: SumOfTerms) -> Iterator[tuple[Array, float]]:
 
     Yields their sides, and the mean number of entries that a row of X has in them.
     """
-    terms = {name: term for name, term in problem.terms.items() if not term.removed}
+    terms = problem.kept_terms
     largest = max(terms.values(), key=lambda term: term.size, default=None)
     crossed = 0
     crossed_width = 0.0

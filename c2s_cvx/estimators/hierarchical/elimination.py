@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask, frozen
-from c2s_cvx.convex.objective import products
+from c2s_cvx._support.sums import inverses
+from c2s_cvx._support.validation import EPSILON, Array, Indices, Mask
 from c2s_cvx.convex.objective.grouping import Grouping
+from c2s_cvx.convex.objective.products import group_sums
 
 _JOINT_WORK = 1e7  # multiplications, up to which crossed groups' covariances come from one dense inverse
 _LEAST_UNEXPLAINED = 0.01  # one less a row's leverage
@@ -99,14 +100,6 @@ def by_group(X: Array, index: Indices, count: int) -> Any:
     return sparse.csr_array((X.ravel(), columns.ravel(), width * np.arange(rows + 1)), (rows, width * count))
 
 
-def group_sums(X: Array, index: Indices, factors: Array) -> Array:
-    """For each group in `index`, the sum of its rows of X, each times its factor."""
-    sums = np.zeros((index.max() + 1, *X.shape[1:]))
-    table = sums.reshape(len(sums), -1)
-    products.add_correlations(frozen(X.ravel()), None, None, index, factors, table, None)
-    return sums
-
-
 def bilinear_forms(left: Any, matrices: Array, right: Array) -> Array:
     """For each row, left · its group's matrix · right, where `left` comes from `by_group`."""
     return np.vecdot(left @ matrices.reshape(-1, right.shape[1]), right)
@@ -150,13 +143,15 @@ class Chain:
         for (level, parents), multiple in zip(self._parents.items(), growth, strict=False):
             own, precision = level.selection, level.inverse
             own_rows = systems[:, own]
-            conditional = np.linalg.inv(own_rows[..., own] + precision)
+            conditional = inverses(own_rows[..., own] + precision)
             solved = conditional @ own_rows
             eliminated.append((level, parents, conditional, solved))
             if len(precision) < width:
                 systems -= own_rows[..., :width].mT @ solved
-            systems[:, own] = precision @ solved  # the Schur complement's own rows, without cancellation
-            systems = group_sums(systems, parents, np.full(len(parents), multiple))
+            # The Schur complement's own rows are the precision times these, without cancellation.
+            systems[:, own] = solved
+            systems = group_sums(systems, parents, parents.max() + 1, multiple)
+            systems[:, own] = precision @ systems[:, own]
 
         total = np.linalg.inv(systems[..., :width] + self.root.inverse)
         above = np.vecdot(total, systems[..., width])
@@ -250,7 +245,7 @@ class NormalModel:
                 grams = self._gram(finest)
                 old = chain.weights()
                 targets = np.vecdot(grams, old[:, None]) + group_sums(
-                    self.X, finest.grouping.index, self.score
+                    self.X, finest.grouping.index, finest.grouping.count, self.score
                 )
                 for level, estimate in chain.solve(grams, targets).items():
                     level.estimate = estimate

@@ -10,7 +10,8 @@ import pandas as pd
 from c2s_cvx._support.text import printable, printed_table
 from c2s_cvx._support.validation import Array, Indices
 from c2s_cvx.convex.objective.grouping import Grouping
-from c2s_cvx.estimators.hierarchical.elimination import bilinear_forms, by_group, group_sums
+from c2s_cvx.convex.objective.products import group_sums
+from c2s_cvx.estimators.hierarchical.elimination import bilinear_forms, by_group
 from c2s_cvx.estimators.hierarchical.groups import ATTRIBUTE, COMMON, SHARED, TASK
 from c2s_cvx.estimators.hierarchical.mixed import block_sums
 from c2s_cvx.estimators.hierarchical.models import Candidate, Models
@@ -134,7 +135,7 @@ def summarise(estimator: Any, models: Models, chosen: Candidate) -> Summary:
 
 
 def _means(grouping: Grouping, rows: Array) -> Array:
-    return group_sums(rows, grouping.index, 1 / grouping.sizes[grouping.index])
+    return group_sums(rows, grouping.index, grouping.count, 1 / grouping.sizes[grouping.index])
 
 
 def _to_raw(scaling: Standardisation) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
-from c2s_cvx._support.validation import choice, count, number
+from c2s_cvx._support.validation import choice, count, number, require_kind
 from c2s_cvx.convex.paper.problem import HierarchicalProblem
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import LOSSES, Loss, as_loss
@@ -139,12 +139,6 @@ class SplitScope(Scope):
     def exponents(self) -> list[tuple[int, int]]:
         """Every (p, q) in scope."""
         return [(p, q) for p in (1, 2) for q in (2, 1) if self.p in (p, None) and self.q in (q, None)]
-
-
-def require_kind(name: str, problem: Any, kind: type) -> None:
-    """Require a problem of the kind that is being tested."""
-    if not isinstance(problem, kind):
-        raise ValueError(f"{name} must be a {kind.__name__}, not {type(problem).__name__}")
 
 
 def scope_like(example: Any, switches: dict[str, Any], kind: type = Problem) -> Any:

@@ -10,14 +10,14 @@ from statistics import mode
 from typing import Any
 
 from c2s_cvx._support.text import track
-from c2s_cvx._support.validation import count, number
+from c2s_cvx._support.validation import count, number, require_kind
 from c2s_cvx.convex.problem import Problem
 from c2s_cvx.losses import as_loss
 from c2s_cvx.split.problem import SplitProblem
 from c2s_cvx.testing import seeded, strategies
 from c2s_cvx.testing.cases.catalogue import problem_cases, split_cases
 from c2s_cvx.testing.cases.models import scaled_strengths
-from c2s_cvx.testing.cases.scopes import Scope, SplitScope, require_kind, scope_like
+from c2s_cvx.testing.cases.scopes import Scope, SplitScope, scope_like
 from c2s_cvx.testing.cases.shrinking import shrink
 from c2s_cvx.testing.crosschecks.findings import Case, CrosscheckResult, Finding, Outcome, UndecidedWarning
 from c2s_cvx.testing.crosschecks.running import Program

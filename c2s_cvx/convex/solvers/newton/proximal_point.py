@@ -43,7 +43,7 @@ _CALL_WORK = 300_000  # what one call of a proximal operator is worth
 
 def step_work(problem: SumOfTerms) -> float:
     """About how many operations one Newton step takes, or infinity if that is too many."""
-    terms = [term for term in problem.terms.values() if not term.removed]
+    terms = problem.kept_terms.values()
     if not terms:
         return 0.0
     finest = max(terms, key=lambda term: term.size).grouping

@@ -30,7 +30,7 @@ _BORDER_WORK_PER_ENTRY = 2e3
 
 def least_squares_for(problem: SumOfTerms) -> "type[Trees | Bordered] | None":
     """The kind of step for this problem. A large sparse one has none."""
-    terms = {name: term for name, term in problem.terms.items() if not term.removed}
+    terms = problem.kept_terms
     finest = terms[_finest(terms)]
     width = finest.shape[0]
     # Every node of a tree is dense and as wide as X, which is a waste on sparse columns that the leaves lack.
